@@ -1,0 +1,53 @@
+"""The `policyengine` command. Each subcommand is a module with `configure(parser)` and `run(options)`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from policyengine.errors import PolicyEngineError
+
+COMMANDS = {
+    "init": "write a starter policy with tests",
+    "lint": "find mistakes in a policy",
+    "test": "run a policy's *_test.yaml cases",
+    "plan": "show what tools[] costs and what is deferred",
+    "explain": "show how each rule judges one call",
+    "replay": "run recorded calls through a policy",
+    "advise": "suggest what to defer, from audit logs",
+    "catalog": "save the tool lists of MCP servers",
+    "approvals": "list and answer waiting calls",
+    "keys": "list and resolve calls whose outcome is unknown",
+    "serve": "serve the approval page",
+    "proxy": "put a policy in front of MCP servers",
+}
+
+
+class Misuse(PolicyEngineError):
+    """The command line asks for something that cannot be done. Exits with 2."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="policyengine", description="Govern the tool use of LLM agents.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary.capitalize() + ".")
+        if words[:1] == [name]:  # importing only the chosen command keeps `lint` quick to start
+            module = import_module(f"{__name__}.{name}")
+            module.configure(command)
+            command.set_defaults(run=module.run)
+    options = parser.parse_args(words)
+    try:
+        return int(options.run(options))
+    except PolicyEngineError as error:
+        print(error, file=sys.stderr)
+        return 2 if isinstance(error, Misuse) else 1
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except KeyboardInterrupt:
+        return 130

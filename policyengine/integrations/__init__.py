@@ -1,0 +1,1 @@
+"""Optional layers over the public engine. Each needs its extra."""
