@@ -1,0 +1,119 @@
+"""JSON values as they cross the engine: read, copied, hashed and shown."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import jiter
+
+# Models write arguments of a few levels and kilobytes. Past either limit a call is refused before any rule runs.
+MAX_DEPTH = 100
+MAX_SIZE = 16 * 2**20  # bytes of text, plus 8 for each value
+
+
+class NotJson(ValueError):
+    """A value that JSON cannot hold, or one past the limits. The text never quotes the value."""
+
+
+def loads(text: str | bytes) -> Any:
+    """Read JSON strictly: parsers disagree on repeated keys and NaN, so both are refused."""
+    try:
+        data = text.encode() if isinstance(text, str) else text
+        return jiter.from_json(data, allow_inf_nan=False, catch_duplicate_keys=True)
+    except ValueError as error:
+        raise NotJson(f"invalid JSON: {error}") from None
+
+
+def dumps(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def plain(value: Any) -> Any:
+    """A checked copy in which `5.0` is `5`: the form that rules see."""
+    return copies([value])[1][0]
+
+
+def copies(value: dict[str, Any] | list[Any]) -> tuple[Any, Any]:
+    """A checked copy as it was sent, and the same with whole floats as ints. Usually they are one object."""
+    tally = [0, False]  # the size so far, and whether a whole float was met
+    try:
+        sent = _copy(value, 1, tally)
+    except UnicodeEncodeError:
+        raise NotJson("a string holds half of a surrogate pair") from None
+    return sent, integral(sent) if tally[1] else sent
+
+
+def _copy(container: Any, depth: int, tally: list[int]) -> Any:
+    items: Iterable[tuple[Any, Any]]
+    copy = container.copy()
+    size = 8 * len(copy)
+    if type(copy) is dict:
+        try:
+            size += len("".join(copy).encode())
+        except TypeError:
+            raise NotJson("an object has a key that is not a string") from None
+        items = copy.items()
+    else:
+        items = enumerate(copy)
+    for key, item in items:
+        kind = type(item)
+        if kind is str:
+            size += len(item) if item.isascii() else len(item.encode())
+        elif kind is int or kind is bool or item is None:
+            pass
+        elif kind is float:
+            if item.is_integer():
+                tally[1] = True
+            elif not math.isfinite(item):
+                raise NotJson("numbers must be finite")
+        elif depth == MAX_DEPTH:
+            raise NotJson(f"values may be nested {MAX_DEPTH} levels deep at most")
+        elif kind is dict or kind is list:
+            copy[key] = _copy(item, depth + 1, tally)
+        else:
+            copy[key] = _copy([_builtin(item)], depth, tally)[0]
+    tally[0] += size
+    if tally[0] > MAX_SIZE:
+        raise NotJson(f"the limit on size is {MAX_SIZE // 2**20} MiB")
+    return copy
+
+
+def _builtin(item: Any) -> Any:
+    """Hosts hand over tuples, enums and ordered dicts; those have one obvious JSON form."""
+    if isinstance(item, Mapping):
+        return dict(item)
+    if isinstance(item, list | tuple):
+        return list(item)
+    if isinstance(item, str | int | float):
+        return json.loads(json.dumps(item))
+    raise NotJson(f"a {type(item).__name__} is not a JSON value")
+
+
+def integral(value: Any) -> Any:
+    """JSON does not tell `5.0` from `5`, so neither may a rule or a hash."""
+    if isinstance(value, float):
+        return int(value) if value.is_integer() else value
+    if isinstance(value, dict):
+        return {key: integral(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [integral(item) for item in value]
+    return value
+
+
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
+
+
+def digest(value: Any) -> str:
+    """A hash that ignores key order and the spelling of numbers. Stores hold these, so it must never change."""
+    return hashlib.sha256(_canonical(integral(value)).encode()).hexdigest()
+
+
+def printable(text: str) -> str:
+    """Spell out whatever a reader could not see: line breaks, terminal escapes, bidirectional controls."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else json.dumps(char)[1:-1].replace("\x7f", r"\u007f") for char in text)
