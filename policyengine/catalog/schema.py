@@ -1,0 +1,189 @@
+"""Rewrite a JSON Schema of any draft as a self-contained 2020-12 one, to validate with and to send.
+
+Keys come out in a fixed order, so that equal schemas give equal bytes.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator
+from itertools import islice
+from typing import Any, NoReturn
+
+import jsonschema_rs
+
+Schema = dict[str, Any]
+
+# The largest real schemas have a few dozen definitions. Past this the tool is quarantined, since the validator
+# follows a chain of references on the native stack.
+MAX_DEFINITIONS = 500
+# Sized for a choice among every country or currency, written as `oneOf`. Past this the tool is quarantined.
+MAX_FAN_OUT = 2000
+
+# Only lookaround and backreferences backtrack; other patterns run in linear time. Past this the argument is refused.
+_PATTERNS = jsonschema_rs.FancyRegexOptions(backtrack_limit=10_000)
+
+COMBINATORS = ("allOf", "anyOf", "oneOf")
+_SAME_VALUE = {*COMBINATORS, "if", "then", "else", "not", "dependentSchemas"}  # these judge the value, not a part
+_LISTS = {*COMBINATORS, "prefixItems"}
+_MAPS = {"properties", "patternProperties", "dependentSchemas"}
+_SINGLES = {"if", "then", "else", "not", "items", "contains", "propertyNames"}
+_SINGLES |= {"additionalProperties", "unevaluatedProperties", "unevaluatedItems"}
+_FIRST = ("type", "title", "description", "enum", "const", "default", "properties", "required")
+_PLAIN = {"format", "pattern", "multipleOf", "uniqueItems", "dependentRequired", "$ref"}
+_PLAIN |= {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "contentEncoding", "contentMediaType"}
+_PLAIN |= {end + part for end in ("min", "max") for part in ("Length", "Items", "Properties", "Contains")}
+_PLAIN |= {"examples", "deprecated", "readOnly", "writeOnly"}
+# Anything else asserts nothing, and the newest models refuse keywords that they do not know.
+_KEYWORDS = {key: at for at, key in enumerate((*_FIRST, *sorted({*_PLAIN, *_LISTS, *_MAPS, *_SINGLES} - {*_FIRST})))}
+_LEGAL_KEY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
+
+
+class UnusableTool(ValueError):
+    """Says why a tool is quarantined."""
+
+
+def validator(schema: Schema) -> jsonschema_rs.Draft202012Validator:
+    try:
+        return jsonschema_rs.Draft202012Validator(
+            schema, offline=True, validate_formats=False, pattern_options=_PATTERNS
+        )
+    except jsonschema_rs.ValidationError as error:
+        place = "/".join(map(str, error.instance_path))
+        raise UnusableTool(f"its schema is invalid at `/{place}`: {error.message[:200]}") from None
+
+
+def normalize(schema: Schema, hidden: Collection[str] = (), *, legal_keys: bool = False) -> Schema:
+    """Every `$ref` of the result points into its `$defs`, which holds only what is reached.
+
+    `hidden` arguments are no longer declared or required. `legal_keys` restates each property whose name a provider
+    would refuse as a pattern that matches just that name.
+    """
+    return _Rewrite(schema, hidden, legal_keys).run()
+
+
+def branches(schema: Schema, keywords: Collection[str] = (*COMBINATORS, "then", "else")) -> Iterator[Schema]:
+    """The root of a normalized schema, and each part that applies to the same object by `$ref` or these keywords."""
+    return _applied(schema, schema.get("$defs", {}), keywords)
+
+
+def check_fan_out(schema: Schema) -> None:
+    """References that double at each step, or go round in a circle, would keep the validator busy for ever."""
+    definitions = schema.get("$defs", {})
+    for start in (schema, *definitions.values()):
+        if next(islice(_applied(start, definitions, _SAME_VALUE), MAX_FAN_OUT, None), None) is not None:
+            raise UnusableTool(f"its schema applies more than {MAX_FAN_OUT:,} parts to one value")
+
+
+def _applied(start: Any, definitions: Schema, keywords: Collection[str]) -> Iterator[Schema]:
+    waiting = [start]
+    for part in waiting:
+        if isinstance(part, dict):
+            yield part
+            if "$ref" in part:
+                waiting.append(definitions[part["$ref"].rpartition("/")[2]])
+            for key, value in part.items():
+                if key in keywords:
+                    waiting.extend(value if key in _LISTS else value.values() if key in _MAPS else [value])
+
+
+def canonical(value: Any) -> Any:
+    """The same JSON value, whatever the order of its keys and however its whole numbers were written."""
+    if isinstance(value, dict):
+        return {key: canonical(value[key]) for key in sorted(value)}
+    if isinstance(value, list):
+        return [canonical(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53 else value
+
+
+class _Rewrite:
+    def __init__(self, root: Schema, hidden: Collection[str], legal_keys: bool) -> None:
+        self.root = {key: value for key, value in root.items() if key != "$schema"}
+        self.hidden, self.legal_keys = hidden, legal_keys
+        self.registry: jsonschema_rs.Registry | None = None
+        self.names: dict[tuple[str, str, bool], str] = {}
+        self.waiting: list[tuple[str, Any, tuple[str, ...], bool]] = []
+
+    def run(self) -> Schema:
+        result: Schema = self.part(self.root, (), top=True)
+        for name, target, bases, top in self.waiting:  # grows as definitions refer to others
+            result.setdefault("$defs", {})[name] = self.part(target, bases, top)
+        return result
+
+    def part(self, schema: Any, bases: tuple[str, ...], top: bool) -> Any:
+        """`bases` holds each `$id` on the way here. `top` says that this part judges the arguments as a whole."""
+        if not isinstance(schema, dict):
+            return schema
+        if isinstance(schema.get("$id"), str):
+            bases = (*bases, schema["$id"])
+        schema = _upgraded(schema)
+        result: Schema = {}
+        for key in sorted(schema.keys() & _KEYWORDS.keys(), key=_KEYWORDS.__getitem__):
+            value, still_top = schema[key], top and key in _SAME_VALUE
+            if key == "$ref":
+                result[key] = self.reference(value, bases, top)
+            elif key in _SINGLES:
+                result[key] = self.part(value, bases, still_top)
+            elif key in _LISTS and isinstance(value, list):
+                result[key] = [self.part(item, bases, still_top) for item in value]
+            elif key in _MAPS and isinstance(value, dict):
+                names = [name for name in _ordered(value, schema) if not (top and name in self.hidden)]
+                result[key] = {name: self.part(value[name], bases, still_top) for name in names}
+            elif key == "required" and isinstance(value, list):
+                result[key] = [name for name in dict.fromkeys(map(str, value)) if not (top and name in self.hidden)]
+            elif value is not None or key in ("const", "default"):
+                result[key] = canonical(value)
+        if self.legal_keys:
+            for name in [name for name in result.get("properties", ()) if not _LEGAL_KEY.fullmatch(name)]:
+                pattern = "^" + re.sub(r"[\\^$.*+?()[\]{}|]", r"\\\g<0>", name) + "$"
+                result.setdefault("patternProperties", {})[pattern] = result["properties"].pop(name)
+        return result
+
+    def reference(self, reference: Any, bases: tuple[str, ...], top: bool) -> str:
+        try:
+            self.registry = self.registry or jsonschema_rs.Registry([("json-schema:///", self.root)], retriever=_refuse)
+            resolver = self.registry.resolver("json-schema:///")
+            for base in bases:
+                resolver = resolver.lookup(base).resolver
+            found = resolver.lookup(reference)
+        except (jsonschema_rs.ReferencingError, ValueError, TypeError) as error:
+            raise UnusableTool(f"its schema has a `$ref` that leads nowhere: {str(error)[:200]}") from None
+        key = (found.resolver.base_uri, reference.partition("#")[2], top and bool(self.hidden))
+        if key not in self.names:
+            if len(self.names) == MAX_DEFINITIONS:
+                raise UnusableTool(f"its schema refers to more than {MAX_DEFINITIONS} definitions")
+            name = re.sub(r"[^a-zA-Z0-9_.-]", "", reference.rpartition("/")[2])[:56] or "root"
+            while name in self.names.values():
+                name += f"_{len(self.names)}"
+            self.names[key] = name
+            target = {**found.contents, "$id": None} if isinstance(found.contents, dict) else found.contents
+            self.waiting.append((name, target, (key[0],), key[2]))
+        return f"#/$defs/{self.names[key]}"
+
+
+def _refuse(uri: str) -> NoReturn:
+    raise ValueError("nothing outside the schema is ever fetched")
+
+
+def _ordered(names: Collection[str], schema: Schema) -> list[str]:
+    """Models write arguments in the order shown, and `required` is the one place where JSON keeps the author's."""
+    required = schema.get("required")
+    first = [name for name in map(str, required) if name in names] if isinstance(required, list) else []
+    return list(dict.fromkeys([*first, *sorted(names)]))
+
+
+def _upgraded(schema: Schema) -> Schema:
+    """One level of a schema, with the spellings of other drafts in their 2020-12 form."""
+    schema = dict(schema)
+    if "$dynamicRef" in schema or "$recursiveRef" in schema:
+        raise UnusableTool("its schema uses a dynamic reference; use `$ref`")
+    if isinstance(schema.get("items"), list):
+        schema["prefixItems"], schema["items"] = schema["items"], schema.get("additionalItems", True)
+    for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if isinstance(schema.get(flag), bool):
+            schema[flag] = schema.pop(bound, None) if schema[flag] else None
+    if isinstance(schema.get("dependencies"), dict):
+        for name, needs in schema["dependencies"].items():
+            keyword = "dependentRequired" if isinstance(needs, list) else "dependentSchemas"
+            schema[keyword] = {**schema.get(keyword, {}), name: needs}
+    return schema

@@ -1,0 +1,267 @@
+"""One tool: what it is called, what is sent for it, and which arguments fit."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import jsonschema_rs
+
+from policyengine.catalog.schema import Schema, UnusableTool, branches, check_fan_out, normalize, validator
+from policyengine.catalog.values import NotJson, copies, digest, dumps, integral
+
+SEARCH, CALL = "tool_search", "tool_call"
+
+# The largest real definitions are about 10 KB. Past this a tool is quarantined: it alone would fill a context window.
+MAX_BYTES = 256_000
+# MCP allows 128, and a server's name goes before it. A longer name is quarantined.
+MAX_NAME = 256
+# The most that any format puts around a name, description and schema, beyond Anthropic's form, with a comma.
+_ENVELOPE = len('"type":"function","strict":false,') - len("input_schema") + len("parameters") + 1
+
+_LEGAL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")  # what Anthropic, OpenAI and MCP all take
+_HINTS = {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": False, "openWorldHint": True}
+
+
+def full_name(server: str, name: str) -> str:
+    return f"{server}__{name}" if server else name
+
+
+def as_mapping(value: Any) -> Any:
+    """An SDK's object as the JSON that it stands for."""
+    return value.model_dump(mode="json", by_alias=True, exclude_none=True) if hasattr(value, "model_dump") else value
+
+
+def unwrap(definition: Any) -> Mapping[str, Any]:
+    """The object that holds the name, whichever API the definition was written for."""
+    definition = as_mapping(definition)
+    if isinstance(definition, Mapping):
+        definition = definition.get("function", definition)
+    if not isinstance(definition, Mapping) or not isinstance(definition.get("name"), str) or not definition["name"]:
+        raise UnusableTool("a definition must be an object with a `name`")
+    return definition
+
+
+@dataclass(frozen=True, eq=False)
+class Tool:
+    """Build one with `Tool.parse`. Nothing in it may be changed: threads and sessions share it."""
+
+    name: str
+    server: str
+    definition: dict[str, Any] = field(repr=False)
+    hidden: frozenset[str] = frozenset()
+
+    @classmethod
+    def parse(cls, definition: Any, server: str = "") -> Tool:
+        """Raises `UnusableTool` unless the tool can be both sent and validated."""
+        shaped = _mcp_shaped(unwrap(definition))
+        tool = cls(full_name(server, shaped["name"]), server, shaped)
+        if tool.name in (SEARCH, CALL):
+            raise UnusableTool("the engine answers to this name itself; rename the tool")
+        if len(tool.name) > MAX_NAME or not tool.name.isprintable():
+            raise UnusableTool(f"its name must be at most {MAX_NAME} printable characters")
+        if len(dumps([tool.description, tool.schema]).encode()) > MAX_BYTES:
+            raise UnusableTool(f"its description and schema pass {MAX_BYTES:,} bytes")
+        validator(tool._normal)
+        check_fan_out(tool._normal)
+        for part in branches(tool._normal, ["allOf"]):
+            if "object" not in part.get("type", "object"):
+                raise UnusableTool("its schema must describe an object of named arguments")
+        return tool
+
+    def without(self, names: Iterable[str]) -> Tool:
+        """The tool as a model sees it when the engine fills these arguments."""
+        hidden = self.hidden.union(names)
+        return self if hidden == self.hidden else replace(self, hidden=hidden)
+
+    @property
+    def local_name(self) -> str:
+        return str(self.definition["name"])
+
+    @property
+    def description(self) -> str:
+        return str(self.definition["description"])
+
+    @cached_property
+    def schema(self) -> Schema:
+        return dict(self.definition["inputSchema"])
+
+    @cached_property
+    def output_schema(self) -> Schema | None:
+        """A broken one is dropped: the tool can be called without it."""
+        schema: Schema | None = self.definition.get("outputSchema")
+        try:
+            return schema if schema and validator(normalize(schema)) else None
+        except UnusableTool:
+            return None
+
+    @cached_property
+    def annotations(self) -> dict[str, Any]:
+        return {**_HINTS, **self.definition.get("annotations", {})}
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest(self.schema)
+
+    @cached_property
+    def wire_name(self) -> str:
+        """An alias depends on the name alone, so no other tool's coming or going can change it."""
+        if _LEGAL_NAME.fullmatch(self.name):
+            return self.name
+        stem = re.sub(r"[^a-zA-Z0-9_-]+", "_", self.name)[:55].strip("_") or "tool"
+        return f"{stem}_{hashlib.sha256(self.name.encode()).hexdigest()[:8]}"
+
+    @cached_property
+    def wire_schema(self) -> Schema:
+        """Providers refuse combinators at the root, so their properties are merged. Validation still enforces them."""
+        root, always = self._normal, list(branches(self._normal, ["allOf"]))
+        flat: Schema = {"type": "object", "properties": {name: self._property(name) for name in self._declared}}
+        if description := " ".join(filter(None, [root.get("description"), *map(_choices, always)])):
+            flat["description"] = description
+        if required := [name for part in always for name in part.get("required", ())]:
+            flat["required"] = required
+        for keyword in ("patternProperties", "additionalProperties", "dependentRequired", "$defs"):
+            if holders := [part for part in always if keyword in part]:
+                flat[keyword] = holders[0][keyword]
+        return normalize(flat, legal_keys=True)
+
+    @cached_property
+    def size(self) -> int:
+        """UTF-8 bytes sent for this tool, in the wordiest format."""
+        sent = {"name": self.wire_name, "description": self.description, "input_schema": self.wire_schema}
+        return len(dumps(sent).encode()) + _ENVELOPE
+
+    def tokens(self, bytes_per_token: float) -> int:
+        return math.ceil(self.size / bytes_per_token)
+
+    @cached_property
+    def arguments(self) -> frozenset[str]:
+        return frozenset(self._declared)
+
+    @cached_property
+    def closed(self) -> bool:
+        return not self._takes_any and not self._patterns
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        """Those that hold whichever branch of the schema applies, and that the schema itself would accept."""
+        found = {}
+        for part in branches(self._normal, ["allOf"]):
+            for name, schema in part.get("properties", {}).items():
+                if isinstance(schema, dict) and "default" in schema and name not in found:
+                    whole = {**schema, "$defs": self._normal.get("$defs", {})}
+                    if validator(whole).is_valid(schema["default"]):
+                        found[name] = integral(schema["default"])
+        return found
+
+    @cached_property
+    def is_valid(self) -> Callable[[Any], bool]:
+        return self._validator.is_valid
+
+    def problem(self, args: Any) -> str:
+        """Where and why the arguments do not fit, for the model. Empty if they do."""
+        errors = islice(self._validator.iter_errors(args), 5)
+        return "; ".join(dict.fromkeys(map(self._explain, errors)))
+
+    def _explain(self, error: jsonschema_rs.ValidationError) -> str:
+        kind, kinds = error.kind, jsonschema_rs.ValidationErrorKind
+        if isinstance(kind, kinds.PropertyNames) and error.schema_path[0] == "propertyNames":
+            return self._unknown(kind.error.instance)
+        if isinstance(kind, kinds.AdditionalProperties) and not error.instance_path:
+            return self._unknown(kind.unexpected[0])
+        message = _shortened(error.message)
+        if isinstance(kind, kinds.AnyOf | kinds.OneOfNotValid):
+            reasons = (_placed(errors[0], _shortened(errors[0].message)) for errors in kind.context[:5] if errors)
+            message = f"none of the allowed forms fits ({', or '.join(reasons)})"
+        return _placed(error, message)
+
+    def _unknown(self, name: Any) -> str:
+        known = ", ".join(self._declared) or "none"
+        return f"`{_shortened(str(name))}` is not an argument here (arguments: {_shortened(known)})"
+
+    @cached_property
+    def _normal(self) -> Schema:
+        return normalize(self.schema, self.hidden)
+
+    @cached_property
+    def _declared(self) -> dict[str, list[Any]]:
+        """Each top-level name, with the schemas that branches give it. To require a name is to declare it."""
+        declared: dict[str, list[Any]] = {}
+        for part in branches(self._normal):
+            for name, schema in part.get("properties", {}).items():
+                declared.setdefault(name, []).append(schema)
+            for name in part.get("required", ()):
+                declared.setdefault(name, [])
+        return declared
+
+    @property
+    def _takes_any(self) -> bool:
+        keywords = ("additionalProperties", "unevaluatedProperties")
+        return any(part.get(key, False) is not False for part in branches(self._normal) for key in keywords)
+
+    @property
+    def _patterns(self) -> list[str]:
+        return [pattern for part in branches(self._normal) for pattern in part.get("patternProperties", ())]
+
+    @cached_property
+    def _validator(self) -> jsonschema_rs.Draft202012Validator:
+        names: Schema = {"not": {"enum": sorted(self.hidden)}} if self.hidden else {}
+        if self.closed:
+            names = {"enum": list(self._declared)}
+        elif not self._takes_any:
+            names["anyOf"] = [{"enum": list(self._declared)}, *({"pattern": pattern} for pattern in self._patterns)]
+        if "propertyNames" in self._normal:
+            names["allOf"] = [self._normal["propertyNames"]]
+        return validator({**self._normal, "type": "object", "propertyNames": names})
+
+    def _property(self, name: str) -> Any:
+        """One schema for an argument, however many branches declare it. A default that is invalid would mislead."""
+        variants = list({dumps(schema): schema for schema in self._declared[name]}.values())
+        schema = self._normal.get("properties", {}).get(name)
+        if not schema or schema is True:
+            schema = {"anyOf": variants} if len(variants) > 1 else next(iter(variants), {})
+        if isinstance(schema, dict) and "default" in schema and name not in self.defaults:
+            return {key: value for key, value in schema.items() if key != "default"}
+        return schema
+
+
+def _mcp_shaped(given: Mapping[str, Any]) -> dict[str, Any]:
+    """A private copy, without the fields that have the wrong type and can be done without."""
+    schemas = [given[key] for key in ("inputSchema", "input_schema", "parameters") if given.get(key) is not None]
+    if not schemas and given.get("type") not in (None, "custom", "function"):
+        raise UnusableTool("it is one of a provider's built-in tools, which have no schema to check")
+    shaped = {"name": given["name"], "description": "", "inputSchema": as_mapping(schemas[0]) if schemas else {}}
+    kinds = {"description": str, "title": str, "outputSchema": dict, "annotations": dict, "_meta": dict}
+    shaped |= {key: given[key] for key, kind in kinds.items() if isinstance(given.get(key), kind)}
+    if not isinstance(shaped["inputSchema"], Mapping):
+        raise UnusableTool("its schema must be an object")
+    if "annotations" in shaped:
+        hints = {**dict.fromkeys(_HINTS, bool), "title": str}
+        shaped["annotations"] = {k: v for k, v in shaped["annotations"].items() if isinstance(v, hints.get(k, object))}
+    try:
+        return dict(copies(shaped)[0])
+    except NotJson as error:
+        raise UnusableTool(f"its definition cannot be sent as JSON: {error}") from None
+
+
+def _choices(part: Schema) -> str:
+    """In words, what the alternatives of a root combinator require."""
+    options = [option for keyword in ("anyOf", "oneOf") for option in part.get(keyword, ())]
+    needs = [" and ".join(option.get("required", ())) if isinstance(option, dict) else "" for option in options]
+    return f"Give {'; or '.join(dict.fromkeys(needs))}." if needs and all(needs) else ""
+
+
+def _placed(error: jsonschema_rs.ValidationError, message: str) -> str:
+    path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in error.instance_path)
+    return f"`{_shortened(path.removeprefix('.'))}`: {message}" if path else message
+
+
+def _shortened(text: str) -> str:
+    """A message quotes the value first and gives the reason last, so it is the middle that goes."""
+    return text if len(text) <= 300 else f"{text[:100]}…{text[-199:]}"
