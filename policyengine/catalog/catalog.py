@@ -27,7 +27,7 @@ class Catalog:
     def parse(cls, definitions: Any) -> Catalog:
         if isinstance(definitions, Catalog):
             return definitions
-        servers = _by_server(definitions)
+        servers = by_server(definitions)
         tools: dict[str, Tool] = {}
         quarantined: dict[str, str] = {}
         on_wire: dict[str, str] = {}
@@ -60,11 +60,12 @@ def read_definitions(path: str | os.PathLike[str]) -> Any:
         raise _refusal(f"cannot read the catalog: {error.strerror}", "check the path", file) from None
     except (ValueError, RecursionError) as error:
         raise _refusal(f"cannot read the catalog: {error}", "save it as plain JSON in UTF-8", file) from None
-    _by_server(definitions, file)
+    by_server(definitions, file)
     return definitions
 
 
-def _by_server(definitions: Any, file: str = "<tools>") -> dict[str, list[Any]]:
+def by_server(definitions: Any, file: str = "<tools>") -> dict[str, list[Any]]:
+    """Any accepted shape as a map of server to definitions, with the host's own under the empty name."""
     if (listed := _listed(definitions)) is not None:
         if listed and not any(isinstance(as_mapping(item), Mapping) for item in listed):
             raise _refusal(f"the list holds {type(listed[0]).__name__}, not tool definitions", _SHAPES, file)
@@ -77,6 +78,9 @@ def _by_server(definitions: Any, file: str = "<tools>") -> dict[str, list[Any]]:
             raise _refusal(f"{server!r} is not a server with a list of tools", _SHAPES, file)
         servers[server] = listed
     return servers
+
+
+_by_server = by_server
 
 
 def _listed(value: Any) -> list[Any] | None:

@@ -68,9 +68,9 @@ class Tool:
             raise UnusableTool(f"its name must be at most {MAX_NAME} printable characters")
         if len(dumps([tool.description, tool.schema]).encode()) > MAX_BYTES:
             raise UnusableTool(f"its description and schema pass {MAX_BYTES:,} bytes")
-        validator(tool._normal)
-        check_fan_out(tool._normal)
-        for part in branches(tool._normal, ["allOf"]):
+        validator(tool.normal)
+        check_fan_out(tool.normal)
+        for part in branches(tool.normal, ["allOf"]):
             if "object" not in part.get("type", "object"):
                 raise UnusableTool("its schema must describe an object of named arguments")
         return tool
@@ -120,7 +120,7 @@ class Tool:
     @cached_property
     def wire_schema(self) -> Schema:
         """Providers refuse combinators at the root, so their properties are merged. Validation still enforces them."""
-        root, always = self._normal, list(branches(self._normal, ["allOf"]))
+        root, always = self.normal, list(branches(self.normal, ["allOf"]))
         flat: Schema = {"type": "object", "properties": {name: self._property(name) for name in self._declared}}
         if description := " ".join(filter(None, [root.get("description"), *map(_choices, always)])):
             flat["description"] = description
@@ -152,10 +152,10 @@ class Tool:
     def defaults(self) -> dict[str, Any]:
         """Those that hold whichever branch of the schema applies, and that the schema itself would accept."""
         found = {}
-        for part in branches(self._normal, ["allOf"]):
+        for part in branches(self.normal, ["allOf"]):
             for name, schema in part.get("properties", {}).items():
                 if isinstance(schema, dict) and "default" in schema and name not in found:
-                    whole = {**schema, "$defs": self._normal.get("$defs", {})}
+                    whole = {**schema, "$defs": self.normal.get("$defs", {})}
                     if validator(whole).is_valid(schema["default"]):
                         found[name] = integral(schema["default"])
         return found
@@ -186,14 +186,17 @@ class Tool:
         return f"`{_shortened(str(name))}` is not an argument here (arguments: {_shortened(known)})"
 
     @cached_property
-    def _normal(self) -> Schema:
+    def normal(self) -> Schema:
+        """The schema in 2020-12 form and without hidden arguments: what calls and rules are checked against."""
         return normalize(self.schema, self.hidden)
+
+    _normal = property(lambda self: self.normal)
 
     @cached_property
     def _declared(self) -> dict[str, list[Any]]:
         """Each top-level name, with the schemas that branches give it. To require a name is to declare it."""
         declared: dict[str, list[Any]] = {}
-        for part in branches(self._normal):
+        for part in branches(self.normal):
             for name, schema in part.get("properties", {}).items():
                 declared.setdefault(name, []).append(schema)
             for name in part.get("required", ()):
@@ -203,11 +206,11 @@ class Tool:
     @property
     def _takes_any(self) -> bool:
         keywords = ("additionalProperties", "unevaluatedProperties")
-        return any(part.get(key, False) is not False for part in branches(self._normal) for key in keywords)
+        return any(part.get(key, False) is not False for part in branches(self.normal) for key in keywords)
 
     @property
     def _patterns(self) -> list[str]:
-        return [pattern for part in branches(self._normal) for pattern in part.get("patternProperties", ())]
+        return [pattern for part in branches(self.normal) for pattern in part.get("patternProperties", ())]
 
     @cached_property
     def _validator(self) -> jsonschema_rs.Draft202012Validator:
@@ -216,14 +219,14 @@ class Tool:
             names = {"enum": list(self._declared)}
         elif not self._takes_any:
             names["anyOf"] = [{"enum": list(self._declared)}, *({"pattern": pattern} for pattern in self._patterns)]
-        if "propertyNames" in self._normal:
-            names["allOf"] = [self._normal["propertyNames"]]
-        return validator({**self._normal, "type": "object", "propertyNames": names})
+        if "propertyNames" in self.normal:
+            names["allOf"] = [self.normal["propertyNames"]]
+        return validator({**self.normal, "type": "object", "propertyNames": names})
 
     def _property(self, name: str) -> Any:
         """One schema for an argument, however many branches declare it. A default that is invalid would mislead."""
         variants = list({dumps(schema): schema for schema in self._declared[name]}.values())
-        schema = self._normal.get("properties", {}).get(name)
+        schema = self.normal.get("properties", {}).get(name)
         if not schema or schema is True:
             schema = {"anyOf": variants} if len(variants) > 1 else next(iter(variants), {})
         if isinstance(schema, dict) and "default" in schema and name not in self.defaults:

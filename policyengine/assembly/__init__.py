@@ -1,0 +1,23 @@
+"""What the model sees: the budget, the menu, search and the wire forms. Nothing here grants or refuses a call."""
+
+from policyengine.assembly.assembler import Assembler
+from policyengine.assembly.budget import Entry, Plan
+from policyengine.assembly.embedding import Embedder, load_embedder
+from policyengine.assembly.menu import BUILT_IN
+from policyengine.assembly.reply import Found
+from policyengine.assembly.wire import Offer, wire_tool
+from policyengine.catalog import CALL, SEARCH
+
+__all__ = [
+    "BUILT_IN",
+    "CALL",
+    "SEARCH",
+    "Assembler",
+    "Embedder",
+    "Entry",
+    "Found",
+    "Offer",
+    "Plan",
+    "load_embedder",
+    "wire_tool",
+]

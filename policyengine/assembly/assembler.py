@@ -1,0 +1,86 @@
+"""One policy's plans, offers and search, each worked out once and shared by its sessions."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Collection, Mapping
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from policyengine.assembly.budget import Plan, make_plan
+from policyengine.assembly.embedding import Embedder
+from policyengine.assembly.menu import MAX_RESULTS
+from policyengine.assembly.reply import Found, make_reply
+from policyengine.assembly.search import Index
+from policyengine.assembly.wire import Offer, make_offer
+from policyengine.catalog import Tool
+from policyengine.errors import SessionError
+from policyengine.policy.model import Condition
+
+if TYPE_CHECKING:
+    from policyengine.policy import Policy
+
+# Sized for the mixes of channel, role and sub-agent in one deployment. Past it the oldest is worked out again.
+_CACHED = 64
+
+
+class Assembler:
+    def __init__(self, policy: Policy, embedder: Embedder | None = None) -> None:
+        self._policy = policy
+        self._conditions = tuple(dict.fromkeys(rule.when for rules in policy.defer.values() for rule in rules))
+        self._plans = lru_cache(_CACHED)(self._plan)
+        self._offers = lru_cache(_CACHED)(lambda plan, *form: make_offer(plan, policy.tools, *form))
+        self._lock = threading.Lock()
+        # Embedding takes seconds, which belong to startup and not to some user's first search.
+        self._index = Index(list(policy.tools.values()), embedder) if embedder else None
+
+    def plan(self, names: Mapping[str, Any], visible: frozenset[str] | None = None) -> Plan:
+        """`names` holds `session` and `facts`. `visible` leaves out every other tool."""
+        verdicts = tuple(_verdict(condition, names) for condition in self._conditions)
+        return self._plans(self._budget(names), verdicts, visible)
+
+    def offer(self, plan: Plan, format: str, deferral: str | None = None) -> Offer:
+        return self._offers(plan, format, deferral)
+
+    def search(self, query: str, limit: int, visible: frozenset[str] | None = None) -> list[Tool]:
+        with self._lock:
+            self._index = self._index or Index(list(self._policy.tools.values()), None)
+        return self._index.search(query, limit, visible)
+
+    def answer(
+        self,
+        query: str,
+        limit: int,
+        offer: Offer,
+        shown: Mapping[str, str],
+        visible: frozenset[str] | None = None,
+        unavailable: Collection[str] = (),
+    ) -> Found:
+        """The reply to `tool_search`. `shown` holds the fingerprint that the model last saw of each tool."""
+        return make_reply(query, self.search(query, min(limit, MAX_RESULTS), visible), offer, shown, unavailable)
+
+    def _budget(self, names: Mapping[str, Any]) -> int:
+        fix = "give the session the facts that it reads, or give them defaults"
+        try:
+            budget = self._policy.budgets.schema_tokens(names)
+        except Exception as error:
+            raise SessionError(f"`budgets.schema_tokens` cannot be evaluated: {error}; {fix}") from error
+        if type(budget) not in (int, float) or not 0 <= budget < float("inf"):
+            raise SessionError(f"`budgets.schema_tokens` must give a number that is 0 or more, not {budget!r}")
+        return int(budget)
+
+    def _plan(self, budget: int, verdicts: tuple[bool | None, ...], visible: frozenset[str] | None) -> Plan:
+        policy, verdict = self._policy, dict(zip(self._conditions, verdicts, strict=True))
+        tools = [tool for tool in policy.tools.values() if visible is None or tool.name in visible]
+        covering = {tool.name: policy.defer.get(tool.name, ()) for tool in tools}
+        matched = {name: [rule for rule in rules if verdict[rule.when]] for name, rules in covering.items()}
+        skipped = {rule.name for rules in covering.values() for rule in rules if verdict[rule.when] is None}
+        return make_plan(tools, matched, budget, policy.budgets.bytes_per_token, tuple(sorted(skipped)))
+
+
+def _verdict(condition: Condition, names: Mapping[str, Any]) -> bool | None:
+    """None is an error. Deferral grants nothing, so the rule can safely be skipped."""
+    try:
+        return condition(names)
+    except Exception:
+        return None

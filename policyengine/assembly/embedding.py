@@ -1,0 +1,125 @@
+"""A small sentence-embedding model on ONNX Runtime, for `search: hybrid`. Its libraries load only when it does."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import sqlite3
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from policyengine.errors import Finding, PolicyError
+
+DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
+
+# Where a model's weights may be, the quickest first. Eight bits rank as well as thirty-two.
+_WEIGHTS = ("onnx/model_quantized.onnx", "model_quantized.onnx", "onnx/model.onnx", "model.onnx")
+# What small models are trained on. The rest of a long description is seen by lexical ranking only.
+_MAX_TOKENS = 128
+
+
+def load_embedder(model: str | None = None) -> Embedder:
+    """`model` is a Hugging Face id or a folder, with `tokenizer.json` and ONNX weights."""
+    model = model or DEFAULT_MODEL
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    try:
+        embedder = Embedder(_file(model, ["tokenizer.json"]), _file(model, _WEIGHTS))
+        embedder.embed("a trial, so that a model of the wrong kind fails now")
+    except ImportError as error:
+        cause, hint = f"{error.name} is not installed", 'install the extra: pip install ".[hybrid]"'
+    except Exception as error:  # three libraries and the network, with no base class in common
+        cause = str(error).strip().partition("\n")[0]
+        hint = "set `search_model` to a Hugging Face id or a folder with an ONNX model, or set `search: lexical`"
+    else:
+        return embedder
+    message = f"`search: hybrid` cannot load the model `{model}`: {cause}"
+    raise PolicyError([Finding("<settings>", 1, 1, "error", "bad-setting", message, hint)])
+
+
+def _file(model: str, names: Sequence[str]) -> Path:
+    """The first of these files that the model has. A copy on disk is used without asking the hub."""
+    folder = Path(model).expanduser()
+    if folder.is_absolute() or model.startswith(".") or folder.is_dir():
+        found = [folder / name for name in names if (folder / name).is_file()]
+    else:
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+        from huggingface_hub.errors import RemoteEntryNotFoundError
+
+        found = [Path(path) for name in names if isinstance(path := try_to_load_from_cache(model, name), str)]
+        for name in () if found else names:
+            try:
+                return Path(hf_hub_download(model, name))
+            except RemoteEntryNotFoundError:
+                continue
+    if not found:
+        raise FileNotFoundError(f"it has no {' or '.join(names)}")
+    return found[0]
+
+
+class Embedder:
+    def __init__(self, tokenizer: Path, weights: Path) -> None:
+        import onnxruntime
+        from tokenizers import Tokenizer, Truncation
+
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the host needs its cores
+        self._session = onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
+        self._tokenizer = Tokenizer.from_file(tokenizer).compile()
+        self._truncation = Truncation(max_length=_MAX_TOKENS)
+        self._fingerprint = hashlib.sha256(weights.read_bytes() + tokenizer.read_bytes()).digest()
+
+    def embed(self, text: str) -> Any:
+        """A unit vector. Texts go one at a time: in a quantized model, a batch's members affect each other."""
+        import numpy
+
+        ids = numpy.array([self._tokenizer.encode(text, padding=None, truncation=self._truncation).ids], numpy.int64)
+        given = {"input_ids": ids, "attention_mask": numpy.ones_like(ids), "token_type_ids": numpy.zeros_like(ids)}
+        states = self._session.run(None, {each.name: given[each.name] for each in self._session.get_inputs()})[0][0]
+        vector = states.mean(axis=0) if states.ndim == 2 else states
+        return (vector / numpy.linalg.norm(vector)).astype(numpy.float32)
+
+    def index(self, texts: Sequence[str]) -> Callable[[str], list[float]]:
+        """A function from a query to its cosine with each of the texts."""
+        import numpy
+
+        keys = [hashlib.sha256(self._fingerprint + text.encode()).digest() for text in texts]
+        vectors = _cached(keys)
+        missing = {key: text for key, text in zip(keys, texts, strict=True) if key not in vectors}
+        if missing:
+            from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
+
+            progress = tqdm(missing.items(), desc="policyengine: indexing tools", unit="tool", delay=2, mininterval=1)
+            fresh = {key: self.embed(text).tobytes() for key, text in progress}
+            _remember(fresh)
+            vectors |= fresh
+        matrix = numpy.array([numpy.frombuffer(vectors[key], numpy.float32) for key in keys])
+        return lambda query: (matrix @ self.embed(query)).tolist() if keys else []
+
+
+def _cache() -> closing[sqlite3.Connection]:
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "policyengine")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    connection = sqlite3.connect(folder / "vectors.sqlite")
+    connection.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB NOT NULL)")
+    return closing(connection)
+
+
+def _cached(keys: Sequence[bytes]) -> dict[bytes, bytes]:
+    try:
+        with _cache() as cache:
+            return dict(row for key in keys for row in cache.execute("SELECT * FROM vectors WHERE key = ?", [key]))
+    except (OSError, RuntimeError, sqlite3.Error):
+        return {}  # `_remember` is next, and reports it
+
+
+def _remember(vectors: dict[bytes, bytes]) -> None:
+    try:
+        with _cache() as cache, cache:
+            cache.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", vectors.items())
+    except (OSError, RuntimeError, sqlite3.Error) as error:
+        print(f"policyengine: tool vectors cannot be cached, so each start makes them again: {error}", file=sys.stderr)

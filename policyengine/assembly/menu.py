@@ -1,0 +1,80 @@
+"""The engine's own two tools, and the menu that tells the model what there is to search for."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from policyengine.catalog import CALL, SEARCH, Tool
+from policyengine.catalog.values import dumps
+
+# A schema is some 400 tokens, so this many is already a whole default budget. A larger `limit` is cut to it.
+MAX_RESULTS = 20
+
+_HOW = "Finds and loads more tools. Search by keywords for the task, or give names as `select:a,b`."
+
+
+def _built_in(name: str, description: str, required: str, **properties: dict[str, Any]) -> Tool:
+    schema = {"type": "object", "properties": properties, "required": [required]}
+    return Tool(name, "", {"name": name, "description": description, "inputSchema": schema})
+
+
+def _search_tool(menu: str) -> Tool:
+    return _built_in(SEARCH, _HOW + menu, "query", query={"type": "string"}, limit={"type": "integer", "minimum": 1})
+
+
+BUILT_IN = {
+    SEARCH: _search_tool(""),
+    CALL: _built_in(
+        CALL, f"Calls a tool that {SEARCH} found.", "name", name={"type": "string"}, arguments={"type": "object"}
+    ),
+}
+
+
+def search_tool(deferred: Sequence[Tool], room: int) -> Tool:
+    """`tool_search`, with the fullest menu that adds at most `room` bytes."""
+    names = [tool.wire_name for tool in deferred]
+    if _size(menu := "\nDeferred: " + ", ".join(names)) <= room:
+        return _search_tool(menu)
+    servers = _by_server(names)
+    longest = max(map(len, servers.values()))
+    return _search_tool(
+        _fullest(lambda each: _some_names(servers, each), longest, room)
+        or _fullest(lambda count: _some_servers(servers, count), len(servers), room)
+    )
+
+
+def _fullest(menu: Callable[[int], str], most: int, room: int) -> str:
+    if _size(whole := menu(most)) <= room:  # it has no "more" to tell of, so it may be shorter than the one before
+        return whole
+    count = bisect_right(range(1, most), room, key=lambda count: _size(menu(count)))
+    return menu(count) if count else ""
+
+
+def _size(text: str) -> int:
+    return len(dumps(text)) - 2
+
+
+def _by_server(names: Iterable[str]) -> dict[str, list[str]]:
+    """Grouped by prefix, so that a host which merged its servers' tools itself gets the same menu."""
+    servers: dict[str, list[str]] = {}
+    for name in names:
+        server, _, rest = name.partition("__")
+        servers.setdefault(server if rest else "", []).append(rest if server and rest else name)
+    return dict(sorted(servers.items()))
+
+
+def _some_names(servers: dict[str, list[str]], each: int) -> str:
+    lines = ["\nDeferred, each under its prefix:"]
+    for server, names in servers.items():
+        shown = [*names[:each], f"{len(names) - each} more"] if len(names) > each else names
+        lines.append(f"{server + '__' if server else '(none)'}: {', '.join(shown)}")
+    return "\n".join(lines)
+
+
+def _some_servers(servers: dict[str, list[str]], count: int) -> str:
+    largest = sorted(servers, key=lambda server: -len(servers[server]))[:count]
+    rest = f" and {len(servers) - count} more" if count < len(servers) else ""
+    total = sum(map(len, servers.values()))
+    return f"\n{total} tools are deferred, from: {', '.join(server or 'the host' for server in sorted(largest))}{rest}"

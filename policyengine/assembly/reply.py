@@ -1,0 +1,69 @@
+"""What the model reads when it has searched."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from policyengine.assembly.wire import Offer, wire_tool
+from policyengine.catalog import CALL, Tool
+from policyengine.catalog.values import dumps
+
+_MISS = (
+    "No tool matches. Search again with other words for the action and its object, in the language of the tools' "
+    "names, or give names from the menu as `select:a,b`."
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    """The API refuses references beside text, so a host sends `references` if there are any, and otherwise `text`."""
+
+    tools: list[Tool]
+    text: str
+    references: list[dict[str, str]] | None
+
+
+def make_reply(
+    query: str, hits: Sequence[Tool], offer: Offer, shown: Mapping[str, str], unavailable: Collection[str]
+) -> Found:
+    usable = [tool for tool in hits if tool.server not in unavailable]
+    loaded = [tool for tool in usable if offer.loaded.get(tool.name) == tool.fingerprint]
+    fresh = [tool for tool in usable if tool not in loaded]
+    lines = []
+    if unavailable:
+        lines.append(f"These servers are unavailable just now, so their tools cannot be used: {_list(unavailable)}.")
+    if down := [tool for tool in hits if tool not in usable]:
+        lines.append(f"Found, but unavailable: {_names(down)}.")
+    if loaded:
+        lines.append(f"Already loaded, so call directly: {_names(loaded)}.")
+    if changed := [tool for tool in fresh if shown.get(tool.name, tool.fingerprint) != tool.fingerprint]:
+        lines.append(f"Changed since you last saw them: {_names(changed)}.")
+    lines += _definitions(fresh, offer)
+
+    outage_matters = down[:1] == hits[:1] or any(server.casefold() in query.casefold() for server in unavailable)
+    as_offered = all(offer.deferred.get(tool.name) == tool.fingerprint for tool in fresh)
+    references = None
+    if offer.deferral == "native" and fresh and as_offered and not outage_matters:
+        references = [{"type": "tool_reference", "tool_name": tool.wire_name} for tool in usable]
+    return Found(usable, "\n".join(lines) or _MISS, references)
+
+
+def _definitions(tools: list[Tool], offer: Offer) -> list[str]:
+    lines = []
+    if offer.deferral == "append":
+        if added := [tool for tool in tools if tool.name not in offer.loaded]:
+            lines.append(f"Added to your tools: {_names(added)}.")
+        tools = [tool for tool in tools if tool.name in offer.loaded]
+    if tools:
+        how = f"through {CALL}" if offer.deferral == "bridge" and offer.deferred else "by name"
+        lines += [f"Call these {how}:", *(dumps(wire_tool(tool, "anthropic")) for tool in tools)]
+    return lines
+
+
+def _names(tools: list[Tool]) -> str:
+    return ", ".join(tool.wire_name for tool in tools)
+
+
+def _list(servers: Collection[str]) -> str:
+    return ", ".join(sorted(servers))

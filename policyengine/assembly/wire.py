@@ -1,0 +1,122 @@
+"""`tools[]` as each API takes it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import marshal
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from policyengine.assembly.budget import Plan
+from policyengine.assembly.menu import BUILT_IN
+from policyengine.catalog import CALL, Tool
+from policyengine.catalog.schema import canonical
+from policyengine.catalog.values import dumps
+from policyengine.errors import SessionError
+
+# The deferral forms that each format can carry, its default first.
+FORMS = {
+    "anthropic": ("native", "bridge", "append"),
+    "openai": ("bridge", "append"),
+    "openai-responses": ("bridge", "append"),
+    "mcp": ("bridge", "append"),
+}
+
+# The providers' limits on one request. Past them `tools[]` is refused here, where the way out can be named.
+MAX_DEFERRED = 10_000
+MAX_BYTES = 4_000_000
+MAX_OPENAI_TOOLS = 128
+
+
+@dataclass(frozen=True, eq=False)
+class Offer:
+    """A session's `tools[]`, with the fingerprint that each of its tools had when it was made."""
+
+    format: str
+    deferral: str
+    loaded: dict[str, str] = field(repr=False)
+    deferred: dict[str, str] = field(repr=False)
+    _definitions: list[dict[str, Any]] = field(repr=False)
+
+    def tools(self) -> list[dict[str, Any]]:
+        """A fresh copy, which the caller may change."""
+        copy: list[dict[str, Any]] = marshal.loads(self._packed)
+        return copy
+
+    def to_bytes(self) -> bytes:
+        return self._stored
+
+    @classmethod
+    def from_bytes(cls, stored: bytes) -> Offer:
+        fields = json.loads(stored)
+        return cls(fields["format"], fields["deferral"], fields["loaded"], fields["deferred"], fields["tools"])
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self._stored).hexdigest()
+
+    @cached_property
+    def _stored(self) -> bytes:
+        fields = {"format": self.format, "deferral": self.deferral, "loaded": self.loaded, "deferred": self.deferred}
+        return dumps({**fields, "tools": self._definitions}).encode()
+
+    @cached_property
+    def _packed(self) -> bytes:
+        """The quickest deep copy that keeps large integers. These bytes never leave the process."""
+        return marshal.dumps(self._definitions)
+
+
+def make_offer(plan: Plan, tools: Mapping[str, Tool], format: str, deferral: str | None) -> Offer:
+    if format not in FORMS:
+        raise ValueError(f"unknown format {format!r}; choose from {', '.join(FORMS)}")
+    deferral = deferral or FORMS[format][0]
+    if deferral not in FORMS[format]:
+        raise ValueError(f"format {format!r} has no deferral {deferral!r}; choose from {', '.join(FORMS[format])}")
+    loaded = [tools[entry.name] for entry in plan.tools if entry.loaded]
+    deferred = [tools[entry.name] for entry in plan.tools if not entry.loaded]
+    own = [] if plan.search is None else [plan.search, BUILT_IN[CALL]] if deferral == "bridge" else [plan.search]
+    cold = deferred if deferral == "native" else []
+    _check_limits([*loaded, *own], cold, format)
+    sent = [wire_tool(tool, format) for tool in (*loaded, *own)]
+    sent += [{**wire_tool(tool, format), "defer_loading": True} for tool in cold]
+    return Offer(format, deferral, _fingerprints(loaded), _fingerprints(deferred), sent)
+
+
+def wire_tool(tool: Tool, format: str) -> dict[str, Any]:
+    """One definition, as a copy that the caller may change."""
+    head = {"name": tool.wire_name, "description": tool.description} if tool.description else {"name": tool.wire_name}
+    sent: dict[str, Any]
+    match format:
+        case "anthropic":
+            sent = {**head, "input_schema": tool.wire_schema}
+        case "openai":
+            sent = {"type": "function", "function": {**head, "parameters": tool.wire_schema}}
+        case "openai-responses":  # strict is this API's default, and most schemas are outside its subset
+            sent = {"type": "function", **head, "parameters": tool.wire_schema, "strict": False}
+        case "mcp":
+            extras = {key: tool.definition.get(key) for key in ("title", "annotations", "_meta")}
+            extras["outputSchema"] = tool.output_schema
+            sent = {**head, "inputSchema": tool.wire_schema, **canonical({k: v for k, v in extras.items() if v})}
+        case _:
+            raise ValueError(f"unknown format {format!r}; choose from {', '.join(FORMS)}")
+    return dict(json.loads(dumps(sent)))
+
+
+def _fingerprints(tools: list[Tool]) -> dict[str, str]:
+    return {tool.name: tool.fingerprint for tool in tools}
+
+
+def _check_limits(resident: list[Tool], cold: list[Tool], format: str) -> None:
+    bridge = 'use deferral="bridge", which sends a deferred schema only when it is found'
+    defer = 'lower `budgets.schema_tokens` or add a `defer` rule, and use deferral="bridge"'
+    size = sum(tool.size for tool in resident)
+    if format == "openai" and len(resident) > MAX_OPENAI_TOOLS:
+        raise SessionError(f"{len(resident)} tools are loaded and the API takes {MAX_OPENAI_TOOLS}; {defer}")
+    if len(cold) > MAX_DEFERRED:
+        raise SessionError(f"{len(cold):,} tools are deferred and the API takes {MAX_DEFERRED:,}; {bridge}")
+    if format == "anthropic" and (total := size + sum(tool.size for tool in cold)) > MAX_BYTES:
+        way_out = defer if size > MAX_BYTES else bridge
+        raise SessionError(f"tools[] would be {total:,} bytes and the API takes {MAX_BYTES:,}; {way_out}")
