@@ -6,7 +6,8 @@ import hashlib
 import os
 import sqlite3
 import sys
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -91,14 +92,21 @@ class Embedder:
         vectors = _cached(keys)
         missing = {key: text for key, text in zip(keys, texts, strict=True) if key not in vectors}
         if missing:
-            from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
-
-            progress = tqdm(missing.items(), desc="policyengine: indexing tools", unit="tool", delay=2, mininterval=1)
-            fresh = {key: self.embed(text).tobytes() for key, text in progress}
+            fresh = {key: self.embed(missing[key]).tobytes() for key in _with_progress(missing)}
             _remember(fresh)
             vectors |= fresh
         matrix = numpy.array([numpy.frombuffer(vectors[key], numpy.float32) for key in keys])
         return lambda query: (matrix @ self.embed(query)).tolist() if keys else []
+
+
+def _with_progress(keys: Collection[bytes]) -> Iterator[bytes]:
+    """Whole lines, since a server's stderr is more often a log than a terminal."""
+    told = time.monotonic()
+    for done, key in enumerate(keys):
+        if time.monotonic() - told > 2:
+            told = time.monotonic()
+            print(f"policyengine: indexing tools for search, {done:,} of {len(keys):,}", file=sys.stderr)
+        yield key
 
 
 def _cache() -> closing[sqlite3.Connection]:

@@ -15,7 +15,7 @@ MAX_RESULTS = 20
 _HOW = "Finds and loads more tools. Search by keywords for the task, or give names as `select:a,b`."
 
 
-def _built_in(name: str, description: str, required: str, **properties: dict[str, Any]) -> Tool:
+def _built_in(name: str, description: str, required: str, /, **properties: dict[str, Any]) -> Tool:
     schema = {"type": "object", "properties": properties, "required": [required]}
     return Tool(name, "", {"name": name, "description": description, "inputSchema": schema})
 
