@@ -13,6 +13,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
+from unicodedata import category, east_asian_width
+
+# Characters shown on each side of a mistake, to fit a terminal. The rest of a longer line is cut.
+_CONTEXT = 70
 
 
 @dataclass(frozen=True, order=True)
@@ -30,11 +34,27 @@ class Finding:
     length: int = 1
 
     def __str__(self) -> str:
-        head = f"{self.file}:{self.line}:{self.column} {self.severity}[{self.code}]: {self.message}"
+        head = _visible(f"{self.file}:{self.line}:{self.column} {self.severity}[{self.code}]: {self.message}")
+        hint = _visible(self.hint)
         if not self.excerpt:
-            return f"{head}\n      {self.hint}" if self.hint else head
-        marker = " " * (self.column - 1) + "^" * self.length
-        return f"{head}\n{self.line:5} | {self.excerpt}\n      | {marker} {self.hint}".rstrip()
+            return f"{head}\n      {hint}" if hint else head
+        start = self.column - 1
+        before, rest = self.excerpt[:start], self.excerpt[start:]
+        before = _visible(before if len(before) <= _CONTEXT else "..." + before[-_CONTEXT // 2 :])
+        rest = rest if len(rest) <= _CONTEXT else rest[:_CONTEXT] + "..."
+        marker = " " * _width(before) + "^" * max(1, _width(_visible(rest[: self.length])))
+        gutter = " " * max(5, len(str(self.line)))
+        gap = " " if len(marker) + len(hint) < _CONTEXT + 40 else f"\n{gutter} = "
+        return f"{head}\n{self.line:5} | {before}{_visible(rest)}\n{gutter} | {marker}{gap * bool(hint)}{hint}"
+
+
+def _visible(text: str) -> str:
+    """Policies and catalogs are quoted to a terminal, so controls are spelled out."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text.replace("\t", "    "))
+
+
+def _width(text: str) -> int:
+    return sum(2 if east_asian_width(char) in "WF" else 1 for char in text if category(char) not in ("Mn", "Me"))
 
 
 class PolicyEngineError(Exception):

@@ -1,0 +1,75 @@
+"""What one agent's model has been shown: the `tools[]` that is fixed for it, and the tools that it has found since."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from policyengine.assembly import Offer
+from policyengine.catalog import Tool
+from policyengine.errors import StoreError
+from policyengine.store import Store, views
+
+# Sessions mostly share a few offers, and one can be megabytes. Past this many, they are read from the store again.
+MAX_CACHED = 32
+_cached: dict[str, Offer] = {}
+
+
+class WarmSet:
+    """A copy of the store's record. `shown` maps each tool to the fingerprint of the schema that the model last saw."""
+
+    def __init__(self, store: Store, session: str, view: str) -> None:
+        self._store, self._session, self.view = store, session, view
+        self._fixed: dict[str, str] = {}
+        self.offer: Offer | None = None
+        self.found: dict[str, str] = {}
+        self.shown: dict[str, str] = {}
+
+    def load(self) -> None:
+        """Catch up with other workers."""
+        self._fixed = views.offers(self._store, self._session, self.view)
+        self.found = self.found | views.warm(self._store, self._session, self.view)
+        if self.offer is None and self._fixed:
+            self.offer = self._read(list(self._fixed.values())[-1])
+        self.shown = self.offer.loaded | self.found if self.offer else dict(self.found)
+
+    def fixed(self, form: str) -> Offer | None:
+        return self._show(self._read(self._fixed[form])) if form in self._fixed else None
+
+    def fix(self, form: str, offer: Offer) -> Offer:
+        """Make this the session's `tools[]` for good. If another worker was first, its offer holds."""
+        with self._store.transaction(self._session, offer.digest) as sql:
+            digest = views.fix(sql, self._session, self.view, form, offer.digest, lambda: offer.to_bytes().decode())
+        self._fixed[form] = digest
+        return self._show(_remember(offer) if digest == offer.digest else self._read(digest))
+
+    def follow(self, offer: Offer) -> Offer:
+        """Take up an offer that is not fixed. Its schemas are the newest that the model has seen."""
+        self.add(offer.loaded.items(), only_known=True)
+        return self._show(offer)
+
+    def add(self, fingerprints: Iterable[tuple[str, str]], only_known: bool = False) -> None:
+        """The model has the schemas whether or not the store takes note, so a failure here stops nothing."""
+        news = {name: it for name, it in fingerprints if self.found.get(name, it if only_known else None) != it}
+        if news:
+            self.found, self.shown = self.found | news, self.shown | news
+            with suppress(StoreError), self._store.transaction(self._session) as sql:
+                views.add_warm(sql, self._session, self.view, news)
+
+    def is_stale(self, tool: Tool) -> bool:
+        return self.shown.get(tool.name, tool.fingerprint) != tool.fingerprint
+
+    def _show(self, offer: Offer) -> Offer:
+        if offer is not self.offer:
+            self.offer, self.shown = offer, offer.loaded | self.found
+        return offer
+
+    def _read(self, digest: str) -> Offer:
+        return _cached.get(digest) or _remember(Offer.from_bytes(views.offer(self._store, digest).encode()))
+
+
+def _remember(offer: Offer) -> Offer:
+    if len(_cached) >= MAX_CACHED:
+        _cached.clear()
+    _cached[offer.digest] = offer
+    return offer

@@ -1,0 +1,137 @@
+"""The audit log: JSON Lines through a structlog logger of its own, so the host's logging set-up is never touched."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import sys
+from collections.abc import Callable
+from datetime import datetime
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import orjson
+import re2
+import structlog
+
+from policyengine.errors import StoreError
+
+MASK = "***"
+_SECRET_KEY = re2.compile(
+    r"(?i)passw(or)?d|passphrase|secret|credential|authorization|cookie|(api|access|private|signing)[ _-]?key"
+    r"|token($|[^s])|bearer|card[ _-]?number|(^|[^a-z])(pwd|pin|otp|jwt|auth|cvv|cvc|ssn)($|[^a-z])"
+)
+_SECRET_TEXT = re2.compile(
+    r"\b(sk|rk|ghp|gho|ghs|ghu|github_pat|glpat|xox[a-z])[-_][\w-]{10,}|\bAKIA[0-9A-Z]{16}|\beyJ[\w-]+\.[\w-]+\.[\w-]*"
+    r"|(?i:\bbearer +[\w.~+/=-]{8,}|(password|passwd|secret|token|api[_-]?key)[\"']? *[=:] *[^\s&]+)"
+    r"|://[^\s/:@]+:[^\s/@]+@|-----BEGIN [A-Z ]*PRIVATE KEY(?s:.*)"
+)
+
+
+def masked(value: Any) -> Any:
+    """Hide values under secret-looking keys, at any depth, and well-known shapes of credential in text."""
+    if isinstance(value, str):
+        return _SECRET_TEXT.sub(MASK, value) if _SECRET_TEXT.search(value.encode()) else value
+    if isinstance(value, dict):
+        return {key: MASK if _is_secret(key[-100:]) else masked(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [masked(item) for item in value]
+    return value
+
+
+@lru_cache(maxsize=4096)  # sized for the argument names of a large catalog
+def _is_secret(key: str) -> bool:
+    return _SECRET_KEY.search(key) is not None
+
+
+def warn(message: str) -> None:
+    """Tell the operator of trouble that no caller will see and the audit log cannot hold."""
+    logging.getLogger("policyengine").warning("policyengine: %s", message)
+
+
+class AuditLog:
+    """Writes events. `target` is a path, `stderr` or `off`."""
+
+    def __init__(self, target: str, clock: Callable[[], datetime]) -> None:
+        self.enabled = target != "off"
+        self._clock = clock
+        self._sink = _Stderr() if target in ("stderr", "off") else _File(Path(target))
+        self._log = structlog.BoundLogger(self._sink, [_render], {})
+
+    def write(self, event: str, policy: str, fields: dict[str, Any]) -> None:
+        """Log an event that something depends on. Raises `StoreError` if it cannot."""
+        if self.enabled:
+            try:
+                self._log.msg(event, time=self._clock(), policy=policy, fields=fields)
+            except (OSError, ValueError) as error:
+                cause = getattr(error, "strerror", None) or type(error).__name__
+                raise StoreError(f"the audit log cannot be written: {cause}") from error
+
+    def note(self, event: str, policy: str, fields: dict[str, Any]) -> None:
+        """Log an event that has happened whether or not it can be logged."""
+        try:
+            self.write(event, policy, fields)
+        except StoreError as error:
+            warn(f"an event ({event}) was lost: {error}")
+
+    def close(self) -> None:
+        self._sink.close()
+
+
+def _render(_logger: Any, _method: str, event: Any) -> bytes:
+    line = {"event": event["event"], "time": event["time"], "policy": event["policy"], **event["fields"]}
+    try:
+        return orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)
+    except TypeError:  # orjson stops at 64 bits, and an id must keep every digit
+        return json.dumps(line, default=datetime.isoformat, separators=(",", ":")).encode() + b"\n"
+
+
+class _Stderr:
+    def msg(self, line: bytes) -> None:
+        sys.stderr.write(line.decode())
+        sys.stderr.flush()
+
+    def close(self) -> None:
+        pass
+
+
+class _File:
+    """Appends each line in one write, so several writers never interleave, and follows the name when it is rotated."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = str(path)
+        self._open: tuple[Any, int] | None = None  # the file and its inode, swapped as one
+
+    def msg(self, line: bytes) -> None:
+        current = self._open
+        try:
+            rotated = current is None or os.stat(self._path).st_ino != current[1]
+        except FileNotFoundError:
+            rotated = True
+        if rotated or current is None:
+            current = self._reopen()
+        try:
+            if current[0].write(line) != len(line):
+                raise OSError(0, "the disk is full")
+        except OSError:
+            self._open = None
+            raise
+
+    def close(self) -> None:
+        current, self._open = self._open, None
+        if current:
+            current[0].close()
+
+    def _reopen(self) -> tuple[Any, int]:
+        """The old file is left to close itself, since another thread may be writing to it."""
+        Path(self._path).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        file = open(self._path, "a+b", 0, opener=lambda path, flags: os.open(path, flags, 0o600))  # noqa: SIM115
+        status = os.fstat(file.fileno())
+        if status.st_size:
+            file.seek(status.st_size - 1)
+            if file.read(1) != b"\n" and os.fstat(file.fileno()).st_size == status.st_size:
+                file.write(b"\n")  # a full disk cut the last line short; it must not swallow the next
+        self._open = file, status.st_ino
+        return self._open

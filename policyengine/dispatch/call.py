@@ -1,0 +1,168 @@
+"""One call on its way through dispatch. It is also the mapping in which its rules look names up."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from policyengine.catalog.values import digest, plain
+from policyengine.cel import CelError
+from policyengine.dispatch.caller import Caller
+from policyengine.dispatch.facts import FactContext, Facts, Fields
+from policyengine.dispatch.outcome import Decision, Status
+from policyengine.dispatch.state import State
+from policyengine.dispatch.waiting import BLOCKING, Blocking
+from policyengine.errors import PolicyEngineError
+from policyengine.policy.model import Approve, Deny, Rule, ToolRules
+from policyengine.store import approvals, sessions
+
+if TYPE_CHECKING:
+    from policyengine.dispatch.idempotency import Claim
+    from policyengine.dispatch.limits import Charge
+
+R = TypeVar("R", bound=Rule)
+Restriction = tuple[tuple[str, ...], ...]  # lists of names, globs and categories; a tool must be in every one
+
+# Each `restrict` block in force in this task, with the key of its session.
+RESTRICTED: ContextVar[tuple[tuple[str, tuple[str, ...]], ...]] = ContextVar("restricted", default=())
+
+
+class RuleError(Exception):
+    """An expression failed before the call ran, which denies the call."""
+
+    def __init__(self, rule: Rule, cause: Exception) -> None:
+        reason = cause if isinstance(cause, CelError | PolicyEngineError) else f"{type(cause).__name__}: {cause}"
+        self.decision = Decision("deny", rule.name, f"The rule could not be evaluated: {reason}"[:1000])
+
+
+class Call(dict[str, Any]):
+    """Attributes have class defaults so that a call pays only for the sections that cover it."""
+
+    # Kept when the call starts again after a wait.
+    id = ""  # empty under `decide`, which takes no lock and writes nothing
+    io: Blocking = BLOCKING
+    handler: Callable[..., Any] | None = None
+    request: str | None = None  # read from the store when first needed
+    seq: int | None = None
+    resumes: approvals.Row | None = None
+    turn: str | None = None  # the session lock, while held
+
+    # Found anew on each attempt.
+    sent: dict[str, Any] | None = None
+    refusal: Decision | None = None  # the session's own, made before dispatch
+    ignored: frozenset[str] = frozenset()
+    claim: Claim | None = None
+    charges: Sequence[Charge] = ()
+    asks: Sequence[Approve] = ()
+    approval: approvals.Row | None = None
+    state: State | None = None
+    observed: tuple[dict[str, str], ...] = ()
+    logged: frozenset[str] | None = frozenset()  # the arguments that the log may hold; None is all
+    committed = False  # set before the commit is tried, since a failed one may have gone through
+
+    # What a decision other than `allow` means for the caller.
+    status: Status = "denied"
+    result: Any = None
+    ready: Callable[[], bool] | None = None  # says whether the thing that the call waits for is over
+    patience = 0.0
+
+    rules: ToolRules
+
+    def __init__(self, caller: Caller, name: str, arguments: Any, restriction: Restriction) -> None:
+        self.caller, self.name, self.arguments, self.restriction = caller, name, arguments, restriction
+        self.policy = caller.runtime.policy
+
+    def again(self) -> Call:
+        """A fresh attempt, under the newest policy, with the arguments that were copied at first."""
+        call = Call(self.caller, self.name, self.arguments if self.sent is None else self.sent, self.restriction)
+        for name in ("id", "io", "handler", "request", "seq", "resumes", "turn"):
+            setattr(call, name, getattr(self, name))
+        return call
+
+    def __missing__(self, name: str) -> Any:
+        value = self[name] = _NAMES[name](self)
+        return value
+
+    def current_request(self) -> str:
+        """Also confirms that the session is this user's, so everything that uses its records starts here."""
+        if self.request is None or not self.caller.verified:
+            current = self.caller.refresh()
+            self.request = self.request or current
+        return self.request
+
+    def digest(self) -> str:
+        return digest({name: value for name, value in self["args"].items() if name not in self.ignored})
+
+    def value(self, rule: Rule, program: Callable[[Mapping[str, Any]], Any]) -> Any:
+        try:
+            return program(self)
+        except Exception as error:
+            raise RuleError(rule, error) from error
+
+    def matching(self, rules: Sequence[R]) -> list[R]:
+        return [rule for rule in rules if self.value(rule, rule.when)]
+
+    def explain(self, rule: Deny, otherwise: str) -> str:
+        """The rule's message. One that cannot be rendered must not hide the verdict."""
+        try:
+            return rule.message(self) if rule.message else otherwise
+        except Exception:
+            return otherwise
+
+    def observe(self, rule: Rule, effect: str) -> None:
+        note = {"rule": rule.name, "effect": effect}
+        if note not in self.observed:
+            self.observed += (note,)
+
+    def wait_for(self, ready: Callable[[], bool], patience: float) -> None:
+        self.status, self.ready, self.patience = "pending", ready, patience
+
+    def fields(self) -> dict[str, Any]:
+        """What every audit event about this call says."""
+        caller = self.caller
+        request = self.request or caller.names["request"]
+        return {"session": caller.id, "user": caller.user, "request": request, "tool": self.name, "call": self.id}
+
+
+def _session(call: Call) -> Mapping[str, Any]:
+    if call.request is None and "session.request" not in call.rules.reads and "session.*" not in call.rules.reads:
+        return call.caller.names
+    return {**call.caller.names, "request": call.current_request()}
+
+
+def _facts(call: Call) -> Mapping[str, Any]:
+    policy, settled, complete = call.caller.facts(call.policy)
+    return settled if complete else Facts(policy.facts, call.caller.supplied, settled, partial(_invoke_fact, call))
+
+
+def _invoke_fact(call: Call, function: Callable[[FactContext], Any]) -> Any:
+    tool = call.rules.tool
+    about = Fields(name=tool.name, server=tool.server, description=tool.description, annotations=tool.annotations)
+    # The function gets a copy of the arguments, so it cannot change what later rules see or what runs.
+    return call.io.resolve(function(FactContext(about, plain(call["args"]), Fields(call["session"]), call["state"])))
+
+
+def _state(call: Call) -> State:
+    call.state = State(call)
+    return call.state
+
+
+def _about(call: Call) -> dict[str, Any]:
+    """CEL's `call`. The count of calls and the hash of the arguments both cost, so each is made only if read."""
+    reads, about = call.rules.reads, dict[str, Any]()
+    if "call.digest" in reads or "call.*" in reads:
+        about["digest"] = call.digest()
+    if "call.seq" in reads or "call.*" in reads:
+        about["seq"] = call.seq or sessions.calls_made(call.caller.runtime.store, call.caller.key) + 1
+    return about
+
+
+_NAMES: dict[str, Callable[[Call], Any]] = {
+    "session": _session,
+    "facts": _facts,
+    "state": _state,
+    "now": lambda call: call.caller.runtime.clock(),
+    "call": _about,
+}

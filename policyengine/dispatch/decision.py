@@ -1,0 +1,138 @@
+"""The order of the checks. Nothing here has an effect: `decide` stops after it, and `call` goes on to commit."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from policyengine.catalog.values import MAX_SIZE, NotJson, copies, loads
+from policyengine.dispatch import approvals, idempotency, limits, turns
+from policyengine.dispatch.call import Call, RuleError
+from policyengine.dispatch.outcome import ALLOW, Decision
+from policyengine.errors import PolicyEngineError
+
+_BUSY = Decision("deny", "state", "Another call in this session is still running, so this one was not. Try it again.")
+
+
+def judge(call: Call) -> Decision:
+    """Each step returns a decision, or None to go on. A step is skipped where no rule of its section applies."""
+    try:
+        refusal = (
+            call.refusal
+            or _arguments(call)
+            or (call.restriction and _restrict(call))
+            or _scopes(call)
+            or (call.resumes and approvals.check_resumed(call, call.resumes))
+            or (call.rules.idempotency and idempotency.check(call))
+        )
+        if refusal:
+            return refusal
+        rules = call.rules
+        refusal = (
+            (rules.state and not turns.take(call) and _BUSY)
+            or (rules.deny and _deny(call))
+            or (rules.limits and limits.check(call))
+            or (rules.state and call["state"].prepare(rules.state))
+            or (rules.audit and loggable(call))
+            or ((rules.approve or call.resumes) and approvals.check(call))
+        )
+        if refusal and (call.claim or call.resumes):
+            return _overtaken(call) or refusal
+        return refusal or ALLOW
+    except RuleError as error:
+        return error.decision
+    except PolicyEngineError as error:
+        return unavailable(error)
+    except (ValueError, RecursionError) as error:  # a value that no hash or record can hold, such as 5,000 digits
+        return Decision("deny", "schema", f"The arguments cannot be processed ({type(error).__name__}).")
+
+
+def unavailable(error: PolicyEngineError, rule: str = "store") -> Decision:
+    return Decision("deny", rule, f"The call was not run, because {error}.")
+
+
+def busy(call: Call, decision: Decision) -> Decision:
+    """A rule that could not read `state` for want of the session lock has decided nothing."""
+    return _BUSY if call.ready and decision.effect != "duplicate" else decision
+
+
+def _overtaken(call: Call) -> Decision | None:
+    """An equal call may have got in since the key was looked up, and be what used the limit or the approval."""
+    spent = call.resumes and approvals.check_resumed(call, call.resumes)
+    return spent or idempotency.repeat(call, call.caller.runtime.store)
+
+
+def _arguments(call: Call) -> Decision | None:
+    try:
+        call.rules = rules = call.policy.rules[call.name]
+    except KeyError:
+        reason = call.policy.quarantined.get(call.name)
+        message = "The tool is out of service until its definition is mended." if reason else "There is no such tool."
+        return Decision("deny", "unknown_tool", message)
+    try:
+        arguments = call.arguments
+        call.sent, seen = copies(arguments if type(arguments) is dict else as_object(arguments))
+    except NotJson as error:
+        return Decision("deny", "schema", f"The arguments are refused: {error}.")
+    tool = rules.tool
+    if not tool.is_valid(seen):
+        return Decision("deny", "schema", f"The arguments do not fit the schema: {tool.problem(seen)}")
+    call["args"] = tool.defaults | seen if tool.defaults else seen
+    return None
+
+
+def as_object(arguments: object) -> dict[str, object]:
+    if isinstance(arguments, str | bytes):
+        if len(arguments) > MAX_SIZE:
+            raise NotJson(f"the limit on size is {MAX_SIZE // 2**20} MiB")
+        arguments = loads(arguments)
+    if not isinstance(arguments, Mapping):
+        raise NotJson("they must be a JSON object")
+    return dict(arguments)
+
+
+def _restrict(call: Call) -> Decision | None:
+    if all(call.name in call.policy.select(items) for items in call.restriction):
+        return None
+    return Decision("deny", "restrict", f"{call.name} is not among the tools allowed for this task.")
+
+
+def _scopes(call: Call) -> Decision | None:
+    """Every scope that might be held is evaluated, so that an error denies whatever the others say."""
+    held, covered = call.caller.scopes, False
+    try:
+        for rule in call.rules.scopes:
+            if rule.id in held:
+                covered |= rule.when(call)
+            elif rule.granted:
+                covered |= rule.when(call) and rule.granted(call)
+    except Exception as error:
+        raise RuleError(rule, error) from error
+    if covered:
+        return None
+    needed = " or ".join([rule.id for rule in call.rules.scopes])
+    detail = f"It takes {needed}." if needed else "The policy has none for this tool."
+    return Decision("deny", "scopes", f"The session holds no scope that covers this call. {detail}")
+
+
+def _deny(call: Call) -> Decision | None:
+    """A rule that is true outranks one that errs; otherwise the first by id is reported."""
+    denial = failure = None
+    for rule in call.rules.deny:
+        try:
+            if (denial and not rule.observe) or not rule.when(call):
+                continue
+        except Exception as error:
+            if not rule.observe:
+                failure = failure or RuleError(rule, error).decision
+                continue
+        if rule.observe:
+            call.observe(rule, "deny")
+        else:
+            denial = Decision("deny", rule.name, call.explain(rule, "The policy does not allow this call."))
+    return denial or failure
+
+
+def loggable(call: Call) -> None:
+    """Work out which arguments the log may hold."""
+    named = [rule.args for rule in call.matching(call.rules.audit)]
+    call.logged = None if None in named else frozenset().union(*filter(None, named))

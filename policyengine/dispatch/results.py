@@ -1,0 +1,63 @@
+"""A handler's result in its three forms: stored, seen by rules, and read by the model."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from policyengine.catalog.values import NotJson, dumps, integral, loads
+
+_MCP_FIELDS = {"content", "structuredContent", "isError", "resultType", "_meta"}
+
+
+def jsonable(result: Any) -> Any:
+    """The effect has happened by now, so any result at all must find a JSON form."""
+    if isinstance(result, str):
+        return result
+    try:
+        sparse = hasattr(result, "is_error") and hasattr(result, "content")  # the MCP SDK's own result class
+        return to_jsonable_python(
+            result, exclude_none=sparse, bytes_mode="base64", inf_nan_mode="strings", serialize_unknown=True
+        )
+    except Exception:
+        return f"A result of type {type(result).__name__}, which has no JSON form."
+
+
+def errored(result: Any) -> bool:
+    """MCP's `isError`, on a plain dict or on the SDK's class."""
+    return (result.get("isError") if isinstance(result, dict) else getattr(result, "is_error", None)) is True
+
+
+def for_rules(result: Any) -> Any:
+    value = jsonable(result)
+    if is_mcp(value):
+        value = _mcp_text(value) if value.get("structuredContent") is None else value["structuredContent"]
+    if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
+        try:
+            value = loads(value)
+        except NotJson:
+            return value
+    return integral(value)
+
+
+def text_of(result: Any) -> str:
+    value = jsonable(result)
+    if is_mcp(value):
+        value = _mcp_text(value) or value.get("structuredContent", "")
+    text = value if isinstance(value, str) else dumps(value)
+    return text.encode(errors="replace").decode()  # half a surrogate pair would make the next request invalid
+
+
+def is_mcp(value: Any) -> bool:
+    """Whether a JSON value is an MCP `CallToolResult`."""
+    return (
+        isinstance(value, dict)
+        and value.keys() <= _MCP_FIELDS
+        and isinstance(value.get("content"), list)
+        and all(isinstance(block, dict) and "type" in block for block in value["content"])
+    )
+
+
+def _mcp_text(value: dict[str, Any]) -> str:
+    return "\n".join(str(block.get("text", "")) for block in value["content"] if block["type"] == "text")

@@ -1,0 +1,241 @@
+"""The life of a call: admit it, waiting where need be; run the handler; record what happened."""
+
+from __future__ import annotations
+
+import time
+from contextlib import suppress
+from typing import Any
+
+from policyengine.audit import masked, warn
+from policyengine.dispatch import approvals, idempotency, ledger, results, turns
+from policyengine.dispatch.call import Call, RuleError
+from policyengine.dispatch.caller import unique_id
+from policyengine.dispatch.decision import busy, judge, loggable, unavailable
+from policyengine.dispatch.outcome import ALLOW, Decision, Outcome
+from policyengine.dispatch.queue import Approvals
+from policyengine.dispatch.waiting import BLOCKING, Blocking
+from policyengine.errors import ApprovalError, PolicyEngineError, StoreError, ToolError
+from policyengine.store import sessions
+
+_STORED_NAMES = frozenset({"state", "session.request", "session.*"})
+_UNKNOWN = "The call may or may not have taken effect. Do not assume either: tell the user."
+
+
+async def dispatch(call: Call) -> Outcome:
+    call.id = unique_id()
+    started = False
+    try:
+        while True:
+            io = call.io if call.io is BLOCKING or _may_block(call) else BLOCKING
+            decision = await io.run(_admit, call)
+            if decision is ALLOW:
+                break
+            if not await _wait(call, decision):
+                return _refused(call, decision)
+            call = call.again()
+        started = True
+        result, error = await _invoke(call)
+    except BaseException as interruption:
+        await call.io.clean_up(_interrupted, call, started, interruption)
+        raise
+    return await io.complete(_conclude, call, result, error)
+
+
+def _may_block(call: Call) -> bool:
+    """Whether the call can reach the store or a fact function. If not, a thread would only slow it down."""
+    if call.resumes or _counts_calls(call):
+        return True
+    if call.name not in call.policy.tools:
+        return False
+    rules = call.policy.rules[call.name]
+    stored = rules.idempotency or rules.limits or rules.approve or rules.state or _STORED_NAMES & rules.reads
+    return bool(stored) or (call.caller.has_functions and "facts" in rules.reads)
+
+
+def in_order(call: Call) -> bool:
+    """Whether the call's place in a batch can matter to the policy."""
+    if call.name not in call.policy.tools:
+        return _counts_calls(call)
+    rules = call.policy.rules[call.name]
+    return bool(rules.state) or "state" in rules.reads or _counts_calls(call)
+
+
+def _counts_calls(call: Call) -> bool:
+    return "call.seq" in call.policy.reads or "call.*" in call.policy.reads
+
+
+def _admit(call: Call) -> Decision:
+    """Judge the call and, if it may run, commit and log. Otherwise leave nothing held."""
+    runtime = call.caller.runtime
+    try:
+        if call.seq is None and _counts_calls(call):
+            _count(call)
+        decision = busy(call, judge(call))
+        if decision is ALLOW:
+            call.handler = call.handler or runtime.handlers.get(call.name)
+            decision = ledger.commit(call) if call.handler else _no_handler(call)
+        elif decision.effect == "approve":
+            call.approval, call.status = call.approval or approvals.ask(call, decision.message), "pending"
+    except PolicyEngineError as error:
+        decision, call.status, call.ready = unavailable(error), "denied", None
+    if decision is ALLOW:
+        try:
+            runtime.audit.write("decision", call.policy.digest, _decision_fields(call, decision))
+            return ALLOW
+        except StoreError as error:
+            decision = unavailable(error, "audit")
+    elif "args" in call and call.rules.audit and not call.ready:
+        with suppress(RuleError):
+            loggable(call)
+    ledger.settle(call, "never ran")
+    return decision
+
+
+def _count(call: Call) -> None:
+    call.current_request()
+    with call.caller.runtime.store.transaction() as sql:
+        call.seq = sessions.count_call(sql, call.caller.key)
+
+
+def _no_handler(call: Call) -> Decision:
+    call.status = "failed"
+    return Decision("deny", "unknown_tool", f"The host has no handler for {call.name}, so it was not run.")
+
+
+async def _wait(call: Call, decision: Decision) -> bool:
+    """Wait for whatever holds the call up, and say whether to start again. Logs each decision that stands."""
+    runtime = call.caller.runtime
+    if call.ready and await _poll(call):
+        return True
+    if runtime.audit.enabled:
+        runtime.audit.note("decision", call.policy.digest, _decision_fields(call, decision))
+    if decision.effect != "approve" or not (runtime.approver and call.approval):
+        return False
+    call.resumes = call.approval
+    return await _consult(call.io, Approvals(runtime), runtime.approver, call.approval.id)
+
+
+async def _poll(call: Call) -> bool:
+    deadline, pause = time.monotonic() + call.patience, 0.001
+    with suppress(PolicyEngineError):  # starting again reports it
+        while call.ready and not await call.io.run(call.ready):
+            if time.monotonic() > deadline:
+                return False
+            await call.io.sleep(pause)
+            pause = min(pause * 1.5, 0.05)
+    return True
+
+
+async def _consult(io: Blocking, queue: Approvals, approver: Any, id: str) -> bool:
+    """Ask until the record is settled, or the approver has no more to say. It may be answered elsewhere meanwhile."""
+    try:
+        record = await io.run(queue.get, id)
+        while record.status == "pending" and (answer := await io.invoke(approver, record)) is not None:
+            record = await io.run(queue.answer, id, answer)
+    except Exception as error:
+        if not isinstance(error, ApprovalError):
+            warn(f"the approver failed with {type(error).__name__}; approval {id} stays in the queue")
+    with suppress(PolicyEngineError):
+        return (await io.run(queue.get, id)).status != "pending"
+    return False
+
+
+def _refused(call: Call, decision: Decision) -> Outcome:
+    message, record = decision.message, call.approval or call.resumes
+    if decision.effect == "approve":
+        message = f"Not run yet: this call waits for a person's approval. {message}"
+    return Outcome(call.status, call.result, decision.rule, message, record and record.id)
+
+
+async def _invoke(call: Call) -> tuple[Any, Exception | None]:
+    assert call.handler is not None and call.sent is not None
+    arguments = call.sent | idempotency.injected(call) if call.rules.injected else call.sent
+    token = turns.ENCLOSING.set((*turns.ENCLOSING.get(), (call.caller.key, call.id))) if call.turn else None
+    try:
+        return await call.io.invoke(call.handler, **arguments), None
+    except Exception as error:
+        return None, error
+    finally:
+        if token:
+            turns.ENCLOSING.reset(token)
+
+
+def _conclude(call: Call, result: Any, error: BaseException | None) -> Outcome:
+    ending, outcome = _classify(call, result, error)
+    details: dict[str, Any] = {}
+    if ending == "succeeded" and call.state is not None and (failed := call.state.capture()):
+        details["failed_captures"] = failed
+    if call.committed or call.turn:
+        kept = results.jsonable(result) if call.claim and ending == "succeeded" else None
+        outcome.recorded = ledger.settle(call, ending, kept)
+        outcome.approval = call.approval and call.approval.id
+    audit = call.caller.runtime.audit
+    if audit.enabled:
+        fields = call.fields()
+        fields["status"] = outcome.status
+        if outcome.rule:
+            fields["rule"] = outcome.rule
+        if error:
+            fields["error"] = type(error).__name__
+        if not outcome.recorded:
+            fields["recorded"] = False
+        audit.note("outcome", call.policy.digest, fields | details if details else fields)
+    return outcome
+
+
+def _classify(call: Call, result: Any, error: BaseException | None) -> tuple[ledger.Ending, Outcome]:
+    """Only `ToolError` and a `failures` rule prove that nothing happened."""
+    errored = results.errored(result)
+    keyed = call.claim.rule if call.claim else None
+    failure = Outcome("failed", message=str(error) or "The tool failed.") if isinstance(error, ToolError) else None
+    if error is None and (call.rules.failures or call.rules.state):
+        call["result"], call["call"]["errored"] = results.for_rules(result), errored
+        failure = _failure(call, result)
+    if failure and failure.status == "failed" and not (call.claim and call.claim.retries):
+        failure.error = error  # a retry's failure says nothing of the first attempt, so that case goes on below
+        return "nothing happened", failure
+    if not (failure or error or errored):
+        return "succeeded", Outcome("ok", result)
+    cause = failure.message if failure else f"The tool raised {type(error).__name__}." if error else ""
+    if keyed or failure or not isinstance(error, Exception | None):
+        rule = (failure and failure.rule) or (keyed and keyed.name) or None
+        return "unknown", Outcome("unknown", result, rule, f"{cause} {_UNKNOWN}".strip(), error=error)
+    return "unknown", Outcome("failed", result, None, cause or "The tool reported an error.", error=error)
+
+
+def _failure(call: Call, result: Any) -> Outcome | None:
+    unsure = None
+    for rule in call.rules.failures:
+        try:
+            if rule.when(call):
+                return Outcome("failed", result, rule.name, "The tool failed.")
+        except Exception:
+            unsure = unsure or Outcome("unknown", result, rule.name)
+    return unsure
+
+
+def _interrupted(call: Call, started: bool, cause: BaseException) -> None:
+    """The host cancelled the call, or is shutting down."""
+    if started:
+        _conclude(call, None, cause)
+        return
+    ledger.settle(call, "never ran")
+    if (row := call.approval or call.resumes) and row.body["call"] == call.id:
+        with suppress(PolicyEngineError):
+            Approvals(call.caller.runtime).withdraw(row.id)
+
+
+def _decision_fields(call: Call, decision: Decision) -> dict[str, Any]:
+    fields = call.fields()
+    fields["effect"], fields["scopes"] = decision.effect, call.caller.names["scopes"]
+    if decision is not ALLOW:
+        fields["status"], fields["rule"] = call.status, decision.rule
+    if call.approval:
+        fields["approval"] = call.approval.id
+    if call.observed:
+        fields["observed"] = call.observed
+    if call.sent is not None and (call.logged is None or call.logged or not call.sent):
+        logged = {name: value for name, value in call.sent.items() if call.logged is None or name in call.logged}
+        fields["args"] = masked(logged)
+        fields["all_args"] = fields["args"] == call.sent
+    return fields

@@ -1,0 +1,62 @@
+"""Calls whose outcome nobody knows, and an operator's word on them: `engine.keys`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from policyengine.catalog.values import plain
+from policyengine.dispatch.caller import Runtime, moment
+from policyengine.dispatch.idempotency import done
+from policyengine.errors import ApprovalError
+from policyengine.store import keys, limits
+
+_ABOUT = ("session", "user", "request", "tool", "rule")
+
+
+@dataclass(frozen=True)
+class UnknownCall:
+    """A call that may or may not have taken effect. `injected` is the key that its backend was given."""
+
+    key: str
+    session: str
+    user: str
+    request: str
+    tool: str
+    rule: str | None
+    args: dict[str, Any]
+    injected: str | None
+    since: datetime
+
+
+class Keys:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+
+    def unknown(self) -> list[UnknownCall]:
+        """Oldest first. Each blocks its repeats until it is resolved."""
+        runtime, now = self._runtime, self._runtime.now()
+        return [
+            UnknownCall(row.id, *(row.body[name] for name in (*_ABOUT, "args", "injected")), moment(row.updated))  # type: ignore[call-arg]
+            for row in keys.unsettled(runtime.store, runtime.policy.name)
+            if row.status_at(now) == "unknown"
+        ]
+
+    def resolve(self, key: str, *, happened: bool, by: str, result: Any = None) -> None:
+        """Say what the backend shows. If it happened, repeats are duplicates; if not, the next one runs afresh."""
+        if not by.strip():
+            raise ApprovalError("a resolution needs the operator's name in `by`")
+        runtime, policy = self._runtime, self._runtime.policy
+        row = keys.get(runtime.store, key) if key.isascii() and key.isalnum() else None
+        reserved = [limits.Entry(*entry) for entry in row.body.get("reserved", [])] if row else []
+        with runtime.store.transaction(key, *(entry.bucket for entry in reserved)) as sql:
+            now = runtime.now()
+            if row is None or keys.get(sql, key) != row or row.status_at(now) != "unknown":
+                raise ApprovalError(f"the key {key!r} has no unknown outcome: it may have been resolved already")
+            keys.replace(sql, key, row.owner, done(key, row.owner, row.body, plain(result), now) if happened else None)
+            for entry in () if happened else reserved:
+                limits.give_back(sql, entry)
+            about = {name: row.body[name] for name in (*_ABOUT, "call")}
+            resolution = {"status": "ok" if happened else "failed", "key": key, "resolved_by": by}
+            runtime.audit.write("outcome", policy.digest, about | resolution)

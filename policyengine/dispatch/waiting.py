@@ -1,0 +1,147 @@
+"""The two ways to wait. Dispatch is written once, as a coroutine over one of these.
+
+`Blocking` never suspends, so `finish` runs that coroutine to its end with no event loop.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import inspect
+import os
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from concurrent import futures
+from contextlib import suppress
+from functools import cache
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+# Threads start on demand. Sized for many slow sync handlers at once; past it, further work queues.
+MAX_THREADS = 512
+
+
+def finish(coroutine: Coroutine[Any, Any, T]) -> T:
+    try:
+        coroutine.send(None)
+    except StopIteration as stop:
+        return stop.value  # type: ignore[no-any-return]
+    raise AssertionError("a blocking call was suspended")
+
+
+class Blocking:
+    """Waits in the caller's thread."""
+
+    async def run(self, function: Callable[..., T], *args: Any) -> T:
+        """Do work that may wait for the store."""
+        return function(*args)
+
+    async def complete(self, function: Callable[..., T], *args: Any) -> T:
+        """Like `run`, for work that must be done even if the caller is cancelled before it starts."""
+        return function(*args)
+
+    async def invoke(self, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+        """Call the host's code, sync or async."""
+        return self.resolve(function(*args, **keywords))
+
+    def resolve(self, value: Any) -> Any:
+        """Wait for a value from inside `run`, where nothing can be awaited."""
+        if not hasattr(value, "__await__"):
+            return value
+        return _submit(asyncio.run, _awaited(value)).result()  # in a thread, since this one may have a loop
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    async def clean_up(self, function: Callable[..., None], *args: Any) -> None:
+        """Do work that must happen although the call was interrupted."""
+        function(*args)
+
+    async def gather(self, work: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
+        if len(work) == 1:
+            return [await work[0]]
+        return [future.result() for future in [_submit(finish, coroutine) for coroutine in work]]
+
+    def branch(self) -> Blocking:
+        """A waiter for one of several concurrent calls."""
+        return self
+
+
+BLOCKING = Blocking()
+
+
+class Awaiting(Blocking):
+    """Waits in worker threads, so the event loop never does. One instance serves one call."""
+
+    _work: futures.Future[Any] | None = None
+    _fact: futures.Future[Any] | None = None
+    _loop: asyncio.AbstractEventLoop
+
+    async def run(self, function: Callable[..., T], *args: Any) -> T:
+        self._loop = asyncio.get_running_loop()
+        self._work = _submit(function, *args)
+        return await asyncio.wrap_future(self._work)
+
+    async def complete(self, function: Callable[..., T], *args: Any) -> T:
+        return await asyncio.shield(asyncio.wrap_future(_submit(function, *args)))
+
+    async def invoke(self, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+        if inspect.iscoroutinefunction(function):
+            value = function(*args, **keywords)
+        else:  # a coroutine turns StopIteration, which no future can carry, into RuntimeError
+            value = await asyncio.wrap_future(_submit(finish, BLOCKING.run(lambda: function(*args, **keywords))))
+        return await _awaited(value) if hasattr(value, "__await__") else value
+
+    def resolve(self, value: Any) -> Any:
+        if not hasattr(value, "__await__"):
+            return value
+        self._fact = asyncio.run_coroutine_threadsafe(_awaited(value), self._loop)
+        while not (self._fact.done() or self._loop.is_closed()):
+            with suppress(TimeoutError):
+                self._fact.exception(timeout=1)
+        return self._fact.result(timeout=0)
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    async def clean_up(self, function: Callable[..., None], *args: Any) -> None:
+        """A thread cannot be cancelled and may be committing, so the cleaning comes after it, in a thread too."""
+        if self._fact:
+            self._fact.cancel()
+        work = self._work
+
+        def after_work() -> None:
+            if work and not work.cancelled():
+                work.exception()
+            function(*args)
+
+        with suppress(asyncio.CancelledError):
+            await self.complete(after_work)
+
+    async def gather(self, work: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
+        return await asyncio.gather(*work)
+
+    def branch(self) -> Awaiting:
+        return Awaiting()
+
+
+async def _awaited(value: Awaitable[T]) -> T:
+    """A cancellation that nobody asked of this task is the host code's own failure."""
+    try:
+        return await value
+    except asyncio.CancelledError as error:
+        task = asyncio.current_task()
+        if task is None or task.cancelling():
+            raise
+        raise RuntimeError("cancelled from within") from error
+
+
+def _submit(function: Callable[..., T], *args: Any) -> futures.Future[T]:
+    return _threads(os.getpid()).submit(contextvars.copy_context().run, function, *args)
+
+
+@cache
+def _threads(_pid: int) -> futures.ThreadPoolExecutor:
+    """Our own pool, since a fact may need the loop's; and one a process, since threads do not survive a fork."""
+    return futures.ThreadPoolExecutor(MAX_THREADS, "policyengine")

@@ -1,0 +1,229 @@
+"""One user's conversation with an agent. It joins the two halves: what the model sees, and what may run."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from types import MappingProxyType
+from typing import Any, Literal
+
+from policyengine.catalog import CALL, SEARCH, Tool
+from policyengine.catalog.values import NotJson, digest
+from policyengine.dispatch import queue
+from policyengine.dispatch.call import RESTRICTED, Call, Restriction
+from policyengine.dispatch.caller import Caller, checked_name, unique_id
+from policyengine.dispatch.decision import as_object, judge, unavailable
+from policyengine.dispatch.explain import Explanation, explain
+from policyengine.dispatch.outcome import ALLOW, Decision, Outcome
+from policyengine.dispatch.runner import dispatch, in_order
+from policyengine.dispatch.waiting import BLOCKING, Awaiting, Blocking, finish
+from policyengine.errors import PolicyEngineError, StoreError
+from policyengine.tracing import find_tracer, traced
+from policyengine.view import Shelf, View
+
+Format = Literal["anthropic", "openai", "openai-responses", "mcp"]
+Deferral = Literal["native", "bridge", "append"]
+Arguments = Mapping[str, Any] | str | bytes
+Handler = Callable[..., Any]
+
+_NO_ARGUMENTS: Arguments = MappingProxyType({})
+
+
+class Session:
+    """Made by `Engine.session`. Safe to share between threads and tasks.
+
+    A method that may wait for the store has an async twin, whose name begins with `a`.
+    """
+
+    def __init__(self, caller: Caller, shelf: Shelf, view: str = "", bounds: Restriction = ()) -> None:
+        self._caller, self._bounds = caller, bounds
+        self._view = View(caller, shelf, view, bounds)
+        self._warm = self._view.warm
+        self._tracer = find_tracer()
+        with suppress(StoreError):  # calls that need no store go on without it
+            self._view.catch_up()
+
+    @property
+    def id(self) -> str:
+        return self._caller.id
+
+    @property
+    def user(self) -> str:
+        return self._caller.user
+
+    @property
+    def scopes(self) -> frozenset[str]:
+        return self._caller.scopes
+
+    @property
+    def request(self) -> str:
+        """The current request, as of this session's last use of the store."""
+        return str(self._caller.names["request"])
+
+    @property
+    def steps(self) -> int | None:
+        """How many model turns the policy allows one run, if it says."""
+        steps = self._caller.runtime.policy.budgets.steps
+        return None if steps is None else self._view.budget(steps)
+
+    def tools(
+        self, format: Format = "anthropic", deferral: Deferral | None = None, *, fixed: bool = True
+    ) -> list[dict[str, Any]]:
+        """The request's `tools[]`: the same bytes for the session's whole life, on any worker.
+
+        With `fixed=False` it follows the current catalog instead, for a client that keeps its own prefix.
+        """
+        return self._view.tools(format, deferral, fixed)
+
+    def search(self, query: str, limit: int | None = None) -> list[Tool]:
+        """The best tools for a query, which join the warm set."""
+        return self._view.search(query, limit)
+
+    def decide(self, name: str, args: Arguments = _NO_ARGUMENTS) -> Decision:
+        """What `call` would do now. Changes and logs nothing."""
+        call = self._prepare(name, args)
+        return ALLOW if call.name == SEARCH else judge(call)
+
+    def explain(self, name: str, args: Arguments = _NO_ARGUMENTS) -> Explanation:
+        """`decide`, with the verdict of every rule that covers the tool."""
+        return explain(self._prepare(name, args))
+
+    def call(self, name: str, args: Arguments = _NO_ARGUMENTS, *, handler: Handler | None = None) -> Outcome:
+        """Run a tool if the policy allows it. Never raises for anything that a model or a handler does."""
+        return finish(self._start(BLOCKING, self._prepare(name, args), handler))
+
+    def call_all(self, calls: Iterable[tuple[str, Arguments]]) -> list[Outcome]:
+        """Run one model turn's calls, with one outcome each. Those that use `state` run in order, the rest at once."""
+        return finish(self._run_all(BLOCKING, calls))
+
+    def resume(self, approval: str, *, handler: Handler | None = None) -> Outcome:
+        """Go on with a call that was `pending`: under its original request, by today's policy, once."""
+        return finish(self._resume(BLOCKING, approval, handler))
+
+    def new_request(self, request: str | None = None) -> None:
+        """Mark the user's next turn. Give the host's own id, and a re-run of that request is recognised."""
+        self._caller.start_request(unique_id() if request is None else checked_name("request", request))
+
+    @contextmanager
+    def restrict(self, tools: str | Iterable[str]) -> Iterator[None]:
+        """Deny all but these names, globs and categories, in this task. Nested blocks allow only what all allow."""
+        token = RESTRICTED.set((*RESTRICTED.get(), (self._caller.key, _items(tools))))
+        try:
+            yield
+        finally:
+            RESTRICTED.reset(token)
+
+    def child(self, name: str, tools: str | Iterable[str] | None = None) -> Session:
+        """A sub-agent: its own `tools[]`, this session's state and limits, and no more rights than it has now."""
+        bounds = self._restriction() + (() if tools is None else (_items(tools),))
+        return Session(self._caller, self._view.shelf, digest([self._warm.view, name, bounds])[:32], bounds)
+
+    async def atools(
+        self, format: Format = "anthropic", deferral: Deferral | None = None, *, fixed: bool = True
+    ) -> list[dict[str, Any]]:
+        return await Awaiting().run(self._view.tools, format, deferral, fixed)
+
+    async def adecide(self, name: str, args: Arguments = _NO_ARGUMENTS) -> Decision:
+        call = self._prepare(name, args)
+        call.io = Awaiting()
+        return ALLOW if call.name == SEARCH else await call.io.run(judge, call)
+
+    async def acall(self, name: str, args: Arguments = _NO_ARGUMENTS, *, handler: Handler | None = None) -> Outcome:
+        return await self._start(Awaiting(), self._prepare(name, args), handler)
+
+    async def acall_all(self, calls: Iterable[tuple[str, Arguments]]) -> list[Outcome]:
+        return await self._run_all(Awaiting(), calls)
+
+    async def aresume(self, approval: str, *, handler: Handler | None = None) -> Outcome:
+        return await self._resume(Awaiting(), approval, handler)
+
+    async def anew_request(self, request: str | None = None) -> None:
+        await Awaiting().run(self.new_request, request)
+
+    def _restriction(self) -> Restriction:
+        return self._bounds + tuple(items for session, items in RESTRICTED.get() if session == self._caller.key)
+
+    def _prepare(self, name: str, args: Any) -> Call:
+        call = Call(self._caller, name, args, self._restriction() if RESTRICTED.get() else self._bounds)
+        tools = call.policy.tools
+        if type(name) is not str or name not in tools:
+            _resolve(call)
+        if call.name in self._warm.shown and call.name in tools:
+            call.refusal = self._view.refusal(tools[call.name])
+        return call
+
+    def _start(self, io: Blocking, call: Call, handler: Handler | None) -> Any:
+        call.io, call.handler = io, handler
+        work = self._run(call)
+        return work if self._tracer is None else traced(self._tracer, call.name, self.id, work)
+
+    async def _run(self, call: Call) -> Outcome:
+        if call.name == SEARCH:
+            return await call.io.run(self._view.answer, call.arguments)
+        if call.refusal:
+            await call.io.run(self._confirm, [call])
+        outcome = await dispatch(call)
+        if outcome.rule == "schema" and not call.refusal and (tool := call.policy.tools.get(call.name)):
+            outcome.message += self._view.reminder(call.policy, tool)
+        return outcome
+
+    def _confirm(self, calls: Sequence[Call]) -> None:
+        """Another worker may have shown the model the new schema already. If not, these refusals now do."""
+        stale = [
+            (call, call.policy.tools[call.name]) for call in calls if call.refusal and call.name in call.policy.tools
+        ]
+        stale = [(call, tool) for call, tool in stale if self._warm.is_stale(tool)]
+        if stale:
+            with suppress(PolicyEngineError):
+                self._view.catch_up()
+            for call, tool in stale:
+                call.refusal = self._view.refusal(tool)
+            self._warm.add((tool.name, tool.fingerprint) for _, tool in stale)
+
+    async def _run_all(self, io: Blocking, requested: Iterable[tuple[str, Arguments]]) -> list[Outcome]:
+        calls = [self._prepare(name, args) for name, args in requested]
+        if any(call.refusal for call in calls):
+            await io.run(self._confirm, calls)
+        lanes: dict[int, list[int]] = {}
+        for index, call in enumerate(calls):
+            lanes.setdefault(-1 if call.name == SEARCH or in_order(call) else index, []).append(index)
+        outcomes: dict[int, Outcome] = {}
+
+        async def run(lane: list[int]) -> None:
+            for index in lane:
+                outcomes[index] = await self._start(io.branch(), calls[index], None)
+
+        await io.gather([run(lane) for lane in lanes.values()])
+        return [outcomes[index] for index in range(len(calls))]
+
+    async def _resume(self, io: Blocking, approval: str, handler: Handler | None) -> Outcome:
+        try:
+            row = await io.run(queue.find, self._caller.runtime, approval)
+        except StoreError as error:
+            refusal = unavailable(error)
+            return Outcome("denied", None, refusal.rule, refusal.message, approval)
+        if row is None or (row.body["session"], row.body["user"]) != (self.id, self.user):
+            return Outcome("denied", message="Nothing was run: this session has no such approval.")
+        bound = tuple(tuple(items) for items in row.body["restriction"])
+        call = Call(self._caller, row.body["tool"], row.body["args"], self._restriction() + bound)
+        call.resumes, call.request, call.seq = row, row.body["request"], row.body["seq"]
+        work: Awaitable[Outcome] = self._start(io, call, handler)
+        return await work
+
+
+def _resolve(call: Call) -> None:
+    """Find the tool behind `tool_call` or a wire alias. Policy only ever sees the inner tool's own name."""
+    if call.name == CALL:
+        try:
+            wrapper = as_object(call.arguments)
+            if not isinstance(name := wrapper.get("name"), str) or not wrapper.keys() <= {"name", "arguments"}:
+                raise NotJson("it takes `name`, a string, and `arguments`, an object that holds the tool's own")
+            call.name, call.arguments = name, wrapper.get("arguments", {})
+        except NotJson as error:
+            call.refusal = Decision("deny", "schema", f"{CALL} is refused: {error}.")
+    name = call.name[:300] if isinstance(call.name, str) else ""  # it goes in the log, and no tool's name is as long
+    call.name = call.policy.aliases.get(name, name)
+
+
+def _items(tools: str | Iterable[str]) -> tuple[str, ...]:
+    return (tools,) if isinstance(tools, str) else tuple(sorted(tools))

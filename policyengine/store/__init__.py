@@ -1,0 +1,32 @@
+"""Durable records. SQLite and PostgreSQL differ only in how they connect and lock; the SQL is written once."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from policyengine.errors import StoreError
+from policyengine.store.base import Sql, Store
+from policyengine.store.sqlite import SqliteStore
+
+__all__ = ["Sql", "Store", "open_store"]
+
+
+def open_store(url: str, timeout: float) -> Store:
+    """Connect to the store that the `store` setting names, creating its tables if need be."""
+    store: Store
+    if url == "memory":
+        store = SqliteStore(None, timeout)
+    elif url.startswith("sqlite:///"):
+        store = SqliteStore(Path(url.removeprefix("sqlite:///")), timeout)
+    else:
+        try:
+            from policyengine.store.postgres import PostgresStore
+        except ImportError as error:
+            raise StoreError("a PostgreSQL store needs the `postgres` extra of agent-policyengine") from error
+        store = PostgresStore(url, timeout)
+    try:
+        store.prepare()
+    except StoreError:
+        store.close()
+        raise
+    return store

@@ -1,0 +1,126 @@
+"""SQLite in WAL mode: one connection a process, shared by its threads."""
+
+from __future__ import annotations
+
+import os
+import random
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from policyengine.errors import StoreError
+from policyengine.store.base import Sql, Store
+
+_jitter = random.SystemRandom()
+
+
+class SqliteStore(Store):
+    def __init__(self, path: Path | None, timeout: float) -> None:
+        self._path, self._timeout = path, timeout
+        self._lock = threading.Lock()
+        self._connection: sqlite3.Connection | None = None
+        self._durable: bool | None = None
+        with _registry:
+            _stores.add(self)
+
+    def __call__(self, statement: str, /, *values: Any) -> Sequence[Any]:
+        rows = self._acquire(statement, values)
+        self._lock.release()
+        return rows
+
+    @contextmanager
+    def transaction(self, *locks: str, durable: bool = True) -> Iterator[Sql]:
+        self._acquire("BEGIN IMMEDIATE", (), durable)  # one writer at a time, so `locks` adds nothing
+        connection = self._connect()
+        try:
+            try:
+                yield lambda statement, *values: connection.execute(statement, values).fetchall()
+                connection.execute("COMMIT")
+            finally:
+                if connection.in_transaction:
+                    connection.rollback()
+        except sqlite3.Error as error:
+            raise self._failure(error) from error
+        finally:
+            self._lock.release()
+
+    def close(self) -> None:
+        with self._lock:
+            self._disconnect()
+
+    def _acquire(self, statement: str, values: Sequence[Any], durable: bool | None = None) -> list[Any]:
+        """Run a first statement and keep the connection.
+
+        SQLite's own wait backs off so far that a busy store starves a worker, and it would block this process's
+        readers meanwhile.
+        """
+        deadline = time.monotonic() + self._timeout
+        while self._lock.acquire(timeout=self._timeout):
+            try:
+                connection = self._connect()
+                if durable is not None and durable != self._durable:
+                    connection.execute("PRAGMA synchronous = " + ("FULL" if durable else "NORMAL"))
+                    self._durable = durable
+                return connection.execute(statement, values).fetchall()
+            except BaseException as error:
+                self._lock.release()
+                if not isinstance(error, sqlite3.Error | OSError):
+                    raise
+                busy = getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+                if not busy or time.monotonic() > deadline:
+                    raise self._failure(error) from error
+            time.sleep(_jitter.uniform(0.0002, 0.003))
+        raise self._failure("database is locked")
+
+    def _connect(self) -> sqlite3.Connection:
+        if self._connection is None:
+            if self._path:
+                self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                # Closing a descriptor drops the process's locks on that file, so an existing one is never opened here.
+                with suppress(FileExistsError):
+                    self._path.touch(mode=0o600, exist_ok=False)
+            connection = sqlite3.connect(self._path or ":memory:", 0, isolation_level=None, check_same_thread=False)
+            try:
+                connection.executescript("PRAGMA journal_mode = WAL; PRAGMA fullfsync = ON")
+            except sqlite3.Error:
+                connection.close()
+                raise
+            self._connection, self._durable = connection, None
+        return self._connection
+
+    def _disconnect(self) -> None:
+        if self._connection and self._path:
+            self._connection.close()
+            self._connection = None
+
+    def _failure(self, cause: object) -> StoreError:
+        return StoreError(f"the store is unavailable: {cause}")
+
+
+# A connection that crosses a fork corrupts the database, so each is closed first and reopened on demand.
+_stores: weakref.WeakSet[SqliteStore] = weakref.WeakSet()
+_registry = threading.Lock()
+_paused: list[SqliteStore] = []
+
+
+def _pause() -> None:
+    _registry.acquire()
+    _paused.extend(_stores)
+    for store in _paused:
+        store._lock.acquire()
+        store._disconnect()
+
+
+def _proceed() -> None:
+    while _paused:
+        _paused.pop()._lock.release()
+    _registry.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_pause, after_in_parent=_proceed, after_in_child=_proceed)

@@ -1,0 +1,160 @@
+"""The model's side of a session: its `tools[]`, its searches, and the schemas that it has seen."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from policyengine.assembly import Assembler, Offer, wire_tool
+from policyengine.assembly.warm import WarmSet
+from policyengine.audit import masked
+from policyengine.catalog import SEARCH, Tool
+from policyengine.catalog.values import NotJson, dumps, plain
+from policyengine.dispatch.call import Restriction
+from policyengine.dispatch.caller import Caller
+from policyengine.dispatch.decision import as_object
+from policyengine.dispatch.facts import Facts
+from policyengine.dispatch.outcome import Decision, Outcome
+from policyengine.errors import PolicyEngineError, SessionError, StoreError
+from policyengine.policy import Policy
+from policyengine.policy.model import Program
+
+
+@dataclass(slots=True)
+class Shelf:
+    """The engine's current tools, shared by all of its sessions."""
+
+    assembler: Assembler
+    unavailable: frozenset[str] = frozenset()
+
+
+class View:
+    def __init__(self, caller: Caller, shelf: Shelf, name: str, bounds: Restriction) -> None:
+        self._caller, self.shelf, self._bounds = caller, shelf, bounds
+        self.warm = WarmSet(caller.runtime.store, caller.key, name)
+
+    def tools(self, format: str, deferral: str | None, fixed: bool) -> list[dict[str, Any]]:
+        deferral = deferral or ("native" if format == "anthropic" else "bridge")
+        if not self._caller.verified or deferral == "append":
+            self.catch_up()
+        offer = (fixed and self.warm.fixed(f"{format}/{deferral}")) or self._assemble(format, deferral, fixed)
+        tools = offer.tools()
+        if deferral == "append":
+            known = self.shelf.assembler.policy.tools
+            joined = [known[name] for name in self.warm.found if name in known and name not in offer.loaded]
+            tools += [wire_tool(tool, format) for tool in joined]
+            self.warm.add((tool.name, tool.fingerprint) for tool in joined)
+        return tools
+
+    def catch_up(self) -> None:
+        self._caller.refresh()
+        self.warm.load()
+
+    def search(self, query: str, limit: int | None) -> list[Tool]:
+        assembler = self.shelf.assembler
+        policy = assembler.policy
+        hits = assembler.search(query, limit or self.budget(policy.budgets.search_results), self._visible(policy))
+        self._found(policy, query, hits)
+        return hits
+
+    def answer(self, arguments: Any) -> Outcome:
+        """The reply to the model's `tool_search`."""
+        assembler = self.shelf.assembler
+        policy = assembler.policy
+        try:
+            query, limit = _search_arguments(arguments)
+            with suppress(StoreError):
+                self.catch_up()
+            most, visible = self.budget(policy.budgets.search_results), self._visible(policy)
+            offer = self.warm.offer or assembler.offer(assembler.plan(self._names(policy), visible), "mcp", "bridge")
+        except (NotJson, PolicyEngineError) as error:
+            return Outcome("denied", rule="schema", message=f"{SEARCH} failed: {error}.")
+        found = assembler.answer(query, limit or most, offer, self.warm.shown, visible, self.shelf.unavailable)
+        self._found(policy, query, found.tools)
+        return Outcome("ok", found.text, references=found.references)
+
+    def refusal(self, tool: Tool) -> Decision | None:
+        """Arguments written for an older schema may fit the new one and mean something else."""
+        if not self.warm.is_stale(tool):
+            return None
+        message = f"The tool has changed, so nothing was run. Call it again by this definition: {self._spell(tool)}"
+        return Decision("deny", "schema", message)
+
+    def reminder(self, policy: Policy, tool: Tool) -> str:
+        """The schema to send with a validation error, unless it is in `tools[]` or not for this model's eyes."""
+        offer, visible = self.warm.offer, self._visible(policy)
+        if (offer and offer.loaded.get(tool.name) == tool.fingerprint) or (
+            visible is not None and tool.name not in visible
+        ):
+            return ""
+        return f"\nThe tool's definition: {self._spell(tool)}"
+
+    def budget(self, program: Program) -> int:
+        try:
+            value = program(self._names(self._caller.runtime.policy))
+        except Exception as error:
+            raise SessionError(f"an expression under `budgets` failed: {error}") from error
+        if type(value) is not int or value < 1:
+            raise SessionError("an expression under `budgets` must give a whole number above 0")
+        return value
+
+    def _assemble(self, format: str, deferral: str, fixed: bool) -> Offer:
+        assembler = self.shelf.assembler
+        policy = assembler.policy
+        plan = assembler.plan(self._names(policy), self._visible(policy))
+        offer = assembler.offer(plan, format, deferral)
+        earlier = self.warm.offer
+        held = self.warm.fix(f"{format}/{deferral}", offer) if fixed else self.warm.follow(offer)
+        if held is offer and (fixed or offer is not earlier) and self._caller.runtime.audit.enabled:
+            fields = {"format": format, "deferral": deferral, "budget": plan.budget, "tokens": plan.tokens}
+            fields |= {"loaded": list(offer.loaded), "deferred": len(offer.deferred), "digest": offer.digest}
+            trouble = {"skipped": list(plan.skipped), "over_budget": plan.over_budget}
+            self._log(policy, "tools_assembled", fields | {name: it for name, it in trouble.items() if it})
+        return held
+
+    def _found(self, policy: Policy, query: str, hits: Iterable[Tool]) -> None:
+        fingerprints = {tool.name: tool.fingerprint for tool in hits}
+        if self._caller.verified:
+            self.warm.add(fingerprints.items())
+        fields = {"hits": list(fingerprints), **({"query": masked(query[:500])} if policy.logs_queries else {})}
+        self._log(policy, "tool_search", fields)
+
+    def _spell(self, tool: Tool) -> str:
+        return dumps(wire_tool(tool, "anthropic"))
+
+    def _names(self, policy: Policy) -> dict[str, Any]:
+        _, settled, complete = self._caller.facts(policy)
+        facts = settled if complete else Facts(policy.facts, self._caller.supplied, settled, None)
+        return {"session": self._caller.names, "facts": facts}
+
+    def _visible(self, policy: Policy) -> frozenset[str] | None:
+        """The tools that this model may learn of, or None for all."""
+        limits = [policy.select(items) for items in self._bounds]
+        if policy.visibility == "scoped":
+            limits.append(frozenset(_scoped(policy, self._caller.scopes, self._names(policy))))
+        return frozenset.intersection(*limits) if limits else None
+
+    def _log(self, policy: Policy, event: str, fields: dict[str, Any]) -> None:
+        caller = self._caller
+        about = {"session": caller.id, "user": caller.user, "request": caller.names["request"]}
+        caller.runtime.audit.note(event, policy.digest, about | fields)
+
+
+def _scoped(policy: Policy, held: frozenset[str], names: Mapping[str, Any]) -> Iterable[str]:
+    """A scope's `when` may read arguments, which are not known yet, so only holding the scope counts."""
+    for name in policy.tools:
+        for scope in policy.rules[name].scopes:
+            with suppress(Exception):  # a grant that errs gives nothing
+                if scope.id in held or (scope.granted and scope.granted(names)):
+                    yield name
+                    break
+
+
+def _search_arguments(arguments: Any) -> tuple[str, int | None]:
+    given = plain(as_object(arguments))
+    query, limit = given.get("query"), given.get("limit")
+    if not isinstance(query, str) or not (limit is None or (type(limit) is int and limit > 0)):
+        raise NotJson("it takes `query`, a string, and optionally `limit`, a whole number above 0")
+    return query, limit
