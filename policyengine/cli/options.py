@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
+import os
 from typing import Any
 
-from policyengine.catalog import read_definitions
 from policyengine.cli import Misuse
+from policyengine.policy.files import read_catalogs
 
 
 def add_policy(parser: argparse.ArgumentParser) -> None:
@@ -32,14 +32,11 @@ def add_format(parser: argparse.ArgumentParser, *extra: str) -> None:
 
 def read_tools(options: argparse.Namespace) -> dict[str, list[Any]] | None:
     """The definitions that `--tools` names, by server, or None if it was not given."""
-    servers: dict[str, list[Any]] = {}
-    for item in options.tools:
-        server, _, file = ("", "", item) if "=" not in item or Path(item).exists() else item.partition("=")
-        if not file:
-            raise Misuse(f"--tools {item!r} names no file; write --tools FILE or --tools SERVER=FILE")
-        found = read_definitions(file)
-        if isinstance(found, dict) and isinstance(found.get("tools"), list):
-            found = found["tools"]
-        for name, tools in (found if isinstance(found, dict) else {server: found}).items():
-            servers.setdefault(name, []).extend(tools["tools"] if isinstance(tools, dict) else tools)
-    return servers or None
+    return read_catalogs(map(_server_and_file, options.tools)) if options.tools else None
+
+
+def _server_and_file(item: str) -> tuple[str, str]:
+    server, _, file = item.partition("=") if "=" in item and not os.path.exists(item) else ("", "", item)
+    if not file:
+        raise Misuse(f"--tools {item!r} names no file; write --tools FILE or --tools SERVER=FILE")
+    return server, file

@@ -1,0 +1,25 @@
+"""`policyengine lint`: find the mistakes in a policy."""
+
+from __future__ import annotations
+
+import argparse
+
+from policyengine.cli.findings import FORMATS
+from policyengine.cli.options import add_format, add_policy, read_tools
+from policyengine.errors import PolicyError
+from policyengine.policy import lint
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_policy(parser)
+    add_format(parser, "github", "sarif")
+    parser.add_argument("--strict", action="store_true", help="fail on warnings too")
+
+
+def run(options: argparse.Namespace) -> int:
+    try:
+        findings = lint(options.policy, read_tools(options))
+    except PolicyError as error:  # a --tools file is wrong: whoever reads the output still needs its format
+        findings = error.findings
+    print(FORMATS[options.format](findings))
+    return int(any(options.strict or finding.severity == "error" for finding in findings))

@@ -1,0 +1,93 @@
+"""Turn checked rules into the programs that run. A tool's rules are lowered when it is first called."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from policyengine import cel
+from policyengine.catalog import Tool
+from policyengine.policy import model
+from policyengine.policy.checker import Checks
+from policyengine.policy.document import Entry
+from policyengine.policy.expression import Expression, Message
+from policyengine.policy.format import ANSWER, OUTCOME, SECTIONS
+
+_CLASSES: dict[str, type[model.Rule]] = {
+    "defer": model.Defer,
+    "scopes": model.Scope,
+    "idempotency": model.Idempotency,
+    "deny": model.Deny,
+    "limits": model.Limit,
+    "approve": model.Approve,
+    "state": model.Capture,
+    "failures": model.Rule,
+    "audit": model.Audit,
+}
+_SUPPLIED = (OUTCOME | ANSWER) - {"tool"}
+
+Applied = list[tuple[Entry, Checks]]
+
+
+def always(names: Mapping[str, Any]) -> bool:
+    return True
+
+
+def supplied(reads: set[str]) -> frozenset[str]:
+    """The paths that are not folded away, which the engine has to supply."""
+    return frozenset(path for path in reads if path.partition(".")[0] in _SUPPLIED)
+
+
+class Builder(dict[str, model.ToolRules]):
+    """Read it only as `rules[name]`. Two threads may both build a tool's rules; they build equal ones."""
+
+    def __init__(self, tools: dict[str, Tool], applied: dict[str, Applied]) -> None:
+        self._tools = tools
+        self._applied = applied
+        self._programs: dict[int, model.Program] = {}  # by the id of a result that `applied` keeps alive
+
+    def __missing__(self, name: str) -> model.ToolRules:
+        tool = self._tools[name]
+        sections: dict[str, Any] = {section: self.section(name, section) for section in _CLASSES}
+        results = [
+            result for rule, checks in self._applied[name] if rule.section != "defer" for result in checks.values()
+        ]
+        reads = supplied(set().union(*(result.reads for result in results)))
+        return self.setdefault(name, model.ToolRules(tool=tool, injected=tool.hidden, reads=reads, **sections))
+
+    def section(self, tool: str, section: str) -> tuple[Any, ...]:
+        return tuple(self._rule(rule, checks) for rule, checks in self._applied[tool] if rule.section == section)
+
+    def _rule(self, rule: Entry, checks: Checks) -> model.Rule:
+        fields = {name: value for name, value in rule.fields.items() if name != "tools"}
+        for name, value in fields.items():
+            if isinstance(value, Expression):
+                fields[name] = self._program(checks[value], SECTIONS[rule.section].fields[name].gives is cel.BOOL)
+            elif isinstance(value, Message):
+                fields[name] = self._template(value, checks)
+            elif isinstance(value, list):
+                fields[name] = frozenset(item.value for item in value)
+        fields["when"] = fields["when"] or always
+        if rule.section == "audit" and "*" in fields["args"]:
+            fields["args"] = None
+        if rule.section == "state":
+            fields["into"] = fields["into"] or rule.id
+            fields |= {f"late_{name}": _is_late(checks.get(rule[name])) for name in ("when", "key")}
+        return _CLASSES[rule.section](name=rule.name, id=rule.id, **fields)
+
+    def _program(self, checked: cel.Checked, boolean: bool = False) -> model.Program:
+        if checked.constant is True:
+            return always
+        if id(checked) not in self._programs:
+            self._programs[id(checked)] = cel.lower(checked, boolean=boolean)
+        return self._programs[id(checked)]
+
+    def _template(self, message: Message, checks: Checks) -> model.Template:
+        parts = [part if isinstance(part, str) else self._program(checks[part]) for part in message.parts]
+        if len(parts) == 1 and isinstance(text := parts[0], str):
+            return lambda names: text
+        return lambda names: "".join([part if isinstance(part, str) else cel.to_text(part(names)) for part in parts])
+
+
+def _is_late(checked: cel.Checked | None) -> bool:
+    return checked is not None and not checked.reads.isdisjoint({"result", "call.errored", "call.*"})

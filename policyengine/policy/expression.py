@@ -1,0 +1,97 @@
+"""CEL as it is written in YAML: an expression, or a message with `${...}` in it."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass
+
+from policyengine import cel
+from policyengine.errors import Finding
+from policyengine.policy.reader import quoted_form
+from policyengine.policy.source import Mistake, Node
+
+# Strings and comments, inside which a brace or a slash means nothing. An unclosed string runs to the end.
+_TOKEN = re.compile(
+    r"""[rR]('{3}|"{3}|'|")[\s\S]*?(?:\1|\Z)|('{3}|"{3}|'|")(?:\\[\s\S]|[^\\])*?(?:\2|\\?\Z)|//.*|[{}]"""
+)
+_CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x85\u2028\u2029]")
+_COMMENT = re.compile(r"[ \t]+#(.?)")
+
+
+class Expression:
+    """A parsed expression that starts `offset` characters into a YAML value."""
+
+    __slots__ = ("node", "offset", "text", "tree")
+
+    def __init__(self, node: Node, text: str, offset: int = 0) -> None:
+        self.node = node
+        self.text = text
+        self.offset = offset
+        try:
+            self.tree = cel.parse(text, self)
+        except cel.CelSyntaxError as error:
+            raise Mistake(self.finding(error.problem, _cut_short(node))) from None
+
+    def finding(self, problem: cel.Problem, hint: str = "") -> Finding:
+        span = self.offset + problem.start, self.offset + problem.end
+        return self.node.finding(problem.code, problem.message, hint or problem.hint, problem.severity, span)
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    node: Node
+    parts: tuple[str | Expression, ...]
+
+
+def read_expression(node: Node) -> Expression:
+    if isinstance(node.value, (list, dict)):
+        message = f"YAML reads this as a {'list' if isinstance(node.value, list) else 'mapping'}, not as CEL"
+        raise Mistake(node.finding("bad-value", message, quoted_form(node.source, node.start)))
+    if not isinstance(node.value, str):
+        return Expression(node, json.dumps(node.value))
+    if control := _CONTROL.search(node.value):
+        message = "inside double quotes, YAML turns this escape into a control character before CEL sees it"
+        raise Mistake(node.finding("yaml-escape", message, quoted_form(node.source, node.start), span=control.span()))
+    if "//" in node.value:
+        _refuse_folded_comments(node)
+    return Expression(node, node.value)
+
+
+def _refuse_folded_comments(node: Node) -> None:
+    for token in _TOKEN.finditer(node.value):
+        if token[0].startswith("//") and "\n" in node.source.text[slice(*node.locate(*token.span()))]:
+            message = "YAML joins these lines, so the `//` comment swallows the next one"
+            raise Mistake(node.finding("cut-short", message, "write the expression as a `|` block", span=token.span()))
+
+
+def _cut_short(node: Node) -> str:
+    if node.style or not _COMMENT.match(node.source.text, node.end):
+        return ""
+    unclosed = node.written.count("'") % 2 or node.written.count('"') % 2
+    return f"YAML reads ` #` as a comment; {quoted_form(node.source, node.end)}" if unclosed else ""
+
+
+def read_message(node: Node, findings: list[Finding]) -> Message:
+    text: str = node.value
+    comment = _COMMENT.match(node.source.text, node.end)
+    if comment and comment[1].strip() and not node.style:
+        message, hint = "YAML reads ` #` as a comment, so the message ends here", quoted_form(node.source, node.end)
+        findings.append(node.warning("cut-short", message, hint, (len(text), len(text))))
+    parts: list[str | Expression] = []
+    done = 0
+    while (start := text.find("${", done)) >= 0:
+        end = _closing_brace(node, start)
+        parts += text[done:start], Expression(node, text[start + 2 : end], start + 2)
+        done = end + 1
+    return Message(node, tuple(part for part in (*parts, text[done:].rstrip("\n")) if part))
+
+
+def _closing_brace(node: Node, start: int) -> int:
+    depth = 0
+    for token in _TOKEN.finditer(node.value, start):
+        depth += (token[0] == "{") - (token[0] == "}")
+        if depth == 0:
+            return token.start()
+    hint = _cut_short(node) or "add `}`, or write ${'${'} for the characters themselves"
+    raise Mistake(node.finding("bad-template", "this `${` is never closed", hint, span=(start, start + 2)))

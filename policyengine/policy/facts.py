@@ -1,0 +1,40 @@
+"""A declared fact: its JSON Schema as a validator, a default and a CEL type."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from policyengine import cel
+from policyengine.catalog.schema import UnusableTool, normalize, validator
+from policyengine.catalog.values import integral
+from policyengine.errors import Finding
+from policyengine.policy.model import Fact
+from policyengine.policy.source import Mistake, Node, suggest
+from policyengine.policy.values import Kind, expected
+
+# JSON Schema passes over a keyword that it does not know, so a near miss of one of these is reported.
+_KEYWORDS = ("type", "default", "enum", "items", "properties", "required", "description", "minimum", "maximum")
+
+
+def _read(node: Node, findings: list[Finding]) -> tuple[Fact, cel.Type]:
+    if not isinstance(node.value, dict):
+        raise expected(node, "a JSON Schema", "write one such as {type: string}")
+    try:
+        schema = normalize(node.plain())
+        check = validator(schema)
+    except UnusableTool as error:
+        raise Mistake(node.finding("bad-value", f"the fact cannot be used: {error}")) from None
+    for key in node.keys.keys() - schema.keys():
+        if not key.startswith("$") and key != "definitions" and (hint := suggest(key, set(_KEYWORDS) - {key})):
+            findings.append(node.keys[key].finding("unknown-key", f"JSON Schema has no keyword `{key}`", hint))
+
+    def problem(value: Any) -> str | None:
+        return None if check.is_valid(value) else next(check.iter_errors(value)).message
+
+    fact = Fact(problem, "default" in schema, integral(schema.get("default")))
+    if fact.has_default and (why := problem(fact.default)):
+        raise Mistake(node.value["default"].finding("bad-value", f"the default does not fit the schema: {why}"))
+    return fact, cel.from_schema(schema, label="this fact")
+
+
+FACT = Kind({"$ref": "http://json-schema.org/draft-07/schema#"}, _read)

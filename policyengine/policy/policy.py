@@ -1,0 +1,179 @@
+"""Loading a policy, and fitting it to a catalog that changes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from policyengine import cel
+from policyengine.catalog import Catalog, Tool
+from policyengine.errors import Finding, PolicyError
+from policyengine.policy.build import Applied, Builder, supplied
+from policyengine.policy.checker import Checker, Subject, names_search
+from policyengine.policy.document import Document
+from policyengine.policy.files import read_catalogs
+from policyengine.policy.model import Budgets, Defer, Fact, ToolRules
+from policyengine.policy.names import Names
+from policyengine.policy.reader import BROKEN
+from policyengine.policy.selection import Selector
+
+_NO_TOOLS = Catalog({}, {}, {})
+
+
+def load(path: str | os.PathLike[str], tools: Any = None) -> Policy:
+    """Read a file or folder and check it against the tools. Raises PolicyError, with every finding, on any error."""
+    return Draft(os.fspath(path), tools).policy()
+
+
+class Draft:
+    """A policy that has been read and checked, and may be wrong. `checker` is None if a file could not be parsed."""
+
+    def __init__(self, path: str, tools: Any, before: Policy | None = None) -> None:
+        self.document = Document(path)
+        self.checker: Checker | None = None
+        stated = self._stated_catalog()
+        self.catalog = stated if tools is None else self._parse(tools)
+        if self.document.whole:
+            self.checker = Checker(self.document, Names(self.document), self._subject(stated, before))
+        self.findings = sorted({*self.document.findings, *(self.checker.findings if self.checker else ())})
+
+    def policy(self) -> Policy:
+        if not self.checker or any(finding.severity == "error" for finding in self.findings):
+            raise PolicyError(self.findings)
+        return Policy(self.checker, self.catalog or _NO_TOOLS)
+
+    def _stated_catalog(self) -> Catalog | None:
+        nodes = self.document.settings["catalog"]
+        if nodes is BROKEN or not nodes:
+            return None
+        files = {server: os.path.join(os.path.dirname(node.source.file), node.value) for server, node in nodes.items()}
+        if missing := [server for server, file in files.items() if not os.path.isfile(file)]:
+            hint = "the path is relative to this file; `policyengine catalog` saves a server's tools"
+            self.document.findings += [
+                nodes[s].finding("bad-catalog", f"there is no file {files[s]}", hint) for s in missing
+            ]
+            return None
+        try:
+            return self._parse(read_catalogs(files.items()))
+        except PolicyError as error:
+            self.document.findings += error.findings
+            return None
+
+    def _parse(self, definitions: Any) -> Catalog | None:
+        try:
+            return Catalog.parse(definitions)
+        except PolicyError as error:
+            self.document.findings += error.findings
+            return None
+
+    def _subject(self, stated: Catalog | None, before: Policy | None) -> Subject:
+        """Tools that are absent just now are still checked: a rule about them is not a mistake."""
+        catalogs = [catalog for catalog in (stated, self.catalog) if catalog]
+        tools = {name: tool for catalog in catalogs for name, tool in catalog.tools.items()}
+        known = {name for catalog in catalogs for name in catalog.quarantined}
+        if not before:
+            return Subject(tools if catalogs else None, known)
+        broken = before.with_tools(self.catalog or _NO_TOOLS)._broken
+        known |= before._known
+        excused = {*broken, *(before._sound.keys() - tools.keys())}
+        return Subject(before._sound | tools if catalogs else None, known, excused, excused)
+
+
+class Policy:
+    """A checked policy and its tools. It never changes: `with_tools` and `reloaded` give a new one."""
+
+    def __init__(self, checker: Checker, catalog: Catalog, before: Policy | None = None) -> None:
+        document = self._document = checker.document
+        self._names = checker.names
+        self._broken = checker.broken
+        self._path: str = before._path if before else os.path.abspath(document.path)
+        self._known: set[str] = {*checker.subject.known, *checker.tools, *(before._known if before else ())}
+        # The last definition of each tool that the rules did fit, whether or not it is here now.
+        self._sound: dict[str, Tool] = dict(before._sound if before else {})
+        self._sound |= {name: tool for name, tool in checker.tools.items() if name not in checker.broken}
+
+        self.name: str = document.settings["name"]
+        self.digest: str = before.digest if before else document.digest()
+        self.visibility: str = document.settings["visibility"]
+        self.facts: dict[str, Fact] = {name: fact for name, (fact, _) in document.facts.items()}
+        self.state = checker.names.state
+        self.budgets = _budgets(checker)
+        self.rule_names = tuple(rule.name for rule in document.entries() if rule.section != "categories")
+        self.scope_names = frozenset(rule.id for rule in document.rules["scopes"])
+        self.logs_queries = any(
+            names_search(rule) and any(item.value in ("query", "*") for item in rule["args"])
+            for rule in document.rules["audit"]
+        )
+        self.reads: frozenset[str] = supplied(checker.reads) | (before.reads if before else frozenset())
+        self.untimed_keys: tuple[str, ...] = tuple(
+            sorted({*_untimed(checker), *(before.untimed_keys if before else ())})
+        )
+
+        usable = [checker.views[name].tool for name in catalog.tools if name not in checker.broken]
+        self.tools = {tool.name: tool for tool in usable if tool}
+        self.aliases = catalog.aliases
+        broken = {name: _why(finding) for name, finding in checker.broken.items() if name in catalog.tools}
+        self.quarantined = dict(sorted((catalog.quarantined | broken).items()))
+        builder = _builder(checker, self.tools)
+        self.rules: Mapping[str, ToolRules] = builder
+        deferred = {name for rule in document.rules["defer"] for name in checker.coverage[rule].live}
+        self.defer: dict[str, tuple[Defer, ...]] = {
+            name: builder.section(name, "defer") for name in self.tools if name in deferred
+        }
+        self._selector = Selector(self.tools)
+        for category, members in checker.selector.categories.items():
+            self._selector.categories[category] = [name for name in members if name in self.tools]
+
+    def select(self, items: str | Iterable[str]) -> frozenset[str]:
+        """The names of the tools that these categories, names and globs select."""
+        return frozenset(self._selector.select([items] if isinstance(items, str) else items))
+
+    def with_tools(self, definitions: Any) -> Policy:
+        """The same rules on another catalog. A tool that they no longer fit is quarantined."""
+        catalog = Catalog.parse(definitions)
+        changed = {name for name, tool in catalog.tools.items() if _differs(tool, self._sound.get(name))}
+        return Policy(self._recheck(self._sound | catalog.tools, changed, catalog.quarantined), catalog, self)
+
+    def rules_for(self, tool: Tool) -> ToolRules:
+        """The rules for a tool that need not be in the catalog. Raises PolicyError if they do not fit it."""
+        checker = self._recheck({tool.name: tool})
+        if checker.broken:
+            raise PolicyError(checker.broken.values())
+        return _builder(checker, {tool.name: checker.views[tool.name].tool or tool})[tool.name]
+
+    def reloaded(self, tools: Any = None) -> Policy:
+        """Read the files again. A tool that has gone, or that was already in quarantine, does not block this."""
+        return Draft(self._path, tools, self).policy()
+
+    def _recheck(self, tools: dict[str, Tool], changed: Collection[str] = (), known: Collection[str] = ()) -> Checker:
+        return Checker(self._document, self._names, Subject(tools, known, tools, changed, trusted=True))
+
+
+def _builder(checker: Checker, tools: dict[str, Tool]) -> Builder:
+    applied: dict[str, Applied] = {name: [] for name in checker.tools}
+    for rule, coverage in checker.coverage.items():
+        for name, checks in coverage.live.items():
+            applied[name].append((rule, checks))
+    return Builder(tools, applied)
+
+
+def _budgets(checker: Checker) -> Budgets:
+    programs = {name: cel.lower(checked) for name, checked in checker.budgets.items()}
+    return Budgets(
+        programs["schema_tokens"], programs.get("steps"), programs["search_results"], checker.bytes_per_token
+    )
+
+
+def _untimed(checker: Checker) -> Iterable[str]:
+    for rule in checker.document.rules["idempotency"]:
+        if "ttl" not in rule.node.keys and checker.coverage[rule].reads["key"] & {"session.request", "session.*"}:
+            yield rule.name
+
+
+def _differs(tool: Tool, other: Tool | None) -> bool:
+    return other is not None and (tool.schema, tool.output_schema) != (other.schema, other.output_schema)
+
+
+def _why(finding: Finding) -> str:
+    return f"the rule at {finding.file}:{finding.line} no longer fits it: {finding.message}"

@@ -1,0 +1,238 @@
+"""Strict YAML 1.2, built from the events of PyYAML's C parser so that every value keeps its place."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from typing import Any
+
+import yaml
+from yaml.reader import Reader, ReaderError
+
+from policyengine.errors import Finding, PolicyError
+from policyengine.policy.source import Mistake, Node, Source
+
+# 10,000 rules take about 1 MB. A larger file is refused before it is parsed.
+MAX_BYTES = 16 * 1024 * 1024
+# A nested JSON Schema needs about 20 levels. Deeper values are refused, long before Python's stack runs out.
+MAX_DEPTH = 64
+# Values that aliases may add to one file: 50 for each of 10,000 rules. Past it, the file is refused.
+MAX_ALIASED = 500_000
+
+BROKEN: Any = type("Broken", (), {})()  # stands for a value that has been reported already
+
+_WORDS = {
+    **dict.fromkeys(["true", "True", "TRUE"], True),
+    **dict.fromkeys(["false", "False", "FALSE"], False),
+    **dict.fromkeys(["null", "Null", "NULL", "~"]),
+}
+_NUMBER = re.compile(
+    r"(?P<decimal>[-+]?[0-9]+)|(?P<based>0o[0-7]+|0x[0-9a-fA-F]+)"
+    r"|[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?|[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN)"
+)
+_OLD_LINE_BREAK = re.compile("[\x85\u2028\u2029]")
+_ENTRY = re.compile(r"\s*(?:- +)?([\w:.-]+): +(\S.*)")
+
+
+def read_yaml(path: str | os.PathLike[str]) -> Node:
+    """Read one file. `.plain()` gives its data, and `.at(*path).finding(...)` reports on any part of it."""
+    findings: list[Finding] = []
+    root = read_file(os.fspath(path), findings)
+    errors = sorted(finding for finding in findings if finding.severity == "error")
+    if errors or root is None:
+        raise PolicyError(errors)
+    return root
+
+
+def read_file(file: str, findings: list[Finding]) -> Node | None:
+    """Read as much as can be read, adding to `findings`. None means that the file is of no use."""
+    try:
+        return _Composer(_open(file), findings).document()
+    except Mistake as mistake:
+        findings.append(mistake.finding)
+        return None
+
+
+def _open(file: str) -> Source:
+    source = Source(file)
+    try:
+        with open(file, "rb") as stream:
+            data = stream.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise Mistake(source.finding("unreadable", f"cannot read the file: {error.strerror}")) from None
+    if len(data) > MAX_BYTES:
+        raise Mistake(source.finding("too-large", f"the file is over {MAX_BYTES >> 20} MB", "split it into a folder"))
+    try:
+        source.text = Reader(data).buffer[:-1].removeprefix("\ufeff")
+    except ReaderError as error:
+        source.text = data.decode(errors="replace")
+        message = f"the file is not YAML text: {error.reason} (0x{error.character:02x})"
+        raise Mistake(source.finding("encoding", message, "save it as UTF-8", start=error.position)) from None
+    if hidden := _OLD_LINE_BREAK.search(source.text):
+        # The parser ends a line here and most editors do not, so a comment could hide a rule.
+        message, hint = f"U+{ord(hidden[0]):04X} is an invisible line break", "remove it"
+        raise Mistake(source.finding("encoding", message, hint, start=hidden.start()))
+    return source
+
+
+def quoted_form(source: Source, offset: int) -> str:
+    """A hint that shows the line at `offset` with its value in quotes."""
+    entry = _ENTRY.match(source.lines[source.position(offset)[0] - 1])
+    if not entry:
+        return "put the value in quotes"
+    key, value = entry[1], entry[2].rstrip()
+    if re.fullmatch(r"\[[\w\s,*?.-]*\*[\w\s,*?.-]*\]", value):
+        items = [item.strip() for item in value[1:-1].split(",")]
+        return f"quote it: {key}: [{', '.join(_quote(item) if '*' in item else item for item in items)}]"
+    if re.fullmatch(r'"[^"]*\\[^"]*"', value):
+        return f"use single quotes: {key}: {_single_quote(value[1:-1])}"
+    return f"quote it: {key}: {_quote(value)}"
+
+
+def _quote(text: str) -> str:
+    return f'"{text}"' if "'" in text and '"' not in text and "\\" not in text else _single_quote(text)
+
+
+def _single_quote(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+class _Composer:
+    def __init__(self, source: Source, findings: list[Finding]) -> None:
+        self.source = source
+        self.findings = findings
+        self.next: Any = yaml.CBaseLoader(source.text).get_event
+        self.anchors: dict[str, tuple[Node, int, int]] = {}  # each with its count of values and its height
+        self.count = self.aliased = self.deepest = 0
+
+    def document(self) -> Node:
+        try:
+            self.next()
+            if isinstance(self.next(), yaml.StreamEndEvent):
+                raise Mistake(self.source.finding("empty-file", "the file is empty"))
+            root = self.node(self.next(), 0)
+            self.next()
+            while not isinstance(self.next(), yaml.StreamEndEvent):
+                if getattr(event := self.next(), "value", None) != "":  # a closing `---` is harmless
+                    raise self.mistake(event, "yaml-syntax", "a file holds one document", "move this to its own file")
+                self.next()
+        except yaml.MarkedYAMLError as error:
+            raise Mistake(self.syntax_error(error)) from None
+        return root
+
+    def syntax_error(self, error: Any) -> Finding:
+        unclosed = error.context_mark and not re.search("block (mapping|collection)", error.context)
+        start = (error.context_mark if unclosed else error.problem_mark).index
+        line, column = self.source.position(start)
+        text = self.source.lines[line - 1]
+        entry = _ENTRY.match(text)
+        if "\t" in text[: len(text) - len(text.lstrip())] or "tab character" in error.problem:
+            hint, start = "indent with spaces, not tabs", error.problem_mark.index
+        elif entry and column > entry.start(2):
+            hint = quoted_form(self.source, start)
+        else:
+            hint = "check the indentation, and that each key ends with `: `"
+        return self.source.finding("yaml-syntax", f"{error.problem} {error.context or ''}".strip(), hint, start=start)
+
+    def mistake(self, event: Any, code: str, message: str, hint: str = "") -> Mistake:
+        return Mistake(self.source.finding(code, message, hint, "error", event.start_mark.index, event.end_mark.index))
+
+    def broken(self, node: Node, code: str, message: str, hint: str = "") -> Node:
+        self.findings.append(node.finding(code, message, hint))
+        node.value = BROKEN
+        return node
+
+    def node(self, event: Any, depth: int) -> Node:
+        node = Node(None, self.source, event.start_mark.index, event.end_mark.index)
+        kind = type(event)
+        if kind is yaml.AliasEvent:
+            return self.alias(event, node, depth)
+        before, deepest = self.count, self.deepest
+        self.count, self.deepest = before + 1, depth
+        if kind is yaml.ScalarEvent:
+            self.scalar(event, node)
+        elif depth >= MAX_DEPTH:
+            raise self.mistake(event, "too-large", f"values are nested more than {MAX_DEPTH} deep")
+        elif kind is yaml.SequenceStartEvent:
+            self.sequence(node, depth + 1)
+        else:
+            self.mapping(node, depth + 1)
+        if event.anchor:
+            self.anchors[event.anchor] = node, self.count - before, self.deepest - depth
+        if deepest > self.deepest:
+            self.deepest = deepest
+        if event.tag:
+            message = "YAML reads a leading `!` as a tag and drops it"
+            self.broken(node, "yaml-tag", message, quoted_form(self.source, node.start))
+        return node
+
+    def alias(self, event: Any, node: Node, depth: int) -> Node:
+        if event.anchor not in self.anchors:
+            message = f"YAML reads `*{event.anchor}` as an alias, and no anchor above has that name"
+            return self.broken(node, "yaml-alias", message, quoted_form(self.source, node.start))
+        node, count, height = self.anchors[event.anchor]
+        self.count += count
+        self.aliased += count
+        self.deepest = max(self.deepest, depth + height)
+        if self.aliased > MAX_ALIASED or self.deepest > MAX_DEPTH:
+            raise self.mistake(event, "too-large", f"aliases add over {MAX_ALIASED:,} values or {MAX_DEPTH} levels")
+        return node
+
+    def scalar(self, event: Any, node: Node) -> None:
+        text = node.value = event.value
+        node.style = event.style
+        self.count += len(text) >> 6  # so that a long text cannot be repeated for free
+        if node.style or event.tag:
+            return
+        if text in _WORDS:
+            node.value = _WORDS[text]
+        elif not text:
+            self.broken(
+                node, "empty-value", "the value is missing", "write one (in quotes, if it has a `#`), or remove the key"
+            )
+        elif number := _NUMBER.fullmatch(text):
+            self.number(node, text, number.lastgroup)
+
+    def number(self, node: Node, text: str, form: str | None) -> None:
+        try:
+            node.value = int(text, 10 if form == "decimal" else 0) if form else float(text)
+            finite = math.isfinite(node.value)
+        except (ValueError, OverflowError):
+            finite = False
+        if not finite:
+            self.broken(node, "bad-value", "this number is not finite", "put it in quotes if it is text")
+        elif form == "decimal" and text[0] == "0" and len(text) > 1:
+            message, hint = f"`{text}` is read as the number {node.value}", f"write '{text}' to keep it as text"
+            self.findings.append(node.warning("leading-zero", message, hint))
+
+    def sequence(self, node: Node, depth: int) -> None:
+        node.value = []
+        while type(event := self.next()) is not yaml.SequenceEndEvent:
+            node.value.append(self.node(event, depth))
+        node.end = event.end_mark.index
+
+    def mapping(self, node: Node, depth: int) -> None:
+        node.value, node.keys = {}, {}
+        while type(event := self.next()) is not yaml.MappingEndEvent:
+            if type(event) is not yaml.ScalarEvent or event.tag or event.anchor:
+                hint = quoted_form(self.source, event.start_mark.index)
+                raise self.mistake(event, "yaml-syntax", "a key must be plain text", hint)
+            name = event.value
+            key = Node(name, self.source, event.start_mark.index, event.end_mark.index, event.style)
+            value = self.node(self.next(), depth)
+            if name in node.keys:
+                message = f"`{name}` is given twice; the other is at {node.keys[name].place}"
+                self.findings.append(key.finding("duplicate-key", message, "remove or rename one"))
+            else:
+                node.keys[name], node.value[name] = key, value
+        node.end = event.end_mark.index
+        if "<<" in node.keys and not node.keys["<<"].style:
+            self.merge(node, node.keys.pop("<<"), node.value.pop("<<"))
+
+    def merge(self, node: Node, key: Node, merged: Node) -> None:
+        for other in merged.value if isinstance(merged.value, list) else [merged]:
+            if isinstance(other.value, dict):
+                node.value, node.keys = other.value | node.value, other.keys | node.keys
+            elif other.value is not BROKEN:
+                self.findings.append(key.finding("bad-value", "`<<` merges a mapping or a list of mappings"))

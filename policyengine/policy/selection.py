@@ -1,0 +1,33 @@
+"""From categories, names and globs to the tools that they select."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_left
+from collections.abc import Collection, Iterable
+from fnmatch import fnmatchcase
+
+_WILDCARD = re.compile(r"[*?[]")
+is_glob = _WILDCARD.search
+
+
+class Selector:
+    def __init__(self, names: Collection[str]) -> None:
+        self.names = names
+        self.sorted = sorted(names)
+        self.categories: dict[str, list[str]] = {}
+
+    def select(self, items: Iterable[str]) -> set[str]:
+        return {
+            name for item in items for name in (self.categories[item] if item in self.categories else self.match(item))
+        }
+
+    def match(self, item: str) -> list[str]:
+        """An exact name is one lookup, and a glob looks only at the names that start as it does."""
+        if item in self.names:
+            return [item]
+        if not (wildcard := is_glob(item)):
+            return []
+        prefix = item[: wildcard.start()]
+        names = self.sorted[bisect_left(self.sorted, prefix) : bisect_left(self.sorted, prefix + "\U0010ffff")]
+        return names if item == prefix + "*" else [name for name in names if fnmatchcase(name, item)]

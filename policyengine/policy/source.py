@@ -1,0 +1,135 @@
+"""A file's text, and the values read from it, each of which knows its place."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any, Literal
+
+from policyengine.errors import Finding
+
+Severity = Literal["error", "warning"]
+
+# What comes before a scalar's first character: an anchor, then a quote or the header of a block.
+_OPENING = re.compile(r"""(?:&\S+\s+(?:#.*\s+)*)?(?:["']|[|>].*)?""")
+# How each style spells one character of the value. A match in group 1 stands for white space.
+_CHARACTER = {
+    '"': re.compile(r"(\\[\snrtvfNLP_]|\\(?:x|u00|U000000)(?:20|0[9aAdD]))|\\x..|\\u.{4}|\\U.{8}|\\.|\S"),
+    "'": re.compile(r"''|\S"),
+}
+_PLAIN_CHARACTER = re.compile(r"\S")
+
+
+class Source:
+    def __init__(self, file: str, text: str = "") -> None:
+        self.file = file
+        self.text = text
+
+    @cached_property
+    def _line_starts(self) -> list[int]:
+        return [0, *(match.end() for match in re.finditer(r"\r\n?|\n", self.text))]
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return re.split(r"\r\n?|\n", self.text)
+
+    def position(self, offset: int) -> tuple[int, int]:
+        line = bisect_right(self._line_starts, offset)
+        return line, offset - self._line_starts[line - 1] + 1
+
+    def finding(
+        self, code: str, message: str, hint: str = "", severity: Severity = "error", start: int = 0, end: int = 0
+    ) -> Finding:
+        line, column = self.position(start)
+        excerpt = self.lines[line - 1]
+        length = max(1, min(end - start, len(excerpt) - column + 1))
+        return Finding(self.file, line, column, severity, code, message, hint, excerpt, length)
+
+
+class Node:
+    """A YAML value. `value` is a scalar, a list of nodes, or a dict of nodes whose keys' own nodes are in `keys`."""
+
+    __slots__ = ("end", "keys", "source", "start", "style", "value")
+    keys: dict[str, Node]
+
+    def __init__(self, value: Any, source: Source, start: int, end: int, style: str = "") -> None:
+        self.value = value
+        self.source = source
+        self.start = start
+        self.end = end
+        self.style = style
+
+    def plain(self) -> Any:
+        """The value as JSON data, without places."""
+        if isinstance(self.value, dict):
+            return {key: item.plain() for key, item in self.value.items()}
+        if isinstance(self.value, list):
+            return [item.plain() for item in self.value]
+        return self.value
+
+    def at(self, *path: str | int, key: bool = False) -> Node:
+        """The value (or its key) at a path such as pydantic's `loc`. A step that is not there is passed over."""
+        node = named = self
+        for step in path:
+            if isinstance(node.value, dict) and step in node.value:
+                node, named = node.value[step], node.keys[str(step)]
+            elif isinstance(node.value, list) and isinstance(step, int) and step < len(node.value):
+                node = named = node.value[step]
+        return named if key else node
+
+    def contains(self, value: object) -> bool:
+        items = self.value.values() if isinstance(self.value, dict) else self.value
+        return any(item.contains(value) for item in items) if isinstance(self.value, dict | list) else items is value
+
+    @property
+    def place(self) -> str:
+        return "{}:{}:{}".format(self.source.file, *self.source.position(self.start))
+
+    @property
+    def written(self) -> str:
+        return self.source.text[self.start : self.end]
+
+    def finding(
+        self, code: str, message: str, hint: str = "", severity: Severity = "error", span: tuple[int, int] | None = None
+    ) -> Finding:
+        """A finding on this value, or on the `span` of characters within its text."""
+        start, end = self.locate(*span) if span else (self.start, self.end)
+        return self.source.finding(code, message, hint, severity, start, end)
+
+    def warning(self, code: str, message: str, hint: str = "", span: tuple[int, int] | None = None) -> Finding:
+        return self.finding(code, message, hint, "warning", span)
+
+    def locate(self, start: int, end: int) -> tuple[int, int]:
+        """Where `value[start:end]` is in the file. Folding only changes white space, so count what is not."""
+        if not isinstance(self.value, str):
+            return self.start, self.end
+        opening = _OPENING.match(self.source.text, self.start, self.end)
+        body = opening.end() if opening else self.start
+        pattern = _CHARACTER.get(self.style, _PLAIN_CHARACTER)
+        stop = self.end - (self.style in _CHARACTER)
+        spans = [match.span() for match in pattern.finditer(self.source.text, body, stop) if not match.lastindex]
+        first, last = (len("".join(self.value[:offset].split())) for offset in (start, end))
+        if first >= len(spans):
+            return (spans[-1][1], spans[-1][1]) if spans else (self.start, self.end)
+        return spans[first][0], spans[max(first, min(last, len(spans)) - 1)][1]
+
+
+class Mistake(Exception):
+    """Abandons the reading of one value or file. The caller records the finding and goes on to the next."""
+
+    def __init__(self, finding: Finding) -> None:
+        self.finding = finding
+
+
+def suggest(word: str, choices: Iterable[str], otherwise: str = "") -> str:
+    from difflib import get_close_matches  # only a policy with mistakes pays for the import
+
+    close = get_close_matches(word[:100], choices, n=1)
+    return f"did you mean `{close[0]}`?" if close else otherwise
+
+
+def listing(names: Iterable[str], most: int = 5) -> str:
+    quoted = [f"`{name}`" for name in names]
+    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")
