@@ -1,0 +1,31 @@
+"""Options for the commands that work on a running deployment's store."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from policyengine.cli import Misuse
+from policyengine.cli.options import add_tools, read_tools
+from policyengine.engine import Engine
+from policyengine.settings import Settings
+
+
+def add_deployment(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", metavar="FILE", help="the deployment file (default: $POLICYENGINE_CONFIG)")
+    parser.add_argument("--policy", metavar="PATH", help="the policy (default: the `policy` setting)")
+    parser.add_argument("--store", metavar="URL", help="the store (default: the `store` setting)")
+    add_tools(parser)
+
+
+def read_settings(options: argparse.Namespace) -> Settings:
+    settings = Settings.load(options.config, policy=options.policy, store=options.store)
+    if settings.policy is None:
+        raise Misuse("no policy is named: give --config FILE or --policy PATH, or set POLICYENGINE_CONFIG")
+    return settings
+
+
+def open_engine(options: argparse.Namespace, **keywords: Any) -> Engine:
+    """`keywords` go to `Engine.load`."""
+    keywords.setdefault("tools", read_tools(options))
+    return Engine.load(read_settings(options).policy, config=options.config, store=options.store, **keywords)
