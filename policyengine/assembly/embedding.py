@@ -7,7 +7,7 @@ import os
 import sqlite3
 import sys
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -84,29 +84,29 @@ class Embedder:
         vector = states.mean(axis=0) if states.ndim == 2 else states
         return (vector / numpy.linalg.norm(vector)).astype(numpy.float32)
 
-    def index(self, texts: Sequence[str]) -> Callable[[str], list[float]]:
-        """A function from a query to its cosine with each of the texts."""
+    def index(self, groups: Sequence[Sequence[str]]) -> Callable[[str], list[float]]:
+        """A function from a query to its cosine with the middle of each group of texts."""
         import numpy
 
-        keys = [hashlib.sha256(self._fingerprint + text.encode()).digest() for text in texts]
-        vectors = _cached(keys)
-        missing = {key: text for key, text in zip(keys, texts, strict=True) if key not in vectors}
-        if missing:
-            fresh = {key: self.embed(missing[key]).tobytes() for key in _with_progress(missing)}
+        keys = {text: hashlib.sha256(self._fingerprint + text.encode()).digest() for group in groups for text in group}
+        vectors = _cached(keys.values())
+        if missing := [text for text, key in keys.items() if key not in vectors]:
+            fresh = {keys[text]: self.embed(text).tobytes() for text in _with_progress(missing)}
             _remember(fresh)
             vectors |= fresh
-        matrix = numpy.array([numpy.frombuffer(vectors[key], numpy.float32) for key in keys])
-        return lambda query: (matrix @ self.embed(query)).tolist() if keys else []
+        sums = [sum(numpy.frombuffer(vectors[keys[text]], numpy.float32) for text in group) for group in groups]
+        matrix = numpy.array([vector / numpy.linalg.norm(vector) for vector in sums])
+        return lambda query: (matrix @ self.embed(query)).tolist() if groups else []
 
 
-def _with_progress(keys: Collection[bytes]) -> Iterator[bytes]:
+def _with_progress(texts: Sequence[str]) -> Iterator[str]:
     """Whole lines, since a server's stderr is more often a log than a terminal."""
     told = time.monotonic()
-    for done, key in enumerate(keys):
+    for done, text in enumerate(texts):
         if time.monotonic() - told > 2:
             told = time.monotonic()
-            print(f"policyengine: indexing tools for search, {done:,} of {len(keys):,}", file=sys.stderr)
-        yield key
+            print(f"policyengine: indexing tools for search, {done / len(texts):.0%} done", file=sys.stderr)
+        yield text
 
 
 def _cache() -> closing[sqlite3.Connection]:
@@ -117,7 +117,7 @@ def _cache() -> closing[sqlite3.Connection]:
     return closing(connection)
 
 
-def _cached(keys: Sequence[bytes]) -> dict[bytes, bytes]:
+def _cached(keys: Iterable[bytes]) -> dict[bytes, bytes]:
     try:
         with _cache() as cache:
             return dict(row for key in keys for row in cache.execute("SELECT * FROM vectors WHERE key = ?", [key]))
