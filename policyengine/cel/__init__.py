@@ -1,0 +1,64 @@
+"""The Common Expression Language: `parse` text, `check` it against types, `lower` it to a Python function.
+
+>>> compile("a > 1")({"a": 2})
+True
+"""
+
+from __future__ import annotations
+
+from policyengine.cel import extensions, standard, targets  # noqa: F401 (each adds its functions to the table)
+from policyengine.cel.checker import NOT_CONSTANT, Checked, Env, check, merge
+from policyengine.cel.lowering import Program, build
+from policyengine.cel.parser import parse
+from policyengine.cel.problems import CODES, CelError, CelSyntaxError, CostError, Problem
+from policyengine.cel.schema import from_schema
+from policyengine.cel.tree import Node, walk
+from policyengine.cel.types import BOOL, DOUBLE, DYN, INT, NUMBER, STRING, TIMESTAMP, Type, list_of, map_of, record
+from policyengine.cel.values import TypeValue, UInt, to_text
+
+__all__ = [
+    "BOOL",
+    "CODES",
+    "DOUBLE",
+    "DYN",
+    "INT",
+    "NOT_CONSTANT",
+    "NUMBER",
+    "STRING",
+    "TIMESTAMP",
+    "CelError",
+    "CelSyntaxError",
+    "Checked",
+    "CostError",
+    "Env",
+    "Node",
+    "Problem",
+    "Program",
+    "Type",
+    "TypeValue",
+    "UInt",
+    "check",
+    "compile",
+    "from_schema",
+    "list_of",
+    "lower",
+    "map_of",
+    "merge",
+    "parse",
+    "record",
+    "to_text",
+    "walk",
+]
+
+
+def lower(checked: Checked, *, boolean: bool = False) -> Program:
+    """A function from names to the value, safe to share between threads. With `boolean`, any other result raises."""
+    return build(checked.tree, boolean)
+
+
+def compile(text: str) -> Program:
+    """Compile an expression whose names may hold anything. Mistakes other than bad syntax raise when it runs."""
+    tree = parse(text)
+    names = {node.value.lstrip(".") for node in walk(tree) if node.kind == "name"}
+    names -= {each.value for each in TypeValue}
+    return lower(check(tree, Env(dict.fromkeys(names, DYN), validated=())))

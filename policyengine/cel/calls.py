@@ -1,0 +1,69 @@
+"""The type of a call, from its function's overloads."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from policyengine.cel.overloads import FUNCTIONS
+from policyengine.cel.standard import divide_exactly
+from policyengine.cel.tree import Node, Typed
+from policyengine.cel.types import DOUBLE, INT, NUMBER, SIMPLE, STRING, Type, join, list_of
+from policyengine.cel.values import NUMERIC
+
+_STRINGS = list_of(STRING)
+_KEEP_NUMBER = {"+", "-", "*", "/", "%", "math.abs", "math.sign"}
+_DOUBLES_ONLY = {f"math.{name}" for name in ("ceil", "floor", "round", "trunc", "isNaN", "isInf", "isFinite")}
+_ITEM_KINDS = {".sum": NUMERIC, "math.greatest": NUMERIC, "math.least": NUMERIC, ".join": STRING.kinds}
+
+
+def typed_call(node: Node, args: tuple[Typed, ...]) -> Typed | None:
+    """The call with its type, or None when no overload takes such arguments."""
+    name = node.value
+    if name in _DOUBLES_ONLY:
+        args = tuple(map(_as_double, args))
+    results, fixed = _results(name, tuple([arg.type.possible for arg in args]))
+    if not results:
+        return None
+    first = args[0].type
+    if name in _ITEM_KINDS and first.kinds == {"list"} and not first.item.possible & _ITEM_KINDS[name]:
+        return None
+    sure = fixed or all(arg.sure for arg in args)
+    if results == ("item",):
+        found = first if first.possible <= NUMERIC else first.item
+        found = join([found, INT]) if name == ".sum" else found  # an empty sum is 0
+        return Typed(node, "call", name, args, replace(found, enum=None), sure=False)
+    if results == ("list",):
+        return Typed(node, "call", name, args, join(list_of(arg.type.item) for arg in args), sure=False)
+    found = join([_STRINGS if result == "strings" else SIMPLE[result] for result in results])
+    if name in _KEEP_NUMBER and any("number" in arg.type.kinds for arg in args):
+        if "int" in found.kinds:
+            found = NUMBER if found.kinds <= NUMBER.possible else join([found, NUMBER])
+        if name == "/":
+            return Typed(node, "apply", divide_exactly, args, found, sure)
+    return Typed(node, "call", name, args, found, sure)
+
+
+@lru_cache(maxsize=4096)  # many times the combinations that a large policy has; past it, they are worked out again
+def _results(name: str, possible: tuple[frozenset[str], ...]) -> tuple[tuple[str, ...], bool]:
+    """What the overloads that fit return, and whether the function returns the same whatever it is given."""
+    overloads = FUNCTIONS[name].overloads
+    fitting = {
+        overload.result
+        for kinds, overload in overloads.items()
+        if len(kinds) == len(possible) and all(map(frozenset.__contains__, possible, kinds))
+    }
+    return tuple(sorted(fitting)), len({overload.result for overload in overloads.values()}) == 1
+
+
+def _as_double(arg: Typed) -> Typed:
+    """A whole number from JSON arrives as an int, but `math.floor` must take 5 as it takes 5.5."""
+    kinds = arg.type.kinds
+    if kinds != {"dyn"} and "number" not in kinds and not kinds >= NUMBER.possible:
+        return arg
+    return Typed(arg, "apply", _widen, (arg,), Type(kinds | DOUBLE.kinds), sure=False)
+
+
+def _widen(value: Any) -> Any:
+    return float(value) if type(value) is int else value

@@ -1,0 +1,77 @@
+"""How large an expression may be, and how much work one evaluation may do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from policyengine.cel.problems import CostError
+
+# Characters: some 250 full lines, where a long rule has ten. Longer text does not parse.
+MAX_LENGTH = 20_000
+# Levels of the tree, with variables expanded: three times what CEL requires, and well inside Python's stack.
+MAX_DEPTH = 100
+# Nodes, with variables expanded: more than the longest text holds. Variables that double each other stop here.
+MAX_NODES = 20_000
+# Steps in one evaluation: a 20-node body over the 500,000 items that fit in 1 MB of JSON. Past it, a CostError.
+MAX_COST = 10_000_000
+# Text is scanned in C, far faster than a node is evaluated. This also holds the text built in one evaluation to 80 MB.
+CHARACTERS_PER_STEP = 8
+
+
+class Meter:
+    """The steps left to one evaluation. Work is paid for before it is done, so a refusal is quick."""
+
+    __slots__ = ("known", "left")
+
+    def __init__(self, steps: int = MAX_COST) -> None:
+        self.left = steps
+        self.known: dict[int, tuple[Any, Exception | None]] = {}
+
+    def again(self) -> Meter:
+        """Go on to another evaluation with the steps that are left."""
+        self.known.clear()
+        return self
+
+    def spend(self, steps: int) -> None:
+        self.left -= steps
+        if self.left < 0:
+            raise CostError(f"the expression needs more than {MAX_COST:,} steps; its input is too large for it")
+
+    def weigh(self, value: Any) -> Any:
+        """Pay for a value by its whole size: a list that holds one list many times is cheap to make, not to compare."""
+        pending = [value]
+        while pending:
+            item = pending.pop()
+            kind = type(item)
+            if kind is str or kind is bytes:
+                self.spend(len(item) // CHARACTERS_PER_STEP)
+            elif kind is list or kind is dict or kind is tuple:
+                self.spend(len(item))
+                pending.extend(item.values() if kind is dict else item)
+        return value
+
+    def run(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Call a function whose work grows with its arguments and its result."""
+        self.weigh(args)
+        result = function(*args)
+        if type(result) is str or type(result) is list:
+            self.weigh(result)
+        return result
+
+    def once(self, slot: int, compute: Callable[[], Any]) -> Any:
+        """The value of a part of a loop's body that is the same on every turn."""
+        if slot not in self.known:
+            try:
+                self.known[slot] = compute(), None
+            except Exception as failure:
+                self.known[slot] = None, failure
+        value, error = self.known[slot]
+        if error:
+            raise error.with_traceback(None)
+        return value
+
+
+def check_size(characters: int) -> None:
+    """Refuse, before it is built, text that no evaluation could pay for."""
+    Meter().spend(characters // CHARACTERS_PER_STEP)

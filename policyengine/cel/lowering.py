@@ -1,0 +1,281 @@
+"""A checked tree to a Python function, by way of `ast`.
+
+Policy text only ever becomes a constant in that tree: no source is written, and every Python name is made up here.
+
+The function is optimistic. It uses Python's own operators wherever they either agree with CEL or raise. If anything
+raises, the same tree is lowered carefully, once, and run again: that version absorbs errors as `&&`, `||`, `all` and
+`exists` must, and says what went wrong.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from policyengine.cel import values
+from policyengine.cel.limits import Meter
+from policyengine.cel.overloads import FUNCTIONS
+from policyengine.cel.problems import CelError, CostError
+from policyengine.cel.tree import Typed
+
+Program = Callable[[Mapping[str, Any]], Any]
+
+_AT: dict[str, Any] = {"lineno": 1, "col_offset": 0}
+_LOAD, _STORE = ast.Load(), ast.Store()
+_ORDERINGS = {"<": ast.Lt(), "<=": ast.LtE(), ">": ast.Gt(), ">=": ast.GtE()}
+
+_BOOL, _STRING, _MAP = frozenset({"bool"}), frozenset({"string"}), frozenset({"map"})
+_TEXT = frozenset({"string", "null"})
+_NUMBERS = frozenset({"int", "uint", "double", "number", "null"})  # ordering a null raises
+_FIXED_SIZE = _NUMBERS | {"bool", "timestamp", "duration", "type"}
+
+# These can build something larger than their input, so they are always metered; most others are only in a loop.
+_GROWING = {"+", ".replace", ".join"}
+_INSTANT = {"size", ".size", "type", ".startsWith", ".endsWith", ".charAt", *_ORDERINGS}
+
+_RUNNERS: dict[str, Callable[..., Any]] = {
+    "==": values.equal,
+    "in": values.contains,
+    "index": values.index,
+    "list": lambda *items: list(items),
+    "map": values.make_map,
+}
+
+
+def runner(node: Typed) -> Callable[..., Any]:
+    """The function that works a node out from the values of its arguments."""
+    if node.kind == "call":
+        return FUNCTIONS[node.value].call
+    return node.value if node.kind == "apply" else _RUNNERS[node.kind]  # type: ignore[no-any-return]
+
+
+def build(tree: Typed, boolean: bool = False, meter: Meter | None = None) -> Program:
+    """`meter` is for a program that is run once, to fold it; any other gets a new meter for each evaluation."""
+    if tree.kind == "const" and (not boolean or type(tree.value) is bool):
+        value = tree.value
+        return lambda names: value
+    if meter:
+        return _Lowering(careful=True).program(tree, boolean, meter.again, _explain)
+    careful: Program | None = None
+
+    def recover(names: Mapping[str, Any], error: Exception) -> Any:
+        nonlocal careful
+        if isinstance(error, CostError):
+            raise error
+        if careful is None:
+            careful = _Lowering(careful=True).program(tree, boolean, Meter, _explain)
+        return careful(names)
+
+    return _Lowering(careful=False).program(tree, boolean, Meter, recover)
+
+
+def _explain(names: Mapping[str, Any], error: Exception) -> Any:
+    if isinstance(error, (RecursionError, OverflowError)):
+        raise CelError("a value is too large or too deeply nested") from None
+    error.__suppress_context__ = True  # the optimistic attempt's own failure is noise
+    raise error
+
+
+def _name(name: str, context: ast.expr_context = _LOAD) -> ast.Name:
+    return ast.Name(name, context, **_AT)
+
+
+def _parameters(*names: str) -> ast.arguments:
+    return ast.arguments([], [ast.arg(name, **_AT) for name in names], None, [], [], None, [])
+
+
+def _thunk(body: ast.expr) -> ast.expr:
+    return ast.Lambda(_parameters(), body, **_AT)
+
+
+def _compare(left: ast.expr, operator: ast.cmpop, right: ast.expr) -> ast.expr:
+    return ast.Compare(left, [operator], [right], **_AT)
+
+
+_PARAMETERS, _NAMES, _METER = _parameters("names"), _name("names"), _name("meter")
+_RECOVER = ast.Return(ast.Call(_name("recover"), [_NAMES, _name("error")], [], **_AT), **_AT)
+_HANDLER = ast.ExceptHandler(_name("Exception"), "error", [_RECOVER], **_AT)
+
+
+class _Lowering:
+    def __init__(self, careful: bool) -> None:
+        self.careful = careful
+        self.globals: dict[str, Any] = {"__builtins__": {}, "Exception": Exception}
+        self.loops = 0
+        self.slots = 0
+        self.metered = False
+
+    def program(self, tree: Typed, boolean: bool, new_meter: Callable[[], Meter], recover: Any) -> Program:
+        result = ast.Return(self.condition(tree) if boolean else self.visit(tree), **_AT)
+        body: list[ast.stmt] = [ast.Try([result], [_HANDLER], [], [], **_AT)]
+        if self.metered:
+            body.insert(0, ast.Assign([_name("meter", _STORE)], self.call(new_meter), **_AT))
+        function = ast.FunctionDef("program", _PARAMETERS, body, [], **_AT)
+        self.globals["recover"] = recover
+        exec(compile(ast.Module([function], []), "<cel>", "exec"), self.globals)
+        return self.globals.pop("program")  # type: ignore[no-any-return]
+
+    def constant(self, value: Any) -> ast.expr:
+        if value is None or type(value) in (str, int, float, bool):
+            return ast.Constant(value, **_AT)
+        name = f"g{len(self.globals)}"
+        self.globals[name] = value
+        return _name(name)
+
+    def call(self, function: Callable[..., Any], *args: ast.expr) -> ast.expr:
+        return ast.Call(self.constant(function), list(args), [], **_AT)
+
+    def meter(self) -> ast.expr:
+        self.metered = True
+        return _METER
+
+    def visit(self, node: Typed) -> ast.expr:
+        if self.loops and node.kind in ("call", "loop", "in", "==") and _is_invariant(node):
+            return self.once(lambda: self.visit(node))
+        match node.kind:
+            case "const":
+                return self.constant(node.value)
+            case "local":
+                return _name(f"v{node.value}")
+            case "name":
+                key = self.constant(node.value)
+                return (
+                    self.call(values.lookup, _NAMES, key) if self.careful else ast.Subscript(_NAMES, key, _LOAD, **_AT)
+                )
+            case "select":
+                return self.select(node.args[0], self.constant(node.value))
+            case "has":
+                return self.has(node)
+            case "!":
+                return ast.UnaryOp(ast.Not(), self.condition(node.args[0]), **_AT)
+            case "&&" | "||":
+                return self.logic(node)
+            case "?:":
+                test, yes, no = node.args
+                return ast.IfExp(self.condition(test), self.visit(yes), self.visit(no), **_AT)
+            case "loop":
+                return self.loop(node)
+            case "in":
+                return self.membership(node)
+        return self.operation(node)
+
+    def once(self, lower: Callable[[], ast.expr]) -> ast.expr:
+        """Keep work that does not depend on a loop's variables from being repeated on each turn."""
+        loops, self.loops = self.loops, 0
+        body = lower()
+        self.loops = loops
+        self.slots += 1
+        return self.call(Meter.once, self.meter(), self.constant(self.slots), _thunk(body))
+
+    def condition(self, node: Typed) -> ast.expr:
+        return self.visit(node) if node.surely(_BOOL) else self.call(values.as_bool, self.visit(node))
+
+    def select(self, owner: Typed, key: ast.expr) -> ast.expr:
+        """With a string for a key, Python raises for anything but a map."""
+        if self.careful or owner.kind not in ("name", "local", "select", "index"):
+            return self.call(values.index, self.visit(owner), key)
+        return ast.Subscript(self.visit(owner), key, _LOAD, **_AT)
+
+    def has(self, node: Typed) -> ast.expr:
+        owner, field = self.visit(node.args[0]), self.constant(node.value)
+        return _compare(field, ast.In(), owner) if node.args[0].surely(_MAP) else self.call(values.has, owner, field)
+
+    def logic(self, node: Typed) -> ast.expr:
+        operands = [self.condition(arg) for arg in node.args]
+        if len(operands) == 1:
+            return operands[0]
+        if self.careful:
+            thunks = ast.Tuple([_thunk(operand) for operand in operands], _LOAD, **_AT)
+            return self.call(values.settle, self.constant(node.kind == "||"), thunks)
+        return ast.BoolOp(ast.Or() if node.kind == "||" else ast.And(), operands, **_AT)
+
+    def membership(self, node: Typed) -> ast.expr:
+        item, container = node.args
+        if container.kind == "const" and isinstance(container.value, list):
+            members = values.Members(container.value)
+            only_text = all(type(each) is str for each in container.value)
+            if not self.careful and (only_text or item.surely(_STRING | _NUMBERS - {"null"})):
+                return _compare(self.visit(item), ast.In(), self.constant(members.hashed))
+            return self.call(members.has, self.visit(item), *([self.meter()] if self.loops else []))
+        if self.loops and _is_invariant(container):
+            hashed = self.once(lambda: self.call(values.Members, self.visit(container)))
+            return self.call(values.Members.has, hashed, self.visit(item), self.meter())
+        if self.loops:
+            return self.call(values.contains_metered, self.visit(item), self.visit(container), self.meter())
+        if item.surely(_STRING) and container.surely(_MAP | {"list"}):
+            return _compare(self.visit(item), ast.In(), self.visit(container))
+        return self.operation(node)
+
+    def operation(self, node: Typed) -> ast.expr:
+        if node.kind == "index" and node.args[1].surely(_STRING):
+            return self.select(node.args[0], self.visit(node.args[1]))
+        args = [self.visit(arg) for arg in node.args]
+        if node.kind == "==" and _equal_as_in_python(*node.args):
+            return _compare(args[0], ast.Eq(), args[1])
+        function = runner(node)
+        if node.kind == "call" and not self.careful:
+            if node.value in _ORDERINGS and _ordered_as_in_python(*node.args):
+                return _compare(args[0], _ORDERINGS[node.value], args[1])
+            function = _only_overload(node) or function
+        if self.is_costly(node):
+            return self.call(Meter.run, self.meter(), self.constant(function), *args)
+        return self.call(function, *args)
+
+    def is_costly(self, node: Typed) -> bool:
+        if node.kind not in ("call", "==") or node.value in _INSTANT:
+            return False
+        if not self.loops and node.value not in _GROWING:
+            return False
+        # Adding or comparing to a number takes no time, whatever the other side is.
+        test = any if node.kind == "==" or not node.value[-1].isalpha() else all
+        return not test(arg.surely(_FIXED_SIZE) for arg in node.args)
+
+    def loop(self, node: Typed) -> ast.expr:
+        (macro, numbers), (container, *parts) = node.value, node.args
+        steps, pairs = self.constant(sum(part.size for part in parts)), self.constant(len(numbers) == 2)
+        turns = self.call(values.turns, self.meter(), self.visit(container), steps, pairs)
+        names: list[ast.expr] = [_name(f"v{number}", _STORE) for number in numbers]
+        target = ast.Tuple(names, _STORE, **_AT) if len(names) == 2 else names[0]
+        builds = macro.startswith(("map", "transform"))
+        self.loops += 1
+        tests = [self.condition(part) for part in (parts[:-1] if builds else parts)]
+        result = self.visit(parts[-1]) if builds else _name(f"v{numbers[0]}")
+        self.loops -= 1
+        if builds and not parts[-1].surely(_FIXED_SIZE):
+            result = self.call(Meter.weigh, _METER, result)
+
+        def each(item: ast.expr, *conditions: ast.expr) -> ast.expr:
+            return ast.GeneratorExp(item, [ast.comprehension(target, turns, list(conditions), 0)], **_AT)
+
+        match macro:
+            case "all" | "exists" if self.careful:
+                return self.call(values.settle, self.constant(macro == "exists"), each(_thunk(tests[0])))
+            case "all" | "exists":
+                return self.call(all if macro == "all" else any, each(tests[0]))
+            case "exists_one" | "existsOne":
+                return _compare(self.call(sum, each(tests[0])), ast.Eq(), self.constant(1))
+            case "transformMap":
+                return self.call(dict, each(ast.Tuple([_name(f"v{numbers[0]}"), result], _LOAD, **_AT), *tests))
+        return self.call(values.merge_maps if macro == "transformMapEntry" else list, each(result, *tests))
+
+
+def _is_invariant(node: Typed) -> bool:
+    return all(isinstance(name, str) for name in node.free)
+
+
+def _equal_as_in_python(left: Typed, right: Typed) -> bool:
+    if left.surely(_TEXT) or right.surely(_TEXT):
+        return True
+    return any(left.surely(kinds) and right.surely(kinds) for kinds in (_NUMBERS | _TEXT, _BOOL | _TEXT))
+
+
+def _ordered_as_in_python(left: Typed, right: Typed) -> bool:
+    return (left.surely(_NUMBERS) and right.surely(_NUMBERS)) or left.surely(_STRING) or right.surely(_STRING)
+
+
+def _only_overload(node: Typed) -> Callable[..., Any] | None:
+    if not all(arg.sure and len(arg.type.possible) == 1 for arg in node.args):
+        return None
+    overload = FUNCTIONS[node.value].overloads.get(tuple(min(arg.type.possible) for arg in node.args))
+    return overload.run if overload else None

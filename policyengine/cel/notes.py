@@ -1,0 +1,85 @@
+"""The problems found in one check, until the expression around them shows which ones stand.
+
+A read of an optional field is noted where it happens, with the guard that would excuse it. `&&`, `||` and `?:` then
+strike out what their other operands guard, so the order of operands does not matter, and a variable is checked once
+however it is guarded where it is used.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+from policyengine.cel.problems import Problem, Severity
+from policyengine.cel.tree import Guard, Node
+
+# A problem's origin, start and topic: the same for every tool that an expression is checked against.
+Site = tuple[Any, int, str]
+
+_TOOL_INDEPENDENT = {"unknown-name", "hidden-name", "unknown-function", "bad-regex", "bad-duration", "bad-timestamp"}
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    problem: Problem
+    unless: Guard | None = None
+    site: Site | None = None
+    doubt: bool = False  # a mistake only if no tool passes at `site`
+
+
+# A bare site says that this tool passed there.
+Notes = list[Note | Site]
+
+
+def problem_at(node: Node, code: str, message: str, hint: str = "", severity: Severity = "error") -> Problem:
+    return Problem(node.origin, node.start, node.end, code, message, hint, severity)
+
+
+def problem_at_name(node: Node, code: str, message: str, hint: str = "", severity: Severity = "error") -> Problem:
+    """Points at the field, function or operator alone."""
+    if node.kind not in ("select", "has", "call"):
+        return problem_at(node, code, message, hint, severity)
+    return Problem(node.origin, node.at, node.at + len(node.value.lstrip(".")), code, message, hint, severity)
+
+
+def guarded(notes: Notes, guards: Collection[Guard]) -> Notes:
+    if not guards:
+        return notes
+    return [note for note in notes if not isinstance(note, Note) or note.unless not in guards]
+
+
+def unreached(notes: Notes) -> Notes:
+    """What is left of a branch that this tool never takes: what is wrong for any tool, and fields that none has."""
+    kept: Notes = []
+    for note in notes:
+        if not isinstance(note, Note):
+            if note[2] == "field":
+                kept.append(note)
+        elif note.problem.code in _TOOL_INDEPENDENT:
+            kept.append(note)
+        elif note.site and note.site[2] == "field":
+            kept.append(replace(note, doubt=True))
+    return kept
+
+
+def out_of_scope(notes: Notes, variables: Collection[int]) -> Notes:
+    """Outside a comprehension, nothing can guard its variables."""
+    return [
+        replace(note, unless=None)
+        if isinstance(note, Note) and note.unless and note.unless[1][0] in variables
+        else note
+        for note in notes
+    ]
+
+
+def standing(notes: Notes) -> list[Problem]:
+    """One problem for each place and code, less the doubts that some tool cleared."""
+    found = [note for note in notes if isinstance(note, Note)]
+    passed = set(notes) if any(note.doubt for note in found) else set()
+    problems: dict[Any, Problem] = {}
+    for note in sorted(found, key=lambda note: (note.problem.severity, note.doubt)):
+        if not (note.doubt and note.site in passed):
+            problem = note.problem
+            problems.setdefault((problem.origin, problem.start, problem.end, problem.code), problem)
+    return sorted(problems.values(), key=lambda problem: problem.start)

@@ -1,0 +1,149 @@
+"""JSON Schema to types. Whatever is not understood is left open, so a type is never narrower than its schema."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial, reduce
+from typing import Any
+from urllib.parse import unquote
+
+from policyengine.cel.types import DYN, SIMPLE, STRING, Lazy, Shape, Type, join, loosen
+from policyengine.cel.values import kind_of
+
+# References and combinators around one value; real schemas use a handful. Deeper ones are not checked.
+MAX_NESTING = 24
+
+_KINDS = {
+    "null": "null",
+    "boolean": "bool",
+    "integer": "int",
+    "number": "number",
+    "string": "string",
+    "array": "list",
+    "object": "map",
+}
+_OBJECT_KEYWORDS = {"properties", "required", "additionalProperties", "patternProperties", "unevaluatedProperties"}
+
+
+def from_schema(
+    schema: Any, *, label: str, noun: str = "field", closed: bool = False, filled: Iterable[str] = ()
+) -> Type:
+    """`closed` says that undeclared top-level keys are refused, and `filled` names those that are always present."""
+    found = _Reader(schema).read(schema)
+    if not found.shape and not closed:
+        return found
+    shape = found.shape or Shape(keys=STRING)
+    shape = replace(shape, required=shape.required.union(filled), label=label, noun=noun)
+    if closed:
+        return replace(found, kinds=SIMPLE["map"].kinds, shape=replace(shape, rest=None, listed=True, closed=True))
+    return replace(found, shape=shape)
+
+
+def _part(schema: dict[str, Any], keyword: str, kind: type) -> Any:
+    value = schema.get(keyword)
+    return value if isinstance(value, kind) else kind()
+
+
+class _Reader:
+    def __init__(self, root: Any) -> None:
+        self.root = root
+        self.known: dict[int, Type] = {}
+        # Up to draft 7, keywords beside a `$ref` are ignored.
+        self.ref_stands_alone = isinstance(root, dict) and "/draft-0" in str(root.get("$schema"))
+
+    def read(self, schema: Any, within: tuple[int, ...] = ()) -> Type:
+        if not isinstance(schema, dict) or id(schema) in within or len(within) > MAX_NESTING:
+            return DYN
+        if id(schema) not in self.known:
+            self.known[id(schema)] = self._combined(schema, partial(self.read, within=(*within, id(schema))))
+        return self.known[id(schema)]
+
+    def _combined(self, schema: dict[str, Any], read: Callable[[Any], Type]) -> Type:
+        parts = [read(self._target(schema["$ref"]))] if "$ref" in schema else []
+        if parts and self.ref_stands_alone:
+            return parts[0]
+        parts += map(read, _part(schema, "allOf", list))
+        parts += (join(map(read, _part(schema, key, list))) for key in ("anyOf", "oneOf") if key in schema)
+        sometimes = [schema[key] for key in ("then", "else") if key in schema]
+        sometimes += (
+            each for key in ("dependentSchemas", "dependencies") for each in _part(schema, key, dict).values()
+        )
+        parts += (_fields_only(read(each)) for each in sometimes)
+        found = reduce(_meet, parts, self._own(schema))
+        return join([found, SIMPLE["null"]]) if schema.get("nullable") is True else found
+
+    def _target(self, reference: Any) -> Any:
+        if not isinstance(reference, str) or reference.partition("/")[0] != "#":
+            return None
+        target = self.root
+        for step in unquote(reference).split("/")[1:]:
+            if isinstance(target, list):
+                target = {str(position): item for position, item in enumerate(target)}
+            target = target.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(target, dict) else None
+        return target
+
+    def _own(self, schema: dict[str, Any]) -> Type:
+        names = _part(schema, "type", list) or [schema.get("type")]
+        kinds = frozenset(_KINDS.get(str(name), "dyn") for name in names)
+        values = [schema["const"]] if "const" in schema else _part(schema, "enum", list)
+        enum = tuple(values) if values and not any(isinstance(value, (list, dict)) for value in values) else None
+        if enum and "dyn" in kinds:
+            kinds = frozenset("number" if isinstance(value, float) else kind_of(value) for value in enum)
+        items = None
+        if "items" in schema and "prefixItems" not in schema:
+            items = partial(self.read, schema["items"])
+        shape = self._shape(schema) if "map" in kinds or not _OBJECT_KEYWORDS.isdisjoint(schema) else None
+        if len(kinds) == 1 and not (enum or items or shape):
+            return SIMPLE[min(kinds)]
+        return Type(kinds, items, shape, enum)
+
+    def _shape(self, schema: dict[str, Any]) -> Shape:
+        properties = _part(schema, "properties", dict)
+        required = [name for name in _part(schema, "required", list) if isinstance(name, str)]
+        fields = {name: partial(self.read, properties.get(name)) for name in [*properties, *required]}
+        others = schema.get("additionalProperties")
+        rest = None
+        if schema.get("patternProperties") or schema.get("unevaluatedProperties", False) is not False:
+            rest = partial(self.read, True)
+        elif others is not None and others is not False:
+            rest = partial(self.read, others)
+        closed = others is False and not rest
+        return Shape(fields, frozenset(required), rest, STRING, listed=bool(properties) or closed, closed=closed)
+
+
+def _fields_only(conditional: Type) -> Type:
+    """A schema that applies to some values only names fields, but promises nothing of them."""
+    if not conditional.shape:
+        return DYN
+    fields = {name: Lazy(lambda each=each: loosen(each())) for name, each in conditional.shape.fields.items()}  # type: ignore[misc]
+    return Type(DYN.kinds, shape=Shape(fields))
+
+
+def _meet(left: Type, right: Type) -> Type:
+    """The type of a value that fits both."""
+    if left is DYN or right is DYN or left is right:
+        return right if left is DYN else left
+    if "dyn" in left.kinds or "dyn" in right.kinds:
+        kinds = right.kinds if "dyn" in left.kinds else left.kinds
+    else:
+        kinds = left.kinds & right.kinds | left.possible & right.possible & {"int"}
+    shape = _meet_shapes(left.shape, right.shape) if left.shape and right.shape else left.shape or right.shape
+    items = _meet_later(left.items, right.items)
+    return Type(kinds or DYN.kinds, items, shape, left.enum or right.enum, left.loose or right.loose)
+
+
+def _meet_later(left: Callable[[], Type] | None, right: Callable[[], Type] | None) -> Any:
+    return Lazy(lambda: _meet(left(), right())) if left and right else left or right
+
+
+def _meet_shapes(left: Shape, right: Shape) -> Shape:
+    closed = left.closed or right.closed
+    return Shape(
+        {name: _meet_later(left.fields.get(name), right.fields.get(name)) for name in [*left.fields, *right.fields]},
+        left.required | right.required,
+        rest=None if closed else _meet_later(left.rest, right.rest),
+        keys=STRING,
+        listed=left.listed or right.listed,
+        closed=closed,
+    )

@@ -1,0 +1,84 @@
+"""The tree of an expression, as parsed (`Node`) and as checked (`Typed`)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from policyengine.cel.types import Type
+
+# A name and the fields under it. A comprehension's variable is a number, so it never meets a name.
+Path = tuple[Any, ...]
+# ("present" | "not null" | "type tested", path)
+Guard = tuple[str, Path]
+NOTHING: frozenset[Any] = frozenset()
+
+
+class Node:
+    """One operation. `start` and `end` span all of it; `at` is where its own name or operator starts.
+
+    | kind                  | value                                          | args                     |
+    |-----------------------|------------------------------------------------|--------------------------|
+    | const                 | the value                                      |                          |
+    | name                  | the name; `.x` skips comprehensions' variables |                          |
+    | select, has           | the field                                      | the object               |
+    | index                 |                                                | the container, the key   |
+    | call                  | `size`, `+`, `math.abs`; `.size` for a method  | the receiver comes first |
+    | ==, in                |                                                | left, right              |
+    | !, &&, ||, ?:         |                                                | the operands             |
+    | list, map             |                                                | items; keys and values   |
+    | loop                  | the macro and its variables                    | the container, the rest  |
+
+    `a != b` is `!(a == b)`. Checking adds `local` (a comprehension's variable) and `apply` (a Python function).
+    """
+
+    __slots__ = ("args", "at", "depth", "end", "kind", "origin", "start", "value")
+
+    def __init__(self, kind: str, value: Any, args: tuple[Node, ...], start: int, end: int, at: int, origin: Any):
+        self.kind = kind
+        self.value = value
+        self.args = args
+        self.start = start
+        self.end = end
+        self.at = at
+        self.origin = origin
+        self.depth = 1
+        for arg in args:
+            if arg.depth >= self.depth:
+                self.depth = arg.depth + 1
+
+
+class Typed(Node):
+    """A node with what the checker knows of it."""
+
+    __slots__ = ("about", "each", "free", "if_false", "if_true", "path", "size", "sure", "total", "type")
+    args: tuple[Typed, ...]
+
+    def __init__(self, source: Node, kind: str, value: Any, args: tuple[Typed, ...], type: Type, sure: bool = True):
+        Node.__init__(self, kind, value, args, source.start, source.end, source.at, source.origin)
+        self.type = type
+        self.sure = sure and not type.loose  # any value that it has at run time fits `type`
+        self.total = kind == "const"  # it is never an error
+        self.path: Path = ()
+        self.about = ""  # the name of the argument that it comes from
+        self.if_true: frozenset[Guard] = NOTHING
+        self.if_false: frozenset[Guard] = NOTHING
+        self.each: frozenset[Guard] = NOTHING  # holds of every item; paths are from the item
+        self.free: frozenset[str | int] = NOTHING  # the names and comprehension variables that it needs
+        self.size = 1
+        for arg in args:
+            self.size += arg.size
+            if arg.free:
+                self.free = self.free | arg.free if self.free else arg.free
+
+    def surely(self, kinds: frozenset[str]) -> bool:
+        return self.sure and self.type.kinds <= kinds
+
+
+def walk(tree: Node) -> Iterator[Node]:
+    """Every node, parents first, from left to right."""
+    pending = [tree]
+    while pending:
+        node = pending.pop()
+        yield node
+        pending.extend(reversed(node.args))

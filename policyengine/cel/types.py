@@ -1,0 +1,158 @@
+"""What the checker knows of a value: the kinds that it may be, and what is inside it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from policyengine.cel.values import TypeValue, kind_of
+
+_EVERY_KIND = frozenset(TypeValue.__members__)
+
+
+class Lazy:
+    """A type that is worked out when it is first needed, since a schema may be large or refer to itself."""
+
+    __slots__ = ("_make", "_type")
+
+    def __init__(self, make: Callable[[], Type]) -> None:
+        self._make = make
+        self._type: Type | None = None
+
+    def __call__(self) -> Type:
+        if self._type is None:
+            self._type = self._make()
+        return self._type
+
+
+@dataclass(frozen=True, eq=False)
+class Shape:
+    """The inside of a map."""
+
+    fields: Mapping[str, Callable[[], Type]] = field(default_factory=dict)
+    required: frozenset[str] = frozenset()
+    rest: Callable[[], Type] | None = None  # the type of other keys' values, where other keys are provided for
+    keys: Type | None = None
+    listed: bool = False  # `fields` is meant to be all of them
+    closed: bool = False  # and no other can be present
+    label: str = ""
+    noun: str = "field"
+
+
+@dataclass(frozen=True, eq=False)
+class Type:
+    """Beyond CEL's own kinds there are `number`, an int or a double from JSON, and `dyn`, anything."""
+
+    kinds: frozenset[str]
+    items: Callable[[], Type] | None = None
+    shape: Shape | None = None
+    enum: tuple[Any, ...] | None = None
+    loose: bool = False  # what was meant, but validation lets other values through
+
+    @cached_property
+    def possible(self) -> frozenset[str]:
+        """The kinds that a value may have at run time."""
+        if "dyn" in self.kinds:
+            return _EVERY_KIND
+        return self.kinds - {"number"} | {"int", "double"} if "number" in self.kinds else self.kinds
+
+    @property
+    def item(self) -> Type:
+        return self.items() if self.items else DYN
+
+    @property
+    def key(self) -> Type:
+        return self.shape.keys or DYN if self.shape else DYN
+
+    @property
+    def value(self) -> Type:
+        """The type under a key that is not known."""
+        if not self.shape:
+            return DYN
+        known = [each() for each in self.shape.fields.values()]
+        if self.shape.rest:
+            return join([*known, self.shape.rest()])
+        return join(known if self.shape.closed else [*known, DYN])
+
+    def __str__(self) -> str:
+        return "dyn" if "dyn" in self.kinds else " or ".join(sorted(self.kinds, key=lambda k: (k == "null", k)))
+
+
+SIMPLE = {kind: Type(frozenset({kind})) for kind in [*_EVERY_KIND, "number", "dyn"]}
+SIMPLE["null"] = Type(frozenset({"null"}), enum=(None,))  # so that a nullable enum is still an enum
+DYN, BOOL, INT, DOUBLE = SIMPLE["dyn"], SIMPLE["bool"], SIMPLE["int"], SIMPLE["double"]
+NUMBER, STRING, TIMESTAMP = SIMPLE["number"], SIMPLE["string"], SIMPLE["timestamp"]
+
+
+def list_of(item: Type) -> Type:
+    return Type(SIMPLE["list"].kinds, items=lambda: item)
+
+
+def map_of(key: Type, value: Type) -> Type:
+    return Type(SIMPLE["map"].kinds, shape=Shape(rest=lambda: value, keys=key))
+
+
+def record(fields: Mapping[str, Type], optional: Iterable[str] = (), *, label: str, noun: str = "field") -> Type:
+    """A map with these fields and no others. Reading another gives "{label} has no {noun} `x`"."""
+    types = {name: Lazy(lambda each=each: each) for name, each in fields.items()}  # type: ignore[misc]
+    required = frozenset(fields).difference(optional)
+    shape = Shape(types, required, keys=STRING, listed=True, closed=True, label=label, noun=noun)
+    return Type(SIMPLE["map"].kinds, shape=shape)
+
+
+def type_of(value: Any) -> Type:
+    kind = kind_of(value)
+    if kind == "list":
+        return Type(SIMPLE[kind].kinds, items=Lazy(lambda: join(map(type_of, value))))
+    if kind == "map":
+        fields = {key: Lazy(lambda key=key: type_of(value[key])) for key in value}  # type: ignore[misc]
+        named = all(type(key) is str for key in value)
+        shape = Shape(fields, frozenset(fields), keys=STRING if named else DYN, listed=True, closed=True)
+        return Type(SIMPLE[kind].kinds, shape=shape)
+    return SIMPLE[kind]
+
+
+def loosen(type: Type) -> Type:
+    return replace(type, loose=True)
+
+
+def join(types: Iterable[Type]) -> Type:
+    """The type of a value that is any one of these."""
+    options = list(dict.fromkeys(types))
+    if len(options) < 2:
+        return options[0] if options else DYN
+    lists = [each for each in options if "list" in each.possible]
+    shapes = [each.shape or Shape() for each in options if "map" in each.possible]
+    enums = [each.enum for each in options if each.enum is not None]
+    return Type(
+        frozenset().union(*(each.kinds for each in options)),
+        items=Lazy(lambda: join(each.item for each in lists)) if lists else None,
+        shape=_join_shapes(shapes) if shapes else None,
+        enum=tuple({(type(v), v): v for enum in enums for v in enum}.values()) if len(enums) == len(options) else None,
+        loose=any(each.loose for each in options),
+    )
+
+
+def _join_shapes(shapes: list[Shape]) -> Shape:
+    if len(shapes) == 1:
+        return shapes[0]
+
+    def field_type(name: str) -> Type:
+        declared = [shape.fields[name]() for shape in shapes if name in shape.fields]
+        others = [shape for shape in shapes if name not in shape.fields and not shape.closed]
+        found = join([*declared, *(shape.rest() for shape in others if shape.rest)])
+        return found if all(shape.rest for shape in others) else loosen(found)
+
+    def rest_type() -> Type:
+        return join(shape.rest() if shape.rest else DYN for shape in shapes if not shape.closed)
+
+    return Shape(
+        {name: Lazy(lambda name=name: field_type(name)) for shape in shapes for name in shape.fields},  # type: ignore[misc]
+        frozenset.intersection(*(shape.required for shape in shapes)),
+        rest=Lazy(rest_type) if any(shape.rest for shape in shapes) else None,
+        keys=join(shape.keys or DYN for shape in shapes),
+        listed=all(shape.listed for shape in shapes),
+        closed=all(shape.closed for shape in shapes),
+    )
