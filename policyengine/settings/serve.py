@@ -1,13 +1,77 @@
-"""The deployment file's sections for the approval page and Slack."""
+"""The deployment file's sections for the approval page and Slack.
+
+Their text may hold `${VAR}`. It is filled in only by the process that uses it, so no other needs the secrets.
+"""
 
 from __future__ import annotations
 
-from policyengine.settings.section import Section
+from datetime import timedelta
+
+from pydantic import Field, IPvAnyNetwork
+
+from policyengine.settings.section import Duration, Section
+
+
+class PageApprover(Section):
+    """Someone who signs in to the page."""
+
+    token: str = Field(repr=False)
+    """Their own secret, of 20 characters or more. Usually `${VAR}`."""
+    groups: list[str] = []
+    """What a rule's `by` sees as `approver.groups`."""
+
+
+class SingleSignOn(Section):
+    """A proxy that signs people in, and names them in a header."""
+
+    proxies: list[IPvAnyNetwork] = Field(min_length=1)
+    """The proxy's addresses or networks. The headers are believed from these alone."""
+    header: str = "X-Forwarded-Email"
+    """The header that names the approver."""
+    groups_header: str | None = None
+    """The header that lists their groups, separated by commas."""
+    allowed_groups: list[str] = []
+    """If given, only members of these groups may use the page."""
+    secret: str | None = Field(None, repr=False)
+    """If given, the proxy must send it in `X-Proxy-Secret`. Set it where other programs share the proxy's address."""
 
 
 class ServeSettings(Section):
     """The approval page."""
 
+    host: str = "127.0.0.1"
+    """The address to listen on. Any but loopback needs `url`."""
+    port: int = Field(8700, ge=0, le=65535)
+    url: str | None = None
+    """Where people open the page, such as `https://approvals.example.com`."""
+    approvers: dict[str, PageApprover] = {}
+    """Those who sign in with a token, by the name that rules and the audit log see."""
+    sso: SingleSignOn | None = None
+    sign_in_lasts: Duration = timedelta(hours=12)
+    """How long until an approver must give their token again."""
+
+
+class SlackMember(Section):
+    """Someone who may answer in Slack."""
+
+    id: str
+    """Their member ID, such as `U0123456789`."""
+    groups: list[str] = []
+    """What a rule's `by` sees as `approver.groups`."""
+
 
 class SlackSettings(Section):
     """Approvals in Slack."""
+
+    token: str = Field(repr=False)
+    """The app's bot token, with the `chat:write` scope. Usually `${VAR}`."""
+    signing_secret: str = Field(repr=False)
+    """The app's signing secret. Only the process that receives clicks reads it."""
+    channel: str
+    """The ID of the channel to post in."""
+    approvers: dict[str, SlackMember] = Field(min_length=1)
+    """Those who may answer, by the name that rules and the audit log see."""
+    wait: Duration = timedelta(seconds=30)
+    """How long a call waits for an answer before it returns `pending`."""
+    api_url: str = "https://slack.com/api/"
+    """The Web API's address."""

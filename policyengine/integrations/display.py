@@ -1,0 +1,186 @@
+"""What an approver reads, for every channel.
+
+A model wrote the arguments, perhaps on an attacker's word. So everything that could move a cursor, reorder a line or
+hide is spelled out, values are quoted as JSON, and whatever is left out is counted. Each channel adds only the
+escaping of its own markup.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+import textwrap
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from policyengine.dispatch.queue import Answer, Approval
+
+# Letters and marks that Python calls printable and that fonts draw as nothing.
+_BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0e\uffa0\U000e0100-\U000e01ef]")
+# Persian, the Indic scripts and emoji are spelled with joiners and a selector. Anywhere else these only hide.
+_SYMBOL = "\u2190-\u2bff\U0001f000-\U0001faff"
+_JOINS = f"\u0620-\u0dff{_SYMBOL}"
+_STRAY = re.compile(f"(?<![{_JOINS}\ufe0f])[\u200c\u200d]|[\u200c\u200d](?![{_JOINS}])|(?<![{_SYMBOL}])\ufe0f")
+_ORDINARY = frozenset("\u200c\u200d\u3000")
+_PART_OF_ESCAPE = re.compile(r"(?<!\\)((?:\\\\)*)\\(?:u[0-9a-f]{0,3})?$")
+
+# Lists and objects of this many characters are laid out on several lines. Longer ones would be mostly indentation.
+_INDENTED = range(60, 20_000)
+# Characters of a name, a message or a comment: enough for any that a person wrote. The rest is counted.
+MAX_LABEL = 120
+MAX_PROSE = 1000
+# The least that is worth showing of an argument. Arguments that cannot have this much are counted instead.
+_LEAST_SHARE = 60
+
+
+@dataclass(frozen=True)
+class Argument:
+    name: str
+    value: str  # JSON, or the start of it
+    omitted: int  # characters left out
+
+    @property
+    def notice(self) -> str:
+        return f"{self.omitted:,} more characters not shown" if self.omitted else ""
+
+
+@dataclass(frozen=True)
+class Arguments:
+    shown: list[Argument]
+    omitted: int  # arguments left out whole
+
+    @property
+    def complete(self) -> bool:
+        return not self.omitted and not any(argument.omitted for argument in self.shown)
+
+    @property
+    def notice(self) -> str:
+        return f"{self.omitted:,} more arguments not shown" if self.omitted else ""
+
+    def __str__(self) -> str:
+        lines = [f"{it.name}: {it.value}" + (f"… [{it.notice}]" if it.omitted else "") for it in self.shown]
+        return "\n".join(lines + [f"[{self.notice}]"] * bool(self.omitted)) or "(none)"
+
+
+def inert(text: str) -> str:
+    """One line in which every character can be seen. Text in any script stays as it is."""
+    if text.isascii() and text.isprintable():
+        return text
+    hidden = (char for char in set(text) - _ORDINARY if not char.isprintable() or _BLANK.match(char))
+    visible = text.translate({ord(char): spelled(char) for char in hidden})
+    return _STRAY.sub(lambda match: spelled(match[0]), visible)
+
+
+def spelled(char: str) -> str:
+    """A character as JSON escapes it, so that a value which holds it still reads back the same."""
+    escape = json.dumps(char)[1:-1]
+    return escape if escape != char else f"\\u{ord(char):04x}"
+
+
+def label(text: str, room: int = MAX_LABEL) -> str:
+    """A name or a remark, on one line."""
+    return inert(text[:room]) + _rest(text, room)
+
+
+def prose(text: str, room: int = MAX_PROSE) -> str:
+    """A rule's message, which may quote arguments. It keeps its line breaks, but not blank lines."""
+    return "\n".join(inert(line) for line in text[:room].split("\n") if line.strip(" ")) + _rest(text, room)
+
+
+def arguments(args: Mapping[str, Any], room: int | None = None) -> Arguments:
+    """Every argument in full, or within about `room` characters.
+
+    The room is shared out, so that a long argument cannot push a short one out of sight.
+    """
+    texts = [(_name(name), _json(value)) for name, value in args.items()]
+    if room is None:
+        return Arguments([Argument(name, _inert_lines(value), 0) for name, value in texts], 0)
+    if sum(len(name) + len(value) for name, value in texts) > room:
+        texts = texts[: max(1, room // _LEAST_SHARE)]
+    share = _share([len(name) + len(value) for name, value in texts], room)
+    return Arguments([_fitted(name, value, share) for name, value in texts], len(args) - len(texts))
+
+
+def standing(record: Approval) -> str:
+    """Where a record stands, in a word."""
+    return {"pending": "waiting", "used": "approved"}.get(record.status, record.status)
+
+
+def verdict(answer: Answer) -> str:
+    comment = f": {label(answer.comment, MAX_PROSE)}" if answer.comment else ""
+    return f"{'Approved' if answer.approved else 'Rejected'} by {label(answer.by)}{comment}"
+
+
+def span(length: timedelta) -> str:
+    """`45s`, `14m`, `3h 20m` or `2d 4h`, rounded down."""
+    minutes, seconds = divmod(max(0, int(length.total_seconds())), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    if days:
+        return f"{days}d {hours}h"
+    if hours:
+        return f"{hours}h {minutes}m"
+    return f"{minutes}m" if minutes else f"{seconds}s"
+
+
+def stamp(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def describe(record: Approval, room: int | None = None) -> str:
+    """A record as plain text. Without `room` no argument is shortened."""
+    return fields(
+        {
+            "Tool": inert(record.tool),
+            "Asked by": f"{label(record.user)} (session {label(record.session)})",
+            "Rule": inert(", ".join(record.rules)),
+            "Why": prose(record.message),
+            "Expires": stamp(record.expires) if record.status in ("pending", "approved") else "",
+            "Answers": "\n".join(map(verdict, record.answers)),
+            "Arguments": str(arguments(record.args, room)),
+        }
+    )
+
+
+def fields(values: Mapping[str, str]) -> str:
+    """Inert values in a column beside their names, where none can pass for another field."""
+    width = max(map(len, values)) + 4
+    rows = (f"  {name}".ljust(width) + textwrap.indent(text, " " * width)[width:] for name, text in values.items())
+    return "\n".join(row for row, text in zip(rows, values.values(), strict=True) if text)
+
+
+def _rest(text: str, room: int) -> str:
+    return f"… [{len(text) - room:,} more characters]" if len(text) > room else ""
+
+
+def _name(name: str) -> str:
+    return name if re.fullmatch(r"[\w.-]+", name) and inert(name) == name else inert(_json(name))
+
+
+def _json(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    laid_out = isinstance(value, dict | list) and len(text) in _INDENTED
+    return json.dumps(value, ensure_ascii=False, indent=2) if laid_out else text
+
+
+def _inert_lines(text: str) -> str:
+    return "\n".join(map(inert, text.split("\n")))
+
+
+def _share(sizes: list[int], room: int) -> int:
+    """The most that any one may take, once those that need less have had all they need."""
+    for index, size in enumerate(sorted(sizes)):
+        if size > (share := room // (len(sizes) - index)):
+            return share
+        room -= size
+    return max(sizes, default=0)
+
+
+def _fitted(name: str, value: str, share: int) -> Argument:
+    if len(name) + len(value) <= share:
+        return Argument(name, _inert_lines(value), 0)
+    start = name if len(name) <= share // 2 else name[: share // 2] + "…"
+    kept = _PART_OF_ESCAPE.sub(r"\1", value[: max(0, share - len(start) - 1)])
+    return Argument(start, _inert_lines(kept), len(name) + len(value) - len(start.removesuffix("…")) - len(kept))
