@@ -17,7 +17,7 @@ from policyengine.policy.reader import BROKEN
 from policyengine.policy.selection import is_glob
 from policyengine.policy.source import Node, listing
 
-_FILLER = frozenset("a an the this tool function action run do execute call main handler todo tbd none test".split())
+_FILLER = re.compile("an?|the|this|tool|function|action|run|do|execute|call|main|handler|todo|tbd|none|test")
 
 
 def advise(checker: Checker, catalog: Catalog | None) -> Iterator[Finding]:
@@ -77,7 +77,7 @@ def _never_matching(checker: Checker) -> Iterator[Finding]:
 
 
 def _unused(checker: Checker) -> Iterator[Finding]:
-    document, reads = checker.document, checker.names.mentioned()
+    document, reads = checker.document, checker.reads
     named = {item.value for rule in document.entries() for item in rule["tools"] or ()}
     unused = {
         "variables": [name for name in document.variables if name not in reads],
@@ -108,7 +108,11 @@ def _over_budget(checker: Checker) -> Iterator[Finding]:
     """CEL is judged where it can be: for the facts' defaults, and for each number that the budget can come to."""
     if (budget := checker.budgets.get("schema_tokens")) is None:
         return
-    facts = {name: fact[0].default for name, fact in checker.document.facts.items() if fact is not BROKEN and fact[0].has_default}
+    facts = {
+        name: fact[0].default
+        for name, fact in checker.document.facts.items()
+        if fact is not BROKEN and fact[0].has_default
+    }
     rules = [rule for rule in checker.document.rules["defer"] if rule["mode"] == "never"]
     pairs = [(rule, name, checks) for rule in rules for name, checks in checker.coverage[rule].live.items()]
     always = {name for rule, name, _ in pairs if checker.always(rule, name)}
@@ -119,7 +123,9 @@ def _over_budget(checker: Checker) -> Iterator[Finding]:
             largest = sorted(names, key=lambda name: (-_cost(checker, {name}), name))
             message = f"the tools that are never deferred cost {cost:,} tokens, and `schema_tokens` is {limit:,}"
             rule = next(rule for rule, name, _ in pairs if name == largest[0])
-            yield rule.key.finding("over-budget", message, f"raise it, or let some go: the largest are {listing(largest, 3)}")
+            yield rule.key.finding(
+                "over-budget", message, f"raise it, or let some go: the largest are {listing(largest, 3)}"
+            )
             return
 
 
@@ -130,15 +136,18 @@ def _value(checked: cel.Checked, facts: dict[str, object]) -> object:
 
 
 def _outcomes(tree: cel.Node) -> Iterator[object]:
-    yield from ()
+    if tree.kind == "?:":
+        yield from (*_outcomes(tree.args[1]), *_outcomes(tree.args[2]))
+    elif tree.kind == "const":
+        yield tree.value
 
 
 def _unsearchable(checker: Checker) -> Iterator[Finding]:
     rules, budget = checker.document.rules["defer"], checker.budgets.get("schema_tokens")
     seen = {name for rule in rules if rule["mode"] == "never" for name in checker.coverage[rule].live}
-    groups = [(rule.key, checker.coverage[rule].live.keys()) for rule in rules if rule["mode"] == "always"]
+    groups = [(rule.key, set(checker.coverage[rule].live)) for rule in rules if rule["mode"] == "always"]
     if budget and isinstance(budget.constant, int) and _cost(checker, set(checker.tools)) > budget.constant:
-        groups.append((_heading(checker, "budgets"), checker.views.keys()))
+        groups.append((_heading(checker, "budgets"), set(checker.tools)))
     for place, deferred in groups:
         if names := sorted(name for name in deferred - seen if _says_nothing(checker.tools[name])):
             message = f"a search has little to find in the name and description of {listing(names)}"
@@ -147,4 +156,4 @@ def _unsearchable(checker: Checker) -> Iterator[Finding]:
 
 
 def _says_nothing(tool: Tool) -> bool:
-    return all(word in _FILLER for word in re.findall(r"[^\W\d_]+", tool.description.lower()))
+    return all(_FILLER.fullmatch(word) for word in re.findall(r"[^\W\d_]+", tool.description.lower()))

@@ -90,4 +90,7 @@ class Builder(dict[str, model.ToolRules]):
 
 
 def _is_late(checked: cel.Checked | None) -> bool:
-    return checked is not None and not checked.reads.isdisjoint({"result", "call.errored", "call.*"})
+    if checked is None:
+        return False
+    needs = checked.tree.free  # unlike `reads`, this leaves out what only the rule's `when` reads
+    return "result" in needs or ("call" in needs and not checked.reads.isdisjoint({"call.errored", "call.*"}))

@@ -17,6 +17,7 @@ from policyengine.policy.source import Node, listing, suggest
 from policyengine.policy.values import CEL
 
 Checks = dict[Expression, cel.Checked]
+Found = dict[View, cel.Checked]
 _ANYWHERE = Field(CEL, "", sees=OUTCOME | ANSWER)
 _BY_TOOL = ("args.", "tool.", "result")  # the paths whose types or values differ between tools
 
@@ -36,7 +37,7 @@ class Subject:
 class Coverage:
     selected: list[str]
     live: dict[str, Checks] = field(default_factory=dict)  # the selected tools for which `when` can hold
-    reads: dict[str, set[str]] = field(default_factory=dict)  # by field
+    never: bool = False  # `when` is false for every tool, and not through a mistake that has been reported
 
 
 class Checker:
@@ -64,6 +65,11 @@ class Checker:
         self._audit()
         self._rest()
 
+    def reads_of(self, expression: Expression | None) -> frozenset[str]:
+        """What one expression reads for any tool, through variables too."""
+        env = self.names.env(self.any_tool, _ANYWHERE.sees)
+        return cel.check(expression.tree, env).reads if expression else frozenset()
+
     def always(self, rule: Entry, tool: str) -> bool:
         """Whether the rule matches every call to a tool that it covers."""
         when = rule["when"]
@@ -71,7 +77,7 @@ class Checker:
 
     def covered(self, section: str) -> set[str]:
         """The tools on which some rule of the section is enforced."""
-        rules = [rule for rule in self.document.rules[section] if not rule.fields.get("observe")]
+        rules = [rule for rule in self.document.rules[section] if not rule["observe"]]
         return {name for rule in rules for name in self.coverage[rule].live}
 
     def always_denied(self) -> set[str]:
@@ -132,31 +138,27 @@ class Checker:
 
     def _rule(self, rule: Entry) -> Coverage:
         coverage = self.coverage[rule] = Coverage(self._select(rule))
-        coverage.live = {name: {} for name in coverage.selected}
+        live = coverage.live = {name: {} for name in coverage.selected}
         for name, expression in rule.expressions():
             spec = SECTIONS[rule.section].fields[name]
             if rule.section == "state" and rule["at"] == "attempt":
                 spec = replace(spec, sees=DISPATCH)
-            guard = None if name == "when" else rule["when"]
-            found = self._check(expression, spec, [self.views[tool] for tool in coverage.live], guard, coverage.live)
-            reads = coverage.reads.setdefault(name, set())
-            reads |= self._judge(found)
-            if not self.subject.trusted and all(tool in self.subject.excused for tool in coverage.live):
-                reads |= self._judge(self._check(expression, spec, [self.any_tool], guard))
-            for view, checked in found.items():
-                coverage.live[view.name][expression] = checked
+            guard, reported = None if name == "when" else rule["when"], len(self.findings)
+            found = self._check(expression, spec, [self.views[tool] for tool in live], guard)
+            self._judge(expression, spec, found)
+            if not self.subject.trusted and all(tool in self.subject.excused for tool in live):
+                alone = self._check(expression, spec, [self.any_tool], guard)
+                self._judge(expression, spec, alone)
+                found = found or alone
+            for tool in list(live):
+                checked = live[tool][expression] = found[self.views[tool]]
                 if name == "when" and checked.constant is False:
-                    del coverage.live[view.name]
+                    del live[tool]
+            if name == "when" and reported == len(self.findings):
+                coverage.never = all(checked.constant is False for checked in found.values())
         return coverage
 
-    def _check(
-        self,
-        expression: Expression,
-        spec: Field,
-        views: list[View],
-        guard: Expression | None = None,
-        earlier: Mapping[str, Checks] | None = None,
-    ) -> dict[View, cel.Checked]:
+    def _check(self, expression: Expression, spec: Field, views: list[View], guard: Expression | None = None) -> Found:
         """Tools that agree on all that the expression reads share one result, and later one program."""
         shared: dict[tuple[str, ...], dict[Hashable, cel.Checked]] = {}
         found = {}
@@ -165,31 +167,44 @@ class Checker:
                 if checked := by_shape.get(view.shape(paths)):
                     break
             else:
-                checked = cel.check(expression.tree, self.names.env(view, spec.sees), spec.gives, guard and guard.tree)
-                if len(views) > 1 and not _errors(checked.problems):  # an error's message names its tool
-                    reads = checked.reads | earlier[view.name][guard].reads if guard and earlier else checked.reads
-                    paths = tuple(sorted(path for path in reads if path.startswith(_BY_TOOL)))
+                env = self.names.env(view, spec.sees)
+                checked = cel.check(expression.tree, env, spec.gives, guard.tree if guard else None)
+                if len(views) > 1 and not (view.name in self.subject.excused and _errors(checked)):
+                    paths = tuple(sorted(path for path in checked.reads if path.startswith(_BY_TOOL)))
                     shared.setdefault(paths, {})[view.shape(paths)] = checked
             found[view] = checked
         return found
 
-    def _judge(self, found: dict[View, cel.Checked]) -> set[str]:
-        """Report one expression's problems, or quarantine for them. Gives what the expression reads."""
-        distinct = {}
+    def _judge(self, expression: Expression, spec: Field, found: Found) -> None:
+        """Report one expression's problems, or quarantine the tools that are excused."""
+        results: dict[int, cel.Checked] = {}
         for view, checked in found.items():
-            if view.name in self.subject.excused and (errors := _errors(checked.problems)):
+            if id(checked) in results:
+                continue
+            if view.name in self.subject.excused and (errors := _errors(checked)):
                 self.broken.setdefault(view.name, errors[0].origin.finding(errors[0]))
+                continue
+            results[id(checked)] = checked
+            self.reads |= checked.reads
+            if spec.gives in (cel.INT, cel.NUMBER) and type(checked.constant) in (int, float) and checked.constant < 0:
+                self._report(expression.node.finding("bad-value", "this may not be negative"))
+        tools = [view.name for view in found]
+        for problem in cel.merge(results.values()):
+            finding = problem.origin.finding(self._across(problem, tools))
+            if problem.severity == "error" and not any(problem in each.problems for each in results.values()):
+                self._blame_changed(tools, finding)
             else:
-                distinct[id(checked)] = checked
-        for problem in cel.merge(distinct.values()):
-            finding = problem.origin.finding(problem)
-            if any(problem in checked.problems for checked in distinct.values()) or problem.severity != "error":
                 self._report(finding)
-            else:
-                self._blame_changed([view.name for view in found], finding)
-        reads = set().union(*(checked.reads for checked in distinct.values()))
-        self.reads |= reads
-        return reads
+
+    def _across(self, problem: cel.Problem, tools: list[str]) -> cel.Problem:
+        """The CEL checker speaks of one tool. With several, the fix depends on whether another has the argument."""
+        if problem.code != "unknown-argument" or len(tools) < 2:
+            return problem
+        name = problem.origin.text[problem.start : problem.end].strip("'\"")
+        if any(name in self.tools[tool].arguments for tool in tools):
+            return replace(problem, hint=f"other tools have it: guard it with `has(args.{name})`, or narrow `tools`")
+        message, hint = self._no_argument(name, tools)
+        return replace(problem, message=message, hint=hint)
 
     def _report(self, finding: Finding) -> None:
         """Once for a place: a variable is checked at each use, and a rule for each tool."""
@@ -225,9 +240,7 @@ class Checker:
                 if rule["inject"] and (finding := self._undeclared(rule.node.value["inject"], [name])):
                     self._blame([name], finding)
                 if self.always(rule, name) and (other := first.setdefault(name, rule)) is not rule:
-                    message = (
-                        f"every call to `{name}` matches both `{rule.name}` and `{other.name}` at {other.key.place}"
-                    )
+                    message = f"every call to `{name}` also matches `{other.name}`, at {other.key.place}"
                     self._blame([name], rule.key.finding("conflict", message, "narrow `tools` or `when`"))
 
     def _audit(self) -> None:
@@ -244,36 +257,36 @@ class Checker:
 
     def _undeclared(self, item: Node, names: Collection[str]) -> Finding | None:
         tools = [self.tools[name] for name in names]
-        if not tools or any(
-            item.value in tool.arguments or item.value in tool.hidden or not tool.closed for tool in tools
-        ):
-            return None
-        who = f"`{tools[0].name}` has no" if len(tools) == 1 else "no tool of this rule has an"
-        declared = sorted({argument for tool in tools for argument in tool.arguments})
-        hint = suggest(item.value, declared, f"the arguments are {listing(declared, 10) or 'none'}")
-        return item.finding("unknown-argument", f"{who} argument `{item.value}`", hint)
+        if tools and all(tool.closed and item.value not in tool.arguments | tool.hidden for tool in tools):
+            return item.finding("unknown-argument", *self._no_argument(item.value, names))
+        return None
+
+    def _no_argument(self, name: str, tools: Collection[str]) -> tuple[str, str]:
+        who = f"{listing(tools)} has no" if len(tools) == 1 else "no tool of this rule has an"
+        declared = sorted({argument for tool in tools for argument in self.tools[tool].arguments})
+        return f"{who} argument `{name}`", suggest(name, declared, f"the arguments are {listing(declared) or 'none'}")
 
     def _rest(self) -> None:
         """The budgets, and the variables that no rule has brought in."""
         for name, budget in self.document.budgets.items():
             if isinstance(budget, Expression):
                 found = self._check(budget, BUDGETS[name], [self.any_tool])
-                self._judge(found)
+                self._judge(budget, BUDGETS[name], found)
                 self.budgets[name] = found[self.any_tool]
-        self.unused = [name for name in self.names.variables if name not in self.reads]
-        for name in [] if self.subject.trusted else self.unused:
-            self._judge(self._check(self.names.variables[name], _ANYWHERE, [self.any_tool]))
+        for name, variable in self.names.variables.items():
+            if name not in self.reads and not self.subject.trusted:
+                self._judge(variable, _ANYWHERE, self._check(variable, _ANYWHERE, [self.any_tool]))
 
 
 def names_search(rule: Entry) -> bool:
     return any(item.value == SEARCH for item in rule["tools"] or ())
 
 
-def _errors(problems: Iterable[cel.Problem]) -> list[cel.Problem]:
-    return [problem for problem in problems if problem.severity == "error"]
+def _errors(checked: cel.Checked) -> list[cel.Problem]:
+    return [problem for problem in checked.problems if problem.severity == "error"]
 
 
 def _holds(checked: cel.Checked) -> bool:
-    if isinstance(checked.constant, bool) or _errors(checked.problems):
+    if isinstance(checked.constant, bool) or _errors(checked):
         return checked.constant is True
     return bool(cel.lower(checked, boolean=True)({}))

@@ -34,7 +34,7 @@ class Entry:
         return f"{self.section}.{self.id}"
 
     def __getitem__(self, field: str) -> Any:
-        value = self.fields[field]
+        value = self.fields.get(field)
         return None if value is BROKEN else value
 
     def expressions(self) -> Iterator[tuple[str, Expression]]:

@@ -6,8 +6,7 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from policyengine.catalog import read_definitions
-from policyengine.catalog.catalog import _by_server
+from policyengine.catalog import by_server, read_definitions
 from policyengine.policy.source import Mistake, Source
 
 _SUFFIXES = (".yaml", ".yml")
@@ -52,6 +51,6 @@ def read_catalogs(files: Iterable[tuple[str, str]]) -> dict[str, list[Any]]:
     """The definitions in (server, file) pairs, by server. A file that names its own servers keeps them."""
     servers: dict[str, list[Any]] = {}
     for server, file in files:
-        for own, definitions in _by_server(read_definitions(file)).items():
+        for own, definitions in by_server(read_definitions(file)).items():
             servers.setdefault(own or server, []).extend(definitions)
     return servers

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from policyengine.errors import Finding
+from policyengine.policy.advice import advise
 from policyengine.policy.policy import Draft
 from policyengine.policy.source import Source
 
@@ -18,6 +19,8 @@ def lint(path: str | os.PathLike[str], tools: Any = None) -> list[Finding]:
     """Errors, warnings and advice, in order of place. Never raises for anything in the files."""
     draft = Draft(os.fspath(path), tools)
     findings = set(draft.findings)
+    if draft.checker:
+        findings.update(advise(draft.checker, draft.catalog))
     silenced = {mark for source in draft.document.sources.values() for mark in _silenced(source)}
     return sorted(f for f in findings if f.severity == "error" or (f.file, f.line, f.code) not in silenced)
 

@@ -69,7 +69,7 @@ class View:
         if not (tool := self.tool):
             return cel.DYN
         label = f"`{tool.name}`"
-        return cel.from_schema(tool._normal, label=label, noun="argument", closed=tool.closed, filled=tool.defaults)
+        return cel.from_schema(tool.normal, label=label, noun="argument", closed=tool.closed, filled=tool.defaults)
 
     @cached_property
     def result(self) -> cel.Type:
@@ -89,11 +89,12 @@ class View:
             return repr(tool.output_schema)
         if root == "tool":
             return repr(getattr(tool, field) if field in _TOOL and field != "tokens" else self.constant)
-        schema = tool._normal
+        schema = tool.normal
         if field == "*" or not schema.keys() <= _FLAT:
             return tool.fingerprint, tool.hidden
         declared = schema.get("properties", {}).get(field, schema.get("additionalProperties"))
-        return repr(declared), field in tool.arguments, field in schema.get("required", ())
+        near_misses = None if tool.closed or field in tool.arguments else tool.arguments
+        return repr(declared), field in tool.arguments, field in schema.get("required", ()), near_misses
 
 
 class Names:
@@ -127,7 +128,7 @@ class Names:
         return view.envs[sees]
 
     def _sound(self, group: str, declared: dict[str, Any]) -> dict[str, Any]:
-        sound = {}
+        sound: dict[str, Any] = {}
         for name, value in declared.items():
             key = self.document.groups[group].keys[name]
             if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):

@@ -167,7 +167,7 @@ def _budgets(checker: Checker) -> Budgets:
 
 def _untimed(checker: Checker) -> Iterable[str]:
     for rule in checker.document.rules["idempotency"]:
-        if "ttl" not in rule.node.keys and checker.coverage[rule].reads["key"] & {"session.request", "session.*"}:
+        if "ttl" not in rule.node.keys and checker.reads_of(rule["key"]) & {"session.request", "session.*"}:
             yield rule.name
 
 

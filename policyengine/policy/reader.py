@@ -214,8 +214,9 @@ class _Composer:
 
     def mapping(self, node: Node, depth: int) -> None:
         node.value, node.keys = {}, {}
+        event: Any
         while type(event := self.next()) is not yaml.MappingEndEvent:
-            if type(event) is not yaml.ScalarEvent or event.tag or event.anchor:
+            if not hasattr(event, "value") or event.tag or event.anchor:
                 hint = quoted_form(self.source, event.start_mark.index)
                 raise self.mistake(event, "yaml-syntax", "a key must be plain text", hint)
             name = event.value

@@ -20,9 +20,8 @@ _READS = _any_of("get list search read find fetch query show describe view check
 _DELETES = _any_of("delete remove drop destroy purge erase wipe truncate terminate revoke")
 _SENDS = _any_of("send email mail post publish tweet broadcast sms")
 _PAYS = _any_of("pay refund charge transfer purchase buy withdraw payout")
-_WRITES = _DELETES | _SENDS | _PAYS | _any_of(
-    "create add insert append update edit modify adjust write book cancel submit merge push commit upload deploy reply"
-)
+_CHANGES = _any_of("create add insert update edit modify adjust write book cancel submit merge push commit reply")
+_WRITES = _CHANGES | _DELETES | _SENDS | _PAYS
 _MANY = _any_of("bulk batch all mass")
 _MONEY = _any_of("payment payments payout refund charge transfer")
 _MADE_UP = re.compile(r"idempot|nonce|dedup|uuid|^(request|client|call|operation)_?(id|key|token)$", re.IGNORECASE)
@@ -43,7 +42,7 @@ def in_rules(checker: Checker) -> Iterator[Finding]:
 
 def _weakness(checker: Checker, rule: Entry) -> str:
     coverage = checker.coverage[rule]
-    reads = coverage.reads["key"]
+    reads = checker.reads_of(rule["key"])
     arguments = sorted(path.removeprefix("args.") for path in reads if path.startswith("args."))
     if made_up := [name for name in arguments if _MADE_UP.search(name)]:
         return f"the model chooses `{made_up[0]}`, and can choose another when it repeats a call; `inject` fills it"
@@ -58,7 +57,7 @@ def _weakness(checker: Checker, rule: Entry) -> str:
 
 def _trusts_servers(checker: Checker, rule: Entry) -> bool:
     coverage = checker.coverage[rule]
-    reads = set().union(*coverage.reads.values())
+    reads = checker.reads_of(rule["when"]) | checker.reads_of(rule["granted"])
     served = not checker.tools or any(checker.tools[name].server for name in coverage.live)
     return served and not reads.isdisjoint({"tool.annotations", "tool.description"})
 

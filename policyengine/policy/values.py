@@ -36,7 +36,7 @@ class Kind:
 
 
 def expected(node: Node, what: str, hint: str = "") -> Mistake:
-    shapes = {dict: "a mapping", list: "a list"}
+    shapes: dict[type, str] = {dict: "a mapping", list: "a list"}
     found = shapes.get(type(node.value)) or f"`{node.written.strip()[:60]}`"
     return Mistake(node.finding("bad-value", f"expected {what}, not {found}", hint))
 

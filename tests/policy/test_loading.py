@@ -1,0 +1,182 @@
+import copy
+import json
+import shutil
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+
+from policyengine.catalog import Tool
+from policyengine.errors import PolicyError
+from policyengine.policy import lint, load
+
+EXAMPLE = Path(__file__).parent / "example.yaml"
+FORCE = "deny:\n  a: {tools: '*', when: has(args.delta) && args.delta > 5}\n"
+
+
+def without(tools, name):
+    return {server: [tool for tool in listed if tool["name"] != name] for server, listed in tools.items()}
+
+
+def renamed(tools, old, new):
+    return json.loads(json.dumps(tools).replace(f'"{old}"', f'"{new}"'))
+
+
+def codes(call, *args):
+    with pytest.raises(PolicyError) as caught:
+        call(*args)
+    return [finding.code for finding in caught.value.findings if finding.severity == "error"]
+
+
+def test_every_section_compiles_to_rules_that_run(tools):
+    policy = load(EXAMPLE, tools)
+    rules = policy.rules["adjust_stock"]
+    names = {"args": {"sku": "A", "delta": -20}, "state": {"stock": {}}, "session": {"user": "ana"}}
+
+    assert rules.deny[0].when(names) is True
+    assert rules.deny[0].message(names) == "Call get_stock for A first."
+    assert rules.approve[0].when(names) is True
+    assert rules.approve[0].by({**names, "approver": {"id": "ana"}}) is False
+    assert (rules.limits[0].amount(names), rules.limits[0].max(names), rules.limits[0].per(names)) == (20, 500, "ana")
+    assert (rules.idempotency[0].ignore, rules.idempotency[0].ttl) == ({"reason"}, timedelta(hours=24))
+    assert rules.injected == {"idempotency_key"} and "idempotency_key" not in rules.tool.arguments
+    assert rules.audit[0].args == {"sku", "delta", "reason"}
+    assert {"state", "session.request", "call.digest"} <= rules.reads
+    assert policy.rules["get_stock"].failures[0].when({"result": "Error: down"}) is True
+    assert policy.rules["get_stock"].failures[0].when({"result": {"units": 1}}) is False
+    assert policy.budgets.schema_tokens({"facts": {"channel": "web"}}) == 8000
+    assert policy.facts["channel"].default == "cli" and "string" in policy.facts["channel"].problem(5)
+    assert list(policy.defer) == ["get_stock", "github__delete_repo", "read_file"]
+    assert policy.select(["writes", "read_*", "gone"]) == {"adjust_stock", "delete_product", "read_file"}
+    assert (policy.state, policy.untimed_keys) == ({"stock": True}, ("idempotency.stock-change",))
+
+
+def test_a_rule_is_specialised_to_each_tool(write, tools):
+    rule = "deny:\n  a: {tools: '*', when: has(args.sku) && args.sku == 'X', message: '${tool.name}: ${args.sku}'}"
+    policy = load(write(rule), tools)
+
+    assert [name for name in policy.tools if policy.rules[name].deny] == ["adjust_stock", "delete_product", "get_stock"]
+    for name in ("get_stock", "delete_product"):
+        assert policy.rules[name].deny[0].message({"args": {"sku": "X"}}) == f"{name}: X"
+
+
+def test_tools_that_a_rule_cannot_tell_apart_share_one_program(write, tools):
+    policy = load(write("defer:\n  a: {tools: '*', when: session.user == 'ana'}"), tools)
+    assert len({rules[0].when for rules in policy.defer.values()}) == 1
+
+
+def test_state_rules_say_which_expressions_need_the_result(write, tools):
+    rules = """
+    state:
+      a: {tools: get_stock, when: '!call.errored', key: args.sku, value: result.units}
+      b: {tools: get_stock, key: string(result.units), value: 'null'}
+    """
+    captures = load(write(rules), tools).rules["get_stock"].state
+    assert [(rule.late_when, rule.late_key) for rule in captures] == [(True, False), (False, True)]
+
+
+def test_queries_are_logged_only_when_a_rule_names_the_search(write, tools):
+    assert load(write("audit:\n  a: {tools: tool_search, args: query}"), tools).logs_queries
+    assert not load(write("audit:\n  a: {tools: '*', args: '*'}"), tools).logs_queries
+
+
+def test_with_no_tools_expressions_are_still_checked(write):
+    assert load(EXAMPLE).tools == {}
+    assert "no-catalog" in [finding.code for finding in lint(EXAMPLE)]
+    assert codes(load, write("deny:\n  a: {tools: x, when: args.any == session.usr}")) == ["unknown-field"]
+
+
+def test_never_deferring_too_much_fails_lint_and_not_a_host(write, tools):
+    path = write("budgets: {schema_tokens: 10}\ndefer:\n  a: {tools: '*', mode: never}")
+    assert "over-budget" in [finding.code for finding in lint(path, tools)]
+    assert load(path, tools).tools
+
+
+def test_a_host_may_offer_fewer_tools_than_the_catalog(write, tools, tmp_path):
+    (tmp_path / "own.json").write_text(json.dumps(tools[""]))
+    (tmp_path / "hub.json").write_text(json.dumps({"tools": tools["github"]}))
+    path = write("catalog: {'': own.json, github: hub.json}\n" + FORCE + "  b: {tools: github__delete_repo}")
+
+    assert len(load(path).tools) == 6
+    assert list(load(path, tools[""][:1]).tools) == ["get_stock"]
+
+
+def test_the_digest_follows_content_and_not_layout(tmp_path, tools):
+    head, *sections = EXAMPLE.read_text().split("\n\n")
+    for number, text in enumerate(reversed(sections)):
+        (tmp_path / f"{number}.yaml").write_text(f"# part\nversion: 1\n{text}")
+    (tmp_path / "z.yml").write_text(head)
+    assert load(tmp_path, tools).digest == load(EXAMPLE, tools).digest
+
+    (tmp_path / "z.yml").write_text(head + "\ndeny: {more: {tools: shell}}")
+    assert load(tmp_path, tools).digest != load(EXAMPLE, tools).digest
+
+
+def test_a_config_map_loads_each_file_once(tmp_path, tools):
+    (tmp_path / "..2027_01").mkdir()
+    shutil.copy(EXAMPLE, tmp_path / "..2027_01/policy.yaml")
+    (tmp_path / "..data").symlink_to("..2027_01")
+    (tmp_path / "policy.yaml").symlink_to("..data/policy.yaml")
+    (tmp_path / "again.yaml").symlink_to("policy.yaml")
+    (tmp_path / "loop").symlink_to(".")
+    for name in ("a_test.yaml", "policyengine.yaml", ".hidden.yaml", "notes.txt"):
+        (tmp_path / name).write_text("not: [a policy")
+
+    assert load(tmp_path, tools).name == "inventory"
+
+
+def test_a_missing_or_empty_policy_is_an_error(tmp_path, write):
+    assert codes(load, tmp_path) == codes(load, tmp_path / "nowhere") == ["no-policy"]
+    write("")
+    (tmp_path / "deny.yaml").touch()
+    assert codes(load, tmp_path) == ["empty-file"]
+    (tmp_path / "deny.yaml").unlink()
+    (tmp_path / "deny.yaml").symlink_to("gone.yaml")
+    assert codes(load, tmp_path) == ["unreadable"]
+
+
+def test_a_changed_tool_is_quarantined_alone_until_it_fits_again(tools):
+    policy = load(EXAMPLE, tools).with_tools(renamed(tools, "delta", "change"))
+
+    assert list(policy.quarantined) == ["adjust_stock"] and "delta" in policy.quarantined["adjust_stock"]
+    assert "get_stock" in policy.tools and policy.select("writes") == {"delete_product"}
+    with pytest.raises(KeyError):
+        policy.rules["adjust_stock"]
+    assert policy.with_tools(tools).rules["adjust_stock"].approve
+
+
+def test_renaming_a_guarded_argument_cannot_switch_a_rule_off(write, tools):
+    policy = load(write(FORCE), tools)
+    changed = renamed(tools, "delta", "change")
+
+    assert list(policy.with_tools(changed).quarantined) == ["adjust_stock"]
+    assert list(policy.with_tools(changed).with_tools(changed).quarantined) == ["adjust_stock"]
+    assert list(policy.reloaded(changed).quarantined) == ["adjust_stock"]
+    assert policy.with_tools(without(tools, "adjust_stock")).quarantined == {}
+
+
+def test_new_tools_come_under_the_rules(write, tools):
+    policy = load(write(FORCE)).with_tools(tools)
+    assert policy.rules["adjust_stock"].deny[0].when({"args": {"delta": 6}}) is True
+
+
+def test_a_reload_passes_over_gone_and_changed_tools_but_not_mistakes(tmp_path, tools, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = Path(shutil.copy(EXAMPLE, tmp_path))
+    policy = load(path.name, tools)
+    monkeypatch.chdir("/")
+    now = renamed(without(tools, "read_file"), "delta", "change")
+
+    assert list(policy.reloaded(now).reloaded(now).quarantined) == ["adjust_stock"]
+    path.write_text(EXAMPLE.read_text().replace("approver.id", "approver.name"))
+    assert codes(policy.reloaded, now) == ["unknown-field"]
+    path.write_text(EXAMPLE.read_text().replace("args.sku in", "args.skew in"))
+    assert codes(policy.reloaded, tools) == ["unknown-argument"]
+
+
+def test_rules_can_be_built_for_a_tool_outside_the_catalog(tools):
+    policy, definition = load(EXAMPLE), copy.deepcopy(tools[""][1])
+    rules = policy.rules_for(Tool.parse(definition))
+
+    assert [rule.name for rule in rules.scopes + rules.approve] == ["scopes.stock:write", "approve.large-change"]
+    assert codes(policy.rules_for, Tool.parse(renamed(definition, "delta", "change"))) == ["unknown-argument"]
