@@ -71,9 +71,10 @@ class Refusal(Exception):
 class FakeAnthropic:
     """A step of the script is a reply, or a function from the request's body to one."""
 
-    def __init__(self, *script, stable_tools=True):
+    def __init__(self, *script, stable_tools=True, reuses_ids=False):
         self.script, self.requests, self.counted, self.refusals = list(script), [], [], []
         self._stable_tools = stable_tools  # False for a model old enough to take `deferral="append"`
+        self._reuses_ids = reuses_ids  # True for a gateway that numbers each turn's calls from 0
         self._ids = itertools.count(1)
 
     def client(self):
@@ -110,7 +111,7 @@ class FakeAnthropic:
     def answer(self, path, raw):
         try:
             request = json.loads(raw)
-            check(request)
+            check(request, self._reuses_ids)
             if path == "/v1/messages/count_tokens":
                 self.counted.append(request)
                 return 200, {"input_tokens": count_tokens(request)}
@@ -164,7 +165,7 @@ def require(condition, complaint):
         raise Refusal(complaint)
 
 
-def check(request):
+def check(request, reuses_ids=False):
     require(request.get("model") and request.get("messages"), "model and messages: field required")
     tools = request.get("tools", [])
     names = [tool["name"] for tool in tools]
@@ -179,6 +180,8 @@ def check(request):
     require(len(lifetimes) <= 4, f"at most 4 cache breakpoints are allowed; found {len(lifetimes)}")
     require(lifetimes == sorted(lifetimes), "a 1h cache breakpoint must not follow a 5m one")
     check_messages(request["messages"], set(names))
+    ids = [block["id"] for message in request["messages"] for block in blocks(message) if block["type"] == "tool_use"]
+    require(reuses_ids or len(set(ids)) == len(ids), "tool_use ids must be unique")
 
 
 def check_tool(tool):
@@ -195,7 +198,7 @@ def check_tool(tool):
 
 
 def check_messages(messages, names):
-    asked, used, server_waits = [], set(), False
+    asked, server_waits = [], False
     for index, message in enumerate(messages):
         content, place = blocks(message), f"messages.{index}"
         require(message.keys() == {"role", "content"}, f"{place}: extra inputs are not permitted")
@@ -211,8 +214,6 @@ def check_messages(messages, names):
         for block in content:
             check_block(block, place, names)
         asked = [block["id"] for block in content if block["type"] == "tool_use"]
-        require(len(used | set(asked)) == len(used) + len(asked), f"{place}: tool_use ids must be unique")
-        used.update(asked)
         resolved = {block.get("tool_use_id") for block in content}
         server_waits = any(block["type"] == "server_tool_use" and block["id"] not in resolved for block in content)
     require(not asked, f"tool_use ids were found without tool_result blocks: {asked}")
