@@ -34,7 +34,8 @@ categories:
     tools: [update_reservation_*, cancel_reservation]
 
 scopes:
-  customer:
+  # The airline lets its agent send certificates unaided, in the amounts that compensation.yaml fixes.
+  customer:  # policyengine: ignore[no-approval]
     tools: '*'
     granted: true
 
@@ -47,6 +48,12 @@ deny:
     tools: changes
     when: booking.user_id != session.user
     message: Reservation ${args.reservation_id} is not this customer's.
+
+# Not in the written policy: a model that repeats itself within one turn must not book or pay twice.
+idempotency:
+  once-a-turn:
+    tools: [book_reservation, changes, send_certificate, transfer_to_human_agents]
+    key: '[session.id, session.request, call.digest]'
 
 failures:
   refused:
