@@ -7,7 +7,8 @@ True
 from __future__ import annotations
 
 from policyengine.cel import extensions, standard, targets  # noqa: F401 (each adds its functions to the table)
-from policyengine.cel.checker import NOT_CONSTANT, Checked, Env, check, merge
+from policyengine.cel.checker import check
+from policyengine.cel.env import NOT_CONSTANT, Checked, Env, merge
 from policyengine.cel.lowering import Program, build
 from policyengine.cel.parser import parse
 from policyengine.cel.problems import CODES, CelError, CelSyntaxError, CostError, Problem

@@ -1,4 +1,4 @@
-"""The type of a call, from its function's overloads."""
+"""The types of calls and comprehensions."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 from policyengine.cel.overloads import FUNCTIONS
 from policyengine.cel.standard import divide_exactly
 from policyengine.cel.tree import Node, Typed
-from policyengine.cel.types import DOUBLE, INT, NUMBER, SIMPLE, STRING, Type, join, list_of
+from policyengine.cel.types import BOOL, DYN, INT, NUMBER, SIMPLE, STRING, Type, join, list_of, map_of
 from policyengine.cel.values import NUMERIC
 
 _STRINGS = list_of(STRING)
@@ -21,7 +21,7 @@ _ITEM_KINDS = {".sum": NUMERIC, "math.greatest": NUMERIC, "math.least": NUMERIC,
 def typed_call(node: Node, args: tuple[Typed, ...]) -> Typed | None:
     """The call with its type, or None when no overload takes such arguments."""
     name = node.value
-    if name in _DOUBLES_ONLY:
+    if name in _DOUBLES_ONLY and not any(arg.kind == "call" and arg.value == "dyn" for arg in node.args):
         args = tuple(map(_as_double, args))
     results, fixed = _results(name, tuple([arg.type.possible for arg in args]))
     if not results:
@@ -31,9 +31,11 @@ def typed_call(node: Node, args: tuple[Typed, ...]) -> Typed | None:
         return None
     sure = fixed or all(arg.sure for arg in args)
     if results == ("item",):
-        found = first if first.possible <= NUMERIC else first.item
+        found = first.item if "list" in first.possible else first
         found = join([found, INT]) if name == ".sum" else found  # an empty sum is 0
         return Typed(node, "call", name, args, replace(found, enum=None), sure=False)
+    if results == ("dyn",):
+        return Typed(node, "call", name, args, join([DYN, NUMBER]) if "number" in first.kinds else DYN)
     if results == ("list",):
         return Typed(node, "call", name, args, join(list_of(arg.type.item) for arg in args), sure=False)
     found = join([_STRINGS if result == "strings" else SIMPLE[result] for result in results])
@@ -42,7 +44,9 @@ def typed_call(node: Node, args: tuple[Typed, ...]) -> Typed | None:
             found = NUMBER if found.kinds <= NUMBER.possible else join([found, NUMBER])
         if name == "/":
             return Typed(node, "apply", divide_exactly, args, found, sure)
-    return Typed(node, "call", name, args, found, sure)
+    call = Typed(node, "call", name, args, found, sure)
+    call.about = args[0].about if name in (".lowerAscii", ".upperAscii", ".trim", "string") else ""
+    return call
 
 
 @lru_cache(maxsize=4096)  # many times the combinations that a large policy has; past it, they are worked out again
@@ -59,11 +63,38 @@ def _results(name: str, possible: tuple[frozenset[str], ...]) -> tuple[tuple[str
 
 def _as_double(arg: Typed) -> Typed:
     """A whole number from JSON arrives as an int, but `math.floor` must take 5 as it takes 5.5."""
-    kinds = arg.type.kinds
-    if kinds != {"dyn"} and "number" not in kinds and not kinds >= NUMBER.possible:
-        return arg
-    return Typed(arg, "apply", _widen, (arg,), Type(kinds | DOUBLE.kinds), sure=False)
+    return Typed(arg, "apply", _widen, (arg,), arg.type, sure=False) if arg.type.possible >= NUMBER.possible else arg
 
 
 def _widen(value: Any) -> Any:
     return float(value) if type(value) is int else value
+
+
+def loop_variables(node: Node, container: Typed, first: int) -> list[Typed]:
+    """A list gives its items, or positions and items; a map gives its keys, or keys and values."""
+    of, count = container.type, len(node.value[1])
+    options = []
+    if "list" in of.possible:
+        options.append([INT, of.item][-count:])
+    if "map" in of.possible:
+        options.append([of.key, of.value] if count == 2 else [of.key])
+    variables = []
+    for position in range(count):
+        variable = Typed(node, "local", first + position, (), join(each[position] for each in options), container.sure)
+        variable.path, variable.free = (variable.value,), frozenset({variable.value})
+        variable.about = container.about
+        variables.append(variable)
+    return variables
+
+
+def loop_type(macro: str, first: Type, body: Type) -> Type:
+    match macro:
+        case "filter":
+            return list_of(first)
+        case "map" | "transformList":
+            return list_of(body)
+        case "transformMap":
+            return map_of(first, body)
+        case "transformMapEntry":
+            return map_of(body.key, body.value)
+    return BOOL

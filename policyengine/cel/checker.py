@@ -2,80 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import replace
 from typing import Any
 
-from policyengine.cel import advice
-from policyengine.cel.calls import typed_call
+from policyengine.cel import advice, guards
+from policyengine.cel.calls import loop_type, loop_variables, typed_call
+from policyengine.cel.env import Checked, Env
 from policyengine.cel.limits import MAX_DEPTH, MAX_NODES, Meter
 from policyengine.cel.lowering import build, runner
-from policyengine.cel.notes import Note, Notes, guarded, out_of_scope, problem_at, standing, unreached
+from policyengine.cel.notes import Note, Notes, excused, out_of_scope, problem_at
 from policyengine.cel.overloads import FUNCTIONS
 from policyengine.cel.problems import CelError, CostError, Problem
-from policyengine.cel.tree import NOTHING, Guard, Node, Typed
-from policyengine.cel.types import BOOL, DYN, INT, Type, join, list_of, map_of, type_of
+from policyengine.cel.tree import Guard, Node, Typed
+from policyengine.cel.types import BOOL, DYN, INT, NUMBER, Type, join, list_of, map_of, type_of
 from policyengine.cel.values import NUMERIC, TypeValue
 
-# Steps spent on folding in one check, a few milliseconds. What costs more is left for run time.
-FOLDING_COST = 100_000
+# Steps spent on folding in one check, a tenth of a second. What costs more is left for run time.
+FOLDING_COST = 1_000_000
 
-NOT_CONSTANT: Any = object()
 _TYPE_NAMES = {each.value: each for each in TypeValue}
 _MAP, _CONTAINER = frozenset({"map"}), frozenset({"list", "map"})
-
-
-@dataclass(frozen=True)
-class Env:
-    """What an expression can see. Its mappings must not change once it is in use."""
-
-    names: Mapping[str, Type]
-    constants: Mapping[str, Any] = field(default_factory=dict)
-    definitions: Mapping[str, Node] = field(default_factory=dict)  # named expressions, without cycles
-    hidden: Mapping[str, str] = field(default_factory=dict)  # name -> a hint on why it is not visible here
-    validated: Collection[str] = ("args",)  # names whose values are known to fit their types
-    _checked: dict[str, tuple[Typed, Notes, set[str]]] = field(default_factory=dict, init=False, repr=False)
-
-
-@dataclass(frozen=True)
-class Checked:
-    tree: Typed
-    reads: frozenset[str]  # names and their first fields; `args.*` when one is used whole or with a computed key
-    notes: Notes
-
-    @property
-    def type(self) -> Type:
-        return self.tree.type
-
-    @property
-    def constant(self) -> Any:
-        return self.tree.value if self.tree.kind == "const" else NOT_CONSTANT
-
-    @property
-    def problems(self) -> list[Problem]:
-        """What is wrong for this tool, whatever others the expression covers. `merge` gives the rest."""
-        return standing([note for note in self.notes if isinstance(note, Note) and not note.doubt])
 
 
 def check(tree: Node, env: Env, expect: Type | None = None, given: Node | None = None) -> Checked:
     """`given` is a condition that holds wherever the expression is evaluated: what it guards needs no other guard."""
     checker = _Checker(env)
     try:
-        guards = checker.apart(checker.visit, given)[0].if_true if given else NOTHING
+        premise = checker.apart(checker.visit, given)[0] if given else None
         typed = checker.visit(tree)
-    except _TooComplexError:
+    except (_TooComplexError, RecursionError):  # the second, from a schema with thousands of layers
         message = f"with its variables written out, this passes {MAX_NODES:,} operations or {MAX_DEPTH} levels"
         problem = problem_at(tree, "too-complex", message, "use fewer layers of variables")
         return Checked(_failing(tree, message), frozenset(checker.reads), [Note(problem)])
     if expect:
         checker.require(tree, typed, expect.possible, str(expect))
-    return Checked(typed, frozenset(checker.reads), guarded(checker.notes, guards))
-
-
-def merge(results: Iterable[Checked]) -> list[Problem]:
-    """The problems of one expression over several tools. A test that makes sense for one of them is no mistake."""
-    return standing([note for result in results for note in result.notes])
+    notes = excused(checker.notes, premise.if_true, premise.truth is not False) if premise else checker.notes
+    return Checked(typed, frozenset(checker.reads), notes)
 
 
 class _TooComplexError(Exception):
@@ -154,12 +118,12 @@ class _Checker:
                 value = self.meter.run(runner(typed), *[arg.value for arg in typed.args])
         except CostError:
             return typed
-        except CelError as error:
+        except (CelError, OverflowError) as error:
             if not quietly:
                 self.report(advice.failure(node, error))
             return typed
         folded = _constant(node, value)
-        if "number" in typed.type.kinds or typed.kind in ("list", "map"):
+        if "number" in typed.type.kinds or typed.kind == "list" or typed.value == "dyn":
             folded.type = typed.type
         folded.if_true, folded.if_false = typed.if_true, typed.if_false
         return folded
@@ -197,13 +161,13 @@ class _Checker:
         return _failing(node, f"unknown name `{name}`")
 
     def definition(self, name: str) -> Typed:
-        if name not in self.env._checked:
+        if name not in self.env.checked:
             outer = self.scope, self.reads
             self.scope, self.reads = [], set()
             typed, notes = self.apart(self.visit, self.env.definitions[name])
-            self.env._checked[name] = typed, list(dict.fromkeys(notes)), self.reads
+            self.env.checked[name] = typed, list(dict.fromkeys(notes)), self.reads
             self.scope, self.reads = outer
-        typed, notes, reads = self.env._checked[name]
+        typed, notes, reads = self.env.checked[name]
         self.notes += notes
         self.reads |= reads
         return typed
@@ -238,6 +202,8 @@ class _Checker:
             self.notes.append(site)
             return shape.fields[name](), name in shape.required or None
         problem = advice.unknown_field(place, written, shape, name) if shape else None
+        if problem and doubt and owner.kind == "const":  # a table may lack an entry on purpose
+            problem = replace(problem, severity="warning")
         self.notes.append(Note(problem, guard, site, doubt) if problem else site)
         if not shape:
             return None, None
@@ -278,10 +244,6 @@ class _Checker:
 
     def call(self, node: Node) -> Typed:
         args = tuple([self.visit(arg) for arg in node.args])
-        if node.value == "dyn" and len(args) == 1:
-            typed = copy(args[0])
-            typed.type = Type(typed.type.kinds | DYN.kinds)
-            return typed
         if node.value not in FUNCTIONS:
             self.report(problem := advice.unknown_function(node))
             return _failing(node, problem.message)
@@ -289,7 +251,7 @@ class _Checker:
         if call is None:
             self.report(advice.no_overload(node, FUNCTIONS[node.value], args), *args)
             return Typed(node, "call", node.value, args, DYN)
-        if node.value != "type":
+        if node.value not in ("type", "dyn"):
             for written, arg in zip(node.args, args, strict=True):
                 self.require_value(written, arg)
         problems = list(advice.on_call(node, args)) if node.value[-1].isalpha() else []
@@ -300,18 +262,16 @@ class _Checker:
         left, right = self.visit(node.args[0]), self.visit(node.args[1])
         self.notes += advice.on_equality(node, left, right)
         typed = Typed(node, "==", None, (left, right), BOOL)
-        for one, other in ((left, right), (right, left)):
-            if_true, if_false = _learned(one, other)
-            typed.if_true, typed.if_false = typed.if_true | if_true, typed.if_false | if_false
+        typed.if_true, typed.if_false = guards.of_equality(left, right)
         return self.fold(node, typed)
 
     def membership(self, node: Node) -> Typed:
         item, container = self.visit(node.args[0]), self.visit(node.args[1], whole=False)
         fits = self.require(node.args[1], container, _CONTAINER, "a list or a map")
         typed = Typed(node, "in", None, (item, container), BOOL)
-        names_a_field = item.kind == "const" and type(item.value) is str and "list" not in container.type.kinds
-        if names_a_field and container.kind != "const":
-            return self.presence(node.args[0], node.args[1], container, item.value, typed)
+        if item.kind == "const" and type(item.value) is str and "list" not in container.type.kinds:
+            typed = self.presence(node.args[0], node.args[1], container, item.value, typed)
+            return self.fold(node, typed, quietly=not fits) if typed.kind == "in" else typed
         self.read(container, "*")
         self.notes += advice.on_membership(node, item, container)
         if item.path and "null" in item.type.kinds and "null" not in container.type.item.possible:
@@ -326,44 +286,40 @@ class _Checker:
 
     def negation(self, node: Node) -> Typed:
         operand = self.condition(node.args[0])
-        typed = _constant(node, not operand.value) if _is_known(operand) else Typed(node, "!", None, (operand,), BOOL)
+        truth = operand.truth
+        typed = Typed(node, "!", None, (operand,), BOOL) if truth is None else _constant(node, not truth)
         typed.if_true, typed.if_false = operand.if_false, operand.if_true
         return typed
 
     def logic(self, node: Node) -> Typed:
         """An operand matters only when no other decides the result, so each one guards all the others."""
         decisive = node.kind == "||"
-        branches = [self.apart(self.condition, arg) for arg in node.args]
-        operands = [operand for operand, _ in branches]
-        guards = NOTHING.union(*[each.if_false if decisive else each.if_true for each in operands])
-        decided = any(_is_known(each) and each.value is decisive for each in operands)
-        for operand, notes in branches:
-            reached = not decided or (_is_known(operand) and operand.value is decisive)
-            self.notes += guarded(notes, guards) if reached else unreached(guarded(notes, guards))
-        live = tuple([each for each in operands if not _is_known(each)])
+        operands, held = zip(*[self.apart(self.condition, arg) for arg in node.args], strict=True)
+        if_true, if_false = guards.of_logic(decisive, operands)
+        decided = any(each.truth is decisive for each in operands)
+        for operand, notes in zip(operands, held, strict=True):
+            self.notes += excused(notes, if_false if decisive else if_true, not decided or operand.truth is decisive)
+        live = tuple([each for each in operands if each.truth is None])
         if decided or not live:
             typed = _constant(node, decisive if decided else not decisive)
         else:
             typed = Typed(node, node.kind, None, live, BOOL)
-        shared = frozenset.intersection(*[each.if_true if decisive else each.if_false for each in live or operands])
-        typed.if_true, typed.if_false = (shared, guards) if decisive else (guards, shared)
+        typed.if_true, typed.if_false = if_true, if_false
         return typed
 
     def choice(self, node: Node) -> Typed:
         test = self.condition(node.args[0])
-        branches = []
-        for arg, taken, guards in ((node.args[1], True, test.if_true), (node.args[2], False, test.if_false)):
-            branch, notes = self.apart(self.visit, arg)
-            reached = not _is_known(test) or test.value is taken
-            self.notes += guarded(notes, guards) if reached else unreached(guarded(notes, guards))
-            branches.append(branch)
-        yes, no = branches
-        if _is_known(test):
-            return yes if test.value else no
-        typed = Typed(node, "?:", None, (test, yes, no), join([yes.type, no.type]), yes.sure and no.sure)
-        ways = [(test.if_true, yes), (test.if_false, no)]
-        typed.if_true = _common(guards | each.if_true for guards, each in ways if not _is(each, False))
-        typed.if_false = _common(guards | each.if_false for guards, each in ways if not _is(each, True))
+        (yes, yes_notes), (no, no_notes) = self.apart(self.visit, node.args[1]), self.apart(self.visit, node.args[2])
+        self.notes += excused(yes_notes, test.if_true, reached=test.truth is not False)
+        self.notes += excused(no_notes, test.if_false, reached=test.truth is not True)
+        either = join([yes.type, no.type])
+        if test.truth is None:
+            typed = Typed(node, "?:", None, (test, yes, no), either, yes.sure and no.sure)
+        else:
+            typed = copy(yes if test.truth else no)
+            if "number" in either.kinds and "int" in typed.type.possible:
+                typed.type = join([typed.type, NUMBER])  # it divides as it would have unfolded
+        typed.if_true, typed.if_false = guards.of_choice(test, yes, no)
         return typed
 
     def collection(self, node: Node) -> Typed:
@@ -372,89 +328,32 @@ class _Checker:
             found = list_of(join(arg.type for arg in args))
         else:
             found = map_of(join(arg.type for arg in args[::2]), join(arg.type for arg in args[1::2]))
-        typed = self.fold(node, Typed(node, node.kind, None, args, found, all(arg.sure for arg in args)))
-        return _constant(node, typed.value) if typed.kind == "const" and node.kind == "map" else typed
+        return self.fold(node, Typed(node, node.kind, None, args, found, all(arg.sure for arg in args)))
 
     def loop(self, node: Node) -> Typed:
         macro, names = node.value
         container = self.visit(node.args[0])
         fits = self.require(node.args[0], container, _CONTAINER, "a list or a map")
-        variables = _variables(node, container, len(self.scope))
+        variables = loop_variables(node, container, len(self.scope))
         numbers = tuple(variable.value for variable in variables)
         self.scope += zip(names, variables, strict=True)
-        guards = frozenset((what, (numbers[-1], *path)) for what, path in container.each)
+        known = frozenset((what, (numbers[-1], *path)) for what, path in container.each)
         parts = []
         for position, arg in enumerate(node.args[1:], 2):
             is_result = position == len(node.args) and macro.startswith(("map", "transform"))
             part, notes = self.apart(self.visit if is_result else self.condition, arg)
-            self.notes += out_of_scope(guarded(notes, guards), numbers)
-            guards |= part.if_true
+            self.notes += out_of_scope(excused(notes, known), numbers)
+            known |= part.if_true
             parts.append(part)
         del self.scope[-len(names) :]
-        found = _loop_type(macro, variables[0].type, parts[-1].type)
+        found = loop_type(macro, variables[0].type, parts[-1].type)
         sure = found is BOOL or (container.sure and parts[-1].sure)
         typed = Typed(node, "loop", (macro, numbers), (container, *parts), found, sure)
         typed.free = container.free | typed.free.difference(numbers)
         if macro == "filter":
             typed.about = container.about
-            typed.each = frozenset((what, path[1:]) for what, path in guards if path[0] == numbers[0])
+            typed.each = frozenset((what, path[1:]) for what, path in known if path[0] == numbers[0])
         return self.fold(node, typed, quietly=not fits)
-
-
-def _learned(one: Typed, other: Typed) -> tuple[frozenset[Guard], frozenset[Guard]]:
-    """What `one == other` shows of `one` when it is true, and when it is false."""
-    if one.kind == "call" and one.value == "type" and len(one.args) == 1 and (path := one.args[0].path):
-        if other.value is not TypeValue.null:
-            return frozenset({("not null", path), ("type tested", path)}), NOTHING
-        return NOTHING, frozenset({("not null", path)})
-    if one.path and "null" in one.type.kinds:
-        if other.type.kinds == {"null"}:
-            return NOTHING, frozenset({("not null", one.path)})
-        if "null" not in other.type.possible:
-            return frozenset({("not null", one.path)}), NOTHING
-    return NOTHING, NOTHING
-
-
-def _is_known(typed: Typed) -> bool:
-    return typed.kind == "const" and type(typed.value) is bool
-
-
-def _is(typed: Typed, value: bool) -> bool:
-    return typed.kind == "const" and typed.value is value
-
-
-def _common(ways: Iterable[frozenset[Guard]]) -> frozenset[Guard]:
-    return frozenset.intersection(*list(ways) or [NOTHING])
-
-
-def _variables(node: Node, container: Typed, first: int) -> list[Typed]:
-    """A list gives its items, or positions and items; a map gives its keys, or keys and values."""
-    of, count = container.type, len(node.value[1])
-    options = []
-    if "list" in of.possible:
-        options.append([INT, of.item][-count:])
-    if "map" in of.possible:
-        options.append([of.key, of.value] if count == 2 else [of.key])
-    variables = []
-    for position in range(count):
-        variable = Typed(node, "local", first + position, (), join(each[position] for each in options), container.sure)
-        variable.path, variable.free = (variable.value,), frozenset({variable.value})
-        variable.about = container.about
-        variables.append(variable)
-    return variables
-
-
-def _loop_type(macro: str, first: Type, body: Type) -> Type:
-    match macro:
-        case "filter":
-            return list_of(first)
-        case "map" | "transformList":
-            return list_of(body)
-        case "transformMap":
-            return map_of(first, body)
-        case "transformMapEntry":
-            return map_of(body.key, body.value)
-    return BOOL
 
 
 _VISITORS: dict[str, Callable[[_Checker, Node], Typed]] = {

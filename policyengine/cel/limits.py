@@ -15,8 +15,9 @@ MAX_DEPTH = 100
 MAX_NODES = 20_000
 # Steps in one evaluation: a 20-node body over the 500,000 items that fit in 1 MB of JSON. Past it, a CostError.
 MAX_COST = 10_000_000
-# Text is scanned in C, far faster than a node is evaluated. This also holds the text built in one evaluation to 80 MB.
-CHARACTERS_PER_STEP = 8
+# Characters to a step: one evaluation may scan 320 MB of text, and build 80 MB.
+SCANNED_PER_STEP = 32
+BUILT_PER_STEP = 8
 
 
 class Meter:
@@ -45,7 +46,7 @@ class Meter:
             item = pending.pop()
             kind = type(item)
             if kind is str or kind is bytes:
-                self.spend(len(item) // CHARACTERS_PER_STEP)
+                self.spend(len(item) // SCANNED_PER_STEP)
             elif kind is list or kind is dict or kind is tuple:
                 self.spend(len(item))
                 pending.extend(item.values() if kind is dict else item)
@@ -55,8 +56,10 @@ class Meter:
         """Call a function whose work grows with its arguments and its result."""
         self.weigh(args)
         result = function(*args)
-        if type(result) is str or type(result) is list:
-            self.weigh(result)
+        if type(result) is str or type(result) is bytes:
+            self.spend(len(result) // BUILT_PER_STEP)
+        elif type(result) is list:
+            self.spend(len(result))
         return result
 
     def once(self, slot: int, compute: Callable[[], Any]) -> Any:
@@ -74,4 +77,4 @@ class Meter:
 
 def check_size(characters: int) -> None:
     """Refuse, before it is built, text that no evaluation could pay for."""
-    Meter().spend(characters // CHARACTERS_PER_STEP)
+    Meter().spend(characters // BUILT_PER_STEP)

@@ -28,11 +28,12 @@ _ORDERINGS = {"<": ast.Lt(), "<=": ast.LtE(), ">": ast.Gt(), ">=": ast.GtE()}
 _BOOL, _STRING, _MAP = frozenset({"bool"}), frozenset({"string"}), frozenset({"map"})
 _TEXT = frozenset({"string", "null"})
 _NUMBERS = frozenset({"int", "uint", "double", "number", "null"})  # ordering a null raises
+_HASHED = frozenset({"string", "int", "double", "number"})
 _FIXED_SIZE = _NUMBERS | {"bool", "timestamp", "duration", "type"}
 
 # These can build something larger than their input, so they are always metered; most others are only in a loop.
 _GROWING = {"+", ".replace", ".join"}
-_INSTANT = {"size", ".size", "type", ".startsWith", ".endsWith", ".charAt", *_ORDERINGS}
+_INSTANT = {"size", ".size", "type", ".startsWith", ".endsWith", ".charAt", "dyn", "-", "*", "/", "%", *_ORDERINGS}
 
 _RUNNERS: dict[str, Callable[..., Any]] = {
     "==": values.equal,
@@ -47,7 +48,7 @@ def runner(node: Typed) -> Callable[..., Any]:
     """The function that works a node out from the values of its arguments."""
     if node.kind == "call":
         return FUNCTIONS[node.value].call
-    return node.value if node.kind == "apply" else _RUNNERS[node.kind]  # type: ignore[no-any-return]
+    return node.value if node.kind == "apply" else _RUNNERS[node.kind]
 
 
 def build(tree: Typed, boolean: bool = False, meter: Meter | None = None) -> Program:
@@ -195,7 +196,7 @@ class _Lowering:
         if container.kind == "const" and isinstance(container.value, list):
             members = values.Members(container.value)
             only_text = all(type(each) is str for each in container.value)
-            if not self.careful and (only_text or item.surely(_STRING | _NUMBERS - {"null"})):
+            if members.hashed and not self.careful and (only_text or item.surely(_HASHED)):
                 return _compare(self.visit(item), ast.In(), self.constant(members.hashed))
             return self.call(members.has, self.visit(item), *([self.meter()] if self.loops else []))
         if self.loops and _is_invariant(container):
@@ -228,7 +229,7 @@ class _Lowering:
         if not self.loops and node.value not in _GROWING:
             return False
         # Adding or comparing to a number takes no time, whatever the other side is.
-        test = any if node.kind == "==" or not node.value[-1].isalpha() else all
+        test = any if node.kind == "==" or node.value == "+" else all
         return not test(arg.surely(_FIXED_SIZE) for arg in node.args)
 
     def loop(self, node: Typed) -> ast.expr:

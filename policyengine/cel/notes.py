@@ -43,13 +43,14 @@ def problem_at_name(node: Node, code: str, message: str, hint: str = "", severit
     return Problem(node.origin, node.at, node.at + len(node.value.lstrip(".")), code, message, hint, severity)
 
 
-def guarded(notes: Notes, guards: Collection[Guard]) -> Notes:
-    if not guards:
-        return notes
-    return [note for note in notes if not isinstance(note, Note) or note.unless not in guards]
+def excused(notes: Notes, guards: Collection[Guard], reached: bool = True) -> Notes:
+    """The notes of a branch that is evaluated only when `guards` hold."""
+    if guards:
+        notes = [note for note in notes if not isinstance(note, Note) or note.unless not in guards]
+    return notes if reached else _unreached(notes)
 
 
-def unreached(notes: Notes) -> Notes:
+def _unreached(notes: Notes) -> Notes:
     """What is left of a branch that this tool never takes: what is wrong for any tool, and fields that none has."""
     kept: Notes = []
     for note in notes:

@@ -30,6 +30,10 @@ MACROS = {
     "transformMap": {3: 2, 4: 2},
     "transformMapEntry": {3: 2, 4: 2},
 }
+# The grammar spells out each literal and each operator of one precedence. Keeping the first of each, and feeding it
+# its twins, accepts the same language with tables that take half the time to build.
+_TWINS = {"<": ("<=", ">", ">=", "==", "!=", "in"), "*": ("/", "%")}
+_TWIN_RULES = r"\s*\| (relation_\w+|multiplication_\w+|[A-Z]+_LIT)"
 _FOREIGN = {
     "and": "write `&&`",
     "or": "write `||`",
@@ -68,11 +72,9 @@ def _grammar() -> tuple[Any, dict[str, str], type[Exception]]:
     if spec is None or spec.origin is None:
         raise ModuleNotFoundError("cel-python is not installed", name="celpy")
     source = Path(spec.origin).with_name("cel.lark").read_text("utf-8")
-    # Tokens come from our lexer, so the grammar's own patterns, which are slow to build, are only declared.
-    rules = re.sub(r"(?m)^\s*//.*\n", "", source[: source.index("\nINT_LIT")])
-    declared = "\n%declare " + " ".join(sorted(set(re.findall(r"\b(?:[A-Z]+_LIT|IDENT)\b", rules))))
+    rules = re.sub(r"(?m)^\s*//.*\n", "", source[: source.index("\nINT_LIT")])  # the tokens come from our lexer
     grammar = lark.Lark(
-        rules + declared,
+        re.sub(_TWIN_RULES, "", rules) + "\n%declare IDENT UINT_LIT",
         start="expr",
         parser="lalr",
         lexer="basic",
@@ -81,7 +83,8 @@ def _grammar() -> tuple[Any, dict[str, str], type[Exception]]:
         maybe_placeholders=False,
     )
     terminals = {terminal.pattern.value: terminal.name for terminal in grammar.terminals}
-    return grammar, {**terminals, "IDENT": "IDENT", "literal": "STRING_LIT"}, lark.UnexpectedToken
+    terminals |= {twin: terminals[mark] for mark, twins in _TWINS.items() for twin in twins}
+    return grammar, {**terminals, "IDENT": "IDENT", "literal": "UINT_LIT"}, lark.UnexpectedToken
 
 
 def _refuse(place: Node | Token, message: str, hint: str = "") -> CelSyntaxError:
@@ -140,10 +143,8 @@ def _loop(receiver: Node, args: tuple[Node, ...], parts: list[Any], own: Token) 
 class _Builder:
     """One method for each rule of the grammar; lark calls it with the rule's parts."""
 
-    member = primary = itemgetter(0)
-    relation_lt = relation_le = relation_gt = relation_ge = relation_eq = relation_ne = relation_in = tuple
-    addition_add = addition_sub = multiplication_mul = multiplication_div = multiplication_mod = tuple
-    unary_not = unary_neg = itemgetter(0)
+    member = primary = unary_not = unary_neg = itemgetter(0)
+    relation_lt = addition_add = addition_sub = multiplication_mul = tuple
     exprlist = mapinits = fieldinits = itemgetter(slice(None, None, 2))
 
     def expr(self, parts: list[Any]) -> Any:
@@ -153,8 +154,11 @@ class _Builder:
         if len(parts) == 1:
             return parts[0]
         left, mark, right = parts
-        operands = left.args if left.kind == mark.kind else (left,)  # a long chain stays one level deep
-        return _node(mark.kind, None, (*operands, right), parts, mark)
+        if left.kind != mark.kind:
+            return _node(mark.kind, None, (left, right), parts, mark)
+        left.args += (right,)  # a long chain stays one level deep
+        left.end, left.depth = right.end, max(left.depth, right.depth + 1)
+        return left
 
     conditionaland = conditionalor
 

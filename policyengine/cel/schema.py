@@ -124,13 +124,15 @@ def _meet(left: Type, right: Type) -> Type:
     """The type of a value that fits both."""
     if left is DYN or right is DYN or left is right:
         return right if left is DYN else left
+    if left.loose or right.loose:  # it holds only sometimes, so it narrows nothing
+        return join([left, right]) if left.loose == right.loose else right if left.loose else left
     if "dyn" in left.kinds or "dyn" in right.kinds:
         kinds = right.kinds if "dyn" in left.kinds else left.kinds
     else:
         kinds = left.kinds & right.kinds | left.possible & right.possible & {"int"}
     shape = _meet_shapes(left.shape, right.shape) if left.shape and right.shape else left.shape or right.shape
     items = _meet_later(left.items, right.items)
-    return Type(kinds or DYN.kinds, items, shape, left.enum or right.enum, left.loose or right.loose)
+    return Type(kinds or DYN.kinds, items, shape, left.enum or right.enum)
 
 
 def _meet_later(left: Callable[[], Type] | None, right: Callable[[], Type] | None) -> Any:

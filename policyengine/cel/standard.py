@@ -125,6 +125,7 @@ def _parse_bool(text: str) -> bool:
 
 for _name in ("int", "uint", "double", "string", "bytes", "bool", "timestamp", "duration"):
     define(_name, f"{_name} -> {_name}", lambda value: value)
+define("dyn", "any -> dyn", lambda value: value)
 define("type", "any -> type", lambda value: TypeValue[kind_of(value)])
 define("int", "uint -> int", lambda value: as_int(int(value)))
 define("int", "double -> int", _truncate)

@@ -71,6 +71,11 @@ class Typed(Node):
             if arg.free:
                 self.free = self.free | arg.free if self.free else arg.free
 
+    @property
+    def truth(self) -> bool | None:
+        """True or False, if it is that constant."""
+        return self.value if self.kind == "const" and type(self.value) is bool else None
+
     def surely(self, kinds: frozenset[str]) -> bool:
         return self.sure and self.type.kinds <= kinds
 

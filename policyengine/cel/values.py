@@ -124,7 +124,8 @@ class Members:
     def __init__(self, container: Any) -> None:
         self.container = container
         self.hashed = None
-        if kind_of(container) == "list":
+        # Integers past 64 bits can be chosen to share a hash, which would make the set quadratic.
+        if kind_of(container) == "list" and not any(type(item) is int and item.bit_length() > 64 for item in container):
             self.hashed = {item for item in container if isinstance(item, (str, int, float)) and _is_plain(item)}
 
     def has(self, item: Any, meter: Meter | None = None) -> bool:
