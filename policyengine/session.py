@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from types import MappingProxyType
 from typing import Any, Literal
 
+from policyengine.assembly import Plan
 from policyengine.catalog import CALL, SEARCH, Tool
 from policyengine.catalog.values import NotJson, digest
 from policyengine.dispatch import queue
@@ -74,6 +75,10 @@ class Session:
         With `fixed=False` it follows the current catalog instead, for a client that keeps its own prefix.
         """
         return self._view.tools(format, deferral, fixed)
+
+    def plan(self) -> Plan:
+        """What a new `tools[]` would cost, and why each tool is loaded or deferred. Changes and logs nothing."""
+        return self._view.plan(self._view.shelf.assembler)
 
     def search(self, query: str, limit: int | None = None) -> list[Tool]:
         """The best tools for a query, which join the warm set."""
@@ -152,7 +157,7 @@ class Session:
             call.refusal = self._view.refusal(tools[call.name])
         return call
 
-    def _start(self, io: Blocking, call: Call, handler: Handler | None) -> Any:
+    def _start(self, io: Blocking, call: Call, handler: Handler | None) -> Coroutine[Any, Any, Outcome]:
         call.io, call.handler = io, handler
         work = self._run(call)
         return work if self._tracer is None else traced(self._tracer, call.name, self.id, work)
@@ -207,8 +212,7 @@ class Session:
         bound = tuple(tuple(items) for items in row.body["restriction"])
         call = Call(self._caller, row.body["tool"], row.body["args"], self._restriction() + bound)
         call.resumes, call.request, call.seq = row, row.body["request"], row.body["seq"]
-        work: Awaitable[Outcome] = self._start(io, call, handler)
-        return await work
+        return await self._start(io, call, handler)
 
 
 def _resolve(call: Call) -> None:

@@ -7,8 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from policyengine.assembly import Assembler, Offer, wire_tool
+from policyengine.assembly import BUILT_IN, Assembler, Offer, Plan, wire_tool
 from policyengine.assembly.warm import WarmSet
+from policyengine.assembly.wire import FORMS
 from policyengine.audit import masked
 from policyengine.catalog import SEARCH, Tool
 from policyengine.catalog.values import NotJson, dumps, plain
@@ -36,7 +37,7 @@ class View:
         self.warm = WarmSet(caller.runtime.store, caller.key, name)
 
     def tools(self, format: str, deferral: str | None, fixed: bool) -> list[dict[str, Any]]:
-        deferral = deferral or ("native" if format == "anthropic" else "bridge")
+        deferral = deferral or FORMS.get(format, ("",))[0]  # `offer` refuses a format that it does not know
         if not self._caller.verified or deferral == "append":
             self.catch_up()
         offer = (fixed and self.warm.fixed(f"{format}/{deferral}")) or self._assemble(format, deferral, fixed)
@@ -47,6 +48,9 @@ class View:
             tools += [wire_tool(tool, format) for tool in joined]
             self.warm.add((tool.name, tool.fingerprint) for tool in joined)
         return tools
+
+    def plan(self, assembler: Assembler) -> Plan:
+        return assembler.plan(self._names(assembler.policy), self._visible(assembler.policy))
 
     def catch_up(self) -> None:
         self._caller.refresh()
@@ -68,7 +72,7 @@ class View:
             with suppress(StoreError):
                 self.catch_up()
             most, visible = self.budget(policy.budgets.search_results), self._visible(policy)
-            offer = self.warm.offer or assembler.offer(assembler.plan(self._names(policy), visible), "mcp", "bridge")
+            offer = self.warm.offer or assembler.offer(self.plan(assembler), "mcp", "bridge")
         except (NotJson, PolicyEngineError) as error:
             return Outcome("denied", rule="schema", message=f"{SEARCH} failed: {error}.")
         found = assembler.answer(query, limit or most, offer, self.warm.shown, visible, self.shelf.unavailable)
@@ -103,13 +107,14 @@ class View:
     def _assemble(self, format: str, deferral: str, fixed: bool) -> Offer:
         assembler = self.shelf.assembler
         policy = assembler.policy
-        plan = assembler.plan(self._names(policy), self._visible(policy))
+        plan = self.plan(assembler)
         offer = assembler.offer(plan, format, deferral)
         earlier = self.warm.offer
         held = self.warm.fix(f"{format}/{deferral}", offer) if fixed else self.warm.follow(offer)
         if held is offer and (fixed or offer is not earlier) and self._caller.runtime.audit.enabled:
             fields = {"format": format, "deferral": deferral, "budget": plan.budget, "tokens": plan.tokens}
             fields |= {"loaded": list(offer.loaded), "deferred": len(offer.deferred), "digest": offer.digest}
+            fields["costs"] = _costs(policy, offer.loaded)
             trouble = {"skipped": list(plan.skipped), "over_budget": plan.over_budget}
             self._log(policy, "tools_assembled", fields | {name: it for name, it in trouble.items() if it})
         return held
@@ -118,7 +123,9 @@ class View:
         fingerprints = {tool.name: tool.fingerprint for tool in hits}
         if self._caller.verified:
             self.warm.add(fingerprints.items())
-        fields = {"hits": list(fingerprints), **({"query": masked(query[:500])} if policy.logs_queries else {})}
+        fields = {"hits": list(fingerprints), "costs": _costs(policy, fingerprints)}
+        if policy.logs_queries:
+            fields["query"] = masked(query)[:500]
         self._log(policy, "tool_search", fields)
 
     def _spell(self, tool: Tool) -> str:
@@ -142,6 +149,11 @@ class View:
         caller.runtime.audit.note(event, policy.digest, about | fields)
 
 
+def _costs(policy: Policy, names: Iterable[str]) -> list[int]:
+    """Logged beside the names, so that `advise` needs nothing but the log."""
+    return [policy.tools[name].tokens(policy.budgets.bytes_per_token) for name in names]
+
+
 def _scoped(policy: Policy, held: frozenset[str], names: Mapping[str, Any]) -> Iterable[str]:
     """A scope's `when` may read arguments, which are not known yet, so only holding the scope counts."""
     for name in policy.tools:
@@ -154,7 +166,6 @@ def _scoped(policy: Policy, held: frozenset[str], names: Mapping[str, Any]) -> I
 
 def _search_arguments(arguments: Any) -> tuple[str, int | None]:
     given = plain(as_object(arguments))
-    query, limit = given.get("query"), given.get("limit")
-    if not isinstance(query, str) or not (limit is None or (type(limit) is int and limit > 0)):
-        raise NotJson("it takes `query`, a string, and optionally `limit`, a whole number above 0")
-    return query, limit
+    if problem := BUILT_IN[SEARCH].problem(given):
+        raise NotJson(problem)
+    return given["query"], given.get("limit")

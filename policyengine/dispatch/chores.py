@@ -14,6 +14,9 @@ from policyengine.errors import StoreError
 class Chores:
     """One thread that lives only while there is something to repeat. Each call has one chore at most."""
 
+    _pid: int
+    _running: bool
+
     def __init__(self, tick: float) -> None:
         self._tick = tick
         self._reset()

@@ -132,7 +132,11 @@ def _deny(call: Call) -> Decision | None:
     return denial or failure
 
 
-def loggable(call: Call) -> None:
+def loggable(call: Call) -> Decision | None:
     """Work out which arguments the log may hold."""
-    named = [rule.args for rule in call.matching(call.rules.audit)]
+    try:
+        named = [rule.args for rule in call.matching(call.rules.audit)]
+    except RuleError as error:
+        return error.decision
     call.logged = None if None in named else frozenset().union(*filter(None, named))
+    return None

@@ -73,7 +73,7 @@ def exceeded(call: Call, sql: Sql) -> Charge | None:
 
 
 def refuse(call: Call, charge: Charge | None) -> Decision | None:
-    return charge and Decision("deny", charge.rule.name, call.explain(charge.rule, charge.summary))
+    return Decision("deny", charge.rule.name, call.explain(charge.rule, charge.summary)) if charge else None
 
 
 def reserve(call: Call, sql: Sql) -> list[limits.Entry]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from policyengine.audit import masked, warn
 from policyengine.dispatch import approvals, idempotency, ledger, results, turns
-from policyengine.dispatch.call import Call, RuleError
+from policyengine.dispatch.call import Call
 from policyengine.dispatch.caller import unique_id
 from policyengine.dispatch.decision import busy, judge, loggable, unavailable
 from policyengine.dispatch.outcome import ALLOW, Decision, Outcome
@@ -85,8 +85,7 @@ def _admit(call: Call) -> Decision:
         except StoreError as error:
             decision = unavailable(error, "audit")
     elif "args" in call and call.rules.audit and not call.ready:
-        with suppress(RuleError):
-            loggable(call)
+        loggable(call)
     ledger.settle(call, "never ran")
     return decision
 

@@ -80,8 +80,8 @@ class Awaiting(Blocking):
 
     async def run(self, function: Callable[..., T], *args: Any) -> T:
         self._loop = asyncio.get_running_loop()
-        self._work = _submit(function, *args)
-        return await asyncio.wrap_future(self._work)
+        self._work = work = _submit(function, *args)
+        return await asyncio.wrap_future(work)
 
     async def complete(self, function: Callable[..., T], *args: Any) -> T:
         return await asyncio.shield(asyncio.wrap_future(_submit(function, *args)))

@@ -44,7 +44,8 @@ def add(
 ) -> Entry:
     entry = Entry(bucket, max(now, last.at), last.seq + 1, owner)  # in order even if workers' clocks differ
     sql(
-        "INSERT INTO pe_limits (bucket, at, seq, owner, policy, amount, total, expires) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        "INSERT INTO pe_limits (bucket, at, seq, owner, policy, amount, total, expires) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
         *(*entry, policy, str(amount), str(last.total + amount), None if window is None else entry.at + window),
     )
     return entry

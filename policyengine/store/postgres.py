@@ -23,6 +23,12 @@ POOL_SIZE = 8
 class PostgresStore(Store):
     def __init__(self, url: str, timeout: float) -> None:
         self._url, self._timeout = url, timeout
+        self._options: dict[str, Any] = {
+            "autocommit": True,
+            "connect_timeout": math.ceil(timeout),
+            "tcp_user_timeout": int(timeout * 1000),  # with the next, notices a server that vanishes without a word
+            "keepalives_idle": math.ceil(timeout),
+        }
         self._pools: dict[int, ConnectionPool] = {}  # by process: a forked worker must leave its parent's alone
 
     def __call__(self, statement: str, /, *values: Any) -> Sequence[Any]:
@@ -39,6 +45,16 @@ class PostgresStore(Store):
         with self._connection(";".join(opening)) as (connection, _):
             yield partial(_execute, connection)
             connection.commit()
+
+    def prepare(self) -> None:
+        """The pool reports only that it timed out, so a first connection of our own gives the reason."""
+        try:
+            psycopg.connect(self._url, **self._options).close()
+        except psycopg.ProgrammingError:  # its text quotes the URL, password and all
+            raise StoreError("the PostgreSQL URL is malformed: percent-encode any special characters") from None
+        except psycopg.Error as error:
+            raise _failure(error) from error
+        super().prepare()
 
     def close(self) -> None:
         if pool := self._pools.pop(os.getpid(), None):
@@ -60,7 +76,7 @@ class PostgresStore(Store):
                     yield connection, rows
                     return
         except psycopg.Error as error:
-            raise StoreError(f"the store is unavailable: {str(error).splitlines()[0]}") from error
+            raise _failure(error) from error
 
     def _pool(self) -> ConnectionPool:
         pid = os.getpid()
@@ -69,7 +85,7 @@ class PostgresStore(Store):
                 self._url,
                 min_size=1,
                 max_size=POOL_SIZE,
-                kwargs={"autocommit": True, "connect_timeout": math.ceil(self._timeout)},
+                kwargs=self._options,
                 configure=self._configure,
                 timeout=self._timeout,
                 reconnect_timeout=1,  # each later use tries again, which recovers sooner than a long back-off
@@ -85,6 +101,11 @@ class PostgresStore(Store):
         connection.execute(
             "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
         )
+
+
+def _failure(error: psycopg.Error) -> StoreError:
+    reason = str(error).partition("\n")[0]
+    return StoreError(f"the store is unavailable: {reason}")
 
 
 def _execute(connection: psycopg.Connection, statement: str, *values: Any) -> Sequence[Any]:

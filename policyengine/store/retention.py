@@ -33,8 +33,8 @@ def sweep(store: Store, policy: str, now: int, before: int) -> None:
             sql(f"DELETE FROM pe_approvals WHERE {settled} AND expires <= ?", *mine, now)
             # Without a window, the newest entry holds the whole sum.
             sql(
-                "DELETE FROM pe_limits WHERE bucket >= ? AND bucket < ? AND policy = ? AND at < ? AND (expires <= ? OR "
-                "expires IS NULL AND at < (SELECT max(at) FROM pe_limits AS other WHERE other.bucket = pe_limits.bucket))",
+                "DELETE FROM pe_limits WHERE bucket >= ? AND bucket < ? AND policy = ? AND at < ? AND (expires <= ? "
+                "OR expires IS NULL AND at < (SELECT max(at) FROM pe_limits AS it WHERE it.bucket = pe_limits.bucket))",
                 *(*mine, now),
             )
     unused = "NOT EXISTS (SELECT 1 FROM pe_views WHERE offer = pe_offers.id)"

@@ -1,0 +1,209 @@
+"""The fault run: racing workers, `kill -9` at random lines of dispatch, and a PostgreSQL crash midway.
+
+Workers and handlers append to a journal of their own, and the engine's promises are checked against that.
+`python -m tests.engine.faults` makes the full run on both stores.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import random
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter, defaultdict
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+from multiprocessing.connection import wait
+from pathlib import Path
+
+import policyengine
+from policyengine import PolicyEngineError, ToolError
+from tests.engine.host import Host
+from tests.postgres import Postgres
+
+CAP, SENDS = 20, 3
+POLICY = f"""
+    idempotency:
+      pay: {{tools: pay, key: args.order}}
+      refund: {{tools: refund, key: args.order, inject: key, retry: true}}
+    limits:
+      cap: {{tools: [pay, refund], per: session.id, amount: args.amount, max: {CAP}, count: effects}}
+    approve:
+      cancel: {{tools: cancel}}
+    state:
+      sent: {{tools: send, value: 'has(state.sent) ? state.sent + 1 : 1'}}
+    deny:
+      enough: {{tools: send, when: has(state.sent) && state.sent >= {SENDS}}}
+    audit:
+      all: {{tools: '*', args: '*'}}
+"""
+CALLS_A_SESSION = 50
+SOURCE = str(Path(policyengine.__file__).parent)
+
+
+class Run:
+    def __init__(self, folder, store, calls, seed=0, workers=8, kill_rate=0.05):
+        self.host, self.calls, self.seed, self.workers, self.kill_rate = (
+            Host(folder, store),
+            calls,
+            seed,
+            workers,
+            kill_rate,
+        )
+        self.engine = self.host.load(POLICY, lease="0.5s", store_timeout="2s", clock=partial(datetime.now, UTC))
+        self.journal = folder / "journal"
+        self.descriptor = os.open(self.journal, os.O_CREAT | os.O_APPEND | os.O_WRONLY)
+
+    def note(self, kind, **fields):
+        os.write(self.descriptor, json.dumps({"kind": kind, **fields}).encode() + b"\n")
+
+    def entries(self, kind):
+        return [entry for entry in map(json.loads, self.journal.read_text().splitlines()) if entry["kind"] == kind]
+
+    def go(self, midway=None):
+        """Keep the workers running until the calls are made. Each slot's counter has one writer, so needs no lock."""
+        context = multiprocessing.get_context("fork")
+        made, running = context.RawArray("q", self.workers), {}
+        while running or sum(made) < self.calls:
+            for slot in set(range(self.workers)) - running.keys() if sum(made) < self.calls else ():
+                running[slot] = context.Process(target=self.work, args=[slot, made])
+                running[slot].start()
+            wait([process.sentinel for process in running.values()], timeout=0.1)
+            for slot, process in list(running.items()):
+                if process.exitcode is not None:
+                    assert running.pop(slot).exitcode in (0, -signal.SIGKILL), "a worker crashed"
+            if midway and sum(made) > self.calls // 2:
+                midway = midway()
+        time.sleep(0.5)  # lets the last leases lapse
+        return self
+
+    def work(self, slot, made):
+        while sum(made) < self.calls:
+            made[slot] += 1
+            dice = random.Random(f"{self.seed}/{slot}/{made[slot]}")
+            session = self.engine.session(f"s{sum(made) // CALLS_A_SESSION}", user="ana")
+            if dice.random() < self.kill_rate:
+                self.die_within(dice.randrange(1, 900))
+            with suppress(PolicyEngineError):
+                self.step(session, dice)
+
+    def die_within(self, lines):
+        def trace(frame, event, _):
+            nonlocal lines
+            file = frame.f_code.co_filename
+            if not (file.startswith(SOURCE) or file == __file__) or "/catalog/" in file or "/cel/" in file:
+                return None
+            lines -= event == "line"
+            if lines == 0:
+                self.note("kill", at=f"{Path(file).parent.name}/{Path(file).stem}.{frame.f_code.co_name}")
+                os.kill(os.getpid(), signal.SIGKILL)
+            return trace
+
+        sys.settrace(trace)
+
+    def step(self, session, dice):
+        tool, number = dice.choice(["pay", "pay", "refund", "cancel", "send"]), dice.randrange(1, 7)
+        order = f"{session.id}/{number if tool != 'cancel' else 0}"
+        args = {"to": order} if tool == "send" else {"order": order} | ({} if tool == "cancel" else {"amount": number})
+        about = {"tool": tool, "session": session.id, "order": order, "amount": number}
+        if tool != "cancel":
+            outcome = session.call(tool, args, handler=partial(self.handle, dice, about))
+        else:
+            outcome = self.cancel(session, args, dice, about)
+        self.note("reply", **about, status=outcome.status, recorded=outcome.recorded, result=outcome.result)
+
+    def cancel(self, session, args, dice, about):
+        """Ask, answer, and resume both this approval and one that another worker may be resuming too."""
+        outcome = session.call("cancel", args, handler=partial(self.handle, dice, about))
+        if outcome.status != "pending":
+            return outcome
+        with suppress(PolicyEngineError):
+            self.engine.approvals.approve(outcome.approval, by="ben")
+            self.note("approved", approval=outcome.approval, **about)
+        for _ in range(2):
+            outcome = session.resume(outcome.approval, handler=partial(self.handle, dice, about))
+        return outcome
+
+    def handle(self, dice, about, key=None, **_):
+        luck = dice.random()
+        if luck < 0.1:
+            raise ToolError("Refused.")
+        self.note("effect", **about, key=key)
+        time.sleep(dice.random() / 500)
+        if luck < 0.13:
+            raise TimeoutError
+        return dice.getrandbits(32)
+
+    def broken_promises(self):
+        ran = self.entries("effect")
+        # The refund backend applies each injected key once, as the policy's `retry` assumes.
+        effects = list({entry["key"] or index: entry for index, entry in enumerate(ran)}.values())
+        count = Counter((it["tool"], it["order"]) for it in effects)
+        broken = [f"ran twice: {it}" for it, times in count.items() if it[0] in ("pay", "refund") and times > 1]
+
+        spent, sent = defaultdict(int), Counter(it["session"] for it in effects if it["tool"] == "send")
+        for effect in effects:
+            spent[effect["session"]] += effect["amount"] if effect["tool"] in ("pay", "refund") else 0
+        broken += [
+            f"passed a limit: {session}" for session, total in spent.items() if total > CAP or sent[session] > SENDS
+        ]
+
+        events = self.host.events()
+        answers = Counter(it["session"] for it in events if it["event"] == "approval" and it["status"] == "approved")
+        cancels = Counter(it["session"] for it in effects if it["tool"] == "cancel")
+        allowed = [it for it in events if it.get("effect") == "allow"]
+        uses = Counter(it["approval"] for it in allowed if it["tool"] == "cancel")
+        broken += [f"used an approval twice: {it}" for it in (cancels - answers) + (uses - Counter(set(uses)))]
+
+        logged = Counter((it["tool"], it["args"].get("order") or it["args"]["to"]) for it in allowed)
+        broken += [f"not in the log: {it}" for it in Counter((it["tool"], it["order"]) for it in ran) - logged]
+        return broken + self.lost_records()
+
+    def lost_records(self):
+        engine, lost = self.host.load(clock=partial(datetime.now, UTC)), []
+        for it in self.entries("reply"):
+            if it["tool"] in ("pay", "refund") and it["status"] in ("ok", "duplicate") and it["recorded"]:
+                args = {"order": it["order"], "amount": it["amount"]}
+                repeat = engine.session(it["session"], user="ana").call(it["tool"], args)
+                if (repeat.status, repeat.result) != ("duplicate", it["result"]):
+                    lost.append(f"lost a record: {it}")
+        answered = [it["approval"] for it in self.entries("approved")]
+        return lost + [f"lost an answer: {id}" for id in answered if engine.approvals.get(id).status == "pending"]
+
+    def close(self):
+        os.close(self.descriptor)
+        self.host.__exit__()
+
+
+def crash(server):
+    server.stop()
+    server.start()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--calls", type=int, default=12_000)
+    parser.add_argument("--seed", type=int, default=0)
+    options, failed = parser.parse_args(), False
+    with Postgres() as server:
+        for name in ("sqlite", "postgres"):
+            with tempfile.TemporaryDirectory() as folder:
+                store = f"sqlite:///{folder}/store.db" if name == "sqlite" else server.new_database()
+                run = Run(Path(folder), store, options.calls, options.seed)
+                run.go(partial(crash, server) if name == "postgres" else None)
+                kills, broken = Counter(it["at"] for it in run.entries("kill")), run.broken_promises()
+                print(f"{name}: {options.calls} calls, {len(run.entries('effect'))} effects, {kills.total()} kills")
+                print(f"  replies: {dict(Counter(it['status'] for it in run.entries('reply')))}")
+                print(f"  killed in {len(kills)} functions: {', '.join(sorted(kills))}")
+                print("\n".join(f"  {line}" for line in broken) or "  every promise held")
+                failed |= bool(broken)
+                run.close()
+    return failed
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,75 @@
+from datetime import datetime, timedelta
+
+import pytest
+
+from policyengine import Engine, PolicyError, Settings
+
+
+def test_keywords_beat_the_environment_which_beats_the_file(tmp_path, monkeypatch):
+    (config := tmp_path / "policyengine.yaml").write_text("retention: 1d\nlease: 1s\nstore_timeout: 1s\naudit: off")
+    monkeypatch.setenv("POLICYENGINE_CONFIG", str(config))
+    monkeypatch.setenv("POLICYENGINE_LEASE", "2s")
+    monkeypatch.setenv("POLICYENGINE_STORE_TIMEOUT", "2s")
+    settings = Settings.load(store_timeout="3s")
+    assert (settings.retention, settings.audit) == (timedelta(days=1), "off")
+    assert (settings.lease.seconds, settings.store_timeout.seconds) == (2, 3)
+
+
+def test_paths_are_relative_to_the_file_and_variables_expand(local, monkeypatch):
+    local.write("")
+    text = "\ufeffpolicy: policy.yaml  # café\r\nstore: sqlite:///${NAME}.db\r\naudit: ${LOGS:-logs}/audit.jsonl\r\n"
+    (config := local.folder / "policyengine.yaml").write_bytes(text.encode())
+    monkeypatch.setenv("NAME", "shop")
+    Engine.load(config=config).close()
+    assert (local.folder / "shop.db").exists() and (local.folder / "logs/audit.jsonl").exists()
+
+
+def test_nothing_is_read_from_the_working_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "policyengine.yaml").write_text("audit: off")
+    (tmp_path / ".env").write_text("POLICYENGINE_AUDIT=off")
+    assert Settings.load().audit is None
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("audit: off\nstoer: memory", [":2:", "did you mean `store`?"]),
+        ("store: mysql://ana:hunter2@db/x", [":1:8", "postgresql://"]),
+        ("store: sqlite:///var/lib/store.db", [":1:8", "sqlite:////var/lib/store.db"]),
+        ("store: ${UNSET_NAME}", [":1:8", "UNSET_NAME is not set"]),
+        ("retention: 30", [":1:12", "such as 30s"]),
+        ("search: fuzzy", [":1:9", "'lexical' or 'hybrid'"]),
+        ("session: {scopes: 3}", [":1:19", "`session.scopes`"]),
+        ("- a", [":1:1", "is a mapping"]),
+    ],
+)
+def test_a_bad_setting_names_its_place_and_fix(tmp_path, text, expected):
+    (config := tmp_path / "policyengine.yaml").write_text(text)
+    with pytest.raises(PolicyError) as caught:
+        Settings.load(config)
+    assert all(part in str(caught.value) for part in expected), caught.value
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_misspelled_variable_is_an_error_but_kubernetes_names_are_not(monkeypatch):
+    monkeypatch.setenv("POLICYENGINE_SERVICE_HOST", "service")
+    monkeypatch.setenv("POLICYENGINE_PORT", "tcp://service:80")
+    monkeypatch.setenv("POLICYENGINE_STOER", "memory")
+    with pytest.raises(PolicyError, match="did you mean POLICYENGINE_STORE") as caught:
+        Settings.load()
+    assert len(caught.value.findings) == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"audit": "/dev/null/audit.jsonl"}, "`audit`: the audit log cannot be written"),
+        ({"store": "sqlite:////dev/null/store.db"}, "`store`: the store is unavailable"),
+        ({"clock": datetime.now}, "aware datetime"),
+        ({"retension": "1d"}, "did you mean `retention`?"),
+    ],
+)
+def test_load_refuses_what_it_cannot_use(local, options, expected):
+    with pytest.raises(PolicyError, match=expected):
+        local.load("", **options)

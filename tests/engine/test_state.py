@@ -1,0 +1,171 @@
+import asyncio
+import os
+import signal
+import threading
+import time
+
+import pytest
+
+from policyengine import Answer, ToolError
+from tests.engine.host import in_processes, in_threads, raising
+
+READ_FIRST = """
+    state:
+      orders: {tools: get_order, key: args.order, value: result}
+      forget: {tools: cancel, key: args.order, value: 'null', into: orders}
+    deny:
+      unread: {tools: [refund, cancel], when: '!(args.order in state.orders)', message: Look first.}
+"""
+A, B = {"order": "A"}, {"order": "B"}
+
+
+def refund(session, order="A"):
+    return session.call("refund", {"order": order, "amount": 1})
+
+
+def test_state_is_per_session_and_reaches_any_worker(host):
+    session = host.session(READ_FIRST)
+    assert refund(session).message == "Look first."
+    session.call("get_order", A)
+    assert refund(host.session()).status == "ok"
+    assert refund(session.child("helper")).status == "ok"
+    assert refund(session, "B").status == refund(host.engine.session(user="ana")).status == "denied"
+    session.call("cancel", A)
+    assert refund(session).message == "Look first."
+
+
+def test_a_definite_failure_leaves_an_entry_as_it_was_and_any_other_puts_it_in_doubt(host):
+    session = host.session(READ_FIRST)
+    session.call_all([("get_order", A), ("get_order", B)])
+    session.call("cancel", A, handler=raising(ToolError()))
+    assert refund(session).status == "ok"
+    session.call("cancel", A, handler=raising(TimeoutError()))
+    assert "in doubt" in refund(session).text
+    assert refund(session, "B").status == "ok"
+    session.call("get_order", A)
+    assert refund(session).status == "ok"
+
+
+def test_a_dead_worker_leaves_its_entry_in_doubt_and_the_session_free(host):
+    session = host.session(READ_FIRST)
+    session.call("get_order", A)
+    in_processes(1, lambda: session.call("cancel", A, handler=lambda **_: os.kill(os.getpid(), signal.SIGKILL)))
+    host.wait(minutes=1)
+    assert "in doubt" in refund(session).text
+
+
+def test_a_failed_capture_makes_reading_an_error(host):
+    session = host.session("""
+        state: {frozen: {tools: get_order, value: result.frozen}}
+        deny: {frozen: {tools: refund, when: has(state.frozen) && state.frozen}}
+    """)
+    assert refund(session).status == "ok"
+    assert session.call("get_order", A).status == "ok"
+    assert refund(session).rule == "deny.frozen"
+    assert host.events("outcome")[-1]["failed_captures"] == ["state.frozen"]
+    session.call("get_order", A, handler=lambda **_: '{"frozen": false}')
+    assert refund(session).status == "ok"
+
+
+def test_when_the_key_comes_from_an_unknown_result_every_older_entry_is_in_doubt(host):
+    session = host.session("""
+        state: {closed: {tools: cancel, key: result.order, value: true}}
+        deny: {closed: {tools: refund, when: args.order in state.closed, message: Closed.}}
+    """)
+    session.call("cancel", A)
+    session.call("cancel", B, handler=raising(ToolError()))
+    assert (refund(session).message, refund(session, "B").status) == ("Closed.", "ok")
+    session.call("cancel", B, handler=raising(TimeoutError()))
+    assert "in doubt" in refund(session, "B").text
+    session.call("cancel", B)
+    assert refund(session, "B").message == "Closed."
+
+
+def test_at_attempt_is_written_even_if_the_call_fails(host):
+    session = host.session("""
+        state: {private: {tools: get_order, value: true, at: attempt}}
+        deny: {leak: {tools: send, when: has(state.private), message: Private.}}
+    """)
+    session.call("get_order", A, handler=raising(ToolError()))
+    assert session.call("send").message == "Private."
+
+
+def test_values_keep_their_types_and_maps_can_be_walked(host):
+    session = host.session("""
+        state:
+          seen: {tools: get_order, key: args.order, value: "{'at': now, 'for': duration('1h'), '$': {1: b'x'}}"}
+        deny:
+          recent:
+            tools: send
+            when: state.seen.exists(k, now - state.seen[k].at < state.seen[k]['for'] && state.seen[k]['$'][1] == b'x')
+            message: ${size(state.seen)} seen
+    """)
+    session.call_all([("get_order", A), ("get_order", {"order": "\0" + "long" * 5000})])
+    assert session.call("send").message == "2 seen"
+    host.wait(hours=1)
+    assert session.call("send").status == "ok"
+
+
+COUNTED = """
+    state: {sent: {tools: send, value: 'has(state.sent) ? state.sent + 1 : 1'}}
+    deny: {enough: {tools: send, when: has(state.sent) && state.sent >= 5, message: Enough.}}
+"""
+
+
+def test_calls_that_use_state_take_turns_across_processes(host):
+    session = host.session(COUNTED)
+
+    def slow():
+        time.sleep(0.02)
+        return "sent"
+
+    batches = in_processes(2, lambda: in_threads(4, lambda: session.call("send", handler=slow).message))
+    assert sorted(batches[0] + batches[1]) == [""] * 5 + ["Enough."] * 3
+
+
+def test_a_fact_function_that_reads_state_waits_its_turn(host):
+    rules = """
+        facts: {sent: {type: boolean}}
+        state: {sent: {tools: send, value: true}}
+        deny: {early: {tools: pay, when: '!facts.sent'}}
+    """
+    session, started = host.session(rules, facts={"sent": lambda about: "sent" in about.state}), threading.Event()
+    first = threading.Thread(target=lambda: session.call("send", handler=lambda: started.set() or time.sleep(0.2)))
+    first.start()
+    started.wait()
+    assert session.call("pay", {"amount": 1}).status == "ok"
+    first.join()
+
+
+def test_a_handler_may_make_calls_of_its_own(host):
+    session = host.session(READ_FIRST)
+
+    async def delegate(order):
+        return (await session.child("helper").acall("get_order", B)).status
+
+    assert asyncio.run(session.acall("get_order", A, handler=delegate)).result == "ok"
+    assert [refund(session, order).status for order in "AB"] == ["ok", "ok"]
+
+
+def test_waiting_for_an_approver_holds_nobody_up_and_the_call_is_judged_again(host):
+    def approver(_):
+        assert in_threads(1, lambda: session.call("cancel", A).status) == ["ok"]
+        return Answer(True, "ben")
+
+    session = host.session(READ_FIRST + "    approve: {all: {tools: refund}}", approver=approver)
+    session.call("get_order", A)
+    assert refund(session).message == "Look first."
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_a_batch_runs_state_calls_in_order_and_the_rest_at_once(host, mode):
+    meeting = threading.Barrier(3, timeout=20)
+    handlers = {
+        "send": meeting.wait,
+        "get_order": lambda order: time.sleep(0.05) or 1,
+        "refund": lambda **_: meeting.wait(),
+    }
+    session = host.session(READ_FIRST, handlers=handlers)
+    batch = [("send", {}), ("get_order", A), ("refund", A | {"amount": 1}), ("send", {})]
+    outcomes = session.call_all(batch) if mode == "sync" else asyncio.run(session.acall_all(batch))
+    assert [outcome.status for outcome in outcomes] == ["ok"] * 4
