@@ -1,0 +1,245 @@
+"""Finding test files and reading them. A mistake in one is a finding, as it is in a policy."""
+
+from __future__ import annotations
+
+import glob
+import os
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from policyengine.catalog import CALL, SEARCH
+from policyengine.catalog.values import integral
+from policyengine.errors import Finding, PolicyError
+from policyengine.policy import Node, Policy, read_yaml
+from policyengine.policy.source import Source, listing, suggest
+from policyengine.policy.values import expected
+from policyengine.testing import format
+from policyengine.testing.format import LAST, VERBS, File, Head, Part, Step, Who
+
+P = TypeVar("P", bound=Part)
+Placed = tuple[Step, Node]
+
+ENGINE_RULES = ("unknown_tool", "schema", "restrict", "scopes")
+_SUFFIXES = ("_test.yaml", "_test.yml")
+_ASSERTING = format.Attempt | format.Sees | format.Search
+
+
+@dataclass(frozen=True)
+class Script:
+    """One test as written, with its file's `setup` in front."""
+
+    key: Node
+    head: Head
+    steps: list[Placed]
+
+
+def read_scripts(policy: Policy, path: str, tests: Iterable[str]) -> list[Script]:
+    """Raises `PolicyError` with the mistakes in every file, or if there is no test at all."""
+    reader = _Reader(policy)
+    files = [file for place in tests for file in _under(place)] if tests else _beside(path)
+    distinct = {os.path.realpath(file): file for file in reversed(files)}
+    scripts = [script for file in sorted(distinct.values()) for script in reader.file(file)]
+    if not scripts and not reader.findings:
+        name = "a *_test.yaml file" if os.path.isdir(path) else os.path.splitext(path)[0] + _SUFFIXES[0]
+        reader.findings.append(Source(path).finding("no-tests", "the policy has no tests", f"write {name}"))
+    if reader.findings:
+        raise PolicyError(sorted(set(reader.findings)))
+    return scripts
+
+
+def is_test_file(path: str) -> bool:
+    return path.lower().endswith(_SUFFIXES)
+
+
+def _beside(policy: str) -> list[str]:
+    if os.path.isdir(policy):
+        return _under(policy)
+    return [file for suffix in _SUFFIXES if os.path.exists(file := os.path.splitext(policy)[0] + suffix)]
+
+
+def _under(place: str) -> list[str]:
+    if not os.path.isdir(place):
+        return [place]
+    names = glob.glob("**/*_test.*", root_dir=place, recursive=True)
+    return [os.path.join(place, name) for name in sorted(names, key=len) if is_test_file(name)]
+
+
+class _Reader:
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self.findings: list[Finding] = []
+
+    def file(self, path: str) -> list[Script]:
+        try:
+            root = read_yaml(path)
+        except PolicyError as error:
+            self.findings += error.findings
+            return []
+        if not self.is_a(dict, root, "a mapping with `tests`"):
+            return []
+        data = {key: node.plain() for key, node in root.value.items() if key not in ("setup", "tests")}
+        head = self.part(Head, root, data, File.model_fields) or Head()
+        self.who(head.session, root.at("session"))
+        for name in head.results:
+            self.tool(root.at("results", name, key=True))
+        setup = self.steps(root.value["setup"]) if "setup" in root.value else []
+        tests = root.value.get("tests")
+        if not tests or tests.value == {}:
+            self.report(tests or root, "no-tests", "the file has no tests", "add `tests`: each one's name and steps")
+        elif self.is_a(dict, tests, "each test's name and its steps"):
+            return [self.script(tests.keys[name], head, setup, node) for name, node in tests.value.items()]
+        return []
+
+    def script(self, key: Node, head: Head, setup: list[Placed | None], node: Node) -> Script:
+        own = self.steps(node)
+        steps = [step for step in (*setup, *own) if step]
+        if None not in (*setup, *own):  # a step that could not be read may be the one that seems to be missing
+            self.references(steps)
+            if not any(step and _asserts(step[0]) for step in own):
+                self.report(key, "no-expectation", "this test expects nothing", "add a `call` with `expect`")
+        return Script(key, head, steps)
+
+    def steps(self, node: Node) -> list[Placed | None]:
+        return [self.step(item) for item in node.value] if self.is_a(list, node, "a list of steps") else [None]
+
+    def step(self, node: Node) -> Placed | None:
+        if not self.is_a(dict, node, "a step, such as `call: TOOL`"):
+            return None
+        verb = next((verb for verb in VERBS if verb in node.value), None)
+        if verb is None:
+            first = next(iter(node.keys), "")
+            hint = suggest(first, VERBS, f"a step begins with one of {listing(VERBS, len(VERBS))}")
+            self.report(node.at(first, key=True), "unknown-key", "this step does not say what to do", hint)
+            return None
+        step = self.part(VERBS[verb], node, node.plain(), VERBS[verb].model_fields)
+        if step is None:
+            return None
+        self.names(step, node)
+        return step, node
+
+    def part(self, model: type[P], node: Node, data: Any, keys: Collection[str]) -> P | None:
+        try:
+            return model.model_validate(data)
+        except ValidationError as error:
+            found = [_finding(node, problem, keys) for problem in error.errors()]
+            meant = {finding.hint for finding in found if finding.code == "unknown-key"}
+            self.findings += [
+                finding
+                for finding, problem in zip(found, error.errors(), strict=True)
+                if problem["type"] != "missing" or f"did you mean `{problem['loc'][-1]}`?" not in meant
+            ]
+            return None
+
+    def names(self, step: Step, node: Node) -> None:
+        """Whatever a step names must be in the policy, or the step would test nothing."""
+        if isinstance(step, format.Attempt):
+            self.attempt(step, node)
+        match step:
+            case format.Call() if step.rule != "unknown_tool" and step.call not in (SEARCH, CALL):
+                self.tool(node.at("call"))
+            case format.Switch():
+                self.who(step.session, node.at("session"))
+            case format.Facts():
+                self.who(Who(facts=step.facts), node)
+            case format.Restrict() | format.Sees() | format.Search():
+                items = [item for key in node.keys.keys() - {"search"} for item in _items(node, key)]
+                for item in items:
+                    if not self.policy.select(item.value):
+                        self.tool(item)
+                if not items and not isinstance(step, format.Restrict):
+                    self.report(node, "no-expectation", "this step expects nothing", "name a tool")
+
+    def attempt(self, step: format.Attempt, node: Node) -> None:
+        if step.expect == "denied" and not step.rule:
+            message = "a denial needs `rule`, or a slip in the test would pass for the policy at work"
+            hint = f"add `rule`: one such as `deny.ID`, or {listing(ENGINE_RULES)}"
+            self.report(node.at("expect"), "missing-key", message, hint)
+        rules = [*self.policy.rule_names, *ENGINE_RULES]
+        for item in (
+            *(_items(node, "rule") if step.rule else ()),
+            *(_items(node, "observed") if step.observed else ()),
+        ):
+            self.known(item, rules, "rule", [rule for rule in rules if rule.endswith(f".{item.value}")])
+        if len(scripted := [key for key in node.keys if key in ("returns", "fails", "crashes")]) > 1:
+            self.report(node.keys[scripted[1]], "conflict", f"a tool cannot do all of {listing(scripted)}", "keep one")
+
+    def who(self, who: Who, node: Node) -> None:
+        for item in _items(node, "scopes") if who.scopes else ():
+            self.known(item, self.policy.scope_names, "scope")
+        for name, value in who.facts.items():
+            self.known(node.at("facts", name, key=True), self.policy.facts, "fact")
+            fact = self.policy.facts.get(name)
+            if fact and value is not None and (problem := fact.problem(integral(value))):
+                self.report(node.at("facts", name), "bad-value", f"`{name}` does not fit its schema: {problem}")
+
+    def tool(self, node: Node) -> None:
+        policy = self.policy
+        if why := policy.quarantined.get(node.value):
+            self.report(node, "unknown-tool", f"`{node.value}` is left out of the catalog: {why}")
+        elif not policy.tools:
+            self.report(node, "unknown-tool", "the policy has no tools", "add `catalog: tools.json`, or pass --tools")
+        elif node.value not in policy.aliases:
+            served = (name for name, tool in policy.tools.items() if tool.local_name == node.value)
+            self.known(node, policy.tools, "tool", served)
+
+    def references(self, steps: list[Placed]) -> None:
+        calls: set[str] = set()
+        pending: set[str] = set()
+        for step, node in steps:
+            match step:
+                case format.Repeat() if step.repeat not in calls:
+                    self.dangling(node.at("repeat"), step.repeat, "no earlier call", calls)
+                case format.Resume() if step.resume not in pending:
+                    self.dangling(node.at("resume"), step.resume, "no earlier call with `expect: pending`", pending)
+                case format.Reply() if step.of not in pending:
+                    self.dangling(node.at("of"), step.of, "no earlier call with `expect: pending`", pending)
+            if isinstance(step, format.Request):
+                calls |= {LAST, step.name or LAST}
+                pending |= {LAST, step.name or LAST} if step.expect == "pending" else set()
+
+    def dangling(self, node: Node, name: str, missing: str, names: set[str]) -> None:
+        message = f"there is {missing}" if name == LAST else f"{missing} has the name `{name}`"
+        self.report(node, "unknown-call", message, suggest(name, names, "write `last`" if names else ""))
+
+    def known(self, node: Node, names: Collection[str], noun: str, likely: Iterable[str] = ()) -> None:
+        if node.value not in names:
+            otherwise = f"the policy has {listing(sorted(names)) or 'none'}"
+            hint = suggest(next(iter(likely), node.value), names, otherwise)
+            self.report(node, f"unknown-{noun}", f"there is no {noun} `{node.value}`", hint)
+
+    def is_a(self, kind: type, node: Node, what: str) -> bool:
+        if not isinstance(node.value, kind):
+            self.findings.append(expected(node, what).finding)
+        return isinstance(node.value, kind)
+
+    def report(self, node: Node, code: str, message: str, hint: str = "") -> None:
+        self.findings.append(node.finding(code, message, hint))
+
+
+def _asserts(step: Step) -> bool:
+    return isinstance(step, _ASSERTING | format.Reply)
+
+
+def _items(node: Node, key: str) -> list[Node]:
+    value = node.value[key]
+    return value.value if isinstance(value.value, list) else [value]
+
+
+def _finding(node: Node, problem: Any, keys: Collection[str]) -> Finding:
+    path = problem["loc"]
+    name = next(step for step in reversed(path) if isinstance(step, str))
+    if problem["type"] == "extra_forbidden":
+        keys = keys if len(path) == 1 else Who.model_fields
+        own_step = name in VERBS and "tests" not in keys and len(path) == 1
+        hint = "begin a new step with `- `" if own_step else suggest(name, keys, f"the keys are {listing(keys, 20)}")
+        return node.at(*path, key=True).finding("unknown-key", f"there is no key `{name}` here", hint)
+    if problem["type"] == "missing":
+        hint = "add `finds`" if name == "finds" else "add `expect`: ok, denied, pending, duplicate, failed or unknown"
+        return node.finding("no-expectation", "this step expects nothing", hint)
+    reason = problem["msg"].removeprefix("Value error, ").replace("Input should be", "expected")
+    reason = "expected a mapping" if problem["type"] in ("dict_type", "model_type") else reason
+    hint = "put it in quotes" if problem["type"] == "string_type" and isinstance(problem["input"], int | float) else ""
+    return node.at(*path).finding("bad-value", f"`{path[0] if len(path) == 1 else name}`: {reason}", hint)

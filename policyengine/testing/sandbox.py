@@ -1,0 +1,61 @@
+"""The real engine, cut off from the deployment: a store in memory, no log file, and a clock that a test moves."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from policyengine.audit import AuditLog
+from policyengine.engine import Approver, Engine
+from policyengine.policy import Policy, load, parse_duration
+from policyengine.session import Handler
+from policyengine.settings import Settings
+from policyengine.testing.format import START
+
+
+@dataclass
+class Clock:
+    """Stands still until it is set or advanced."""
+
+    now: datetime = START
+
+    def __call__(self) -> datetime:
+        return self.now
+
+    def advance(self, span: str | timedelta) -> None:
+        self.now += parse_duration(span) if isinstance(span, str) else span
+
+
+class Sandbox(Engine):
+    """An engine for tests. It reads no `POLICYENGINE_*` variable, and keeps its audit events in `events`."""
+
+    def __init__(
+        self,
+        policy: str | os.PathLike[str] | Policy,
+        *,
+        tools: Any = None,
+        handlers: Mapping[str, Handler] | None = None,
+        approver: Approver | None = None,
+        now: datetime = START,
+    ) -> None:
+        self.clock = Clock(now)
+        self.events: list[dict[str, Any]] = []
+        checked = policy if isinstance(policy, Policy) else load(policy, tools)
+        settings = Settings.model_construct(store="memory", audit="off")
+        super().__init__(checked, settings, handlers=handlers, approver=approver, clock=self.clock)
+        self._runtime.audit = _Recorder(self.events, self.clock)
+
+    def _start_sweep(self) -> None:
+        """A sweep in the background would race with a test that moves the clock past `retention`."""
+
+
+class _Recorder(AuditLog):
+    def __init__(self, events: list[dict[str, Any]], clock: Clock) -> None:
+        super().__init__("off", clock)
+        self.enabled, self._events = True, events
+
+    def write(self, event: str, policy: str, fields: dict[str, Any]) -> None:
+        self._events.append({"event": event, "time": self._clock(), "policy": policy, **fields})
