@@ -47,7 +47,7 @@ class Engine:
         clock = clock or partial(datetime.now, UTC)
         if clock().utcoffset() is None:
             raise settings.error("clock", message="it must return an aware datetime", hint="use datetime.now(UTC)")
-        self.settings = settings
+        self.settings, handlers = settings, {} if handlers is None else handlers
         self._embedder = load_embedder(settings.search_model) if settings.search == "hybrid" else None
         self._shelf = Shelf(Assembler(policy, self._embedder))
         self._catalog: Catalog | None = None  # the host's tools, where it gave any
@@ -60,7 +60,7 @@ class Engine:
         audit = AuditLog(settings.audit_target, clock)
         chores = Chores(tick=min(settings.lease.total_seconds() / 8, 0.25))
         self._runtime = Runtime(
-            policy, store, audit, clock, settings.lease, settings.retention, chores, handlers or {}, approver
+            policy, store, audit, clock, settings.lease, settings.retention, chores, handlers, approver
         )
         self.approvals = Approvals(self._runtime)
         self.keys = Keys(self._runtime)
@@ -69,6 +69,8 @@ class Engine:
         except StoreError as error:
             self.close()
             raise settings.error("audit", message=str(error), hint=f"check {settings.audit_target}") from error
+        if attach := getattr(approver, "attach", None):  # a channel such as Slack needs the queue and the settings
+            attach(self)
 
     @classmethod
     def load(

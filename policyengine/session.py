@@ -152,7 +152,7 @@ class Session:
         call = Call(self._caller, name, args, self._restriction() if RESTRICTED.get() else self._bounds)
         tools = call.policy.tools
         if type(name) is not str or name not in tools:
-            _resolve(call)
+            resolve(call)
         if call.name in self._warm.shown and call.name in tools:
             call.refusal = self._view.refusal(tools[call.name])
         return call
@@ -215,7 +215,7 @@ class Session:
         return await self._start(io, call, handler)
 
 
-def _resolve(call: Call) -> None:
+def resolve(call: Call) -> None:
     """Find the tool behind `tool_call` or a wire alias. Policy only ever sees the inner tool's own name."""
     if call.name == CALL:
         try:

@@ -27,6 +27,7 @@ Restriction = tuple[tuple[str, ...], ...]  # lists of names, globs and categorie
 
 # Each `restrict` block in force in this task, with the key of its session.
 RESTRICTED: ContextVar[tuple[tuple[str, tuple[str, ...]], ...]] = ContextVar("restricted", default=())
+UNEVALUATED = "The rule could not be evaluated"
 
 
 class RuleError(Exception):
@@ -34,7 +35,7 @@ class RuleError(Exception):
 
     def __init__(self, rule: Rule, cause: Exception) -> None:
         reason = cause if isinstance(cause, CelError | PolicyEngineError) else f"{type(cause).__name__}: {cause}"
-        self.decision = Decision("deny", rule.name, f"The rule could not be evaluated: {reason}"[:1000])
+        self.decision = Decision("deny", rule.name, f"{UNEVALUATED}: {reason}"[:1000])
 
 
 class Call(dict[str, Any]):

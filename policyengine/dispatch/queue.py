@@ -54,10 +54,15 @@ class Approvals:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
 
-    def pending(self) -> list[Approval]:
+    def pending(self, limit: int | None = None, offset: int = 0) -> list[Approval]:
         """The calls that wait for an answer, oldest first."""
         runtime = self._runtime
-        return [self._record(row) for row in approvals.pending(runtime.store, runtime.policy.name, runtime.now())]
+        rows = approvals.pending(runtime.store, runtime.policy.name, runtime.now(), limit, offset)
+        return [self._record(row) for row in rows]
+
+    def count(self) -> int:
+        """How many calls wait for an answer."""
+        return approvals.count_pending(self._runtime.store, self._runtime.policy.name, self._runtime.now())
 
     def recent(self, limit: int = 20) -> list[Approval]:
         """The calls that were answered last, newest first."""

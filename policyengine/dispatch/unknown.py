@@ -10,7 +10,7 @@ from policyengine.catalog.values import plain
 from policyengine.dispatch.caller import Runtime, moment
 from policyengine.dispatch.idempotency import done
 from policyengine.errors import ApprovalError
-from policyengine.store import keys, limits
+from policyengine.store import Sql, keys, limits
 
 _ABOUT = ("session", "user", "request", "tool", "rule")
 
@@ -34,29 +34,43 @@ class Keys:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
 
-    def unknown(self) -> list[UnknownCall]:
+    def unknown(self, limit: int | None = None, offset: int = 0) -> list[UnknownCall]:
         """Oldest first. Each blocks its repeats until it is resolved."""
-        runtime, now = self._runtime, self._runtime.now()
-        return [
-            UnknownCall(row.id, *(row.body[name] for name in (*_ABOUT, "args", "injected")), moment(row.updated))  # type: ignore[call-arg]
-            for row in keys.unsettled(runtime.store, runtime.policy.name)
-            if row.status_at(now) == "unknown"
-        ]
+        runtime = self._runtime
+        return [_record(row) for row in keys.unknown(runtime.store, runtime.policy.name, runtime.now(), limit, offset)]
+
+    def count(self) -> int:
+        """How many outcomes are unknown."""
+        return keys.count_unknown(self._runtime.store, self._runtime.policy.name, self._runtime.now())
+
+    def get(self, key: str) -> UnknownCall:
+        return _record(self._row(self._runtime.store, key))
 
     def resolve(self, key: str, *, happened: bool, by: str, result: Any = None) -> None:
         """Say what the backend shows. If it happened, repeats are duplicates; if not, the next one runs afresh."""
         if not by.strip():
             raise ApprovalError("a resolution needs the operator's name in `by`")
         runtime, policy = self._runtime, self._runtime.policy
-        row = keys.get(runtime.store, key) if key.isascii() and key.isalnum() else None
-        reserved = [limits.Entry(*entry) for entry in row.body.get("reserved", [])] if row else []
+        row = self._row(runtime.store, key)
+        reserved = [limits.Entry(*entry) for entry in row.body["reserved"]]
         with runtime.store.transaction(key, *(entry.bucket for entry in reserved)) as sql:
+            if self._row(sql, key) != row:
+                raise ApprovalError(f"the call behind the key {key} has just been retried: check it again")
             now = runtime.now()
-            if row is None or keys.get(sql, key) != row or row.status_at(now) != "unknown":
-                raise ApprovalError(f"the key {key!r} has no unknown outcome: it may have been resolved already")
             keys.replace(sql, key, row.owner, done(key, row.owner, row.body, plain(result), now) if happened else None)
             for entry in () if happened else reserved:
                 limits.give_back(sql, entry)
             about = {name: row.body[name] for name in (*_ABOUT, "call")}
             resolution = {"status": "ok" if happened else "failed", "key": key, "resolved_by": by}
             runtime.audit.write("outcome", policy.digest, about | resolution)
+
+    def _row(self, sql: Sql, key: str) -> keys.Row:
+        row = keys.get(sql, key) if key.isascii() and key.isalnum() else None
+        if row is None or row.status_at(self._runtime.now()) != "unknown":
+            raise ApprovalError(f"the key {key!r} has no unknown outcome: it may have been resolved already")
+        return row
+
+
+def _record(row: keys.Row) -> UnknownCall:
+    about = {name: row.body[name] for name in (*_ABOUT, "args", "injected")}
+    return UnknownCall(key=row.id, since=moment(row.updated), **about)

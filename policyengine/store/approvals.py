@@ -6,10 +6,11 @@ import json
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from policyengine.store.base import Sql
+from policyengine.store.base import Sql, page
 
 Status = Literal["pending", "approved", "rejected", "used", "withdrawn", "expired"]
 _COLUMNS = "id, topic, status, expires, updated, body"
+_PENDING = "policy = ? AND status = 'pending' AND expires > ?"
 
 
 class Row(NamedTuple):
@@ -38,8 +39,12 @@ def on_topic(sql: Sql, topic: str, now: int) -> list[Row]:
     )
 
 
-def pending(sql: Sql, policy: str, now: int) -> list[Row]:
-    return _select(sql, "policy = ? AND status = 'pending' AND expires > ? ORDER BY updated, id", policy, now)
+def pending(sql: Sql, policy: str, now: int, limit: int | None, offset: int) -> list[Row]:
+    return _select(sql, f"{_PENDING} ORDER BY updated, id {page(limit, offset)}", policy, now)
+
+
+def count_pending(sql: Sql, policy: str, now: int) -> int:
+    return int(sql(f"SELECT count(*) FROM pe_approvals WHERE {_PENDING}", policy, now)[0][0])
 
 
 def recent(sql: Sql, policy: str, limit: int) -> list[Row]:

@@ -43,6 +43,11 @@ class Sql(Protocol):
         """Run one statement, with `?` for each value, and return its rows."""
 
 
+def page(limit: int | None, offset: int) -> str:
+    """The two databases spell "no limit" differently, and both take a large one."""
+    return f"LIMIT {2**62 if limit is None else max(limit, 0):d} OFFSET {min(max(offset, 0), 2**62):d}"
+
+
 class Store(ABC):
     """Every failure of the database surfaces as `StoreError`, and the next use tries afresh."""
 

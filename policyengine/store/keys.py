@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 from typing import Any, Literal, NamedTuple
 
-from policyengine.store.base import Sql
+from policyengine.store.base import Sql, page
 
 Status = Literal["running", "done", "unknown"]
 _COLUMNS = "id, status, owner, until, updated, body"
+_UNKNOWN = "FROM pe_keys WHERE policy = ? AND status <> 'done' AND until <= ?"
 
 
 class Row(NamedTuple):
@@ -31,9 +32,13 @@ def get(sql: Sql, key: str) -> Row | None:
     return _row(rows[0]) if rows else None
 
 
-def unsettled(sql: Sql, policy: str) -> list[Row]:
-    rows = sql(f"SELECT {_COLUMNS} FROM pe_keys WHERE policy = ? AND status <> 'done' ORDER BY updated", policy)
+def unknown(sql: Sql, policy: str, now: int, limit: int | None, offset: int) -> list[Row]:
+    rows = sql(f"SELECT {_COLUMNS} {_UNKNOWN} ORDER BY updated, id {page(limit, offset)}", policy, now)
     return [_row(row) for row in rows]
+
+
+def count_unknown(sql: Sql, policy: str, now: int) -> int:
+    return int(sql(f"SELECT count(*) {_UNKNOWN}", policy, now)[0][0])
 
 
 def put(sql: Sql, policy: str, row: Row) -> None:

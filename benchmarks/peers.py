@@ -1,0 +1,107 @@
+"""The engine against its peers: deciding, calling with an audit log, and loading."""
+
+import argparse
+import asyncio
+import logging
+import tempfile
+from pathlib import Path
+
+from edictum import Edictum, FileAuditSink, OperationLimits
+
+from benchmarks import engines
+from benchmarks.timing import race, show, table
+from policyengine import Engine
+
+
+def deciding(folder, sizes):
+    results = {}
+    for count in sizes:
+        contenders = {name: build(folder, count) for name, build in engines.BUILDERS.items()}
+        calls = engines.calls(count)
+        for name, allowed in contenders.items():
+            assert all(allowed(tool, args) == verdict for tool, args, verdict in calls), f"{name} disagrees"
+        results[count] = race(contenders, [call[:2] for call in calls], rounds=9)
+    rows = [
+        [f"{count:,}", *map(show, times.values()), f"{times['zen-engine'] / times['policyengine']:.1f}×"]
+        for count, times in results.items()
+    ]
+    table("One decision", ["Rules", *engines.BUILDERS, "Lead over zen-engine"], rows)
+    return results
+
+
+def calling(folder):
+    async def handler(**args):
+        return "done"
+
+    session = engines.session(folder, 10, audit=folder / "audit.jsonl", handlers={"tool_3": lambda **args: "done"})
+    guard = Edictum.from_yaml(engines.edictum_file(folder, 10), audit_sink=FileAuditSink(folder / "edictum.jsonl"))
+    guard.limits = OperationLimits(max_attempts=10**9, max_tool_calls=10**9)
+    args, batch = {"account": "acct-1", "amount": 5}, range(100)
+
+    def call():
+        for _ in batch:
+            assert session.call("tool_3", args).result == "done"
+
+    async def acall():
+        for _ in batch:
+            assert (await session.acall("tool_3", args, handler=handler)).result == "done"
+
+    async def run():
+        for _ in batch:
+            assert await guard.run("tool_3", args, handler) == "done"
+
+    with asyncio.Runner() as loop:
+        times = race({"call": call, "acall": lambda: loop.run(acall()), "run": lambda: loop.run(run())})
+    row = [show(time / len(batch)) for time in times.values()]
+    row += [f"{times['run'] / times['call']:.1f}×", f"{times['acall'] / times['call']:.2f}"]
+    table("One call with its audit lines", ["`call`", "`acall`", "Edictum's `run`", "Lead", "`acall` / `call`"], [row])
+
+
+def loading(folder, count=1000):
+    ours, theirs, tools = engines.policy_file(folder, count), engines.edictum_file(folder, count), engines.tools(count)
+
+    def load():
+        return Engine.load(ours, tools=tools, store="memory", audit="off")
+
+    def load_and_use():
+        session = load().session(user="ana", scopes=["use"])
+        for tool in tools:
+            session.decide(tool["name"], {"account": "acct-1", "amount": 5})
+
+    times = race({"load": load, "use": load_and_use, "Edictum": lambda: Edictum.from_yaml(theirs)}, rounds=5)
+    row = [*map(show, times.values()), *(f"{times['Edictum'] / times[name]:.1f}×" for name in ("load", "use"))]
+    header = ["`Engine.load`", "With a first decision on every tool", "Edictum", "Lead", "Lead with first decisions"]
+    table(f"Loading {count:,} rules on {count:,} tools", header, [row])
+
+
+def chart(results, path):
+    from matplotlib import pyplot
+
+    figure, axes = pyplot.subplots(figsize=(7, 3.6), layout="constrained")
+    for name in engines.BUILDERS:
+        times = [times[name] * 1e6 for times in results.values()]
+        axes.loglog(list(results), times, marker="o", label=name, linewidth=2.5 if name == "policyengine" else 1.2)
+    axes.set(xlabel="Rules", ylabel="Microseconds a decision (log scale)")
+    axes.set_xticks(list(results), [f"{count:,}" for count in results])
+    axes.yaxis.set_major_formatter("{x:,.0f}")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+    figure.savefig(path, dpi=130)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rules", type=int, nargs="+", default=[10, 1000, 10_000])
+    parser.add_argument("--chart", metavar="FILE", help="draw the decision times")
+    options = parser.parse_args()
+    logging.disable(logging.WARNING)  # pycasbin logs each refusal
+    with tempfile.TemporaryDirectory() as folder:
+        results = deciding(Path(folder), options.rules)
+        calling(Path(folder))
+        loading(Path(folder))
+    if options.chart:
+        chart(results, options.chart)
+
+
+if __name__ == "__main__":
+    main()
