@@ -29,10 +29,11 @@ def advise(checker: Checker, catalog: Catalog | None) -> Iterator[Finding]:
     for rule in document.entries():
         yield from _globs(checker, rule)
     # Where a rule could not be read, or names no real tool, what seems to be missing may be in it.
-    if not any(finding.severity == "error" for finding in document.findings):
+    codes = {finding.code for finding in checker.findings}
+    if "too-complex" not in codes and not any(finding.severity == "error" for finding in document.findings):
         yield from _unused(checker)
         yield from _never_matching(checker)
-        if not any(finding.code == "unknown-tool" for finding in checker.findings):
+        if "unknown-tool" not in codes:
             yield from _unscoped(checker)
             yield from risks.in_tools(checker)
 
@@ -101,7 +102,7 @@ def _unscoped(checker: Checker) -> Iterator[Finding]:
 
 
 def _cost(checker: Checker, names: set[str]) -> int:
-    return sum(checker.views[name].constant["tokens"] for name in names)
+    return sum(tool.tokens(checker.bytes_per_token) for name in names if (tool := checker.views[name].tool))
 
 
 def _over_budget(checker: Checker) -> Iterator[Finding]:

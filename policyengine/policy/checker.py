@@ -12,7 +12,7 @@ from policyengine.policy.document import Document, Entry
 from policyengine.policy.expression import Expression
 from policyengine.policy.format import ANSWER, BUDGETS, DISPATCH, OUTCOME, SECTIONS, Field
 from policyengine.policy.names import Names, View
-from policyengine.policy.selection import Selector, is_glob
+from policyengine.policy.selection import Selector, could_start, is_glob
 from policyengine.policy.source import Node, listing, suggest
 from policyengine.policy.values import CEL
 
@@ -30,6 +30,7 @@ class Subject:
     known: Collection[str] = ()  # names that exist and cannot be checked
     excused: Collection[str] = ()  # an error against one of these quarantines it, and is not a finding
     changed: Collection[str] = ()  # the excused tools that pay when an error is no single tool's
+    unavailable: Collection[str] = ()  # servers whose tools are not known just now
     trusted: bool = False  # the policy has loaded before, so rules that cover none of the tools need no look
 
 
@@ -56,6 +57,7 @@ class Checker:
         self.views = {name: View(tool, self.bytes_per_token) for name, tool in self.tools.items()}
         self.selector = Selector(self.views)
 
+        self._categories = {rule.id: rule["tools"] or [] for rule in document.rules["categories"]}
         self.selector.categories = {rule.id: self._category(rule) for rule in document.rules["categories"]}
         self._hide_injected()
         for rule in document.entries():
@@ -117,7 +119,7 @@ class Checker:
         return sorted(self.selector.select(item.value for item in items))
 
     def _check_item(self, rule: Entry, item: Node) -> None:
-        name, categories = item.value, self.document.groups["categories"].keys
+        name, categories = item.value, self._categories
         if name in self.tools or name in self.subject.known or is_glob(name) or self.subject.trusted:
             return
         if name in categories and (name != rule.id or rule.section != "categories"):
@@ -126,15 +128,23 @@ class Checker:
         elif name == SEARCH:
             if rule.section != "audit":
                 self._report(item.finding("unknown-tool", f"only `audit` rules can name `{SEARCH}`", "remove it"))
-        elif self.subject.tools is not None:
+        elif self.subject.tools is not None and not self._may_be_unavailable(name):
             self._report(item.finding("unknown-tool", f"there is no tool or category `{name}`", self._nearest(name)))
+
+    def _may_be_unavailable(self, item: str) -> bool:
+        return any(could_start(item, f"{server}__") for server in self.subject.unavailable)
+
+    def _is_partial(self, rule: Entry) -> bool:
+        """Whether the rule may cover tools that are not known just now. What no known tool has, they might."""
+        items = (inner for item in rule["tools"] or () for inner in self._categories.get(item.value, [item]))
+        return bool(self.subject.unavailable) and any(self._may_be_unavailable(item.value) for item in items)
 
     def _nearest(self, name: str) -> str:
         if len(self.findings) > 100:  # each suggestion scans the catalog, and so many mean that it is the wrong one
             return ""
         if served := [other for other, tool in self.tools.items() if name in (tool.local_name, tool.wire_name)]:
             return f"did you mean {listing(served)}?"
-        return suggest(name, [*self.tools, *self.document.groups["categories"].keys], "check it against the catalog")
+        return suggest(name, [*self.tools, *self._categories], "check it against the catalog")
 
     def _rule(self, rule: Entry) -> Coverage:
         coverage = self.coverage[rule] = Coverage(self._select(rule))
@@ -145,6 +155,8 @@ class Checker:
                 spec = replace(spec, sees=DISPATCH)
             guard, reported = None if name == "when" else rule["when"], len(self.findings)
             found = self._check(expression, spec, [self.views[tool] for tool in live], guard)
+            if self._is_partial(rule):
+                found |= self._check(expression, spec, [self.any_tool], guard)
             self._judge(expression, spec, found)
             if not self.subject.trusted and all(tool in self.subject.excused for tool in live):
                 alone = self._check(expression, spec, [self.any_tool], guard)
@@ -186,9 +198,9 @@ class Checker:
                 continue
             results[id(checked)] = checked
             self.reads |= checked.reads
-            if spec.gives in (cel.INT, cel.NUMBER) and type(checked.constant) in (int, float) and checked.constant < 0:
-                self._report(expression.node.finding("bad-value", "this may not be negative"))
-        tools = [view.name for view in found]
+            if why := spec.refuses(checked.constant):
+                self._report(expression.node.finding("bad-value", why))
+        tools = [view.name for view in found if view.tool]
         for problem in cel.merge(results.values()):
             finding = problem.origin.finding(self._across(problem, tools))
             if problem.severity == "error" and not any(problem in each.problems for each in results.values()):
@@ -234,7 +246,7 @@ class Checker:
                 message = "`retry` needs `inject`: without a key, the backend cannot tell a retry from a new call"
                 self._report(rule.node.keys["retry"].finding("missing-key", message, "add `inject`, or remove `retry`"))
             for item in rule["ignore"] or ():
-                if finding := self._undeclared(item, live):
+                if not self._is_partial(rule) and (finding := self._undeclared(item, live)):
                     self._blame_changed(live, finding)
             for name in live:
                 if rule["inject"] and (finding := self._undeclared(rule.node.value["inject"], [name])):
@@ -250,7 +262,7 @@ class Checker:
                 message = f"a search is not a call, so `when` cannot apply to `{SEARCH}`"
                 self._report(rule["when"].node.finding("conflict", message, f"give `{SEARCH}` its own rule"))
             for item in rule["args"] or ():
-                if item.value != "*" and not (searches and item.value == "query"):
+                if item.value != "*" and not (searches and item.value == "query") and not self._is_partial(rule):
                     finding = self._undeclared(item, selected)
                     if finding and not any(name in self.subject.changed for name in selected):
                         self._report(finding)

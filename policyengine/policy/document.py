@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -65,6 +66,10 @@ class Document:
 
     def entries(self) -> Iterable[Entry]:
         return (entry for entries in self.rules.values() for entry in entries)
+
+    def catalog_files(self) -> dict[str, str]:
+        nodes = {} if self.settings["catalog"] is BROKEN else self.settings["catalog"] or {}
+        return {server: os.path.join(os.path.dirname(node.source.file), node.value) for server, node in nodes.items()}
 
     def digest(self) -> str:
         content = {name: group.plain() for name, group in self.groups.items() if group.value}

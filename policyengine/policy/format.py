@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +27,7 @@ class Field:
     required: bool = False
     gives: cel.Type | None = None  # for CEL: the type of its value
     sees: frozenset[str] = DISPATCH
+    refuses: Callable[[Any], str] = lambda value: ""  # for CEL that comes to a constant: what is wrong with it
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +42,25 @@ def _rules(doc: str, sees: frozenset[str] = DISPATCH, /, **fields: Field) -> Sec
     return Section(doc, {"tools": tools, "when": when, **fields})
 
 
+def _number(doc: str, default: int | None = None) -> Field:
+    def negative(value: Any) -> str:
+        return "this may not be negative" if isinstance(value, int | float) and value < 0 else ""
+
+    return Field(CEL, f"A number or CEL: {doc}", default, default is None, cel.NUMBER, refuses=negative)
+
+
+def _budget(doc: str, default: int | None) -> Field:
+    def nothing(value: Any) -> str:
+        return "a budget must be at least 1" if isinstance(value, int) and value < 1 else ""
+
+    return Field(values.COUNT, doc, default, gives=cel.INT, sees=HOST, refuses=nothing)
+
+
+def _blank(key: Any) -> str:
+    parts = key if isinstance(key, list) and key else [key]
+    return "a key may not be null or empty" if any(part in (None, "", []) for part in parts) else ""
+
+
 _OBSERVE = Field(FLAG, "Log what the rule would have done, and enforce nothing.", False)
 _REFUSAL = Field(values.MESSAGE, "What the model reads. `${...}` holds CEL.")
 
@@ -51,9 +72,9 @@ SETTINGS = {
 }
 
 BUDGETS = {
-    "schema_tokens": Field(values.COUNT, "The most tokens that tools[] may keep resident.", 8000, False, cel.INT, HOST),
-    "steps": Field(values.COUNT, "The most model requests in one run.", None, False, cel.INT, HOST),
-    "search_results": Field(values.COUNT, "How many tools a search returns.", 5, False, cel.INT, HOST),
+    "schema_tokens": _budget("The most tokens that tools[] may keep resident.", 8000),
+    "steps": _budget("The most model requests in one run.", None),
+    "search_results": _budget("How many tools a search returns.", 5),
     "bytes_per_token": Field(values.RATIO, "How cost is estimated from the size of a schema.", 2.5),
 }
 
@@ -85,7 +106,7 @@ SECTIONS = {
     ),
     "idempotency": _rules(
         "Side effects that run at most once for a key.",
-        key=Field(CEL, "CEL: calls with equal keys are the same call.", required=True),
+        key=Field(CEL, "CEL: calls with equal keys are the same call.", required=True, refuses=_blank),
         ignore=Field(NAMES, "Arguments that may differ in a repeat.", []),
         inject=Field(TEXT, "An argument to hide from the model and fill with a key for the backend."),
         ttl=Field(DURATION, "How long a success is remembered.", "24h"),
@@ -94,9 +115,9 @@ SECTIONS = {
     ),
     "limits": _rules(
         "Caps on a count or a sum.",
-        max=Field(CEL, "A number or CEL: the cap.", required=True, gives=cel.NUMBER),
-        amount=Field(CEL, "A number or CEL: what one call adds.", 1, gives=cel.NUMBER),
-        per=Field(CEL, "CEL: each value has its own sum.", "session.id"),
+        max=_number("the cap."),
+        amount=_number("what one call adds.", 1),
+        per=Field(CEL, "CEL: each value has its own sum.", "session.id", refuses=_blank),
         window=Field(DURATION, "A sliding window. Without one, the sum is for good."),
         count=Field(choice("attempts", "effects"), "With `effects`, a definite failure is given back.", "attempts"),
         message=_REFUSAL,
@@ -106,7 +127,7 @@ SECTIONS = {
         "What a session remembers.",
         OUTCOME,
         value=Field(CEL, "CEL: what to remember. Null forgets.", required=True, sees=OUTCOME),
-        key=Field(CEL, "CEL: the entry to write, read as `state.name[key]`.", sees=OUTCOME),
+        key=Field(CEL, "CEL: the entry to write, read as `state.name[key]`.", sees=OUTCOME, refuses=_blank),
         into=Field(TEXT, "The name under `state`. The default is the rule's id."),
         at=Field(choice("success", "attempt"), "`attempt` writes before the call runs.", "success"),
     ),

@@ -117,12 +117,19 @@ class Names:
             "state": cel.record(state, [name for name in state if not self.state[name]], label="`state`"),
         }
 
+    @cached_property
+    def _mentions_tool(self) -> bool:
+        """Costing each tool for `tool.tokens` is a sixth of a load, and most policies never look."""
+        in_rules = (expression for rule in self.document.entries() for _, expression in rule.expressions())
+        return any("tool" in expression.text for expression in (*in_rules, *self.variables.values()))
+
     def env(self, view: View, sees: frozenset[str]) -> cel.Env:
         if sees not in view.envs:
             names = {name: self.types.get(name) or getattr(view, name) for name in sees}
             if "result" in sees:
                 names["call"] = _FINISHED_CALL
-            constants = {**self.constants, "tool": view.constant} if view.tool and "tool" in sees else self.constants
+            folds_tool = view.tool and "tool" in sees and self._mentions_tool
+            constants = {**self.constants, "tool": view.constant} if folds_tool else self.constants
             hidden = {name: _WHERE[name] for name in ROOTS - sees}
             view.envs[sees] = cel.Env(names | self.reported, constants, self.definitions, hidden)
         return view.envs[sees]

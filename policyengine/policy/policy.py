@@ -21,21 +21,32 @@ from policyengine.policy.selection import Selector
 _NO_TOOLS = Catalog({}, {}, {})
 
 
-def load(path: str | os.PathLike[str], tools: Any = None) -> Policy:
-    """Read a file or folder and check it against the tools. Raises PolicyError, with every finding, on any error."""
-    return Draft(os.fspath(path), tools).policy()
+def load(path: str | os.PathLike[str], tools: Any = None, *, unavailable: Collection[str] = ()) -> Policy:
+    """Read a file or folder and check it against the tools. Raises PolicyError, with every finding, on any error.
+
+    Rules about the `unavailable` servers are checked when `with_tools` brings their tools.
+    """
+    return Draft(os.fspath(path), tools, unavailable).policy()
+
+
+def catalog_files(path: str | os.PathLike[str]) -> dict[str, str]:
+    """The files that a policy's `catalog` names, by server, whether or not they exist yet."""
+    document = Document(os.fspath(path))
+    if not document.whole or document.settings["catalog"] is BROKEN:
+        raise PolicyError(sorted(document.findings))
+    return document.catalog_files()
 
 
 class Draft:
     """A policy that has been read and checked, and may be wrong. `checker` is None if a file could not be parsed."""
 
-    def __init__(self, path: str, tools: Any, before: Policy | None = None) -> None:
+    def __init__(self, path: str, tools: Any, unavailable: Collection[str] = (), before: Policy | None = None) -> None:
         self.document = Document(path)
         self.checker: Checker | None = None
         stated = self._stated_catalog()
         self.catalog = stated if tools is None else self._parse(tools)
         if self.document.whole:
-            self.checker = Checker(self.document, Names(self.document), self._subject(stated, before))
+            self.checker = Checker(self.document, Names(self.document), self._subject(stated, unavailable, before))
         self.findings = sorted({*self.document.findings, *(self.checker.findings if self.checker else ())})
 
     def policy(self) -> Policy:
@@ -44,15 +55,13 @@ class Draft:
         return Policy(self.checker, self.catalog or _NO_TOOLS)
 
     def _stated_catalog(self) -> Catalog | None:
-        nodes = self.document.settings["catalog"]
-        if nodes is BROKEN or not nodes:
-            return None
-        files = {server: os.path.join(os.path.dirname(node.source.file), node.value) for server, node in nodes.items()}
-        if missing := [server for server, file in files.items() if not os.path.isfile(file)]:
+        files = self.document.catalog_files()
+        missing = [server for server, file in files.items() if not os.path.isfile(file)]
+        for server in missing:
+            node = self.document.settings["catalog"][server]
             hint = "the path is relative to this file; `policyengine catalog` saves a server's tools"
-            self.document.findings += [
-                nodes[s].finding("bad-catalog", f"there is no file {files[s]}", hint) for s in missing
-            ]
+            self.document.findings.append(node.finding("bad-catalog", f"there is no file {files[server]}", hint))
+        if missing or not files:
             return None
         try:
             return self._parse(read_catalogs(files.items()))
@@ -67,17 +76,17 @@ class Draft:
             self.document.findings += error.findings
             return None
 
-    def _subject(self, stated: Catalog | None, before: Policy | None) -> Subject:
+    def _subject(self, stated: Catalog | None, unavailable: Collection[str], before: Policy | None) -> Subject:
         """Tools that are absent just now are still checked: a rule about them is not a mistake."""
         catalogs = [catalog for catalog in (stated, self.catalog) if catalog]
         tools = {name: tool for catalog in catalogs for name, tool in catalog.tools.items()}
         known = {name for catalog in catalogs for name in catalog.quarantined}
-        if not before:
-            return Subject(tools if catalogs else None, known)
-        broken = before.with_tools(self.catalog or _NO_TOOLS)._broken
-        known |= before._known
-        excused = {*broken, *(before._sound.keys() - tools.keys())}
-        return Subject(before._sound | tools if catalogs else None, known, excused, excused)
+        excused: set[str] = set()
+        if before:
+            excused = {*before.with_tools(self.catalog or _NO_TOOLS)._broken, *(before._sound.keys() - tools.keys())}
+            tools, known = before._sound | tools, known | before._known
+        unavailable = set(unavailable) - {tool.server for tool in tools.values()}
+        return Subject(tools if catalogs else None, known, excused, excused, unavailable)
 
 
 class Policy:
@@ -88,6 +97,7 @@ class Policy:
         self._names = checker.names
         self._broken = checker.broken
         self._path: str = before._path if before else os.path.abspath(document.path)
+        self._unavailable: Collection[str] = before._unavailable if before else checker.subject.unavailable
         self._known: set[str] = {*checker.subject.known, *checker.tools, *(before._known if before else ())}
         # The last definition of each tool that the rules did fit, whether or not it is here now.
         self._sound: dict[str, Tool] = dict(before._sound if before else {})
@@ -144,7 +154,7 @@ class Policy:
 
     def reloaded(self, tools: Any = None) -> Policy:
         """Read the files again. A tool that has gone, or that was already in quarantine, does not block this."""
-        return Draft(self._path, tools, self).policy()
+        return Draft(self._path, tools, self._unavailable, self).policy()
 
     def _recheck(self, tools: dict[str, Tool], changed: Collection[str] = (), known: Collection[str] = ()) -> Checker:
         return Checker(self._document, self._names, Subject(tools, known, tools, changed, trusted=True))

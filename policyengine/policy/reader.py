@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import yaml
@@ -206,16 +207,19 @@ class _Composer:
             message, hint = f"`{text}` is read as the number {node.value}", f"write '{text}' to keep it as text"
             self.findings.append(node.warning("leading-zero", message, hint))
 
+    def until(self, closing: object, node: Node) -> Iterator[Any]:
+        while (event := self.next()).__class__ is not closing:
+            yield event
+        node.end = event.end_mark.index
+
     def sequence(self, node: Node, depth: int) -> None:
         node.value = []
-        while type(event := self.next()) is not yaml.SequenceEndEvent:
+        for event in self.until(yaml.SequenceEndEvent, node):
             node.value.append(self.node(event, depth))
-        node.end = event.end_mark.index
 
     def mapping(self, node: Node, depth: int) -> None:
         node.value, node.keys = {}, {}
-        event: Any
-        while type(event := self.next()) is not yaml.MappingEndEvent:
+        for event in self.until(yaml.MappingEndEvent, node):
             if not hasattr(event, "value") or event.tag or event.anchor:
                 hint = quoted_form(self.source, event.start_mark.index)
                 raise self.mistake(event, "yaml-syntax", "a key must be plain text", hint)
@@ -227,7 +231,6 @@ class _Composer:
                 self.findings.append(key.finding("duplicate-key", message, "remove or rename one"))
             else:
                 node.keys[name], node.value[name] = key, value
-        node.end = event.end_mark.index
         if "<<" in node.keys and not node.keys["<<"].style:
             self.merge(node, node.keys.pop("<<"), node.value.pop("<<"))
 

@@ -69,8 +69,8 @@ def in_tools(checker: Checker) -> Iterator[Finding]:
         actions = {name: _action(checker.tools[name]) for name in checker.coverage[rule].live if name not in seen}
         seen.update(actions)
         if risky := {name: risk for name in actions if name not in approved and (risk := _risk(actions[name]))}:
-            kinds = " or ".join(sorted(set(risky.values())))
-            message = f"`{rule.name}` allows what looks like {kinds} with no approval: {listing(risky)}"
+            kinds = ", ".join(sorted(set(risky.values())))
+            message = f"`{rule.name}` allows {listing(risky)} with no approval (by name: {kinds})"
             yield rule.key.warning("no-approval", message, "add an `approve` rule")
         writes = [name for name in actions if actions[name] and not checker.tools[name].annotations["idempotentHint"]]
         if unkeyed := [name for name in writes if name not in keyed]:

@@ -11,6 +11,12 @@ _WILDCARD = re.compile(r"[*?[]")
 is_glob = _WILDCARD.search
 
 
+def could_start(item: str, start: str) -> bool:
+    """Whether a name or glob might select a name that begins with `start`."""
+    wildcard = is_glob(item)
+    return item.startswith(start) or bool(wildcard and start.startswith(item[: wildcard.start()]))
+
+
 class Selector:
     def __init__(self, names: Collection[str]) -> None:
         self.names = names

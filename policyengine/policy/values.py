@@ -83,8 +83,8 @@ def _message(node: Node, findings: list[Finding]) -> Any:
 
 
 def _count(node: Node, findings: list[Finding]) -> Expression:
-    if not isinstance(node.value, str) and (type(node.value) is not int or node.value < 1):
-        raise expected(node, "a whole number above 0, or CEL")
+    if not isinstance(node.value, str) and type(node.value) is not int:
+        raise expected(node, "a whole number or CEL")
     return read_expression(node)
 
 

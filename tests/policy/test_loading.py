@@ -8,7 +8,7 @@ import pytest
 
 from policyengine.catalog import Tool
 from policyengine.errors import PolicyError
-from policyengine.policy import lint, load
+from policyengine.policy import catalog_files, lint, load
 
 EXAMPLE = Path(__file__).parent / "example.yaml"
 FORCE = "deny:\n  a: {tools: '*', when: has(args.delta) && args.delta > 5}\n"
@@ -180,3 +180,23 @@ def test_rules_can_be_built_for_a_tool_outside_the_catalog(tools):
 
     assert [rule.name for rule in rules.scopes + rules.approve] == ["scopes.stock:write", "approve.large-change"]
     assert codes(policy.rules_for, Tool.parse(renamed(definition, "delta", "change"))) == ["unknown-argument"]
+
+
+def test_rules_about_a_server_that_is_down_wait_for_its_tools(write, tools):
+    rules = """
+    categories:
+      all: {tools: '*'}
+    deny:
+      a: {tools: github__delete_repo}
+      b: {tools: all, when: has(args.repo) && args.repo == 'main'}
+    """
+    path, own = write(rules), tools[""]
+    policy = load(path, own, unavailable=["github"]).reloaded(own)
+
+    assert len(policy.with_tools(tools).rules["github__delete_repo"].deny) == 2
+    assert codes(lambda: load(path, own, unavailable=["git"])) == ["unknown-tool"]
+
+
+def test_the_catalogs_files_are_known_before_they_exist(write, tmp_path):
+    assert catalog_files(write("catalog: {git: saved/git.json}")) == {"git": str(tmp_path / "saved/git.json")}
+    assert catalog_files(write("")) == {}
