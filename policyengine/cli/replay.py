@@ -1,0 +1,185 @@
+"""`policyengine replay`: run recorded calls through a policy, and no tool."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import sqlite3
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import asdict
+from typing import Any
+
+from policyengine.catalog.values import printable
+from policyengine.cli import Misuse
+from policyengine.cli.options import add_format, add_policy, read_tools
+from policyengine.cli.session import add_now, add_session, read_facts
+from policyengine.errors import PolicyEngineError
+from policyengine.integrations.replay import NOT_JUDGED, Assumed, Reader, Recorded, Replayer, Tally, Verdict
+from policyengine.integrations.replay.tally import Row
+from policyengine.policy import Policy, load
+
+# Enough bad lines to show a pattern. The rest are only counted.
+MAX_SHOWN = 20
+_REMEDIES = {
+    "args": "An audit log holds a call's arguments only if `audit` rules name them all and none is masked.",
+    "now": "Give the clock with --now.",
+    "session": "Give the user with --user.",
+    "facts": "Give a fact that is the same for every call with --fact NAME=VALUE.",
+}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_policy(parser)
+    parser.add_argument("files", nargs="+", metavar="FILE", help="traces or audit logs, gzipped or not; - is stdin")
+    parser.add_argument("--against", metavar="OLD", help="list the calls whose verdict differs under this policy")
+    parser.add_argument("--list", action="store_true", help="list every call that is not allowed")
+    add_session(parser)
+    add_now(parser)
+    add_format(parser)
+    parser.epilog = "--user, --scope, --fact and --now apply only where the record says nothing."
+
+
+def run(options: argparse.Namespace) -> int:
+    if options.list and options.against:
+        raise Misuse("give --list or --against, not both")
+    for file in options.files:
+        if file != "-" and (os.path.isdir(file) or not os.access(file, os.R_OK)):
+            raise Misuse(f"cannot read {file}: name a trace or an audit log, in JSON Lines")
+    tools = read_tools(options)
+    policy = _load(options.policy, tools)
+    replay = _Replay(options, policy, _load(options.against, tools) if options.against else None)
+    try:
+        (_print_json if options.format == "json" else _print_text)(replay)
+    except sqlite3.Error as error:
+        raise PolicyEngineError(f"replay's temporary file failed: {error}; set TMPDIR to a folder with room") from error
+    if not replay.tally.calls:
+        print("no calls were found: give a trace, or the file that the `audit` setting names", file=sys.stderr)
+    return int(replay.bad_lines > 0 or not replay.tally.calls)
+
+
+def _load(path: str, tools: Any) -> Policy:
+    policy = load(path, tools)
+    if not policy.tools:
+        raise Misuse(f"{path} has no tools, so it would deny every call: give --tools FILE")
+    return policy
+
+
+class _Replay:
+    """Lists calls as it goes, since there may be too many to keep."""
+
+    def __init__(self, options: argparse.Namespace, policy: Policy, old: Policy | None) -> None:
+        assumed = Assumed(options.user, options.scope, read_facts(options, policy), options.now)
+        self.options, self.policy, self.old = options, policy, old
+        self.reader = Reader(assumed, self._bad_line, self._progress)
+        self.tally, self.bad_lines = Tally(), 0
+        self.changes: Counter[tuple[str, str]] = Counter()
+        self.not_compared = 0
+        self._terminal = sys.stderr.isatty()
+        self._due, self._showing = time.monotonic() + 2, False
+
+    def listed(self) -> Iterator[tuple[Recorded, Verdict | None, Verdict]]:
+        with ExitStack() as stack:
+            stack.callback(self._erase)
+            new = stack.enter_context(closing(Replayer(self.policy)))
+            old = stack.enter_context(closing(Replayer(self.old))) if self.old else None
+            for record in self.reader.calls(dict.fromkeys(self.options.files), self.policy.name):
+                was, now = old.judge(record) if old else None, new.judge(record)
+                self.tally.add(record, now)
+                self._progress()
+                if self._changed(was, now) if was else self.options.list and now.effect != "allow":
+                    self._erase()
+                    yield record, was, now
+
+    def _changed(self, was: Verdict, now: Verdict) -> bool:
+        if NOT_JUDGED in (was.effect, now.effect):
+            self.not_compared += 1
+        elif was.effect != now.effect:
+            self.changes[was.effect, now.effect] += 1
+            return True
+        return False
+
+    def _bad_line(self, file: str, line: int, cause: str) -> None:
+        self.bad_lines += 1
+        if self.bad_lines <= MAX_SHOWN:
+            self._erase()
+            print(printable(f"{file}:{line}: {cause}"), file=sys.stderr)
+
+    def _progress(self) -> None:
+        if (now := time.monotonic()) >= self._due:
+            self._due, self._showing = now + (0.2 if self._terminal else 10), self._terminal
+            text = f"{self.reader.lines:,} lines read, {self.tally.calls:,} calls replayed"
+            print(text, end="\r" if self._terminal else "\n", file=sys.stderr, flush=True)
+
+    def _erase(self) -> None:
+        if self._showing:
+            print("\x1b[K", end="", file=sys.stderr, flush=True)
+            self._showing = False
+
+
+def _print_json(replay: _Replay) -> None:
+    print(f'{{\n  "{"changes" if replay.old else "listed"}": [', end="")
+    separator = ""
+    for record, was, now in replay.listed():
+        call = {"file": record.file, "line": record.line, "call": record.number, "tool": record.tool}
+        verdicts = {"was": _as_data(was), "now": _as_data(now)} if was else _as_data(now)
+        print(f"{separator}\n    {json.dumps(call | verdicts)}", end="")
+        separator = ","
+    tally = replay.tally
+    report = {"calls": tally.calls, "verdicts": tally.effects, "rules": [asdict(row) for row in tally.rows]}
+    if replay.old:
+        report |= {"changed": replay.changes.total(), "not_compared": replay.not_compared}
+    report |= {"bad_lines": replay.bad_lines, "notes": replay.reader.notes}
+    print("\n  ]," if separator else "],", json.dumps(report, indent=2).removeprefix("{"), sep="")
+
+
+def _as_data(verdict: Verdict) -> dict[str, Any]:
+    return {name: value for name, value in verdict._asdict().items() if name != "observed"}
+
+
+def _print_text(replay: _Replay) -> None:
+    gap = []
+    for record, was, now in replay.listed():
+        verdicts = f"{_name(was)} -> {_name(now)}" if was else _name(now)
+        print(printable(f"{record.place}: {record.tool}: {verdicts}" + (f": {now.message}" if now.message else "")))
+        gap = [""]
+    lines = [*gap, *_table(replay.tally.rows), *_summary(replay)]
+    print(*map(printable, lines), sep="\n")
+
+
+def _name(verdict: Verdict) -> str:
+    return f"{verdict.effect} ({why})" if (why := _why(verdict)) else verdict.effect
+
+
+def _why(verdict: Verdict | Row) -> str:
+    return f"lacks {verdict.lacks}" if verdict.lacks else (verdict.rule or "") + ", which erred" * verdict.error
+
+
+def _table(rows: list[Row]) -> list[str]:
+    if not rows:
+        return []
+    cells = [("CALLS", "VERDICT", "RULE", "FIRST")]
+    cells += [(f"{row.calls:,}", row.effect + " (observed)" * row.observed, _why(row), row.first) for row in rows]
+    calls, effects, rules = (max(len(row[column]) for row in cells) for column in range(3))
+    return [*(f"{row[0]:>{calls}}  {row[1]:{effects}}  {row[2]:{rules}}  {row[3]}" for row in cells), ""]
+
+
+def _summary(replay: _Replay) -> list[str]:
+    tally = replay.tally
+    counts = ", ".join(f"{count:,} {effect}" for effect, count in tally.effects.items() if count)
+    lines = [f"Calls: {tally.calls:,}" + (f" ({counts})" if counts else "")]
+    if replay.old:
+        kinds = ", ".join(f"{count:,} {was} -> {now}" for (was, now), count in replay.changes.most_common())
+        lines.append(
+            f"Changed since {replay.options.against}: {replay.changes.total():,}" + f" ({kinds})" * bool(kinds)
+        )
+    if replay.not_compared:
+        lines.append(f"Not compared, since one policy or both could not judge them: {replay.not_compared:,}")
+    if replay.bad_lines:
+        lines.append(f"Bad lines skipped: {replay.bad_lines:,}. Later calls were judged without them.")
+    lacking = {row.lacks.partition(".")[0] for row in tally.rows if row.lacks}
+    return [*lines, *(remedy for what, remedy in _REMEDIES.items() if what in lacking), *replay.reader.notes]

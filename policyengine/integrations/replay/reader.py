@@ -1,0 +1,106 @@
+"""Files of JSON Lines as a stream of recorded calls. Each line says whether it is a trace's or an audit log's."""
+
+from __future__ import annotations
+
+import gzip
+import sys
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from functools import partial
+from typing import IO
+
+from pydantic import ValidationError
+
+from policyengine.catalog.values import NotJson, loads
+from policyengine.errors import PolicyEngineError
+from policyengine.integrations.replay.log import Log
+from policyengine.integrations.replay.records import Assumed, Decided, Ended, Loaded, Recorded, Run
+from policyengine.integrations.replay.scratch import Scratch
+
+# Characters. Sized for a long run with large results; a longer line is reported and skipped.
+MAX_LINE = 64 * 2**20
+_EVENTS: dict[str, type[Loaded | Decided | Ended]] = {"policy_loaded": Loaded, "decision": Decided, "outcome": Ended}
+
+
+class Reader:
+    """`on_bad_line` gets the file, the line and the cause. `on_line` is called for every line, to show progress."""
+
+    def __init__(
+        self,
+        assumed: Assumed,
+        on_bad_line: Callable[[str, int, str], None],
+        on_line: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._assumed, self._on_bad_line, self._on_line = assumed, on_bad_line, on_line
+        self.lines = 0
+        self.notes: list[str] = []
+
+    def calls(self, files: Iterable[str], policy: str) -> Iterator[Recorded]:
+        """The traces' calls as they are read, then the logs' in order of time. `policy` is the policy's name."""
+        with closing(Scratch()) as store:
+            log = Log(store)
+            for file in files:
+                yield from self._read(file, log)
+            yield from log.calls(policy, self._assumed)
+        if log.foreign:
+            self.notes.append(f"{log.foreign:,} calls of policies other than `{policy}` were left out.")
+        if log.begins_midway:
+            self.notes.append("The log begins midway: state, limits and keys from before its first line are not seen.")
+
+    def _read(self, file: str, log: Log) -> Iterator[Recorded]:
+        for number, text in enumerate(_lines(file), 1):
+            self.lines += 1
+            self._on_line()
+            try:
+                line = _parse(text)
+            except NotJson as error:
+                self._on_bad_line(file, number, str(error))
+                continue
+            if isinstance(line, Run):
+                yield from line.recorded(file, number, self._assumed)
+            elif line:
+                log.add(line, file, number, text)
+
+
+def _lines(file: str) -> Iterator[str]:
+    """Of a line that is too long, only the beginning is kept."""
+    try:
+        with _open(file) as stream:
+            read = partial(stream.readline, MAX_LINE)
+            for text in iter(read, ""):
+                yield text
+                while len(text) == MAX_LINE and not text.endswith("\n"):
+                    text = read()
+    except (OSError, EOFError, zlib.error) as error:
+        raise PolicyEngineError(f"cannot read {file}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _open(file: str) -> IO[str]:
+    if file.endswith(".gz"):
+        return gzip.open(file, "rt", encoding="utf-8-sig", errors="surrogateescape")
+    source = sys.stdin.fileno() if file == "-" else file
+    return open(source, encoding="utf-8-sig", errors="surrogateescape", closefd=file != "-")
+
+
+def _parse(text: str) -> Run | Loaded | Decided | Ended | None:
+    """None for a blank line, and for an event that does not bear on a call."""
+    if len(text) == MAX_LINE:
+        raise NotJson(f"the line is longer than {MAX_LINE // 2**20} MiB; split the run")
+    if text.isspace():
+        return None
+    try:
+        data = loads(text.rstrip())
+    except NotJson as error:
+        cause = str(error).replace("at line 1 column", "at column")
+        raise NotJson(f"{cause}; write one whole JSON object a line, in UTF-8") from None
+    if not isinstance(data, dict) or not ("calls" in data or isinstance(data.get("event"), str)):
+        raise NotJson("a line must be an object with `calls` (a trace) or `event` (an audit log)")
+    model = Run if "calls" in data else _EVENTS.get(data["event"])
+    try:
+        return model.model_validate(data) if model else None
+    except ValidationError as error:
+        problem = error.errors()[0]
+        path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"])
+        cause = "Input should be an object" if problem["type"] == "model_type" else problem["msg"]
+        raise NotJson(f"`{path[1:]}`: {cause}") from None

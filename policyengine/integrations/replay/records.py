@@ -1,0 +1,153 @@
+"""A recorded call, and the two kinds of line that hold them: a run in a trace, and an event in an audit log."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict
+
+ABSENT: Any = object()  # not in the record, where None would be a value
+
+# `unknown` is what the engine itself reported. None is a record that does not say.
+Ending = Literal["succeeded", "nothing happened", "unknown"] | None
+
+
+@dataclass(frozen=True)
+class Assumed:
+    """What to use wherever the record says nothing."""
+
+    user: str | None = None
+    scopes: Sequence[str] = ()
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    time: datetime | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class Recorded:
+    file: str
+    line: int
+    number: int | None = None  # its place in a trace's line, from 1
+    starts_afresh: bool  # nothing before this call bears on it
+    session: str
+    request: str
+    user: str | None
+    scopes: Sequence[str]
+    facts: Mapping[str, Any]
+    has_all_facts: bool  # so a fact that is not here takes its default
+    time: datetime | None
+    tool: str
+    args: Any
+    restricted: bool = False  # by a `restrict` block, whose list is never logged
+    ran: bool = True
+    result: Any = ABSENT
+    ending: Ending = None  # says how it went where there is no result
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}:{self.line}" + (f" call {self.number}" if self.number else "")
+
+
+class _Line(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+
+class _Traced(_Line):
+    name: str
+    arguments: Any = None
+    result: Any = None
+    facts: dict[str, Any] | None = None
+    time: AwareDatetime | None = None
+    user_turn: str | None = None
+
+
+class Run(_Line):
+    """One conversation, with a history of its own."""
+
+    calls: list[_Traced]
+    user_id: str | None = None
+    scopes: list[str] | None = None
+    facts: dict[str, Any] | None = None
+    time: AwareDatetime | None = None
+
+    def recorded(self, file: str, line: int, assumed: Assumed) -> Iterator[Recorded]:
+        time, turn = self.time or assumed.time, "0"
+        for number, call in enumerate(self.calls, 1):
+            time, turn = call.time or time, call.user_turn or turn
+            yield Recorded(
+                file=file,
+                line=line,
+                number=number,
+                starts_afresh=number == 1,
+                session=f"line-{line}",
+                request=turn,
+                user=self.user_id or assumed.user,
+                scopes=assumed.scopes if self.scopes is None else self.scopes,
+                facts={**assumed.facts, **(self.facts or {}), **(call.facts or {})},
+                has_all_facts=True,
+                time=time,
+                tool=call.name,
+                args=ABSENT if call.arguments is None else call.arguments,
+                result=call.result if "result" in call.model_fields_set else ABSENT,
+            )
+
+
+class Loaded(_Line):
+    policy: str
+    name: str
+
+
+class Decided(_Line):
+    time: AwareDatetime
+    policy: str
+    session: str
+    user: str
+    request: str
+    call: str
+    tool: str
+    effect: Literal["allow", "deny", "approve", "duplicate"]
+    rule: str | None = None
+    scopes: list[str]
+    approval: str | None = None
+    args: dict[str, Any] | None = None
+    all_args: bool = False
+
+    def recorded(self, file: str, line: int, assumed: Assumed, ending: Ending, first: bool) -> Recorded:
+        return Recorded(
+            file=file,
+            line=line,
+            starts_afresh=first,
+            session=self.session,
+            request=self.request,
+            user=self.user,
+            scopes=self.scopes,
+            facts=assumed.facts,
+            has_all_facts=False,
+            time=self.time,
+            tool=self.tool,
+            args=self.args if self.all_args and self.args is not None else ABSENT,
+            restricted=self.rule == "restrict",
+            ran=self.effect == "allow",
+            ending=ending,
+        )
+
+
+class Ended(_Line):
+    call: str
+    status: str
+    rule: str | None = None
+    error: str | None = None
+    resolved_by: str | None = None
+
+    @property
+    def ending(self) -> Ending:
+        if self.resolved_by:  # the calls in between saw one ending and later ones another
+            return None
+        if self.status == "ok":
+            return "succeeded"
+        if self.status == "failed" and (self.rule or self.error == "ToolError"):
+            return "nothing happened"
+        # Only its class name is logged, so another exception may or may not be a kind of ToolError.
+        return None if self.status == "failed" and self.error else "unknown"
