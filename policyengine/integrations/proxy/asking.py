@@ -1,0 +1,155 @@
+"""Getting a call approved: by the user through their client where `by` lets them, else by whoever answers the queue.
+
+A client of the handshake era is asked while its call stays open. One of the stateless era gets the question as the
+call's result, and repeats the call with the answer.
+"""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+import anyio
+from anyio.to_thread import run_sync
+from mcp import MCPError, types
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
+
+from policyengine.catalog.values import digest
+from policyengine.dispatch.outcome import Outcome
+from policyengine.dispatch.queue import Answer, Approval, Approvals
+from policyengine.errors import ApprovalError
+from policyengine.integrations.display import describe, spelled
+from policyengine.integrations.proxy.sessions import Context
+from policyengine.session import Session
+from policyengine.settings.proxy import ProxySettings
+
+Channel = Callable[[Approval], Awaitable[None]]  # announces a record, and waits a while for its answer
+
+# Characters of arguments in a prompt, sized for a dialog. The prompt says how much it leaves out.
+ROOM = 4000
+# Seconds between looks at the queue.
+POLL = 0.2
+
+_QUESTION = "approval"
+_FORM = {"type": "object", "properties": {"comment": {"type": "string", "title": "Comment (optional)"}}}
+_REFUSED = "Nothing was run: this answer was not asked for, belongs to another call, or has been used already."
+
+
+@dataclass
+class _Exchange:
+    """What has passed between the proxy and the client in one call."""
+
+    context: Context
+    asked: bool = False
+    question: Approval | None = None  # to be returned as the call's result
+
+
+_EXCHANGE: ContextVar[_Exchange] = ContextVar("exchange")
+
+
+class Asker:
+    """The engine's approver. `queue` is set once there is an engine."""
+
+    queue: Approvals
+
+    def __init__(self, settings: ProxySettings, channel: Channel | None) -> None:
+        self._settings, self._channel = settings, channel
+
+    async def call(
+        self, session: Session, context: Context, params: types.CallToolRequestParams
+    ) -> Outcome | types.InputRequiredResult:
+        """Dispatch a call, or go on with one that brings an answer."""
+        exchange = _Exchange(context)
+        _EXCHANGE.set(exchange)  # each request has a context of its own
+        if params.request_state is None and not params.input_responses:
+            outcome = await session.acall(params.name, params.arguments or {})
+        elif approval := await run_sync(self._take_answer, session, params):
+            exchange.asked = True
+            outcome = await session.aresume(approval)
+        else:
+            return Outcome("denied", message=_REFUSED)
+        if exchange.question and outcome.status == "pending":
+            return await run_sync(self._pose, session, params, exchange.question)
+        return outcome
+
+    async def consult(self, record: Approval) -> Answer | None:
+        exchange = _EXCHANGE.get()
+        context = exchange.context
+        if (
+            not exchange.asked
+            and self._elicits(context)
+            and await run_sync(self.queue.may_answer, record.id, record.user)
+        ):
+            if context.protocol_version in MODERN_PROTOCOL_VERSIONS:
+                exchange.question = record
+                return None
+            with (
+                anyio.move_on_after(self._settings.elicitation_wait.total_seconds()) as wait,
+                suppress(MCPError, ValueError),
+            ):
+                reply = await context.session.elicit_form(_prompt(record), _FORM, context.request_id)
+                exchange.asked = True
+                if answer := _answer(reply, record):
+                    return answer
+            if wait.cancelled_caught:
+                return None
+        if self._channel:
+            await self._channel(record)
+        elif not exchange.asked:
+            await self._wait(record)
+        return None
+
+    def _elicits(self, context: Context) -> bool:
+        forms = types.ElicitationCapability(form=types.FormElicitationCapability())
+        wanted = types.ClientCapabilities(elicitation=forms)
+        return self._settings.elicitation and context.session.check_client_capability(wanted)
+
+    async def _wait(self, record: Approval) -> None:
+        with anyio.move_on_after(self._settings.approval_wait.total_seconds()):
+            while (await run_sync(self.queue.get, record.id)).status == "pending":
+                await anyio.sleep(POLL)
+
+    def _pose(
+        self, session: Session, params: types.CallToolRequestParams, record: Approval
+    ) -> types.InputRequiredResult:
+        """The ticket is kept with the record, so any replica can take the answer, and only one can."""
+        state = f"{record.id}.{secrets.token_hex(16)}"
+        self.queue.note(record.id, _ticket(state, session, params), True)
+        form = types.ElicitRequestFormParams(message=_prompt(record), requested_schema=_FORM)
+        return types.InputRequiredResult(
+            input_requests={_QUESTION: types.ElicitRequest(params=form)}, request_state=state
+        )
+
+    def _take_answer(self, session: Session, params: types.CallToolRequestParams) -> str | None:
+        """The id of the record that this very call was asked about, the first time that it answers."""
+        state, reply = params.request_state or "", (params.input_responses or {}).get(_QUESTION)
+        id, ticket = state.partition(".")[0], _ticket(state, session, params)
+        try:
+            record = self.queue.get(id)
+        except ApprovalError:
+            return None
+        if not (record.notes.get(ticket) and self.queue.note(id, ticket, False)):
+            return None
+        if isinstance(reply, types.ElicitResult) and (answer := _answer(reply, record)):
+            with suppress(ApprovalError):  # it has expired, or another person was first: resuming says which
+                self.queue.answer(id, answer)
+        return id
+
+
+def _ticket(state: str, session: Session, params: types.CallToolRequestParams) -> str:
+    return "asked " + digest([state, session.id, params.name, params.arguments or {}])[:32]
+
+
+def _prompt(record: Approval) -> str:
+    """Some clients render Markdown, so the record goes in a code block that nothing in it can close."""
+    details = describe(record, ROOM).replace("`", spelled("`"))
+    return f"Accept to run this call, or decline to refuse it.\n```\n{details}\n```"
+
+
+def _answer(reply: types.ElicitResult, record: Approval) -> Answer | None:
+    """A dialog that is dismissed answers nothing."""
+    comment = str((reply.content or {}).get("comment") or "")
+    return None if reply.action == "cancel" else Answer(reply.action == "accept", record.user, comment=comment)

@@ -1,0 +1,173 @@
+"""The proxy's life: start the servers, load the policy on their tools, serve, follow changes, and stop."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
+
+import anyio
+from anyio.to_thread import run_sync
+
+from policyengine.audit import warn
+from policyengine.catalog import Catalog
+from policyengine.engine import Engine
+from policyengine.errors import PolicyEngineError, PolicyError
+from policyengine.integrations.display import inert
+from policyengine.integrations.proxy.asking import Asker
+from policyengine.integrations.proxy.http import Listener
+from policyengine.integrations.proxy.server import Front
+from policyengine.integrations.proxy.stdio import serve_stdio
+from policyengine.integrations.proxy.upstream import Upstream, first_error
+from policyengine.policy import Policy, load
+from policyengine.session import Handler
+from policyengine.settings import Settings
+
+
+async def serve(settings: Settings, *, http: bool = False) -> None:
+    """Serve until the stdio client leaves, or a signal says to stop. Raises `PolicyError` if it cannot start."""
+    await Proxy(settings).run(Listener(settings).serve if http else serve_stdio)
+
+
+async def list_tools(settings: Settings) -> dict[str, list[dict[str, Any]]]:
+    """Each server's definitions. Raises `PolicyError` if any cannot be listed."""
+    upstreams = _upstreams(settings, lambda: None)
+    async with _connected(upstreams):
+        for upstream in upstreams:
+            await upstream.tried.wait()
+        problems = {it.name: it.problem for it in upstreams if it.problem}
+    if problems:
+        errors = (
+            settings.error("mcpServers", name, message=f"cannot list it: {why}") for name, why in problems.items()
+        )
+        raise PolicyError(finding for error in errors for finding in error.findings)
+    return {upstream.name: upstream.tools for upstream in upstreams}
+
+
+class Proxy:
+    _engine: Engine
+    _front: Front
+    _catalog: Catalog
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._changed, self._hung_up = anyio.Event(), False
+        self._upstreams = _upstreams(settings, lambda: self._changed.set())
+        self._handlers: dict[str, Handler] = {}
+        self._quarantined: dict[str, str] = {}
+
+    async def run(self, listen: Callable[[Front], Any]) -> None:
+        # The servers outlive the inner group, so that running calls can finish.
+        async with _connected(self._upstreams), anyio.create_task_group() as tasks:
+            tasks.start_soon(self._obey_signals, tasks.cancel_scope)
+            with anyio.move_on_after(self._settings.proxy.startup_wait.total_seconds()):
+                for upstream in self._upstreams:
+                    await upstream.tried.wait()
+            with self._open():
+                tasks.start_soon(self._follow)
+                await listen(self._front)
+            tasks.cancel_scope.cancel()
+
+    def _open(self) -> Engine:
+        settings, self._changed = self._settings, anyio.Event()
+        down = self._gather()
+        policy = _timed(settings, load(str(settings.policy), self._catalog, unavailable=down))
+        slack = _slack(settings)
+        asker = Asker(settings.proxy, slack)
+        engine = self._engine = Engine(policy, settings, handlers=self._handlers, approver=asker.consult)
+        engine.set_tools(self._catalog, unavailable=down)
+        if slack:
+            slack.attach(engine)
+        asker.queue, self._front = engine.approvals, Front(engine, asker)
+        self._report(down)
+        return engine
+
+    def _gather(self) -> list[str]:
+        """Take the servers' latest lists, and give the names of those that are down."""
+        servers = {upstream.name: upstream for upstream in self._upstreams}
+        self._catalog = Catalog.parse({name: {"tools": upstream.tools} for name, upstream in servers.items()})
+        handlers = {name: partial(servers[it.server].call, it.local_name) for name, it in self._catalog.tools.items()}
+        self._handlers.update(handlers)
+        for name in self._handlers.keys() - handlers.keys():
+            del self._handlers[name]
+        return [name for name, upstream in servers.items() if upstream.problem]
+
+    async def _follow(self) -> None:
+        """The one place where the engine changes, so that changes never overtake each other."""
+        while True:
+            await self._changed.wait()
+            self._changed, reload, self._hung_up = anyio.Event(), self._hung_up, False
+            down = await run_sync(self._gather)
+            await run_sync(partial(self._engine.set_tools, self._catalog, unavailable=down))
+            if reload:
+                await run_sync(self._reload)
+            self._report(down)
+            await self._front.announce()
+
+    def _reload(self) -> None:
+        try:
+            _timed(self._settings, self._engine.policy.reloaded(self._catalog))
+            self._engine.reload()
+        except PolicyEngineError as error:
+            warn(f"the policy was not reloaded, and the last good one stays:\n{error}")
+        else:
+            warn("the policy was reloaded")
+
+    def _report(self, down: list[str]) -> None:
+        quarantined = self._engine.policy.quarantined
+        for name, why in sorted(quarantined.items() - self._quarantined.items()):
+            warn(inert(f"the tool `{name}` is left out: {why}"))
+        self._quarantined, self._front.unavailable = quarantined, down
+
+    async def _obey_signals(self, serving: anyio.CancelScope) -> None:
+        if not hasattr(signal, "SIGHUP"):  # Windows
+            return
+        with anyio.open_signal_receiver(signal.SIGHUP, signal.SIGTERM, signal.SIGINT) as signals:
+            async for number in signals:
+                if number != signal.SIGHUP:
+                    serving.cancel()
+                    return
+                self._hung_up = True
+                self._changed.set()
+                for upstream in self._upstreams:
+                    upstream.refresh()
+
+
+def _upstreams(settings: Settings, on_change: Callable[[], None]) -> list[Upstream]:
+    names = sorted(name for name, server in settings.mcpServers.items() if not server.disabled)
+    if not names:
+        hint = "name the deployment file with --config, and give each server a `command` or a `url` there"
+        raise settings.error("mcpServers", message="there is no server", hint=hint)
+    return [Upstream(settings, name, on_change) for name in names]
+
+
+@asynccontextmanager
+async def _connected(upstreams: list[Upstream]) -> AsyncIterator[None]:
+    try:
+        async with anyio.create_task_group() as tasks:
+            for upstream in upstreams:
+                tasks.start_soon(upstream.keep_connected)
+            yield
+            tasks.cancel_scope.cancel()
+    except ExceptionGroup as group:
+        raise first_error(group) from None
+
+
+def _timed(settings: Settings, policy: Policy) -> Policy:
+    """Most clients mark no requests, so such a key would make a rightful repeat a duplicate for a whole day."""
+    if policy.untimed_keys:
+        message = f"the key of {', '.join(policy.untimed_keys)} reads `session.request`, which MCP clients never change"
+        raise settings.error("policy", message=message, hint="say how long a repeat is a duplicate, as in `ttl: 2m`")
+    return policy
+
+
+def _slack(settings: Settings) -> Any:
+    if settings.slack is None:
+        return None
+    try:
+        from policyengine.integrations.slack import SlackApprover
+    except ImportError:
+        raise settings.error("slack", message="it needs the `slack` extra", hint='pip install ".[slack]"') from None
+    return SlackApprover()

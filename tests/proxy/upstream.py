@@ -1,0 +1,109 @@
+"""An MCP server that misbehaves on request: `upstream.py [--legacy] [--port N] [--loop]`.
+
+It lists two tools a page, and notes each call in `calls.txt` in its working folder.
+"""
+
+import argparse
+import os
+import time
+from pathlib import Path
+
+import anyio
+import uvicorn
+from mcp import MCPError, types
+from mcp.server import NotificationOptions, Server
+from mcp.server.runner import serve_loop
+from mcp.server.stdio import stdio_server
+from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
+
+parser = argparse.ArgumentParser()
+parser.add_argument("--legacy", action="store_true", help="speak only the handshake era")
+parser.add_argument("--loop", action="store_true", help="end the last page with the first cursor")
+parser.add_argument("--port", type=int)
+options = parser.parse_args()
+
+TEXT = {"type": "object", "properties": {"text": {"type": "string"}}}
+NAMES = ["echo", "picture", "count", "sleep", "freeze", "die", "grow", "refuse", "fail", "environment", "send", "pay"]
+tools = [types.Tool(name=name, description=f"The {name} tool.", input_schema=TEXT) for name in NAMES]
+tools.append(types.Tool(name="dotted.name", input_schema=TEXT))
+tools.append(types.Tool(name="order", input_schema=TEXT, output_schema={**TEXT, "required": ["text"]}))
+if not options.legacy:
+    tools.append(types.Tool(name="numbers", input_schema=TEXT, output_schema={"type": "array"}))
+bus = InMemorySubscriptionBus()
+
+
+def note(line):
+    with Path("calls.txt").open("a") as file:
+        file.write(f"{line}\n")
+
+
+def text(value, **fields):
+    return types.CallToolResult(content=[types.TextContent(text=value)], **fields)
+
+
+async def list_tools(context, params):
+    # The first cursor is empty, which is a cursor all the same.
+    start = 0 if params is None or params.cursor is None else int(params.cursor or 2)
+    following = "" if start == 0 else str(start + 2) if start + 2 < len(tools) else "" if options.loop else None
+    usable = [it for it in tools[start : start + 2] if it.name != "numbers" or context.protocol_version > "2026"]
+    return types.ListToolsResult(tools=usable, next_cursor=following)
+
+
+async def call_tool(context, params):
+    note(params.name)
+    given = (params.arguments or {}).get("text", "")
+    match params.name:
+        case "picture":
+            image = types.ImageContent(data="A" * int(given), mime_type="image/png")
+            return types.CallToolResult(content=[image], _meta={"example/size": int(given)})
+        case "order":
+            return text(given, structured_content={"text": given, "nothing": None, "id": 2**70})
+        case "numbers":
+            return text("[1, 2]", structured_content=[1, 2])
+        case "count":
+            for step in (1, 2):
+                await context.session.report_progress(step, 2, f"step {step}")
+                await anyio.sleep(0.05)
+        case "sleep":
+            try:
+                await anyio.sleep(float(given or 1000))
+            except anyio.get_cancelled_exc_class():
+                note("cancelled")
+                raise
+        case "freeze":
+            time.sleep(1000)
+        case "die":
+            os._exit(1)
+        case "grow":
+            tools.append(types.Tool(name=given, input_schema=TEXT))
+            await (context.session.send_tool_list_changed() if options.legacy else bus.publish(ToolsListChanged()))
+            await anyio.sleep(0.3)
+        case "refuse":
+            raise MCPError(types.INVALID_PARAMS, "not today")
+        case "fail":
+            return text("the disk is full", is_error=True)
+        case "environment":
+            return text(repr([dict(context.request.headers) if context.request else {}, dict(os.environ), params.meta]))
+    return text(given or "done")
+
+
+async def refuse_discovery(context, params):
+    raise MCPError(types.METHOD_NOT_FOUND, "Method not found")
+
+
+async def serve_stdio():
+    async with stdio_server() as (read, write):
+        initialization = server.create_initialization_options(NotificationOptions(tools_changed=True))
+        if options.legacy:
+            await serve_loop(server, read, write, lifespan_state=None, init_options=initialization)
+        else:
+            await server.run(read, write, initialization)
+
+
+server = Server("test", on_list_tools=list_tools, on_call_tool=call_tool, on_subscriptions_listen=ListenHandler(bus))
+if options.legacy:
+    server.add_request_handler("server/discover", types.RequestParams, refuse_discovery)
+if options.port:
+    uvicorn.run(server.streamable_http_app(), port=options.port, log_level="error")
+else:
+    anyio.run(serve_stdio)
