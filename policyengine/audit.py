@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import logging
 import os
 import sys
+import time
 from collections.abc import Callable
 from datetime import datetime
 from functools import lru_cache
@@ -33,7 +35,7 @@ _SECRET_TEXT = re2.compile(
 def masked(value: Any) -> Any:
     """Hide values under secret-looking keys, at any depth, and well-known shapes of credential in text."""
     if isinstance(value, str):
-        return _SECRET_TEXT.sub(MASK, value) if _SECRET_TEXT.search(value.encode()) else value
+        return _SECRET_TEXT.sub(MASK, value) if len(value) > 6 and _SECRET_TEXT.search(value.encode()) else value
     if isinstance(value, dict):
         return {key: MASK if _is_secret(key[-100:]) else masked(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -51,20 +53,20 @@ def warn(message: str) -> None:
     logging.getLogger("policyengine").warning("policyengine: %s", message)
 
 
-class AuditLog:
+class AuditLog(structlog.BoundLoggerBase):
     """Writes events. `target` is a path, `stderr` or `off`."""
 
     def __init__(self, target: str, clock: Callable[[], datetime]) -> None:
-        self.enabled = target != "off"
-        self._clock = clock
-        self._sink = _Stderr() if target in ("stderr", "off") else _File(Path(target))
-        self._log = structlog.BoundLogger(self._sink, [_render], {})
+        self.enabled, self._clock = target != "off", clock
+        sink = _Stderr() if target in ("stderr", "off") else _File(Path(target))
+        super().__init__(sink, [_render], dict.fromkeys(["event", "time", "policy"]))  # these lead each line
 
     def write(self, event: str, policy: str, fields: dict[str, Any]) -> None:
         """Log an event that something depends on. Raises `StoreError` if it cannot."""
         if self.enabled:
+            fields["time"], fields["policy"] = self._clock(), policy
             try:
-                self._log.msg(event, time=self._clock(), policy=policy, fields=fields)
+                self._logger.append(self._process_event("info", event, fields)[0][0], event == "outcome")
             except (OSError, ValueError) as error:
                 cause = getattr(error, "strerror", None) or type(error).__name__
                 raise StoreError(f"the audit log cannot be written: {cause}") from error
@@ -77,19 +79,18 @@ class AuditLog:
             warn(f"an event ({event}) was lost: {error}")
 
     def close(self) -> None:
-        self._sink.close()
+        self._logger.close()
 
 
 def _render(_logger: Any, _method: str, event: Any) -> bytes:
-    line = {"event": event["event"], "time": event["time"], "policy": event["policy"], **event["fields"]}
     try:
-        return orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)
+        return orjson.dumps(event, option=orjson.OPT_APPEND_NEWLINE)
     except TypeError:  # orjson stops at 64 bits, and an id must keep every digit
-        return json.dumps(line, default=datetime.isoformat, separators=(",", ":")).encode() + b"\n"
+        return json.dumps(event, default=datetime.isoformat, separators=(",", ":")).encode() + b"\n"
 
 
 class _Stderr:
-    def msg(self, line: bytes) -> None:
+    def append(self, line: bytes, follows: bool) -> None:
         sys.stderr.write(line.decode())
         sys.stderr.flush()
 
@@ -101,37 +102,47 @@ class _File:
     """Appends each line in one write, so several writers never interleave, and follows the name when it is rotated."""
 
     def __init__(self, path: Path) -> None:
-        self._path = str(path)
+        self._path = path
+        self._name = os.fsencode(path)
         self._open: tuple[Any, int] | None = None  # the file and its inode, swapped as one
+        self._fresh_until = 0.0
 
-    def msg(self, line: bytes) -> None:
-        current = self._open
-        try:
-            rotated = current is None or os.stat(self._path).st_ino != current[1]
-        except FileNotFoundError:
-            rotated = True
-        if rotated or current is None:
-            current = self._reopen()
-        try:
-            if current[0].write(line) != len(line):
-                raise OSError(0, "the disk is full")
-        except OSError:
-            self._open = None
-            raise
+    def append(self, line: bytes, follows: bool) -> None:
+        """A line that `follows` another within a millisecond goes to the same file, without a look at the name."""
+        current, now = self._open, time.monotonic()
+        if current and not (follows and now < self._fresh_until):
+            self._fresh_until = now + 0.001
+            try:
+                current = current if os.stat(self._name).st_ino == current[1] else None
+            except FileNotFoundError:
+                current = None
+        current = current or self._reopen()
+        written = current[0].write(line)
+        if written < len(line):
+            self._blank(line[:written])
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def close(self) -> None:
         current, self._open = self._open, None
         if current:
             current[0].close()
 
+    def _blank(self, fragment: bytes) -> None:
+        """Turn half a line into spaces, so that the next line, from any writer, is still JSON."""
+        with self._path.open("r+b") as file:
+            start = file.seek(-len(fragment), os.SEEK_END)
+            if file.read() == fragment:
+                file.seek(start)
+                file.write(b" " * len(fragment))
+
     def _reopen(self) -> tuple[Any, int]:
         """The old file is left to close itself, since another thread may be writing to it."""
-        Path(self._path).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         file = open(self._path, "a+b", 0, opener=lambda path, flags: os.open(path, flags, 0o600))  # noqa: SIM115
         status = os.fstat(file.fileno())
         if status.st_size:
             file.seek(status.st_size - 1)
-            if file.read(1) != b"\n" and os.fstat(file.fileno()).st_size == status.st_size:
-                file.write(b"\n")  # a full disk cut the last line short; it must not swallow the next
+            if file.read(1) not in b"\n " and os.fstat(file.fileno()).st_size == status.st_size:
+                file.write(b"\n")  # a crash cut the last line short; it must not swallow the next
         self._open = file, status.st_ino
         return self._open

@@ -41,8 +41,9 @@ class Session:
         self._view = View(caller, shelf, view, bounds)
         self._warm = self._view.warm
         self._tracer = find_tracer()
-        with suppress(StoreError):  # calls that need no store go on without it
-            self._view.catch_up()
+        if not view:
+            with suppress(StoreError):  # calls that need no store go on without it
+                self._view.catch_up()
 
     @property
     def id(self) -> str:
@@ -150,11 +151,10 @@ class Session:
 
     def _prepare(self, name: str, args: Any) -> Call:
         call = Call(self._caller, name, args, self._restriction() if RESTRICTED.get() else self._bounds)
-        tools = call.policy.tools
-        if type(name) is not str or name not in tools:
+        if type(name) is not str or name not in call.policy.tools:
             resolve(call)
-        if call.name in self._warm.shown and call.name in tools:
-            call.refusal = self._view.refusal(tools[call.name])
+        if call.name in self._warm.shown and (tool := call.policy.tools.get(call.name)) and self._warm.is_stale(tool):
+            call.refusal = self._view.refusal(tool)
         return call
 
     def _start(self, io: Blocking, call: Call, handler: Handler | None) -> Coroutine[Any, Any, Outcome]:

@@ -38,7 +38,7 @@ class View:
 
     def tools(self, format: str, deferral: str | None, fixed: bool) -> list[dict[str, Any]]:
         deferral = deferral or FORMS.get(format, ("",))[0]  # `offer` refuses a format that it does not know
-        if not self._caller.verified or deferral == "append":
+        if not self.warm.loaded or deferral == "append":
             self.catch_up()
         offer = (fixed and self.warm.fixed(f"{format}/{deferral}")) or self._assemble(format, deferral, fixed)
         tools = offer.tools()

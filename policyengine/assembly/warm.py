@@ -21,6 +21,7 @@ class WarmSet:
     def __init__(self, store: Store, session: str, view: str) -> None:
         self._store, self._session, self.view = store, session, view
         self._fixed: dict[str, str] = {}
+        self.loaded = False
         self.offer: Offer | None = None
         self.found: dict[str, str] = {}
         self.shown: dict[str, str] = {}
@@ -32,16 +33,18 @@ class WarmSet:
         if self.offer is None and self._fixed:
             self.offer = self._read(list(self._fixed.values())[-1])
         self.shown = self.offer.loaded | self.found if self.offer else dict(self.found)
+        self.loaded = True
 
     def fixed(self, form: str) -> Offer | None:
-        return self._show(self._read(self._fixed[form])) if form in self._fixed else None
+        offer = self._read(self._fixed[form]) if form in self._fixed else None
+        return offer and self._show(offer)
 
     def fix(self, form: str, offer: Offer) -> Offer:
         """Make this the session's `tools[]` for good. If another worker was first, its offer holds."""
         with self._store.transaction(self._session, offer.digest) as sql:
             digest = views.fix(sql, self._session, self.view, form, offer.digest, lambda: offer.to_bytes().decode())
         self._fixed[form] = digest
-        return self._show(_remember(offer) if digest == offer.digest else self._read(digest))
+        return self._show((digest != offer.digest and self._read(digest)) or _remember(offer))
 
     def follow(self, offer: Offer) -> Offer:
         """Take up an offer that is not fixed. Its schemas are the newest that the model has seen."""
@@ -64,8 +67,12 @@ class WarmSet:
             self.offer, self.shown = offer, offer.loaded | self.found
         return offer
 
-    def _read(self, digest: str) -> Offer:
-        return _cached.get(digest) or _remember(Offer.from_bytes(views.offer(self._store, digest).encode()))
+    def _read(self, digest: str) -> Offer | None:
+        """None if `retention` has removed it."""
+        if offer := _cached.get(digest):
+            return offer
+        body = views.offer(self._store, digest)
+        return _remember(Offer.from_bytes(body.encode())) if body else None
 
 
 def _remember(offer: Offer) -> Offer:

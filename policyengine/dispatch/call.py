@@ -39,7 +39,22 @@ class RuleError(Exception):
 
 
 class Call(dict[str, Any]):
-    """Attributes have class defaults so that a call pays only for the sections that cover it."""
+    """What every call reads is in a slot. The rest has class defaults, so a call pays only for its own sections."""
+
+    __slots__ = (
+        "__dict__",
+        "arguments",
+        "caller",
+        "name",
+        "policy",
+        "refusal",
+        "restriction",
+        "resumes",
+        "rules",
+        "sent",
+    )
+
+    rules: ToolRules
 
     # Kept when the call starts again after a wait.
     id = ""  # empty under `decide`, which takes no lock and writes nothing
@@ -47,12 +62,9 @@ class Call(dict[str, Any]):
     handler: Callable[..., Any] | None = None
     request: str | None = None  # read from the store when first needed
     seq: int | None = None
-    resumes: approvals.Row | None = None
     turn: str | None = None  # the session lock, while held
 
     # Found anew on each attempt.
-    sent: dict[str, Any] | None = None
-    refusal: Decision | None = None  # the session's own, made before dispatch
     ignored: frozenset[str] = frozenset()
     claim: Claim | None = None
     charges: Sequence[Charge] = ()
@@ -69,11 +81,15 @@ class Call(dict[str, Any]):
     ready: Callable[[], bool] | None = None  # says whether the thing that the call waits for is over
     patience = 0.0
 
-    rules: ToolRules
-
     def __init__(self, caller: Caller, name: str, arguments: Any, restriction: Restriction) -> None:
-        self.caller, self.name, self.arguments, self.restriction = caller, name, arguments, restriction
+        self.caller = caller
+        self.name = name
+        self.arguments = arguments
+        self.restriction = restriction
         self.policy = caller.runtime.policy
+        self.sent: dict[str, Any] | None = None  # the checked copy of the arguments
+        self.refusal: Decision | None = None  # the session's own, made before dispatch
+        self.resumes: approvals.Row | None = None  # the approval that the call goes on from
 
     def again(self) -> Call:
         """A fresh attempt, under the newest policy, with the arguments that were copied at first."""

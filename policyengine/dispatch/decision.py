@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 
 from policyengine.catalog.values import MAX_SIZE, NotJson, copies, loads
 from policyengine.dispatch import approvals, idempotency, limits, turns
@@ -10,6 +11,7 @@ from policyengine.dispatch.call import Call, RuleError
 from policyengine.dispatch.outcome import ALLOW, Decision
 from policyengine.errors import PolicyEngineError
 
+_decision = partial(tuple.__new__, Decision)  # `Decision(...)` at half the cost, for the commonest refusal
 _BUSY = Decision("deny", "state", "Another call in this session is still running, so this one was not. Try it again.")
 
 
@@ -128,7 +130,7 @@ def _deny(call: Call) -> Decision | None:
         if rule.observe:
             call.observe(rule, "deny")
         else:
-            denial = Decision("deny", rule.name, call.explain(rule, "The policy does not allow this call."))
+            denial = _decision(("deny", rule.name, call.explain(rule, "The policy does not allow this call.")))
     return denial or failure
 
 

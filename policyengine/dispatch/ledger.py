@@ -84,6 +84,7 @@ def settle(call: Call, ending: Ending, result: Any = None) -> bool:
 
 def _record(call: Call, sql: Sql, ending: Ending, result: Any, still_turn: bool) -> None:
     """Safe to repeat: each write applies only to what this call still owns."""
+    still_mine = True
     if claim := call.claim:
         now = call.caller.runtime.now()
         row = claim.retries if ending == "never ran" else None
@@ -91,8 +92,8 @@ def _record(call: Call, sql: Sql, ending: Ending, result: Any, still_turn: bool)
             row = idempotency.done(claim.key, call.id, claim.body, result, now)
         elif ending == "unknown" and claim.rule:
             row = keys.Row(claim.key, "unknown", call.id, 0, now, claim.body)
-        keys.replace(sql, claim.key, call.id, row)
-    if ending in ("nothing happened", "never ran"):
+        still_mine = keys.replace(sql, claim.key, call.id, row)  # else a retry or an operator has its reservations
+    if still_mine and ending in ("nothing happened", "never ran"):
         limits.give_back(call, sql, attempts_too=ending == "never ran")
     if ending == "never ran" and call.approval:
         approvals.undo(call, sql, call.approval)

@@ -52,6 +52,8 @@ def check(call: Call) -> Decision | None:
     try:
         if charges and not call.caller.verified:
             call.current_request()
+        if call.id and not (failure or call.rules.approve or call.rules.state):
+            return None  # the commit comes next, and sums each window itself
         return refuse(call, exceeded(call, call.caller.runtime.store)) or failure
     except StoreError:
         if not all(charge.rule.observe for charge in charges):

@@ -149,7 +149,7 @@ def _refused(call: Call, decision: Decision) -> Outcome:
 async def _invoke(call: Call) -> tuple[Any, Exception | None]:
     assert call.handler is not None and call.sent is not None
     arguments = call.sent | idempotency.injected(call) if call.rules.injected else call.sent
-    token = turns.ENCLOSING.set((*turns.ENCLOSING.get(), (call.caller.key, call.id))) if call.turn else None
+    token = turns.ENCLOSING.set((*turns.ENCLOSING.get(), call)) if call.turn else None
     try:
         return await call.io.invoke(call.handler, **arguments), None
     except Exception as error:

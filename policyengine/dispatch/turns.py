@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 # Seconds. Sized for a batch of slow tools ahead in the queue; past it the call returns `pending`.
 PATIENCE = 300.0
 
-# The session and id of each call whose handler is running in this task and holds its session's lock.
-ENCLOSING: ContextVar[tuple[tuple[str, str], ...]] = ContextVar("enclosing", default=())
+# The calls whose handlers began this task while they held their session's lock.
+ENCLOSING: ContextVar[tuple[Call, ...]] = ContextVar("enclosing", default=())
 
 
 def take(call: Call) -> bool:
@@ -25,7 +25,7 @@ def take(call: Call) -> bool:
     call.current_request()
     runtime, key = call.caller.runtime, call.caller.key
     # A handler that makes calls of its own, as a sub-agent does, would wait for itself. Those queue among themselves.
-    name = "/".join([key, *(owner for session, owner in ENCLOSING.get() if session == key)])
+    name = "/".join([key, *(outer.id for outer in ENCLOSING.get() if outer.turn and outer.caller.key == key)])
     with runtime.store.transaction(durable=False) as sql:
         now = runtime.now()
         taken = sessions.lock(sql, name, call.id, now, now + micros(runtime.lease))

@@ -12,8 +12,8 @@ def offers(sql: Sql, session: str, view: str) -> dict[str, str]:
     return dict(sql("SELECT form, offer FROM pe_views WHERE session = ? AND view = ? ORDER BY position", session, view))
 
 
-def offer(sql: Sql, digest: str) -> str:
-    return str(sql("SELECT body FROM pe_offers WHERE id = ?", digest)[0][0])
+def offer(sql: Sql, digest: str) -> str | None:
+    return next((body for (body,) in sql("SELECT body FROM pe_offers WHERE id = ?", digest)), None)
 
 
 def fix(sql: Sql, session: str, view: str, form: str, digest: str, body: Callable[[], str]) -> str:

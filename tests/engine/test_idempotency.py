@@ -174,6 +174,18 @@ def test_a_retry_keeps_its_key_and_its_reservation(host):
     assert session.call("refund", REFUND | {"order": "B"}).rule == "limits.one"
 
 
+def test_a_late_failure_does_not_give_back_what_its_retry_used(host):
+    session = host.session(RETRIED + "limits: {one: {tools: refund, max: 1, count: effects}}")
+
+    def stalled(**_):
+        host.wait(minutes=1)
+        assert session.call("refund", REFUND).status == "ok"
+        raise ToolError
+
+    assert session.call("refund", REFUND, handler=stalled).status == "failed"
+    assert [session.call("refund", REFUND | {"order": it}).status for it in "AB"] == ["duplicate", "denied"]
+
+
 @pytest.mark.parametrize(
     ("result", "first", "second"),
     [

@@ -99,6 +99,19 @@ def test_a_full_disk_denies_and_then_recovers(local):
     assert len(local.ran) == 1
 
 
+def test_a_disk_that_fills_in_the_middle_of_a_line_leaves_the_log_readable(local):
+    session = local.session("", store="memory")
+
+    def work():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (local.log.stat().st_size + 50, resource.RLIM_INFINITY))
+        return session.call("send").rule
+
+    assert in_processes(1, work) == ["audit"]
+    session.call("send")
+    assert [event["event"] for event in local.events()] == ["policy_loaded", "decision", "outcome"]
+
+
 def test_the_engine_outlives_a_postgres_crash(postgres, tmp_path):
     with Host(tmp_path, postgres.new_database()) as host:
         session = host.session(KEYED, store_timeout="1s")
