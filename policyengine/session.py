@@ -16,9 +16,10 @@ from policyengine.dispatch.caller import Caller, checked_name, unique_id
 from policyengine.dispatch.decision import as_object, judge, unavailable
 from policyengine.dispatch.explain import Explanation, explain
 from policyengine.dispatch.outcome import ALLOW, Decision, Outcome
-from policyengine.dispatch.runner import dispatch, in_order
+from policyengine.dispatch.runner import ask, dispatch, in_order
 from policyengine.dispatch.waiting import BLOCKING, Awaiting, Blocking, finish
 from policyengine.errors import PolicyEngineError, StoreError
+from policyengine.policy import Policy
 from policyengine.tracing import find_tracer, traced
 from policyengine.view import Shelf, View
 
@@ -58,6 +59,10 @@ class Session:
         return self._caller.scopes
 
     @property
+    def policy(self) -> Policy:
+        return self._caller.runtime.policy
+
+    @property
     def request(self) -> str:
         """The current request, as of this session's last use of the store."""
         return str(self._caller.names["request"])
@@ -94,9 +99,18 @@ class Session:
         """`decide`, with the verdict of every rule that covers the tool."""
         return explain(self._prepare(name, args))
 
-    def call(self, name: str, args: Arguments = _NO_ARGUMENTS, *, handler: Handler | None = None) -> Outcome:
-        """Run a tool if the policy allows it. Never raises for anything that a model or a handler does."""
-        return finish(self._start(BLOCKING, self._prepare(name, args), handler))
+    def call(
+        self, name: str, args: Arguments = _NO_ARGUMENTS, *, handler: Handler | None = None, ticket: str | None = None
+    ) -> Outcome:
+        """Run a tool if the policy allows it. Never raises for anything that a model or a handler does.
+
+        `ticket` is for a host that resumes by calling again: with the same ticket and arguments, that is `resume`.
+        """
+        return finish(self._start(BLOCKING, self._ticketed(name, args, ticket), handler))
+
+    def ask(self, name: str, args: Arguments = _NO_ARGUMENTS, *, ticket: str | None = None) -> str | None:
+        """Ask for the approval that `call` would need, and run nothing. Gives the record's id while it waits."""
+        return finish(ask(self._ticketed(name, args, ticket)))
 
     def call_all(self, calls: Iterable[tuple[str, Arguments]]) -> list[Outcome]:
         """Run one model turn's calls, with one outcome each. Those that use `state` run in order, the rest at once."""
@@ -134,8 +148,15 @@ class Session:
         call.io = Awaiting()
         return ALLOW if call.name == SEARCH else await call.io.run(judge, call)
 
-    async def acall(self, name: str, args: Arguments = _NO_ARGUMENTS, *, handler: Handler | None = None) -> Outcome:
-        return await self._start(Awaiting(), self._prepare(name, args), handler)
+    async def acall(
+        self, name: str, args: Arguments = _NO_ARGUMENTS, *, handler: Handler | None = None, ticket: str | None = None
+    ) -> Outcome:
+        return await self._start(Awaiting(), self._ticketed(name, args, ticket), handler)
+
+    async def aask(self, name: str, args: Arguments = _NO_ARGUMENTS, *, ticket: str | None = None) -> str | None:
+        call = self._ticketed(name, args, ticket)
+        call.io = Awaiting()
+        return await ask(call)
 
     async def acall_all(self, calls: Iterable[tuple[str, Arguments]]) -> list[Outcome]:
         return await self._run_all(Awaiting(), calls)
@@ -155,6 +176,12 @@ class Session:
             resolve(call)
         if call.name in self._warm.shown and (tool := call.policy.tools.get(call.name)) and self._warm.is_stale(tool):
             call.refusal = self._view.refusal(tool)
+        return call
+
+    def _ticketed(self, name: str, args: Any, ticket: str | None) -> Call:
+        call = self._prepare(name, args)
+        if ticket:
+            call.ticket = ticket
         return call
 
     def _start(self, io: Blocking, call: Call, handler: Handler | None) -> Coroutine[Any, Any, Outcome]:

@@ -32,6 +32,13 @@ def check(call: Call) -> Decision | None:
     return Decision("approve", call.asks[0].name, "\n".join(messages) or f"{call.name} needs approval.")
 
 
+def redeem(call: Call) -> Decision | None:
+    """A call whose ticket was paused before goes on from that record. It decides nothing itself."""
+    if not call.resumes and (row := approvals.get(call.caller.runtime.store, call.policy.name, _ticket_id(call))):
+        call.resumes, call.request, call.seq = row, row.body["request"], row.body["seq"]
+    return None
+
+
 def check_resumed(call: Call, resumed: Row) -> Decision | None:
     """A call that goes on from a record can do so once, and only while the record lives."""
     runtime = call.caller.runtime
@@ -78,7 +85,8 @@ def ask(call: Call, message: str) -> Row:
             change(sql, call, row._replace(status="withdrawn"))  # the rules have changed since it was asked
         if call.resumes:
             withdraw(sql, call, call.resumes.id)
-        row = Row(unique_id(), topic, "pending", now + timeout, now, body)
+        named = call.ticket and not approvals.get(sql, call.policy.name, _ticket_id(call))
+        row = Row(_ticket_id(call) if named else unique_id(), topic, "pending", now + timeout, now, body)
         change(sql, call, row)
     return row
 
@@ -133,6 +141,10 @@ def _applies(call: Call, rule: Approve) -> bool:
 
 def _topic(call: Call) -> str:
     return digest([call.caller.key, call.caller.user, call.name, call.digest()])[:40]
+
+
+def _ticket_id(call: Call) -> str:
+    return digest([call.caller.key, call.caller.user, call.ticket, call.name, call.sent, call.restriction])[:24]
 
 
 def _restriction(call: Call) -> Any:

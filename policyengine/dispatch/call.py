@@ -62,6 +62,7 @@ class Call(dict[str, Any]):
     handler: Callable[..., Any] | None = None
     request: str | None = None  # read from the store when first needed
     seq: int | None = None
+    ticket: str | None = None  # the host's name for this one call, by which a repeat finds its approval
     turn: str | None = None  # the session lock, while held
 
     # Found anew on each attempt.
@@ -94,7 +95,7 @@ class Call(dict[str, Any]):
     def again(self) -> Call:
         """A fresh attempt, under the newest policy, with the arguments that were copied at first."""
         call = Call(self.caller, self.name, self.arguments if self.sent is None else self.sent, self.restriction)
-        for name in ("id", "io", "handler", "request", "seq", "resumes", "turn"):
+        for name in ("id", "io", "handler", "request", "seq", "resumes", "ticket", "turn"):
             setattr(call, name, getattr(self, name))
         return call
 

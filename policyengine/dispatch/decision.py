@@ -21,6 +21,7 @@ def judge(call: Call) -> Decision:
         refusal = (
             call.refusal
             or _arguments(call)
+            or (call.rules.approve and call.ticket and approvals.redeem(call))
             or (call.restriction and _restrict(call))
             or _scopes(call)
             or (call.resumes and approvals.check_resumed(call, call.resumes))

@@ -43,4 +43,4 @@ class Outcome:
     def text(self) -> str:
         head = f"Denied ({self.rule}): {self.message}" if self.status == "denied" and self.rule else self.message
         body = "" if self.result is None else text_of(self.result)
-        return f"{head}\n{body}" if head and body else head or body or "Done."
+        return "\n".join(part for part in (head, body) if part.strip()) or "Done."  # providers refuse blank text

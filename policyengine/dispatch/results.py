@@ -60,4 +60,6 @@ def is_mcp(value: Any) -> bool:
 
 
 def _mcp_text(value: dict[str, Any]) -> str:
-    return "\n".join(str(block.get("text", "")) for block in value["content"] if block["type"] == "text")
+    """Text blocks and embedded resources by their text, and other resources by their address."""
+    holders = (block["resource"] if isinstance(block.get("resource"), dict) else block for block in value["content"])
+    return "\n".join(str(text) for holder in holders if (text := holder.get("text", holder.get("uri"))) is not None)

@@ -41,6 +41,21 @@ async def dispatch(call: Call) -> Outcome:
     return await io.complete(_conclude, call, result, error)
 
 
+async def ask(call: Call) -> str | None:
+    """Put the question that the call would put, and run nothing. Gives the record's id while it waits."""
+    if call.name not in call.policy.tools or not call.policy.rules[call.name].approve:
+        return None
+    decision = await call.io.run(judge, call)
+    if decision.effect != "approve":
+        return None
+    call.id, call.status = unique_id(), "pending"
+    try:
+        call.approval = record = call.approval or await call.io.run(approvals.ask, call, decision.message)
+    except PolicyEngineError:
+        return None  # the call itself is then denied, with the cause
+    return None if await _wait(call, decision) else record.id
+
+
 def _may_block(call: Call) -> bool:
     """Whether the call can reach the store or a fact function. If not, a thread would only slow it down."""
     if call.resumes or _counts_calls(call):
@@ -229,8 +244,8 @@ def _decision_fields(call: Call, decision: Decision) -> dict[str, Any]:
     fields["effect"], fields["scopes"] = decision.effect, call.caller.names["scopes"]
     if decision is not ALLOW:
         fields["status"], fields["rule"] = call.status, decision.rule
-    if call.approval:
-        fields["approval"] = call.approval.id
+    if record := call.approval or call.resumes:
+        fields["approval"] = record.id
     if call.observed:
         fields["observed"] = call.observed
     if call.sent is not None and (call.logged is None or call.logged or not call.sent):

@@ -39,6 +39,15 @@ def test_a_paused_batch_that_is_resumed_many_times_runs_each_call_once(host, key
     assert (host.ran, host.engine.approvals.pending()) == ([("send", {}), ("pay", TEN)], [])
 
 
+def test_calling_again_with_a_ticket_is_resuming(host):
+    session = host.session(GATED)
+    id = session.ask("pay", TEN, ticket="run-1/call-0")
+    assert (session.ask("send"), session.call("pay", TEN, ticket="run-1/call-0").approval) == (None, id)
+    host.engine.approvals.approve(id, by="ben")
+    assert [session.call("pay", TEN, ticket="run-1/call-0").status for _ in range(2)] == ["ok", "duplicate"]
+    assert session.call("pay", TEN, ticket="run-2/call-0").status == "pending"
+
+
 def test_resume_runs_under_the_original_request(host):
     session = host.session(GATED + KEYED)
     session.new_request("first")
