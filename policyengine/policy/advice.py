@@ -5,16 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from fnmatch import fnmatchcase
 
 from policyengine import cel
 from policyengine.catalog import Catalog, Tool
 from policyengine.errors import Finding
 from policyengine.policy import risks
 from policyengine.policy.checker import Checker
-from policyengine.policy.document import Entry
 from policyengine.policy.reader import BROKEN
-from policyengine.policy.selection import is_glob
+from policyengine.policy.selection import Selector, is_glob
 from policyengine.policy.source import Node, listing
 
 _FILLER = re.compile("an?|the|this|tool|function|action|run|do|execute|call|main|handler|todo|tbd|none|test")
@@ -26,8 +24,8 @@ def advise(checker: Checker, catalog: Catalog | None) -> Iterator[Finding]:
     yield from _over_budget(checker)
     yield from _unsearchable(checker)
     yield from risks.in_rules(checker)
-    for rule in document.entries():
-        yield from _globs(checker, rule)
+    if checker.subject.tools is not None:
+        yield from _globs(checker)
     # Where a rule could not be read, or names no real tool, what seems to be missing may be in it.
     codes = {finding.code for finding in checker.findings}
     if "too-complex" not in codes and not any(finding.severity == "error" for finding in document.findings):
@@ -53,18 +51,23 @@ def _catalog(checker: Checker, catalog: Catalog | None) -> Iterator[Finding]:
         yield place.warning("no-catalog", message, "add `catalog: tools.json`, or pass --tools")
 
 
-def _globs(checker: Checker, rule: Entry) -> Iterator[Finding]:
-    globs = [item for item in rule["tools"] or () if is_glob(item.value) and item.value != "*"]
-    selected = set(checker.coverage[rule].selected) if globs else ()
-    for item in globs if checker.subject.tools is not None else ():
-        glob, matched = item.value, checker.selector.match(item.value)
-        served = [] if "__" in glob else [tool for tool in checker.tools.values() if tool.server]
-        missed = [tool.name for tool in served if tool.name not in selected and fnmatchcase(tool.local_name, glob)]
-        if missed and (rule.section != "scopes" or not matched):
-            message = f"`{glob}` does not match {listing(missed)}: a glob covers the whole name"
-            yield item.warning("missed-server", message, f"add '*__{glob}'")
-        elif not matched and not any(fnmatchcase(name, glob) for name in checker.subject.known):
-            yield item.warning("no-match", f"`{glob}` matches no tool", "check it against the catalog")
+def _globs(checker: Checker) -> Iterator[Finding]:
+    served: dict[str, list[str]] = {}
+    for tool in checker.tools.values():
+        if tool.server:
+            served.setdefault(tool.local_name, []).append(tool.name)
+    by_local_name, everything = Selector(served), Selector({*checker.tools, *checker.subject.known})
+    for rule, coverage in checker.coverage.items():
+        for item in rule["tools"] or ():
+            if not is_glob(glob := item.value) or glob == "*":
+                continue
+            meant = {name for local in by_local_name.select((glob,)) for name in served[local]}
+            missed, matched = sorted(meant.difference(coverage.selected)), everything.select((glob,))
+            if missed and (rule.section != "scopes" or not matched):
+                message = f"`{glob}` does not match {listing(missed)}: a glob covers the whole name"
+                yield item.warning("missed-server", message, f"if it should, add '*__{glob}'")
+            elif not matched:
+                yield item.warning("no-match", f"`{glob}` matches no tool", "check it against the catalog")
 
 
 def _never_matching(checker: Checker) -> Iterator[Finding]:

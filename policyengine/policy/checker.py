@@ -19,6 +19,8 @@ from policyengine.policy.values import CEL
 Checks = dict[Expression, cel.Checked]
 Found = dict[View, cel.Checked]
 _ANYWHERE = Field(CEL, "", sees=OUTCOME | ANSWER)
+# Names compared for suggestions, about a second's work. Past it, an unknown tool is reported without one.
+_SUGGESTION_WORK = 30_000
 _BY_TOOL = ("args.", "tool.", "result")  # the paths whose types or values differ between tools
 
 
@@ -49,7 +51,7 @@ class Checker:
         self.reads: set[str] = set()
         self.coverage: dict[Entry, Coverage] = {}
         self.budgets: dict[str, cel.Checked] = {}
-        self._reported: set[tuple[str, int, int, str]] = set()
+        self._reported: set[Hashable] = set()
         ratio = document.budgets["bytes_per_token"]
         self.bytes_per_token = float(ratio if isinstance(ratio, int | float) else BUDGETS["bytes_per_token"].default)
         self.tools = subject.tools or {}
@@ -58,7 +60,7 @@ class Checker:
         self.selector = Selector(self.views)
 
         self._categories = {rule.id: rule["tools"] or [] for rule in document.rules["categories"]}
-        self.selector.categories = {rule.id: self._category(rule) for rule in document.rules["categories"]}
+        self.selector = Selector(self.views, {rule.id: self._category(rule) for rule in document.rules["categories"]})
         self._hide_injected()
         for rule in document.entries():
             if rule.section != "categories":
@@ -116,7 +118,7 @@ class Checker:
         items = rule["tools"] or []
         for item in items:
             self._check_item(rule, item)
-        return sorted(self.selector.select(item.value for item in items))
+        return sorted(self.selector.select(tuple(item.value for item in items)))
 
     def _check_item(self, rule: Entry, item: Node) -> None:
         name, categories = item.value, self._categories
@@ -140,7 +142,7 @@ class Checker:
         return bool(self.subject.unavailable) and any(self._may_be_unavailable(item.value) for item in items)
 
     def _nearest(self, name: str) -> str:
-        if len(self.findings) > 100:  # each suggestion scans the catalog, and so many mean that it is the wrong one
+        if len(self.findings) * len(self.tools) > _SUGGESTION_WORK:
             return ""
         if served := [other for other, tool in self.tools.items() if name in (tool.local_name, tool.wire_name)]:
             return f"did you mean {listing(served)}?"
@@ -220,7 +222,7 @@ class Checker:
 
     def _report(self, finding: Finding) -> None:
         """Once for a place: a variable is checked at each use, and a rule for each tool."""
-        place = finding.file, finding.line, finding.column, finding.code
+        place = finding.file, finding.line, finding.column, finding.code, finding.severity
         if place not in self._reported:
             self._reported.add(place)
             self.findings.append(finding)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from policyengine.errors import Finding
+from policyengine.errors import Finding, PolicyError
 from policyengine.policy.expression import Expression, Message
 from policyengine.policy.files import policy_files
 from policyengine.policy.format import BUDGETS, DECLARATIONS, SECTIONS, SETTINGS, Field
@@ -79,8 +79,8 @@ class Document:
     def _read_files(self) -> bool:
         try:
             files = policy_files(self.path)
-        except Mistake as mistake:
-            self.findings.append(mistake.finding)
+        except PolicyError as error:
+            self.findings += error.findings
             return False
         roots = [read_file(file, self.findings) for file in files]
         usable = [root for root in roots if root and self._is_mapping(root, "a policy's sections")]

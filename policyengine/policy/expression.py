@@ -11,6 +11,8 @@ from policyengine.errors import Finding
 from policyengine.policy.reader import quoted_form
 from policyengine.policy.source import Mistake, Node
 
+# A message is a few sentences for a model or an approver. A longer one is refused.
+MAX_MESSAGE = 10_000
 # Strings and comments, inside which a brace or a slash means nothing. An unclosed string runs to the end.
 _TOKEN = re.compile(
     r"""[rR]('{3}|"{3}|'|")[\s\S]*?(?:\1|\Z)|('{3}|"{3}|'|")(?:\\[\s\S]|[^\\])*?(?:\2|\\?\Z)|//.*|[{}]"""
@@ -53,9 +55,10 @@ def read_expression(node: Node) -> Expression:
     if control := _CONTROL.search(node.value):
         message = "inside double quotes, YAML turns this escape into a control character before CEL sees it"
         raise Mistake(node.finding("yaml-escape", message, quoted_form(node.source, node.start), span=control.span()))
+    expression = Expression(node, node.value)
     if "//" in node.value:
         _refuse_folded_comments(node)
-    return Expression(node, node.value)
+    return expression
 
 
 def _refuse_folded_comments(node: Node) -> None:
@@ -74,6 +77,8 @@ def _cut_short(node: Node) -> str:
 
 def read_message(node: Node, findings: list[Finding]) -> Message:
     text: str = node.value
+    if len(text) > MAX_MESSAGE:
+        raise Mistake(node.finding("too-large", f"a message may have {MAX_MESSAGE:,} characters", "shorten it"))
     comment = _COMMENT.match(node.source.text, node.end)
     if comment and comment[1].strip() and not node.style:
         message, hint = "YAML reads ` #` as a comment, so the message ends here", quoted_form(node.source, node.end)

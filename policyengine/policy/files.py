@@ -7,29 +7,30 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from policyengine.catalog import by_server, read_definitions
-from policyengine.policy.source import Mistake, Source
+from policyengine.errors import Finding, PolicyError
 
 _SUFFIXES = (".yaml", ".yml")
 
 
 def policy_files(path: str) -> list[str]:
     if not os.path.exists(path):
-        raise Mistake(
-            Source(path).finding("no-policy", "there is no such file or folder", "`policyengine init` writes one")
-        )
+        raise _refusal(path, "no-policy", "there is no such file or folder", "`policyengine init` writes a policy")
     if not os.path.isdir(path):
         return [path]
+    if files := [file for file in yaml_files(path) if not is_test(file) and _stem(file) != "policyengine"]:
+        return files
+    raise _refusal(path, "no-policy", "the folder has no policy file", "add a *.yaml file")
+
+
+def yaml_files(folder: str) -> list[str]:
+    """Links are followed, as a ConfigMap needs, and whatever they lead to is visited once."""
     try:
-        files = list(_walk(path, set()))
+        return list(_walk(folder, set()))
     except OSError as error:  # a folder that is passed over could hold the deny rules
-        raise Mistake(Source(error.filename).finding("unreadable", f"cannot list it: {error.strerror}")) from None
-    if not files:
-        raise Mistake(Source(path).finding("no-policy", "the folder has no policy file", "add a *.yaml file"))
-    return files
+        raise _refusal(error.filename, "unreadable", f"cannot list the folder: {error.strerror}") from None
 
 
 def _walk(folder: str, seen: set[str]) -> Iterator[str]:
-    """Links are followed, as a ConfigMap needs, and whatever they lead to is visited once."""
     seen.add(os.path.realpath(folder))
     for name in sorted(os.listdir(folder)):
         path = os.path.join(folder, name)
@@ -37,14 +38,21 @@ def _walk(folder: str, seen: set[str]) -> Iterator[str]:
             continue
         if os.path.isdir(path):
             yield from _walk(path, seen)
-        elif _is_policy(name):
+        elif name.lower().endswith(_SUFFIXES):
             seen.add(real)
             yield path
 
 
-def _is_policy(name: str) -> bool:
-    stem, suffix = os.path.splitext(name)
-    return suffix.lower() in _SUFFIXES and stem != "policyengine" and not stem.endswith("_test")
+def is_test(file: str) -> bool:
+    return _stem(file).endswith("_test")
+
+
+def _stem(file: str) -> str:
+    return os.path.splitext(os.path.basename(file))[0]
+
+
+def _refusal(path: str, code: str, message: str, hint: str = "") -> PolicyError:
+    return PolicyError([Finding(path, 1, 1, "error", code, message, hint)])
 
 
 def read_catalogs(files: Iterable[tuple[str, str]]) -> dict[str, list[Any]]:

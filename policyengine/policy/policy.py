@@ -111,9 +111,10 @@ class Policy:
         self.budgets = _budgets(checker)
         self.rule_names = tuple(rule.name for rule in document.entries() if rule.section != "categories")
         self.scope_names = frozenset(rule.id for rule in document.rules["scopes"])
-        self.logs_queries = any(
-            names_search(rule) and any(item.value in ("query", "*") for item in rule["args"])
+        self.logs_queries = tuple(
+            rule.name
             for rule in document.rules["audit"]
+            if names_search(rule) and any(item.value in ("query", "*") for item in rule["args"])
         )
         self.reads: frozenset[str] = supplied(checker.reads) | (before.reads if before else frozenset())
         self.untimed_keys: tuple[str, ...] = tuple(
@@ -131,13 +132,12 @@ class Policy:
         self.defer: dict[str, tuple[Defer, ...]] = {
             name: builder.section(name, "defer") for name in self.tools if name in deferred
         }
-        self._selector = Selector(self.tools)
-        for category, members in checker.selector.categories.items():
-            self._selector.categories[category] = [name for name in members if name in self.tools]
+        categories = {id: self.tools.keys() & members for id, members in checker.selector.categories.items()}
+        self._selector = Selector(self.tools, categories)
 
     def select(self, items: str | Iterable[str]) -> frozenset[str]:
         """The names of the tools that these categories, names and globs select."""
-        return frozenset(self._selector.select([items] if isinstance(items, str) else items))
+        return self._selector.select((items,) if isinstance(items, str) else tuple(items))
 
     def with_tools(self, definitions: Any) -> Policy:
         """The same rules on another catalog. A tool that they no longer fit is quarantined."""

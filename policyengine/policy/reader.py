@@ -79,8 +79,8 @@ def _open(file: str) -> Source:
 
 def quoted_form(source: Source, offset: int) -> str:
     """A hint that shows the line at `offset` with its value in quotes."""
-    entry = _ENTRY.match(source.lines[source.position(offset)[0] - 1])
-    if not entry:
+    line = source.lines[source.position(offset)[0] - 1]
+    if len(line) > 300 or not (entry := _ENTRY.match(line)):
         return "put the value in quotes"
     key, value = entry[1], entry[2].rstrip()
     if re.fullmatch(r"\[[\w\s,*?.-]*\*[\w\s,*?.-]*\]", value):
@@ -130,6 +130,10 @@ class _Composer:
         entry = _ENTRY.match(text)
         if "\t" in text[: len(text) - len(text.lstrip())] or "tab character" in error.problem:
             hint, start = "indent with spaces, not tabs", error.problem_mark.index
+        elif "\xa0" in text:
+            hint = "this line has a no-break space; type a plain one"
+        elif text.startswith("```"):
+            hint = "remove the Markdown fence"
         elif entry and column > entry.start(2):
             hint = quoted_form(self.source, start)
         else:
@@ -237,6 +241,7 @@ class _Composer:
     def merge(self, node: Node, key: Node, merged: Node) -> None:
         for other in merged.value if isinstance(merged.value, list) else [merged]:
             if isinstance(other.value, dict):
-                node.value, node.keys = other.value | node.value, other.keys | node.keys
+                for name in [name for name in other.value if name not in node.value]:
+                    node.value[name], node.keys[name] = other.value[name], other.keys[name]
             elif other.value is not BROKEN:
                 self.findings.append(key.finding("bad-value", "`<<` merges a mapping or a list of mappings"))

@@ -17,13 +17,16 @@ def _any_of(words: str) -> frozenset[str]:
 
 
 _READS = _any_of("get list search read find fetch query show describe view check count lookup preview calculate is has")
+_DRAFTS = _any_of("draft propose suggest compose")
 _DELETES = _any_of("delete remove drop destroy purge erase wipe truncate terminate revoke")
 _SENDS = _any_of("send email mail post publish tweet broadcast sms")
 _PAYS = _any_of("pay refund charge transfer purchase buy withdraw payout")
 _CHANGES = _any_of("create add insert update edit modify adjust write book cancel submit merge push commit reply")
 _WRITES = _CHANGES | _DELETES | _SENDS | _PAYS
+_VERBS = _READS | _DRAFTS | _WRITES  # the first of these in a name says what the tool does
 _MANY = _any_of("bulk batch all mass")
-_MONEY = _any_of("payment payments payout refund charge transfer")
+_MONEY = _any_of("payment payments money funds")
+_ACCOUNTS = _any_of("account bank wallet savings")
 _MADE_UP = re.compile(r"idempot|nonce|dedup|uuid|^(request|client|call|operation)_?(id|key|token)$", re.IGNORECASE)
 
 
@@ -81,16 +84,16 @@ def in_tools(checker: Checker) -> Iterator[Finding]:
 def _action(tool: Tool) -> list[str]:
     """The words of a tool's name, or none if it does not seem to write."""
     words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", tool.local_name)]
-    if tool.annotations["readOnlyHint"] or not _READS.isdisjoint(words[:2]) or _WRITES.isdisjoint(words):
-        return []
-    return words
+    verb = next((word for word in words if word in _VERBS), "")
+    hands_off = words[:2] == ["transfer", "to"] and _ACCOUNTS.isdisjoint(words)  # as agents pass a conversation on
+    return words if verb in _WRITES and not hands_off and not tool.annotations["readOnlyHint"] else []
 
 
 def _risk(words: list[str]) -> str:
     verb = next((word for word in words if word in _WRITES), "")
     if verb in _DELETES:
         return "a delete"
-    if verb in _PAYS or (verb in ("create", "submit", "send") and words[-1] in _MONEY):
+    if verb in _PAYS or (verb in ("create", "submit", "send") and words[-1] in _MONEY | _PAYS):
         return "a payment"
     if verb in _SENDS:
         return "an outside send"

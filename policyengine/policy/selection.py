@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
+from functools import lru_cache
+
+# More than the skills and sub-agents of any host. Past it, the least recently used selection is worked out again.
+_REMEMBERED = 256
 
 _WILDCARD = re.compile(r"[*?[]")
 is_glob = _WILDCARD.search
@@ -18,15 +22,16 @@ def could_start(item: str, start: str) -> bool:
 
 
 class Selector:
-    def __init__(self, names: Collection[str]) -> None:
+    def __init__(self, names: Collection[str], categories: Mapping[str, Collection[str]] = {}) -> None:
         self.names = names
         self.sorted = sorted(names)
-        self.categories: dict[str, list[str]] = {}
+        self.categories = categories
+        self.select = lru_cache(_REMEMBERED)(self._select)
 
-    def select(self, items: Iterable[str]) -> set[str]:
-        return {
-            name for item in items for name in (self.categories[item] if item in self.categories else self.match(item))
-        }
+    def _select(self, items: tuple[str, ...]) -> frozenset[str]:
+        return frozenset().union(
+            *(self.categories[item] if item in self.categories else self.match(item) for item in items)
+        )
 
     def match(self, item: str) -> list[str]:
         """An exact name is one lookup, and a glob looks only at the names that start as it does."""

@@ -38,7 +38,7 @@ def test_the_wrong_example_gives_its_code_and_the_right_one_none(code, label, wr
 
 def test_every_code_has_a_section():
     source = "".join(file.read_text("utf-8") for file in (ROOT / "policyengine/policy").glob("*.py"))
-    used = re.findall(r'(?:finding|warning|broken|mistake)\(\s*(?:\w+,\s*)?"([a-z-]+)",', source)
+    used = re.findall(r'(?:finding|warning|broken|mistake|_refusal)\(\s*(?:[\w.]+,\s*)?"([a-z-]+)",', source)
     assert {*used, *cel.CODES, "unknown-fact"} == SECTIONS.keys()
 
 

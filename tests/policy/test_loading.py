@@ -200,3 +200,12 @@ def test_rules_about_a_server_that_is_down_wait_for_its_tools(write, tools):
 def test_the_catalogs_files_are_known_before_they_exist(write, tmp_path):
     assert catalog_files(write("catalog: {git: saved/git.json}")) == {"git": str(tmp_path / "saved/git.json")}
     assert catalog_files(write("")) == {}
+
+
+def test_a_warning_for_one_rule_does_not_hide_an_error_for_another(write, tools):
+    anything = {"name": "any", "inputSchema": {"properties": {"delta": {}}, "additionalProperties": True}}
+    rules = """
+    variables: {big: args.detla > 1}
+    deny: {a: {tools: any, when: big}, b: {tools: adjust_stock, when: big}}
+    """
+    assert codes(load, write(rules), [anything, *tools[""]]) == ["unknown-argument"]

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from policyengine.policy import lint
+from policyengine.policy import lint, load
 
 SERVERS = ["github-all", "slack", "postgres", "playwright", "notion", "filesystem", "memory", "git", "time", "fetch"]
 # For each type: a sound test of a value, and tests that suit another type.
@@ -16,6 +16,10 @@ TESTS = {
     "array": ("size(@) > 3", ["@ > 3", "@ == 'a'", "@.endsWith('a')"]),
 }
 COVERAGE = {"unscoped-tool"}
+
+
+def real_catalog(data):
+    return {name: json.loads((data / "catalogs" / f"{name}.json").read_bytes()) for name in SERVERS}
 
 
 def swapped(name):
@@ -51,7 +55,7 @@ def variants(tool, argument, declared, required):
 
 @pytest.mark.parametrize("kind", ["sound", "tool", "argument", "root", "type", "guard", "enum"])
 def test_every_mutant_and_no_sound_rule_is_reported_on_its_line(kind, data, write):
-    catalog = {name: json.loads((data / "catalogs" / f"{name}.json").read_bytes()) for name in SERVERS}
+    catalog = real_catalog(data)
     chosen = [(tool, when) for each, tool, when in rules(catalog) if each == kind]
     body = "".join(f'  r{n}:\n    tools: {tool}\n    when: "{when}"\n' for n, (tool, when) in enumerate(chosen))
 
@@ -62,3 +66,21 @@ def test_every_mutant_and_no_sound_rule_is_reported_on_its_line(kind, data, writ
     print(len(chosen), kind)
     assert len(chosen) > 50
     assert [chosen[(line - first) // 3] for line in sorted(expected ^ {finding.line for finding in findings})] == []
+
+
+def test_a_rule_over_many_tools_means_for_each_what_it_means_alone(data, write):
+    rules = """
+    deny:
+      page: {tools: '*', when: has(args.page), message: '${args.page / 2}'}
+      path: {tools: '*', when: "!has(args.path) && tool.annotations.readOnlyHint", message: '${tool.server}'}
+      sort: {tools: '*', when: "has(args.sort) ? type(args.sort) == string : size(args) > 1", message: '${tool.tokens}'}
+    """
+    policy = load(write(rules), real_catalog(data))
+
+    def verdicts(rules, names):
+        return [(rule.name, rule.message(names)) for rule in rules.deny if rule.when(names)]
+
+    for name, tool in policy.tools.items():
+        required = {*tool.schema.get("required", ()), *tool.defaults}
+        for args in (dict.fromkeys(required, 3), dict.fromkeys(tool.arguments, 3)):
+            assert verdicts(policy.rules[name], {"args": args}) == verdicts(policy.rules_for(tool), {"args": args})
