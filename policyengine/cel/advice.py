@@ -44,13 +44,19 @@ _DURATION = ("bad-duration", "write hours, minutes and seconds, as in `1h30m`; 7
 _TIMESTAMP = ("bad-timestamp", "write it as in `2030-01-31T09:00:00Z`")
 
 
+def source(node: Node) -> str:
+    """A value as it is written, if it is a name with fields and indexes; else nothing."""
+    if node.kind == "name":
+        return str(node.value)
+    owner = source(node.args[0]) if node.kind in ("select", "index") else ""
+    if owner and node.kind == "index":
+        key = node.args[1]
+        return f"{owner}[{repr(key.value) if key.kind == 'const' else source(key) or '...'}]"
+    return owner and f"{owner}.{node.value}"
+
+
 def spelled(node: Node) -> str:
-    """How to speak of a value: as it is written, if it is a name and its fields."""
-    fields = []
-    while node.kind == "select":
-        fields.append(f".{node.value}")
-        node = node.args[0]
-    return f"`{node.value}{''.join(reversed(fields))}`" if node.kind == "name" else "this value"
+    return f"`{text}`" if (text := source(node)) else "this value"
 
 
 def unknown_name(node: Node, typed: Mapping[str, Type], others: Iterable[str]) -> Problem:
@@ -86,7 +92,7 @@ def unknown_field(place: Node, owner: Node, shape: Shape, field: str) -> Problem
 
 
 def unguarded(place: Node, owner: Node, field: str) -> Problem:
-    name = spelled(owner).strip("`") if spelled(owner) != "this value" else "..."
+    name = source(owner) or "(...)"
     guard = f"has({name}.{field})" if field.isidentifier() else f"'{field}' in {name}"
     message = f"`{field}` is optional, and reading it is an error when it is absent"
     return problem_at_name(place, "unguarded-optional", message, f"guard it with `{guard}`", "warning")
@@ -97,23 +103,34 @@ def unguarded_null(node: Node) -> Problem:
     return problem_at_name(node, "unguarded-null", message, "guard it with `!= null`", "warning")
 
 
-def wrong_type(node: Node, found: Type, expected: str) -> Problem:
+def wrong_type(node: Node, found: Type, expected: str, hint: str) -> Problem:
     if expected == "bool":
-        hint = "compare it with something, or test for it with `has(...)`"
-        return problem_at(node, "not-boolean", f"a condition must be true or false, but this is {found}", hint)
-    return problem_at(node, "wrong-type", f"expected {expected}, but {spelled(node)} is {found}")
+        message = f"a condition must be true or false, but {spelled(node)} is {found}"
+        return problem_at(node, "not-boolean", message, hint or "compare it with something")
+    return problem_at(node, "wrong-type", f"expected {expected}, but {spelled(node)} is {_described(found)}", hint)
+
+
+def instead_of_field(field: str, found: Type) -> str:
+    if field in ("length", "len", "size", "count"):
+        return "write `size(...)`"
+    return "test its items with `.exists(x, ...)` or `.all(x, ...)`" if "list" in found.kinds else ""
 
 
 def no_overload(node: Node, function: Function, args: tuple[Typed, ...]) -> Problem:
-    name, types = function.name.lstrip("."), [str(arg.type) for arg in args]
-    if name == "contains" and types[0] in ("list", "map"):
-        hint = f"write `x in {types[0]}`"
+    name, types = function.name.lstrip("."), [_described(arg.type) for arg in args]
+    containers = [arg.type.kinds & {"list", "map"} for arg in args]
+    if name == "contains" and containers[0]:
+        hint = f"write `x in {min(containers[0])}`"
+    elif name in ("sum", "math.greatest", "math.least"):
+        hint = "it takes numbers"
     elif name[0].isalpha():
-        hint = f"it takes {' or '.join(function.signatures)}" + (", receiver first" if function.name[0] == "." else "")
+        hint = "it takes a list of strings" if name == "join" else f"it takes {' or '.join(function.signatures)}"
+    elif "duration" in types or "timestamp" in types:
+        hint = "write a time as `timestamp('2030-01-31T09:00:00Z')`, and a length of time as `duration('1h')`"
     elif "string" in types:
-        hint = "convert one side, with `int(...)`, `double(...)`, `timestamp(...)` or `string(...)`"
+        hint = "convert one side, with `int(...)`, `double(...)` or `string(...)`"
     else:
-        hint = "use `size(...)` for a length" if {"list", "map"}.intersection(types) else ""
+        hint = "use `size(...)` for a length" if any(containers) else ""
     return problem_at_name(node, "wrong-type", f"`{name}` does not take ({', '.join(types)})", hint)
 
 
@@ -136,7 +153,7 @@ def on_call(node: Node, args: tuple[Typed, ...]) -> Iterator[Problem]:
     code, hint = "always-fails", ""
     try:
         if name == "matches":
-            code, hint = "bad-regex", "patterns are RE2: no lookaround and no backreferences"
+            code, hint = "bad-regex", "a pattern is RE2, not a glob, and has no lookaround or backreferences"
             regex(text)
             if "\b" in text:
                 hint = r"for a word boundary, write a raw string: r'\b'"
@@ -171,7 +188,7 @@ def on_equality(node: Node, left: Typed, right: Typed) -> Notes:
 
 def on_membership(node: Node, item: Typed, container: Typed) -> Notes:
     subject, written = node.args
-    kinds = container.type.possible & {"list", "map"}
+    kinds = container.type.containers
     if container.kind == "const" and kinds == {"list"}:
         if not container.value:
             severity: Severity = "error" if written.kind == "list" else "warning"
@@ -204,7 +221,11 @@ def _mismatch(subject: Node | None, type: Type, place: Node, other: Type, known:
         message = f"{name} is {_described(type)}, so it never equals {_described(other)}"
         if "null" in (str(type), str(other)):
             return problem_at(place, "never-equal", message, "to test for absence, use `has(...)`", "warning")
-        quoted = known and isinstance(known[0], str) and re.fullmatch(r"true|false|-?[\d.]+", known[0])
+        quoted = (
+            known
+            and isinstance(known[0], str)
+            and re.fullmatch(r"true|false|-?[\d.]+|string|int|double|bool|list|map", known[0])
+        )
         hint = "remove the quotes" if quoted else "put it in quotes" if known and str(type) == "string" else ""
         return problem_at(place, "never-equal", message, "use `in` for a list" if str(other) == "list" else hint)
     if type.enum and known and known[0] is not None and not any(equal(known[0], each) for each in type.enum):

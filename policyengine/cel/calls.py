@@ -74,13 +74,14 @@ def loop_variables(node: Node, container: Typed, first: int) -> list[Typed]:
     """A list gives its items, or positions and items; a map gives its keys, or keys and values."""
     of, count = container.type, len(node.value[1])
     options = []
-    if "list" in of.possible:
+    if "list" in of.containers:
         options.append([INT, of.item][-count:])
-    if "map" in of.possible:
+    if "map" in of.containers:
         options.append([of.key, of.value] if count == 2 else [of.key])
     variables = []
+    sure = container.sure and "dyn" not in of.kinds
     for position in range(count):
-        variable = Typed(node, "local", first + position, (), join(each[position] for each in options), container.sure)
+        variable = Typed(node, "local", first + position, (), join(each[position] for each in options), sure)
         variable.path, variable.free = (variable.value,), frozenset({variable.value})
         variable.about = container.about
         variables.append(variable)

@@ -95,9 +95,9 @@ class _Checker:
         path = next((each.path for each in suspects if each.path), None)
         self.notes.append(Note(problem, unless=("type tested", path) if path else None))
 
-    def require(self, node: Node, typed: Typed, kinds: frozenset[str], expected: str) -> bool:
+    def require(self, node: Node, typed: Typed, kinds: frozenset[str], expected: str, hint: str = "") -> bool:
         if not typed.type.possible & kinds:
-            self.report(advice.wrong_type(node, typed.type, expected), typed)
+            self.report(advice.wrong_type(node, typed.type, expected, hint), typed)
             return False
         if "null" not in kinds:
             self.require_value(node, typed)
@@ -178,7 +178,9 @@ class _Checker:
     def field(self, node: Node, place: Node, owner: Typed, name: str) -> Typed:
         """`owner.name`, or `owner['name']`."""
         self.read(owner, name)
-        self.require(node.args[0], owner, _MAP, f"an object with a field `{name}`")
+        self.require(
+            node.args[0], owner, _MAP, f"an object with a field `{name}`", advice.instead_of_field(name, owner.type)
+        )
         path = (*owner.path, name) if owner.path else ()
         guard = ("present", path) if path else None
         found, present = self.declared(place, node.args[0], owner, name, guard, doubt=False)
@@ -229,14 +231,14 @@ class _Checker:
         if key.kind == "const" and type(key.value) is str:
             return self.field(node, node.args[1], owner, key.value)
         self.read(owner, "*")
-        kinds = owner.type.possible & _CONTAINER
+        kinds = owner.type.containers
         fits = self.require(node.args[0], owner, _CONTAINER, "a list or a map")
         if kinds == {"list"}:
             fits = self.require(node.args[1], key, NUMERIC, "a position in a list")
         elif kinds == _MAP and not owner.type.key.possible & NUMERIC:
             fits = self.require(node.args[1], key, owner.type.key.possible, f"a {owner.type.key} key")
         found = join(owner.type.item if kind == "list" else owner.type.value for kind in sorted(kinds))
-        typed = Typed(node, "index", None, (owner, key), found, owner.sure)
+        typed = Typed(node, "index", None, (owner, key), found, owner.sure and "dyn" not in owner.type.kinds)
         if owner.path and (key.path or (key.kind == "const" and key.surely(INT.kinds))):
             typed.path = (*owner.path, key.path or key.value)
         typed.about = owner.about
@@ -267,7 +269,9 @@ class _Checker:
 
     def membership(self, node: Node) -> Typed:
         item, container = self.visit(node.args[0]), self.visit(node.args[1], whole=False)
-        fits = self.require(node.args[1], container, _CONTAINER, "a list or a map")
+        fits = self.require(
+            node.args[1], container, _CONTAINER, "a list or a map", "for part of a text, use `contains`"
+        )
         typed = Typed(node, "in", None, (item, container), BOOL)
         if item.kind == "const" and type(item.value) is str and "list" not in container.type.kinds:
             typed = self.presence(node.args[0], node.args[1], container, item.value, typed)
@@ -278,14 +282,14 @@ class _Checker:
             typed.if_true = frozenset({("not null", item.path)})
         return self.fold(node, typed, quietly=not fits)
 
-    def condition(self, node: Node) -> Typed:
+    def condition(self, node: Node, hint: str = "") -> Typed:
         typed = self.visit(node)
         if typed.type is not BOOL:
-            self.require(node, typed, BOOL.kinds, "bool")
+            self.require(node, typed, BOOL.kinds, "bool", hint)
         return typed
 
     def negation(self, node: Node) -> Typed:
-        operand = self.condition(node.args[0])
+        operand = self.condition(node.args[0], "`!` binds tightly: write `!(a in b)`, or `!has(a.b)` for absence")
         truth = operand.truth
         typed = Typed(node, "!", None, (operand,), BOOL) if truth is None else _constant(node, not truth)
         typed.if_true, typed.if_false = operand.if_false, operand.if_true

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from policyengine.cel.tree import NOTHING, Guard, Typed
+from policyengine.cel.types import BOOL
 from policyengine.cel.values import TypeValue
 
 Guards = frozenset[Guard]
@@ -16,6 +17,8 @@ def of_equality(left: Typed, right: Typed) -> tuple[Guards, Guards]:
 
 
 def _of_one_side(one: Typed, other: Typed) -> tuple[Guards, Guards]:
+    if other.truth is not None and one.type is BOOL:
+        return (one.if_true, one.if_false) if other.truth else (one.if_false, one.if_true)
     if one.kind == "call" and one.value == "type" and len(one.args) == 1 and (path := one.args[0].path):
         if other.value is not TypeValue.null:
             return frozenset({("not null", path), ("type tested", path)}), NOTHING

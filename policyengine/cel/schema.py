@@ -1,4 +1,4 @@
-"""JSON Schema to types. Whatever is not understood is left open, so a type is never narrower than its schema."""
+"""JSON Schema 2020-12 to types. What is not understood is left open, so no type is narrower than its schema."""
 
 from __future__ import annotations
 
@@ -30,7 +30,9 @@ def from_schema(
     schema: Any, *, label: str, noun: str = "field", closed: bool = False, filled: Iterable[str] = ()
 ) -> Type:
     """`closed` says that undeclared top-level keys are refused, and `filled` names those that are always present."""
-    found = _Reader(schema).read(schema)
+    reader = _Reader(schema)
+    found = reader.read(schema)
+    closed = closed and not reader.cut_short  # a part that was not read may declare more keys
     if not found.shape and not closed:
         return found
     shape = found.shape or Shape(keys=STRING)
@@ -49,11 +51,13 @@ class _Reader:
     def __init__(self, root: Any) -> None:
         self.root = root
         self.known: dict[int, Type] = {}
-        # Up to draft 7, keywords beside a `$ref` are ignored.
-        self.ref_stands_alone = isinstance(root, dict) and "/draft-0" in str(root.get("$schema"))
+        self.cut_short = False
 
     def read(self, schema: Any, within: tuple[int, ...] = ()) -> Type:
-        if not isinstance(schema, dict) or id(schema) in within or len(within) > MAX_NESTING:
+        if not isinstance(schema, dict):
+            return DYN
+        if id(schema) in within or len(within) > MAX_NESTING:
+            self.cut_short = True
             return DYN
         if id(schema) not in self.known:
             self.known[id(schema)] = self._combined(schema, partial(self.read, within=(*within, id(schema))))
@@ -61,14 +65,10 @@ class _Reader:
 
     def _combined(self, schema: dict[str, Any], read: Callable[[Any], Type]) -> Type:
         parts = [read(self._target(schema["$ref"]))] if "$ref" in schema else []
-        if parts and self.ref_stands_alone:
-            return parts[0]
         parts += map(read, _part(schema, "allOf", list))
         parts += (join(map(read, _part(schema, key, list))) for key in ("anyOf", "oneOf") if key in schema)
         sometimes = [schema[key] for key in ("then", "else") if key in schema]
-        sometimes += (
-            each for key in ("dependentSchemas", "dependencies") for each in _part(schema, key, dict).values()
-        )
+        sometimes += _part(schema, "dependentSchemas", dict).values()
         parts += (_fields_only(read(each)) for each in sometimes)
         found = reduce(_meet, parts, self._own(schema))
         return join([found, SIMPLE["null"]]) if schema.get("nullable") is True else found

@@ -127,7 +127,7 @@ for _name in ("int", "uint", "double", "string", "bytes", "bool", "timestamp", "
     define(_name, f"{_name} -> {_name}", lambda value: value)
 define("dyn", "any -> dyn", lambda value: value)
 define("type", "any -> type", lambda value: TypeValue[kind_of(value)])
-define("int", "uint -> int", lambda value: as_int(int(value)))
+define("int", "uint|bool -> int", lambda value: as_int(int(value)))
 define("int", "double -> int", _truncate)
 define("int", "string -> int", lambda text: as_int(int(_spelled(text, "[+-]?[0-9]+", "an integer"))))
 define("int", "timestamp -> int", lambda value: nanos(value) // times.SECOND)

@@ -77,7 +77,8 @@ def _share(decimals: str, unit: int) -> int:
 
 
 def _decimals(count: int) -> str:
-    return f".{count % SECOND:09}".rstrip("0").rstrip(".")
+    """None, three, six or nine digits, as protobuf writes them."""
+    return re.sub(r"\.?(000)+$", "", f".{count % SECOND:09}")
 
 
 def timestamp_text(value: datetime) -> str:

@@ -59,6 +59,12 @@ class Type:
         return self.kinds - {"number"} | {"int", "double"} if "number" in self.kinds else self.kinds
 
     @property
+    def containers(self) -> frozenset[str]:
+        """Whether it is meant as a list, a map or either. A schema may give `items` and no `type`."""
+        meant_as_list = "dyn" in self.kinds and self.items and not self.shape
+        return self.possible & ({"list"} if meant_as_list else {"list", "map"})
+
+    @property
     def item(self) -> Type:
         return self.items() if self.items else DYN
 
@@ -124,7 +130,7 @@ def join(types: Iterable[Type]) -> Type:
     if len(options) < 2:
         return options[0] if options else DYN
     lists = [each for each in options if "list" in each.possible]
-    shapes = [each.shape or Shape() for each in options if "map" in each.possible]
+    shapes = [each.shape or Shape() for each in options if each.shape or "map" in each.possible]
     enums = [each.enum for each in options if each.enum is not None]
     return Type(
         frozenset().union(*(each.kinds for each in options)),

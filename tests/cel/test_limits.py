@@ -1,0 +1,62 @@
+import pytest
+
+from policyengine import cel
+
+LONG = list(range(100_000))
+
+
+@pytest.mark.parametrize("text", ["1 + " * 6000 + "1", "[" * 5000 + "]" * 5000, "!" * 101 + "a"], ids=len)
+def test_an_expression_too_long_or_too_deep_is_refused(text):
+    with pytest.raises(cel.CelSyntaxError) as caught:
+        cel.parse(text)
+    assert caught.value.problem.code == "too-complex"
+
+
+def test_a_long_chain_of_alternatives_is_not_deep():
+    assert cel.compile(" || ".join(f"a.n == {n}" for n in range(1000)))({"a": {"n": 999}}) is True
+
+
+@pytest.mark.parametrize(("count", "step"), [(40, "v{0} + v{0}"), (2000, "v{0}"), (300, "v{0} + 1")])
+def test_variables_that_expand_too_far_are_refused(count, step):
+    definitions = {f"v{n + 1}": cel.parse(step.format(n)) for n in range(count)}
+    checked = cel.check(cel.parse(f"v{count}"), cel.Env({"v0": cel.DYN}, definitions=definitions))
+    assert [problem.code for problem in checked.problems] == ["too-complex"]
+    with pytest.raises(cel.CelError):
+        cel.lower(checked)({"v0": 1})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "l.all(x, l.all(y, x + y >= 0 || x > y || [x, y, x, y, x, y, x, y, x, y, x, y, x, y, x, y, x] == []))",
+        "l.exists(x, s.contains(string(x)))",
+        "s.replace('', s) == ''",
+        "l.map(x, '').join(s) == ''",
+        "l.map(x, s + s) == []",
+        "[s]" + ".map(x, [x, x])" * 40 + " == []",
+    ],
+    ids=lambda text: text[:30],
+)
+def test_a_cost_overrun_is_an_error_that_nothing_absorbs(text):
+    for around in ("@", "(@) && no", "gone || (@) || !no", "[1, 2].exists(turn, turn == 2 || (@)) && no"):
+        with pytest.raises(cel.CostError):
+            cel.compile(around.replace("@", text))({"l": LONG, "s": "x" * 1_000_000, "no": False})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "l.map(x, x * 2).filter(x, x % 4 == 0).size() == 50000",
+        "l.all(x, x in l)",
+        "l.all(x, x < l.map(y, y + 1).sum())",
+        "l.exists(x, x.gone || x == 99999)",
+        "l.transformMap(i, x, string(x)).all(k, v, int(v) == k)",
+    ],
+)
+def test_a_long_list_takes_steps_in_proportion_to_its_length(text):
+    # Work that grew with the square of 100,000 would pass the cost limit a thousand times over.
+    assert cel.compile(text)({"l": LONG}) is True
+
+
+def test_no_pattern_backtracks():
+    assert cel.compile("s.matches('^(a+)+$')")({"s": "a" * 100_000 + "b"}) is False
