@@ -67,9 +67,7 @@ def report_recorded(runs, listing):
             print(f"  {count:3}  {rule}")
     for run in passed if listing else ():
         for call in stopped(run):
-            print(
-                f"task {run['task_id']} trial {run['trial']}: {call['name']} {call['arguments']}: {call['verdict'].rule}"
-            )
+            print(f"task {run['task_id']} trial {run['trial']}:", call["name"], call["arguments"], call["verdict"].rule)
 
 
 def only_expected(run):
