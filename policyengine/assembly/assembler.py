@@ -26,7 +26,7 @@ _CACHED = 64
 
 class Assembler:
     def __init__(self, policy: Policy, embedder: Embedder | None = None) -> None:
-        self._policy = policy
+        self.policy = policy
         self._conditions = tuple(dict.fromkeys(rule.when for rules in policy.defer.values() for rule in rules))
         self._plans = lru_cache(_CACHED)(self._plan)
         self._offers = lru_cache(_CACHED)(lambda plan, *form: make_offer(plan, policy.tools, *form))
@@ -44,7 +44,7 @@ class Assembler:
 
     def search(self, query: str, limit: int, visible: frozenset[str] | None = None) -> list[Tool]:
         with self._lock:
-            self._index = self._index or Index(list(self._policy.tools.values()), None)
+            self._index = self._index or Index(list(self.policy.tools.values()), None)
         return self._index.search(query, limit, visible)
 
     def answer(
@@ -62,7 +62,7 @@ class Assembler:
     def _budget(self, names: Mapping[str, Any]) -> int:
         fix = "give the session the facts that it reads, or give them defaults"
         try:
-            budget = self._policy.budgets.schema_tokens(names)
+            budget = self.policy.budgets.schema_tokens(names)
         except Exception as error:
             raise SessionError(f"`budgets.schema_tokens` cannot be evaluated: {error}; {fix}") from error
         if type(budget) not in (int, float) or not 0 <= budget < float("inf"):
@@ -70,7 +70,7 @@ class Assembler:
         return int(budget)
 
     def _plan(self, budget: int, verdicts: tuple[bool | None, ...], visible: frozenset[str] | None) -> Plan:
-        policy, verdict = self._policy, dict(zip(self._conditions, verdicts, strict=True))
+        policy, verdict = self.policy, dict(zip(self._conditions, verdicts, strict=True))
         tools = [tool for tool in policy.tools.values() if visible is None or tool.name in visible]
         covering = {tool.name: policy.defer.get(tool.name, ()) for tool in tools}
         matched = {name: [rule for rule in rules if verdict[rule.when]] for name, rules in covering.items()}

@@ -53,8 +53,9 @@ def make_plan(
         if not (deferred := [tool for tool in tools if tool.name not in loaded]):
             return tokens, None
         bare, call = (BUILT_IN[name].tokens(bytes_per_token) for name in (SEARCH, CALL))
-        room = min(budget // 4, budget - call - sum(cost[name] for name in first)) - bare
-        search = search_tool(deferred, int(room * bytes_per_token))
+        spare = budget - bare - call - sum(cost[name] for name in first)
+        quarter = budget // 4 * bytes_per_token - len(BUILT_IN[SEARCH].description)
+        search = search_tool(deferred, room=int(min(quarter, spare * bytes_per_token)))
         return tokens + search.tokens(bytes_per_token) + call, search
 
     loaded = cost.keys() - always

@@ -67,7 +67,8 @@ class Lexical:
         major, minor = _terms(query)
         scores: dict[int, float] = {}
         if any(map(self._is_known, major)):
-            for table, terms in ((self._stems, major), (self._prefixes, [stem[:_PREFIX] for stem in major])):
+            stems, prefixes = [self._completed(stem) for stem in major], [stem[:_PREFIX] for stem in major]
+            for table, terms in ((self._stems, stems), (self._prefixes, prefixes)):
                 for term, count in Counter(terms).items():
                     emphasis, so_far = math.sqrt(count), scores.get
                     for at, score in table.get(term, {}).items():
@@ -87,6 +88,11 @@ class Lexical:
 
     def _rarity(self, tools: int) -> float:
         return math.log(1 + (self._size - tools + 0.5) / (tools + 0.5))
+
+    def _completed(self, stem: str) -> str:
+        """A word that no tool has may be short for one that some do, as `config` is."""
+        longer = (other for other in self._family.get(stem[:_PREFIX], ()) if other.startswith(stem))
+        return min(longer, key=lambda other: (len(other), other), default=stem)
 
     def _is_known(self, stem: str) -> bool:
         """Four letters in common help to rank, but `translate` for `transaction` would turn a miss into a wrong hit."""

@@ -12,7 +12,7 @@ from policyengine.catalog.values import dumps
 # A schema is some 400 tokens, so this many is already a whole default budget. A larger `limit` is cut to it.
 MAX_RESULTS = 20
 
-_HOW = "Finds and loads more tools. Search by keywords for the task, or give names as `select:a,b`."
+_HOW = "Loads more tools. Search by keywords, or by name with `select:a,b`."
 
 
 def _built_in(name: str, description: str, required: str, /, **properties: dict[str, Any]) -> Tool:
@@ -21,7 +21,7 @@ def _built_in(name: str, description: str, required: str, /, **properties: dict[
 
 
 def _search_tool(menu: str) -> Tool:
-    return _built_in(SEARCH, _HOW + menu, "query", query={"type": "string"}, limit={"type": "integer", "minimum": 1})
+    return _built_in(SEARCH, _HOW + menu, "query", query={"type": "string"}, limit={"type": "integer"})
 
 
 BUILT_IN = {

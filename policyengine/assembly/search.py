@@ -52,7 +52,7 @@ class Index:
 
     def _named(self, names: list[str], visible: frozenset[str] | None, loosely: bool) -> list[int]:
         """A name is also found without its server, or in another case or punctuation."""
-        found = []
+        found: list[int] = []
         for name in (name.strip(_QUOTES) for name in names):
             exact = [self._exact[name]] if name in self._exact else []
             found += exact if exact and not loosely else [*exact, *self._loose.get(_letters(name), ())]

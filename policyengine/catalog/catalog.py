@@ -80,9 +80,6 @@ def by_server(definitions: Any, file: str = "<tools>") -> dict[str, list[Any]]:
     return servers
 
 
-_by_server = by_server
-
-
 def _listed(value: Any) -> list[Any] | None:
     """The definitions in a list or a `tools/list` result, or None for anything else."""
     value = as_mapping(value)

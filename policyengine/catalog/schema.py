@@ -33,7 +33,9 @@ _FIRST = ("type", "title", "description", "enum", "const", "default", "propertie
 _PLAIN = {"format", "pattern", "multipleOf", "uniqueItems", "dependentRequired", "$ref"}
 _PLAIN |= {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "contentEncoding", "contentMediaType"}
 _PLAIN |= {end + part for end in ("min", "max") for part in ("Length", "Items", "Properties", "Contains")}
-_PLAIN |= {"examples", "deprecated", "readOnly", "writeOnly"}
+# These assert nothing, so one of the wrong type is dropped.
+_NOTES = {"title": str, "description": str, "examples": list, "deprecated": bool, "readOnly": bool, "writeOnly": bool}
+_PLAIN |= {*_NOTES}
 # Anything else asserts nothing, and the newest models refuse keywords that they do not know.
 _KEYWORDS = {key: at for at, key in enumerate((*_FIRST, *sorted({*_PLAIN, *_LISTS, *_MAPS, *_SINGLES} - {*_FIRST})))}
 _LEGAL_KEY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
@@ -131,7 +133,7 @@ class _Rewrite:
                 result[key] = {name: self.part(value[name], bases, still_top) for name in names}
             elif key == "required" and isinstance(value, list):
                 result[key] = [name for name in dict.fromkeys(map(str, value)) if not (top and name in self.hidden)]
-            elif value is not None or key in ("const", "default"):
+            else:
                 result[key] = canonical(value)
         if self.legal_keys:
             for name in [name for name in result.get("properties", ()) if not _LEGAL_KEY.fullmatch(name)]:
@@ -173,17 +175,32 @@ def _ordered(names: Collection[str], schema: Schema) -> list[str]:
 
 
 def _upgraded(schema: Schema) -> Schema:
-    """One level of a schema, with the spellings of other drafts in their 2020-12 form."""
-    schema = dict(schema)
+    """One level of a schema, with the spellings of other drafts, and slips that have one reading, in 2020-12 form."""
+    schema = {
+        key: value
+        for key, value in schema.items()
+        if (value is not None or key in ("const", "default")) and isinstance(value, _NOTES.get(key, object))
+    }
+    if isinstance(schema.get("required"), bool):  # draft 3 says so on the property, and the parent has taken note
+        del schema["required"]
+    if schema.get("properties") == []:  # PHP and Lua write an empty object so
+        schema["properties"] = {}
+    if isinstance(schema.get("properties"), dict) and isinstance(required := schema.get("required", []), list):
+        marked = [
+            name for name, it in schema["properties"].items() if isinstance(it, dict) and it.get("required") is True
+        ]
+        if marked:
+            schema["required"] = [*required, *sorted(marked)]
     if "$dynamicRef" in schema or "$recursiveRef" in schema:
         raise UnusableTool("its schema uses a dynamic reference; use `$ref`")
     if isinstance(schema.get("items"), list):
         schema["prefixItems"], schema["items"] = schema["items"], schema.get("additionalItems", True)
     for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
-        if isinstance(schema.get(flag), bool):
-            schema[flag] = schema.pop(bound, None) if schema[flag] else None
+        if isinstance(schema.get(flag), bool) and schema.pop(flag) and bound in schema:
+            schema[flag] = schema.pop(bound)
     if isinstance(schema.get("dependencies"), dict):
         for name, needs in schema["dependencies"].items():
             keyword = "dependentRequired" if isinstance(needs, list) else "dependentSchemas"
-            schema[keyword] = {**schema.get(keyword, {}), name: needs}
+            if isinstance(others := schema.get(keyword, {}), dict):
+                schema[keyword] = {**others, name: needs}
     return schema

@@ -8,11 +8,11 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import islice
 from typing import Any
 
 import jsonschema_rs
 
+from policyengine.catalog.problems import explain
 from policyengine.catalog.schema import Schema, UnusableTool, branches, check_fan_out, normalize, validator
 from policyengine.catalog.values import NotJson, copies, digest, dumps, integral
 
@@ -66,8 +66,8 @@ class Tool:
             raise UnusableTool("the engine answers to this name itself; rename the tool")
         if len(tool.name) > MAX_NAME or not tool.name.isprintable():
             raise UnusableTool(f"its name must be at most {MAX_NAME} printable characters")
-        if len(dumps([tool.description, tool.schema]).encode()) > MAX_BYTES:
-            raise UnusableTool(f"its description and schema pass {MAX_BYTES:,} bytes")
+        if len(dumps(shaped).encode()) > MAX_BYTES:
+            raise UnusableTool(f"its definition passes {MAX_BYTES:,} bytes")
         validator(tool.normal)
         check_fan_out(tool.normal)
         for part in branches(tool.normal, ["allOf"]):
@@ -151,14 +151,13 @@ class Tool:
     @cached_property
     def defaults(self) -> dict[str, Any]:
         """Those that hold whichever branch of the schema applies, and that the schema itself would accept."""
-        found = {}
-        for part in branches(self.normal, ["allOf"]):
-            for name, schema in part.get("properties", {}).items():
-                if isinstance(schema, dict) and "default" in schema and name not in found:
-                    whole = {**schema, "$defs": self.normal.get("$defs", {})}
-                    if validator(whole).is_valid(schema["default"]):
-                        found[name] = integral(schema["default"])
-        return found
+        always = [part.get("properties", {}) for part in branches(self.normal, ["allOf"])]
+        schemas = [(name, schema) for part in reversed(always) for name, schema in part.items()]
+        given = {name: it["default"] for name, it in schemas if isinstance(it, dict) and "default" in it}
+        if not given:
+            return {}
+        check = validator({"allOf": [{"properties": part} for part in always], "$defs": self.normal.get("$defs", {})})
+        return {name: integral(value) for name, value in given.items() if check.is_valid({name: value})}
 
     @cached_property
     def is_valid(self) -> Callable[[Any], bool]:
@@ -166,31 +165,12 @@ class Tool:
 
     def problem(self, args: Any) -> str:
         """Where and why the arguments do not fit, for the model. Empty if they do."""
-        errors = islice(self._validator.iter_errors(args), 5)
-        return "; ".join(dict.fromkeys(map(self._explain, errors)))
-
-    def _explain(self, error: jsonschema_rs.ValidationError) -> str:
-        kind, kinds = error.kind, jsonschema_rs.ValidationErrorKind
-        if isinstance(kind, kinds.PropertyNames) and error.schema_path[0] == "propertyNames":
-            return self._unknown(kind.error.instance)
-        if isinstance(kind, kinds.AdditionalProperties) and not error.instance_path:
-            return self._unknown(kind.unexpected[0])
-        message = _shortened(error.message)
-        if isinstance(kind, kinds.AnyOf | kinds.OneOfNotValid):
-            reasons = (_placed(errors[0], _shortened(errors[0].message)) for errors in kind.context[:5] if errors)
-            message = f"none of the allowed forms fits ({', or '.join(reasons)})"
-        return _placed(error, message)
-
-    def _unknown(self, name: Any) -> str:
-        known = ", ".join(self._declared) or "none"
-        return f"`{_shortened(str(name))}` is not an argument here (arguments: {_shortened(known)})"
+        return explain(self._validator, self.normal, self._declared, args)
 
     @cached_property
     def normal(self) -> Schema:
         """The schema in 2020-12 form and without hidden arguments: what calls and rules are checked against."""
         return normalize(self.schema, self.hidden)
-
-    _normal = property(lambda self: self.normal)
 
     @cached_property
     def _declared(self) -> dict[str, list[Any]]:
@@ -258,13 +238,3 @@ def _choices(part: Schema) -> str:
     options = [option for keyword in ("anyOf", "oneOf") for option in part.get(keyword, ())]
     needs = [" and ".join(option.get("required", ())) if isinstance(option, dict) else "" for option in options]
     return f"Give {'; or '.join(dict.fromkeys(needs))}." if needs and all(needs) else ""
-
-
-def _placed(error: jsonschema_rs.ValidationError, message: str) -> str:
-    path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in error.instance_path)
-    return f"`{_shortened(path.removeprefix('.'))}`: {message}" if path else message
-
-
-def _shortened(text: str) -> str:
-    """A message quotes the value first and gives the reason last, so it is the middle that goes."""
-    return text if len(text) <= 300 else f"{text[:100]}…{text[-199:]}"

@@ -1,0 +1,158 @@
+"""`policyengine advise`: what to defer and what to keep loaded, from audit logs."""
+
+from __future__ import annotations
+
+import argparse
+import gzip
+import json
+import sys
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+import yaml
+
+from policyengine.assembly.advice import Advice, Event, advise
+from policyengine.catalog.values import NotJson, loads, printable
+from policyengine.cli import Misuse
+from policyengine.cli.options import add_format
+
+_SHOWN = 15  # rows of each list in the text report; JSON has them all
+_FEW = 30  # with fewer sessions than this, a tool in one session of ten may well not have been seen
+_TOOLS_IN = {"tools_assembled": "loaded", "tool_search": "hits", "decision": "tool"}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("logs", nargs="+", metavar="LOG", help="audit logs, in any order; they may be gzipped")
+    parser.add_argument(
+        "--share",
+        type=float,
+        default=0.2,
+        help="keep a tool loaded if this share of sessions opens with it (default: %(default)s)",
+    )
+    add_format(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    if not 0 <= options.share <= 1:
+        raise Misuse("--share must be between 0 and 1")
+    reports = [advise(name, events, options.share) for name, events in sorted(_by_policy(options.logs).items())]
+    if not reports:
+        raise Misuse(f"no sessions in {', '.join(options.logs)}; give the file that the `audit` setting names")
+    if options.format == "json":
+        print(json.dumps([{**asdict(advice), "yaml": _rules(advice)} for advice in reports], indent=2))
+    else:
+        print("\n\n".join("\n".join(map(printable, _describe(advice))) for advice in reports))
+    return 0
+
+
+def _by_policy(paths: list[str]) -> dict[str, list[Event]]:
+    """Several policies may share a log, and each has many versions."""
+    names: dict[str, str] = {}
+    events: list[Event] = []
+    for path in dict.fromkeys(paths):
+        for line in _lines(path):
+            if line["event"] == "policy_loaded":
+                names[str(line.get("policy"))] = str(line.get("name"))
+            elif line["event"] in _TOOLS_IN and "session" in line:
+                events.append(_event(line))
+    # A log that was rotated may have lost the line that names its policy.
+    fallback = next(iter(names.values())) if len(set(names.values())) == 1 else "(unnamed)"
+    grouped = defaultdict(list)
+    for event in events:
+        grouped[names.get(event.policy, fallback)].append(event)
+    return grouped
+
+
+def _lines(path: str) -> Iterator[dict[str, Any]]:
+    """A log taken from stderr holds other lines too, and a live one may end in half of a line."""
+    skipped = 0
+    try:
+        with gzip.open(path) if path.endswith(".gz") else open(path, "rb") as file:
+            for text in file:
+                try:
+                    line = loads(text.removeprefix(b"\xef\xbb\xbf"))
+                except NotJson:
+                    line = None
+                if isinstance(line, dict) and isinstance(line.get("event"), str):
+                    yield line
+                else:
+                    skipped += bool(text.strip())
+    except (OSError, EOFError, zlib.error) as error:
+        raise Misuse(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+    if skipped:
+        print(f"warning: skipped {skipped:,} lines of {path} that are not audit events", file=sys.stderr)
+
+
+def _event(line: dict[str, Any]) -> Event:
+    def listed(key: str, kind: type) -> tuple[Any, ...]:
+        value = line.get(key)
+        return tuple(item for item in (value if isinstance(value, list) else [value]) if isinstance(item, kind))
+
+    about = (sys.intern(str(line.get(key))) for key in ("event", "policy", "session", "request"))
+    kind, policy, session, request = about
+    tools = tuple(map(sys.intern, listed(_TOOLS_IN[kind], str)))
+    query, denied = next(iter(listed("query", str)), None), line.get("effect") == "deny"
+    return Event(kind, str(line.get("time")), policy, session, request, tools, listed("costs", int), query, denied)
+
+
+def _describe(advice: Advice) -> list[str]:
+    lines = [f"Policy {advice.policy}: {advice.sessions:,} sessions, {advice.searches:,} searches"]
+    if advice.sessions < _FEW:
+        lines.append("That is few sessions, so a tool that looks unused may only be rare.")
+    lines += _section(
+        f"Never defer these, which open sessions: {_total(advice.never_defer, 'tokens')} more tokens a request",
+        [
+            f"{it.tool}: {it.round_trips:,} round trips in {it.of:,} sessions, {_total([it], 'tokens')} tokens"
+            for it in advice.never_defer
+        ],
+    )
+    lines += _section(
+        f"Defer these, which go unused: {_total(advice.defer, 'tokens')} fewer tokens a request",
+        [
+            f"{it.tool}: called in {it.sessions:,} of {it.of:,} sessions, {_total([it], 'tokens')} tokens"
+            for it in advice.defer
+        ],
+    )
+    lines += _section(
+        f"No hit was called after these searches: {_total(advice.fruitless, 'round_trips')} round trips",
+        [
+            f"{it.round_trips:,} x {'(not logged)' if it.query is None else repr(it.query)}: "
+            f"found {', '.join(it.hits) or 'nothing'}"
+            for it in advice.fruitless
+        ],
+    )
+    if any(it.query is None for it in advice.fruitless):
+        lines.append("  To log queries, add an `audit` rule with `tools: tool_search` and `args: [query]`.")
+    if rules := _rules(advice):
+        return [
+            *lines,
+            "",
+            "Add this to the policy. A `never` rule that it already has still wins.",
+            "",
+            *rules.splitlines(),
+        ]
+    return [*lines, "", "Nothing to change in `defer`."]
+
+
+def _section(title: str, rows: list[str]) -> list[str]:
+    more = [f"and {len(rows) - _SHOWN:,} more"] if len(rows) > _SHOWN else []
+    return ["", title, *(f"  {row}" for row in [*rows[:_SHOWN], *more])] if rows else []
+
+
+def _total(items: list[Any], field: str) -> str:
+    figures = [getattr(item, field) for item in items]
+    return "?" if None in figures else f"{sum(figures):,}"
+
+
+def _rules(advice: Advice) -> str:
+    lists: dict[str, tuple[list[Any], str]] = {
+        "advised-openers": (advice.never_defer, "never"),
+        "advised-unused": (advice.defer, "always"),
+    }
+    rules = {
+        id: {"tools": sorted(it.tool for it in items), "mode": mode} for id, (items, mode) in lists.items() if items
+    }
+    return yaml.safe_dump({"defer": rules}, sort_keys=False, default_flow_style=None, width=100) if rules else ""
