@@ -123,7 +123,7 @@ class _Checker:
                 self.report(advice.failure(node, error))
             return typed
         folded = _constant(node, value)
-        if "number" in typed.type.kinds or typed.kind == "list" or typed.value == "dyn":
+        if ("number" in typed.type.kinds and type(value) is int) or typed.kind == "list" or typed.value == "dyn":
             folded.type = typed.type
         folded.if_true, folded.if_false = typed.if_true, typed.if_false
         return folded
@@ -178,9 +178,8 @@ class _Checker:
     def field(self, node: Node, place: Node, owner: Typed, name: str) -> Typed:
         """`owner.name`, or `owner['name']`."""
         self.read(owner, name)
-        self.require(
-            node.args[0], owner, _MAP, f"an object with a field `{name}`", advice.instead_of_field(name, owner.type)
-        )
+        hint = advice.instead_of_field(name, owner.type)
+        self.require(node.args[0], owner, _MAP, f"an object with a field `{name}`", hint)
         path = (*owner.path, name) if owner.path else ()
         guard = ("present", path) if path else None
         found, present = self.declared(place, node.args[0], owner, name, guard, doubt=False)
@@ -269,9 +268,7 @@ class _Checker:
 
     def membership(self, node: Node) -> Typed:
         item, container = self.visit(node.args[0]), self.visit(node.args[1], whole=False)
-        fits = self.require(
-            node.args[1], container, _CONTAINER, "a list or a map", "for part of a text, use `contains`"
-        )
+        fits = self.require(node.args[1], container, _CONTAINER, "a list or a map", "in text, use `contains`")
         typed = Typed(node, "in", None, (item, container), BOOL)
         if item.kind == "const" and type(item.value) is str and "list" not in container.type.kinds:
             typed = self.presence(node.args[0], node.args[1], container, item.value, typed)
@@ -351,7 +348,7 @@ class _Checker:
             parts.append(part)
         del self.scope[-len(names) :]
         found = loop_type(macro, variables[0].type, parts[-1].type)
-        sure = found is BOOL or (container.sure and parts[-1].sure)
+        sure = found is BOOL or (variables[0].sure and parts[-1].sure)
         typed = Typed(node, "loop", (macro, numbers), (container, *parts), found, sure)
         typed.free = container.free | typed.free.difference(numbers)
         if macro == "filter":

@@ -39,22 +39,31 @@ class Meter:
         if self.left < 0:
             raise CostError(f"the expression needs more than {MAX_COST:,} steps; its input is too large for it")
 
-    def weigh(self, value: Any) -> Any:
-        """Pay for a value by its whole size: a list that holds one list many times is cheap to make, not to compare."""
-        pending = [value]
-        while pending:
-            item = pending.pop()
-            kind = type(item)
-            if kind is str or kind is bytes:
-                self.spend(len(item) // SCANNED_PER_STEP)
-            elif kind is list or kind is dict or kind is tuple:
-                self.spend(len(item))
-                pending.extend(item.values() if kind is dict else item)
-        return value
+    def weigh(self, *values: Any) -> Any:
+        """Pay for values by their whole size, and return the first.
+
+        A list that holds one list many times is cheap to make, but not to compare.
+        """
+        steps = 0
+        levels: list[Any] = [values]
+        while levels and steps <= self.left:
+            for item in levels.pop():
+                kind = type(item)
+                if kind is str or kind is bytes:
+                    steps += len(item) // SCANNED_PER_STEP
+                elif kind is list or kind is dict or kind is tuple:
+                    steps += len(item)
+                    levels.append(item.values() if kind is dict else item)
+        if steps:
+            self.spend(steps)
+        return values[0]
 
     def run(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call a function whose work grows with its arguments and its result."""
-        self.weigh(args)
+        for arg in args:
+            if type(arg) is not str or len(arg) >= SCANNED_PER_STEP:  # short text, the usual case, is free
+                self.weigh(*args)
+                break
         result = function(*args)
         if type(result) is str or type(result) is bytes:
             self.spend(len(result) // BUILT_PER_STEP)

@@ -85,6 +85,8 @@ def as_bool(value: Any) -> bool:
 
 
 def equal(left: Any, right: Any) -> bool:
+    if type(left) is str:
+        return left == right  # type: ignore[no-any-return]
     kind, other = kind_of(left), kind_of(right)
     if kind != other:
         return kind in NUMERIC and other in NUMERIC and left == right
@@ -123,9 +125,12 @@ class Members:
 
     def __init__(self, container: Any) -> None:
         self.container = container
-        self.hashed = None
-        # Integers past 64 bits can be chosen to share a hash, which would make the set quadratic.
-        if kind_of(container) == "list" and not any(type(item) is int and item.bit_length() > 64 for item in container):
+        self.hashed: set[Any] | None = None
+        if kind_of(container) != "list":
+            return
+        if set(map(type, container)) <= {str}:
+            self.hashed = set(container)
+        elif not any(type(item) is int and item.bit_length() > 64 for item in container):  # their hashes can collide
             self.hashed = {item for item in container if isinstance(item, (str, int, float)) and _is_plain(item)}
 
     def has(self, item: Any, meter: Meter | None = None) -> bool:
