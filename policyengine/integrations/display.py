@@ -16,6 +16,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from policyengine.dispatch.queue import Answer, Approval
+from policyengine.dispatch.unknown import UnknownCall
 
 # Letters and marks that Python calls printable and that fonts draw as nothing.
 _BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0e\uffa0\U000e0100-\U000e01ef]")
@@ -142,6 +143,24 @@ def describe(record: Approval, room: int | None = None) -> str:
             "Arguments": str(arguments(record.args, room)),
         }
     )
+
+
+def describe_unknown(call: UnknownCall, room: int | None = None) -> str:
+    return fields(
+        {
+            "Tool": inert(call.tool),
+            "Called by": f"{label(call.user)} (session {label(call.session)})",
+            "Rule": inert(call.rule or ""),
+            "Started": stamp(call.since),
+            "Backend key": inert(call.injected or ""),
+            "Arguments": str(arguments(call.args, room)),
+        }
+    )
+
+
+def as_json(value: Any) -> str:
+    """Records, or their arguments, for a program to read. It is ASCII, so it is inert on a terminal too."""
+    return json.dumps(value, default=lambda it: it.isoformat() if isinstance(it, datetime) else vars(it))
 
 
 def fields(values: Mapping[str, str]) -> str:

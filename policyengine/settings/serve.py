@@ -6,10 +6,15 @@ Their text may hold `${VAR}`. It is filled in only by the process that uses it, 
 from __future__ import annotations
 
 from datetime import timedelta
+from ipaddress import ip_address
+from typing import TYPE_CHECKING
 
-from pydantic import Field, IPvAnyNetwork
+from pydantic import Field, HttpUrl, IPvAnyNetwork, ValidationError
 
-from policyengine.settings.section import Duration, Section
+from policyengine.settings.section import Duration, Section, expand
+
+if TYPE_CHECKING:
+    from policyengine.settings import Settings
 
 
 class PageApprover(Section):
@@ -75,3 +80,36 @@ class SlackSettings(Section):
     """How long a call waits for an answer before it returns `pending`."""
     api_url: str = "https://slack.com/api/"
     """The Web API's address."""
+
+
+def filled(settings: Settings, text: str, *path: str) -> str:
+    """A setting's text with its variables filled in. Raises `PolicyError`, with its place, if that leaves nothing."""
+    try:
+        value = expand(text).strip()  # a secret mounted as a file often ends in a line break
+    except ValueError as error:
+        raise settings.error(*path, message=str(error)) from None
+    if not value:
+        raise settings.error(*path, message="it is empty", hint="give it a value, or set the variable that it names")
+    return value
+
+
+def page_url(settings: Settings) -> str | None:
+    """`serve.url` as a browser would write it, with no slash at the end."""
+    return settings.serve.url and web_address(settings, settings.serve.url, "serve", "url")
+
+
+def web_address(settings: Settings, text: str, *path: str) -> str:
+    try:
+        url = HttpUrl(filled(settings, text, *path))
+    except ValidationError:
+        url = None
+    if url is None or url.username or url.password or url.query or url.fragment:
+        raise settings.error(*path, message="it is not a plain web address", hint="write it as https://HOST[/PATH]")
+    return str(url).rstrip("/")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,0 +1,80 @@
+"""`policyengine approvals`: list and answer the calls that wait for a person."""
+
+from __future__ import annotations
+
+import argparse
+from datetime import UTC, datetime
+
+from policyengine.cli import Misuse
+from policyengine.cli.deployment import add_deployment, open_engine
+from policyengine.cli.options import add_format
+from policyengine.dispatch.queue import Answer, Approval
+from policyengine.engine import Engine
+from policyengine.integrations import display
+from policyengine.integrations.terminal import login_name
+
+# Characters of arguments for each call in a list. Past it the list says so, and `show` prints them all.
+LIST_ROOM = 300
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
+    listing = add_action(actions, "list", "list the waiting calls, oldest first")
+    listing.add_argument("--recent", action="store_true", help="list the latest answers instead")
+    listing.add_argument("--limit", type=int, metavar="N", help="list N at most (default: all, or 20 with --recent)")
+    add_action(actions, "show", "show one call in full").add_argument("id", metavar="ID")
+    for name in ("approve", "reject"):
+        answering = add_action(actions, name, f"{name} a call")
+        answering.add_argument("id", metavar="ID")
+        add_by(answering)
+        answering.add_argument("--group", action="append", default=[], help="a group of yours; repeat it for each")
+        answering.add_argument("--comment", default="", metavar="TEXT", help="the model reads a rejection's comment")
+
+
+def add_action(
+    actions: argparse._SubParsersAction[argparse.ArgumentParser], name: str, summary: str
+) -> argparse.ArgumentParser:
+    parser = actions.add_parser(name, help=summary, description=summary.capitalize() + ".")
+    add_deployment(parser)
+    add_format(parser)
+    return parser
+
+
+def add_by(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--by", default=login_name(), metavar="NAME", help="your name (default: your login name)")
+
+
+def run(options: argparse.Namespace) -> int:
+    with open_engine(options) as engine:
+        print(_list(engine, options) if options.action == "list" else _one(engine, options))
+    return 0
+
+
+def _list(engine: Engine, options: argparse.Namespace) -> str:
+    if options.limit is not None and options.limit < 1:
+        raise Misuse("--limit must be 1 or more")
+    queue = engine.approvals
+    records = queue.recent(options.limit or 20) if options.recent else queue.pending(options.limit)
+    if options.format == "json":
+        return display.as_json(records)
+    if not records:
+        return f"No calls {'have been answered' if options.recent else 'are waiting'} under `{engine.policy.name}`."
+    return "\n\n".join(f"{_heading(record)}\n{display.describe(record, LIST_ROOM)}" for record in records)
+
+
+def _one(engine: Engine, options: argparse.Namespace) -> str:
+    if options.action == "show":
+        record, room = engine.approvals.get(options.id), None
+    else:
+        answer = Answer(options.action == "approve", options.by, options.group, options.comment)
+        record, room = engine.approvals.answer(options.id, answer), LIST_ROOM
+    if options.format == "json":
+        return display.as_json(record)
+    return f"{_heading(record)}\n{display.describe(record, room)}"
+
+
+def _heading(record: Approval) -> str:
+    if record.status != "pending":
+        return f"{record.id}  {display.standing(record)}"
+    rules, left = display.inert(", ".join(record.waiting_on)), display.span(record.expires - datetime.now(UTC))
+    return f"{record.id}  waiting on {rules}, {left} left"

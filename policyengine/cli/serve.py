@@ -1,0 +1,110 @@
+"""`policyengine serve`: the approval page, and the address that Slack sends clicks to."""
+
+from __future__ import annotations
+
+import argparse
+import signal
+import socket
+import sys
+from threading import Thread
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from policyengine.cli import Misuse
+from policyengine.cli.deployment import add_deployment, open_engine
+from policyengine.engine import Engine
+from policyengine.errors import PolicyError
+from policyengine.settings.serve import filled, is_loopback, page_url
+
+if TYPE_CHECKING:
+    import uvicorn
+
+NOBODY = """\
+Nobody could sign in to the page, so it was not started. Add an approver to {file}:
+
+{policy}    serve:
+      approvers:
+        YOUR_NAME:
+          token: ${{APPROVER_TOKEN}}
+
+Then make the token, which you will paste into the page, and start again:
+
+    export APPROVER_TOKEN=$(python3 -c "import secrets; print(secrets.token_urlsafe())")
+    echo $APPROVER_TOKEN
+    policyengine serve --config {config}
+
+To take names from a single sign-on proxy instead, see `serve.sso` in docs/approvals.md."""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_deployment(parser)
+    parser.add_argument("--host", help="the address to listen on (default: `serve.host`, or 127.0.0.1)")
+    parser.add_argument("--port", type=int, help="the port; 0 takes a free one (default: `serve.port`, or 8700)")
+
+
+def run(options: argparse.Namespace) -> int:
+    with open_engine(options) as engine:
+        settings = engine.settings
+        if not (settings.serve.approvers or settings.serve.sso or settings.slack):
+            raise Misuse(_what_to_add(options))
+        server, url = _server(engine), page_url(settings)
+        with _listen(engine, options) as listener:
+            host, port = listener.getsockname()[:2]
+            address = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+            where = f"{url} (listening on {address})" if url else address
+            print(f"Approvals for `{engine.policy.name}` are at {where}", file=sys.stderr)
+            if hasattr(signal, "SIGHUP"):
+                signal.signal(signal.SIGHUP, lambda *_: Thread(target=_reload, args=[engine]).start())
+            server.run([listener])
+    return 0
+
+
+def _what_to_add(options: argparse.Namespace) -> str:
+    if options.policy and not options.config:
+        store = "    store: THE_STORE_THAT_YOUR_AGENT_USES\n" if options.store else ""
+        policy = f"    policy: {options.policy}\n{store}"
+        return NOBODY.format(file="a new file, policyengine.yaml", policy=policy, config="policyengine.yaml")
+    config = options.config or "policyengine.yaml"
+    return NOBODY.format(file=options.config or "your deployment file", policy="", config=config)
+
+
+def _server(engine: Engine) -> uvicorn.Server:
+    try:
+        import uvicorn
+
+        from policyengine.integrations.page import create_app
+
+        app = create_app(engine)
+    except ModuleNotFoundError as error:
+        extra = "slack" if engine.settings.slack else "serve"
+        raise Misuse(f'{error.name} is missing: in a clone of the project, run pip install ".[{extra}]"') from None
+    config = uvicorn.Config(
+        app,
+        root_path=urlsplit(page_url(engine.settings) or "").path,
+        proxy_headers=False,  # the peer's own address decides whether it is the sign-on proxy
+        access_log=False,  # someone may paste a token into the address bar
+        log_level="warning",
+        server_header=False,
+        ws="none",
+    )
+    return uvicorn.Server(config)
+
+
+def _listen(engine: Engine, options: argparse.Namespace) -> socket.socket:
+    settings = engine.settings
+    host = options.host or filled(settings, settings.serve.host, "serve", "host")
+    port = settings.serve.port if options.port is None else options.port
+    if not is_loopback(host) and not settings.serve.url:
+        raise Misuse(f"to listen on {host}, set `serve.url` to the address that people will open; no other is answered")
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        raise Misuse(f"cannot listen on {host}:{port}: {error}; choose another with --host or --port") from None
+
+
+def _reload(engine: Engine) -> None:
+    try:
+        engine.reload()
+        print("The policy was reloaded.", file=sys.stderr)
+    except PolicyError as error:
+        print(f"{error}\nThe last good policy stays.", file=sys.stderr)

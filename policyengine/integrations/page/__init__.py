@@ -1,0 +1,5 @@
+"""The approval page: rendered on the server, with no script. Needs the `serve` extra."""
+
+from policyengine.integrations.page.app import create_app
+
+__all__ = ["create_app"]

@@ -1,0 +1,106 @@
+"""The routes, and the one way in to every view."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, closing, nullcontext
+from functools import partial
+from pathlib import Path
+
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import FileResponse, JSONResponse, Response
+from starlette.routing import Route
+
+from policyengine.audit import warn
+from policyengine.engine import Engine
+from policyengine.errors import ApprovalError, PolicyEngineError, StoreError
+from policyengine.integrations.page import views
+from policyengine.integrations.page.guard import HEADERS, Guard
+from policyengine.integrations.page.visit import Visit
+
+View = Callable[[Visit], Response]
+
+# A form holds an id and a comment. A larger body gets 413 unread.
+MAX_FORM = 2**16
+_VIEWS: list[tuple[str, str, View]] = [
+    ("GET", "/", views.waiting),
+    ("GET", "/recent", views.recent),
+    ("GET", "/approvals/{id}", views.approval),
+    ("GET", "/approvals/{id}/arguments.json", views.approval_arguments),
+    ("POST", "/approvals/{id}", views.answer),
+    ("GET", "/unknown", views.unknown),
+    ("GET", "/unknown/{key}", views.unknown_call),
+    ("GET", "/unknown/{key}/arguments.json", views.unknown_arguments),
+    ("POST", "/unknown/{key}", views.resolve),
+    ("POST", "/sign-in", views.sign_in),
+    ("POST", "/sign-out", views.sign_out),
+    ("GET", "/{anything:path}", views.not_found),
+]
+
+
+def create_app(engine: Engine) -> Starlette:
+    """The page as an ASGI app, set up by the `serve` section. With a `slack` section it takes clicks at `/slack`.
+
+    Raises `PolicyError` if either section is wrong.
+    """
+    guard = Guard(engine)
+    # Neither a health probe nor Slack knows the page's name or signs in, and neither is shown the queue.
+    routes = [Route("/healthz", partial(_health, engine)), *(_asset(name) for name in ("style.css", "icon.svg"))]
+    slack = None
+    if engine.settings.slack:
+        from policyengine.integrations.slack import SlackCallbacks
+
+        slack = SlackCallbacks(engine)
+        routes.append(Route("/slack", slack, methods=["POST"]))
+    for method, path, view in _VIEWS:
+        routes.append(Route(path, partial(_serve, engine, guard, view), methods=[method], max_body_size=MAX_FORM))
+
+    @asynccontextmanager
+    async def lifespan(_: Starlette) -> AsyncIterator[None]:
+        with closing(slack) if slack else nullcontext():
+            yield
+
+    return Starlette(routes=routes, lifespan=lifespan)
+
+
+async def _serve(engine: Engine, guard: Guard, view: View, request: Request) -> Response:
+    visit = Visit(engine, guard, request)
+    try:
+        guard.check_host(request)
+        visit.person = guard.identify(request)
+        if request.method == "POST":
+            visit.form = await request.form(max_files=0)
+            guard.check_form(request, visit.form)
+        if visit.person is None and view is not views.sign_in:
+            view = views.ask_for_token
+        response = await run_in_threadpool(view, visit)
+    except HTTPException as error:
+        response = visit.problem(error.status_code, error.detail)
+    except ApprovalError as error:
+        response = visit.problem(409 if request.method == "POST" else 404, _sentence(error))
+    except PolicyEngineError as error:
+        warn(str(error))
+        response = visit.problem(503, _sentence(error))
+    response.headers.update(HEADERS)
+    return response
+
+
+def _sentence(error: Exception) -> str:
+    text = str(error)
+    return f"{text[:1].upper()}{text[1:]}."
+
+
+def _health(engine: Engine, _: Request) -> Response:
+    try:
+        engine.approvals.pending(1)
+    except StoreError:
+        return JSONResponse({"status": "store unavailable"}, 503, HEADERS)
+    return JSONResponse({"status": "ok"}, 200, HEADERS)
+
+
+def _asset(name: str) -> Route:
+    headers = HEADERS | {"Cache-Control": "max-age=3600"}
+    return Route(f"/{name}", lambda _: FileResponse(Path(__file__).with_name(name), headers=headers), name=name)

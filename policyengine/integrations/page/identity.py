@@ -1,0 +1,118 @@
+"""Who is asking for a page: someone who signed in with their token, or whom the sign-on proxy names."""
+
+from __future__ import annotations
+
+import hashlib
+import hmac
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from ipaddress import ip_address
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+
+from policyengine.audit import warn
+from policyengine.settings import Settings
+from policyengine.settings.serve import SingleSignOn, filled
+
+# Sign-in is not rate-limited, so a token must be too long to guess. A shorter one stops the page from starting.
+MIN_TOKEN = 20
+_MAKE_ONE = 'make one with: python3 -c "import secrets; print(secrets.token_urlsafe())"'
+
+
+@dataclass(frozen=True)
+class Person:
+    name: str
+    groups: Sequence[str]
+    signed_in: bool  # with a token, so they can also sign out
+
+
+class Tokens:
+    """A token is traded for a pass, which is kept in a cookie.
+
+    A pass is signed with its holder's token. So it works on every replica with nothing stored, and changing the token
+    ends it.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self.lifetime = int(settings.serve.sign_in_lasts.total_seconds())
+        self._people: dict[str, Person] = {}
+        for name, approver in settings.serve.approvers.items():
+            path = ("serve", "approvers", name, "token")
+            token = _secret(settings, approver.token, *path)
+            if other := self._people.get(token):
+                raise settings.error(*path, message=f"`{other.name}` has the same token", hint=_MAKE_ONE)
+            self._people[token] = Person(name, approver.groups, signed_in=True)
+
+    def __bool__(self) -> bool:
+        return bool(self._people)
+
+    def trade(self, offered: str) -> str | None:
+        token = next((token for token in self._people if same(token, offered.strip())), None)
+        return token and self._pass(token, str(int(time.time()) + self.lifetime))
+
+    def holder(self, cookie: str) -> Person | None:
+        expires = cookie.partition(".")[0]
+        person = next((it for token, it in self._people.items() if same(self._pass(token, expires), cookie)), None)
+        return person if person and time.time() < int(expires) else None
+
+    def _pass(self, token: str, expires: str) -> str:
+        signed = f"policyengine pass {expires} {self._people[token].name}"
+        return f"{expires}.{hmac.new(token.encode(), signed.encode(), hashlib.sha256).hexdigest()}"
+
+
+class Proxy:
+    """Believes the sign-on proxy's headers, and only when they come from it."""
+
+    def __init__(self, settings: Settings, sso: SingleSignOn) -> None:
+        self._sso = sso
+        self._secret = None if sso.secret is None else _secret(settings, sso.secret, "serve", "sso", "secret")
+        if self._secret is None and any(network.prefixlen == 0 for network in sso.proxies):
+            message = "it trusts every address, so anyone could name themselves an approver"
+            raise settings.error("serve", "sso", "proxies", message=message, hint="list the proxy's own address")
+        if self._secret is None and any(network.is_loopback for network in sso.proxies):
+            warn("any program on this machine, an agent included, can pose as the proxy: set `serve.sso.secret`")
+        if sso.allowed_groups and not sso.groups_header:
+            message = "nobody's groups are known"
+            raise settings.error("serve", "sso", "allowed_groups", message=message, hint="set `groups_header` too")
+
+    def named(self, request: Request) -> Person | None:
+        if not self._sent(request) or not (name := _header(request, self._sso.header)):
+            return None
+        listed = _header(request, self._sso.groups_header) if self._sso.groups_header else ""
+        groups = [group.strip() for group in listed.split(",") if group.strip()]
+        if self._sso.allowed_groups and not set(groups) & set(self._sso.allowed_groups):
+            raise HTTPException(403, "You are not in a group that may use this page.")
+        return Person(name, groups, signed_in=False)
+
+    def _sent(self, request: Request) -> bool:
+        try:
+            address = ip_address(request.client.host if request.client else "")
+        except ValueError:
+            return False
+        address = getattr(address, "ipv4_mapped", None) or address
+        vouched = self._secret is None or same(self._secret, request.headers.get("x-proxy-secret", ""))
+        return vouched and any(address in network for network in self._sso.proxies)
+
+
+def same(secret: str, offered: str) -> bool:
+    return hmac.compare_digest(secret.encode(), offered.encode())
+
+
+def _secret(settings: Settings, text: str, *path: str) -> str:
+    secret = filled(settings, text, *path)
+    if len(secret) < MIN_TOKEN:
+        raise settings.error(*path, message=f"it is shorter than {MIN_TOKEN} characters", hint=_MAKE_ONE)
+    return secret
+
+
+def _header(request: Request, name: str) -> str:
+    """A proxy that adds to a header, where it should replace it, would pass on whatever the browser sent."""
+    values = request.headers.getlist(name)
+    if len(values) > 1:
+        raise HTTPException(400, f"The {name} header came twice. The sign-on proxy must replace it, not add to it.")
+    try:
+        return "".join(values).encode("latin-1").decode().strip()  # Starlette reads Latin-1; proxies send UTF-8
+    except UnicodeError:
+        raise HTTPException(400, f"The {name} header is not UTF-8.") from None

@@ -1,0 +1,108 @@
+"""A record as a Slack message. What a model or a user wrote goes only where Slack reads no markup."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from policyengine.dispatch.queue import Approval
+from policyengine.integrations import display
+
+Block = dict[str, Any]
+
+# Slack refuses a text of over 3,000 characters, escapes included. One that is longer is shortened, and says so.
+MAX_TEXT = 2990
+_CUT = "Not everything is shown here."
+
+
+def render(record: Approval, page: str | None) -> dict[str, Any]:
+    """The content of `chat.postMessage` or `chat.update`. `page` is the approval page's address, if it has one."""
+    waiting = record.status == "pending"
+    title = "Approval needed" if waiting else display.standing(record).capitalize()
+    heading = f"{title}: `{_code(display.label(record.tool))}`"
+    room = _room(lambda room: _code(str(display.arguments(record.args, room))))
+    arguments = display.arguments(record.args, room)
+    elsewhere = f"See it with `policyengine approvals show {record.id}`"
+    if page:
+        elsewhere = f"<{escaped(page)}/approvals/{record.id}|Open it on the approval page>"
+    blocks = [
+        _section(_markup(f"*{heading}*\nAsked by `{_code(display.label(record.user))}`")),
+        *_prose(record.message),
+        _section(_markup(f"```{_code(str(arguments))}```")),
+        *([] if arguments.complete else [_section(_markup(f"*{_CUT}* {elsewhere}."))]),
+        *_prose("\n".join(map(display.verdict, record.answers))),
+        {"type": "context", "elements": [_markup(_footer(record)), _markup(elsewhere)]},
+        *(_controls(record, arguments.complete) if waiting else []),
+    ]
+    return {"text": heading, "blocks": blocks, "parse": "none"}  # `text` is what a notification shows
+
+
+def read_comment(payload: dict[str, Any]) -> str:
+    """What the person had typed in the message's comment box when they clicked."""
+    box = payload.get("state", {}).get("values", {}).get("comment", {})
+    return str(box.get("comment", {}).get("value") or "")
+
+
+def escaped(text: str) -> str:
+    return html.escape(text, quote=False)
+
+
+def _code(text: str) -> str:
+    """For use between backticks, the one mark that Slack heeds there."""
+    return escaped(text).replace("`", display.spelled("`"))
+
+
+def _room(written: Callable[[int], str]) -> int:
+    """About how many characters of a text fit, given how it is written with that many."""
+    room = MAX_TEXT
+    while len(written(room)) > MAX_TEXT:
+        room = room * 4 // 5
+    return room
+
+
+def _prose(text: str) -> list[Block]:
+    shortened = partial(display.prose, text)
+    written = escaped(shortened(_room(lambda room: escaped(shortened(room)))))
+    return [_section(_plain(written))] if written.strip() else []
+
+
+def _footer(record: Approval) -> str:
+    names = record.waiting_on if record.status == "pending" else record.rules
+    rules = f"`{_code(display.label(', '.join(names)))}`"
+    if record.status != "pending":
+        return f"Rule {rules}"
+    time = f"<!date^{int(record.expires.timestamp())}^{{date_short_pretty}} {{time}}|{display.stamp(record.expires)}>"
+    return f"Waiting on {rules} until {time}"
+
+
+def _controls(record: Approval, complete: bool) -> list[Block]:
+    approve, reject = (
+        {"type": "button", "action_id": name.lower(), "text": _plain(name), "style": style, "value": record.id}
+        for name, style in (("Approve", "primary"), ("Reject", "danger"))
+    )
+    if not complete:
+        approve["confirm"] = {
+            "title": _plain("Approve the whole call?"),
+            "text": _plain(f"{_CUT} The call runs with all of its arguments."),
+            "confirm": _plain("Approve"),
+            "deny": _plain("Go back"),
+        }
+    box = {"type": "plain_text_input", "action_id": "comment", "max_length": display.MAX_PROSE}
+    return [
+        {"type": "input", "block_id": "comment", "optional": True, "label": _plain("Comment"), "element": box},
+        {"type": "actions", "block_id": "answer", "elements": [approve, reject]},
+    ]
+
+
+def _section(text: Block) -> Block:
+    return {"type": "section", "text": text}
+
+
+def _plain(text: str) -> Block:
+    return {"type": "plain_text", "text": text, "emoji": False}
+
+
+def _markup(text: str) -> Block:
+    return {"type": "mrkdwn", "text": text, "verbatim": True}  # verbatim: no automatic links or mentions
