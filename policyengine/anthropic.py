@@ -253,7 +253,7 @@ def _result(id: str, content: str | list[Json], is_error: bool) -> Json:
 
 def _content(outcome: Outcome) -> str | list[Json]:
     """The outcome's text, and the images of an MCP result. The API takes nothing but text with an error."""
-    text = outcome.text if outcome.text.strip() else "Done."
+    text = outcome.text
     if outcome.is_error or not is_mcp(result := jsonable(outcome.result)):
         return text
     images = [_image(block) for block in result["content"] if block["type"] == "image"]

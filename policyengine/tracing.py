@@ -28,11 +28,21 @@ async def traced(tracer: Any, tool: str, session: str, work: Awaitable[Outcome])
     }
     quiet = {"record_exception": False, "set_status_on_exception": False}  # both would copy the exception's text
     with tracer.start_as_current_span(f"execute_tool {tool}", attributes=attributes, **quiet) as span:
-        outcome = await work
+        try:
+            outcome = await work
+        except BaseException as interruption:
+            _fail(span, type(interruption).__name__)
+            raise
         span.set_attribute("policyengine.status", outcome.status)
         if outcome.rule:
             span.set_attribute("policyengine.rule", outcome.rule)
+        if outcome.approval:
+            span.set_attribute("policyengine.approval", outcome.approval)
         if outcome.is_error and outcome.status != "pending":
-            span.set_attribute("error.type", type(outcome.error).__name__ if outcome.error else outcome.status)
-            span.set_status(sys.modules["opentelemetry.trace"].StatusCode.ERROR)
+            _fail(span, type(outcome.error).__name__ if outcome.error else outcome.status)
         return outcome
+
+
+def _fail(span: Any, kind: str) -> None:
+    span.set_attribute("error.type", kind)
+    span.set_status(sys.modules["opentelemetry.trace"].StatusCode.ERROR)

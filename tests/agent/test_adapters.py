@@ -1,0 +1,199 @@
+"""What only one framework can do, or get wrong."""
+
+import asyncio
+import json
+from datetime import date
+from typing import Annotated
+
+import agents
+import pydantic_ai
+import pytest
+from agents.testing import ScriptedModel, assistant_message, function_call
+from langchain.tools import ToolRuntime
+from langchain_core.messages import ToolMessage
+from langchain_core.tools import ToolException, tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command, interrupt
+from pydantic import AfterValidator
+
+from policyengine import SessionError
+from policyengine.integrations.openai_agents import govern, waiting_on
+from tests.agent.hosts import LangChain, OpenAIAgents, PydanticAI
+from tests.agent.shop import TOOLS, open_session
+
+CHARGE, THREAD = ("charge", {"order": "A"}), {"configurable": {"thread_id": "chat"}}
+each_adapter = pytest.mark.parametrize("kind", [PydanticAI, OpenAIAgents, LangChain])
+
+
+def refuse(order):
+    raise ValueError("not an order number")
+
+
+@each_adapter
+def test_a_tool_outside_the_catalog_is_hidden_with_a_warning(shop, kind):
+    def drop_tables():
+        """Drop every table."""
+
+    host = kind([*shop.functions(), drop_tables], [])
+    with pytest.warns(UserWarning, match="'drop_tables', because it is not in the catalog"):
+        host.start(open_session(shop.engine()))
+    assert "drop_tables" not in host.tools[0]
+
+
+@each_adapter
+def test_the_catalog_may_be_a_file_of_more_tools_than_the_agent_has(shop, kind):
+    host = kind(shop.functions()[3:4], [[CHARGE]])
+    host.start(open_session(shop.engine(TOOLS)))
+    assert (host.seen, list(host.tools[0])) == (["Charged A."], ["charge"])
+
+
+@each_adapter
+def test_a_tool_gets_its_own_types(shop, kind):
+    def charge(order: date, key: str):
+        """Charge for a day."""
+        return order.strftime("%A")
+
+    host = kind([charge], [[("charge", {"order": "2026-01-05"})]])
+    host.start(open_session(shop.engine()))
+    assert host.seen == ["Monday"]
+
+
+@each_adapter
+def test_a_refusal_by_the_tools_own_validator_is_no_success(shop, kind):
+    def charge(order: Annotated[str, AfterValidator(refuse)], key: str):
+        """Charge for an order."""
+
+    host, engine = kind([charge], [[CHARGE], [CHARGE]]), shop.engine()
+    host.start(open_session(engine))
+    assert "Duplicate" not in host.seen[1]
+    if kind is LangChain:  # it reports a ValidationError from inside the tool in the same way
+        assert len(engine.keys.unknown()) == 1 and "'key': '***'" in host.seen[0]
+    else:
+        assert engine.keys.unknown() == []
+
+
+def test_pydantic_ai_keeps_a_tools_retries_context_and_rich_returns(shop):
+    def lookup(ctx: pydantic_ai.RunContext, order: str):
+        if order == "a":
+            raise pydantic_ai.ModelRetry("Use capitals.")
+        return pydantic_ai.ToolReturn({"total": ctx.retry}, metadata="kept")
+
+    lookups = [[("lookup", {"order": order})] for order in "aAB"]
+    host = PydanticAI([lookup, shop.functions()[3]], [*lookups, [CHARGE], [("charge", {"order": "B"})]])
+    host.start(open_session(shop.engine()))
+    assert host.seen[:2] == ["Use capitals.", "{'total': 1}"] and "One charge only." in host.seen[-1]
+
+
+def test_pydantic_ai_keeps_a_tools_own_approval_without_using_its_key(shop):
+    def charge(ctx: pydantic_ai.RunContext, order: str, key: str):
+        if not ctx.tool_call_approved:
+            raise pydantic_ai.ApprovalRequired({"approval": "the host's"})
+        return "Charged."
+
+    host, session = PydanticAI([charge], [[CHARGE]]), open_session(shop.engine())
+    assert host.resume(session, host.start(session)) is None and host.seen == ["Charged."]
+
+
+def test_pydantic_ai_runs_no_other_arguments_than_were_approved(shop):
+    host, engine = PydanticAI(shop.functions(), [[("refund", {"amount": 500})]]), shop.engine()
+    history, [call] = host.start(session := open_session(engine))
+    engine.approvals.approve(host.approvals[0], by="ben")
+    edited = pydantic_ai.DeferredToolResults(approvals={call: pydantic_ai.ToolApproved(override_args={"amount": 900})})
+    history = pydantic_ai.ModelMessagesTypeAdapter.validate_json(history)
+    assert host.run(session, message_history=history, deferred_tool_results=edited) and shop.effects == []
+
+
+def scripted(*turns):
+    calls = [[function_call(name, args, call_id=f"call_{name}")] for name, args in turns]
+    return ScriptedModel([*calls, [assistant_message("Done.")]])
+
+
+@pytest.mark.parametrize("wrap", [lambda agent: agent, agents.handoff], ids=["agent", "handoff"])
+def test_openai_agents_governs_a_handoff_through_a_stored_pause(shop, wrap):
+    tools, engine = [agents.function_tool(shop.functions()[2])], shop.engine()
+    cashier = agents.Agent("cashier", model=scripted(("refund", {"amount": 500})), tools=tools)
+    desk = agents.Agent("desk", model=scripted(("transfer_to_cashier", {})), handoffs=[wrap(cashier)])
+    cashier.handoffs.append(desk)
+
+    async def scenario(session):
+        stored = (await agents.Runner.run(govern(desk, session), "Go.")).to_state().to_string()
+        state = await agents.RunState.from_string(governed := govern(desk, session), stored)
+        [item] = state.get_interruptions()
+        engine.approvals.reject(await waiting_on(session, item), by="ben")
+        state.approve(item)
+        return await agents.Runner.run(governed, state)
+
+    assert "declined" in json.dumps(asyncio.run(scenario(open_session(engine))).to_input_list())
+    assert shop.effects == [] and cashier.tools == tools and not tools[0].needs_approval
+
+
+def test_openai_agents_yes_alone_runs_nothing_and_a_tools_own_approval_stays(shop):
+    refund, session = agents.function_tool(shop.functions()[2], needs_approval=True), open_session(shop.engine())
+
+    async def approve_in_the_sdk(amount):
+        agent = govern(agents.Agent("clerk", model=scripted(("refund", {"amount": amount})), tools=[refund]), session)
+        state = (await agents.Runner.run(agent, "Go.")).to_state()
+        state.approve(*state.get_interruptions())
+        await agents.Runner.run(agent, state)
+
+    for amount in (500, 5):
+        asyncio.run(approve_in_the_sdk(amount))
+    assert shop.effects == [("refund", 5)]
+
+
+def test_openai_agents_refuses_tools_that_it_cannot_govern(shop):
+    agent = agents.Agent("clerk", tools=[agents.LocalShellTool(executor=print)])
+    with pytest.raises(SessionError, match="would get past the policy"):
+        govern(agent, open_session(shop.engine()))
+
+
+def test_openai_agents_answers_broken_json_without_pausing(shop):
+    agent = agents.Agent(
+        "clerk", model=scripted(("charge", '{"order')), tools=[agents.function_tool(shop.functions()[3])]
+    )
+    result = asyncio.run(agents.Runner.run(govern(agent, open_session(shop.engine())), "Go."))
+    assert "invalid JSON" in json.dumps(result.to_input_list())
+
+
+def test_openai_agents_can_load_every_tool_and_keeps_strict_schemas_strict(shop):
+    host = OpenAIAgents(shop.functions(), [])
+    tools = govern(host.agent(), open_session(shop.engine(host.definitions())), defer=False).tools
+    assert len(tools) == 7 and not any(it.defer_loading for it in tools)
+    for schema in (it.params_json_schema for it in tools if it.strict_json_schema or pytest.fail(it.name)):
+        assert schema["additionalProperties"] is False and set(schema.get("required", [])) == set(schema["properties"])
+
+
+def test_langchain_takes_each_runs_session_from_its_context(shop):
+    host, engine = LangChain(shop.functions(), [[("send_email", {"to": "bo"})]]), shop.engine()
+    agent = host.agent(lambda context: context["session"])
+    for scopes, words in (({"shop"}, "Sent"), ((), "Denied (scopes)")):
+        agent.invoke({"messages": "Go."}, context={"session": engine.session(user="ana", scopes=scopes)})
+        assert host.seen[0].startswith(words)
+
+
+def test_langchain_keeps_commands_and_a_tools_own_interrupt(shop):
+    def charge(order: str, key: str, runtime: ToolRuntime):
+        """Charge for an order."""
+        return Command(update={"messages": [ToolMessage("Charged.", tool_call_id=runtime.tool_call_id)]})
+
+    def send_email(to: str):
+        """Send an email."""
+        return interrupt("Which subject?")
+
+    host = LangChain([charge, send_email], [[CHARGE], [("send_email", {"to": "bo"})], [CHARGE]])
+    agent = host.agent(open_session(shop.engine()), InMemorySaver())
+    assert agent.invoke({"messages": "Go."}, THREAD)["__interrupt__"][0].value == "Which subject?"
+    agent.invoke(Command(resume="Hello"), THREAD)
+    assert host.seen[:2] == ["Charged.", "Hello"] and host.seen[2].endswith("not run again.\nCharged.")
+
+
+def test_langchain_never_records_a_handled_error_as_success(shop):
+    @tool
+    def charge(order: str, key: str):
+        """Charge for an order."""
+        raise ToolException("The bank timed out.")
+
+    charge.handle_tool_error = True
+    host = LangChain([charge], [[CHARGE], [CHARGE]])
+    host.start(open_session(shop.engine()))
+    assert "The bank timed out." in host.seen[0] and "a person must check" in host.seen[1]
