@@ -14,8 +14,8 @@ from policyengine.cli import Misuse
 from policyengine.cli.findings import as_json, as_text
 from policyengine.cli.options import add_format, add_policy, read_tools
 from policyengine.errors import Finding, PolicyError
+from policyengine.policy.files import is_test
 from policyengine.testing import Case, Report, Result, load_cases, run_cases
-from policyengine.testing.reading import is_test_file
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -56,7 +56,7 @@ def percentage(text: str) -> float:
 
 
 def _cases(options: argparse.Namespace) -> list[Case]:
-    if is_test_file(options.policy):
+    if is_test(options.policy) and Path(options.policy).is_file():
         folder = Path(options.policy).parent
         raise Misuse(
             f"{options.policy} holds tests; name the policy first: policyengine test {folder} {options.policy}"

@@ -22,6 +22,7 @@ class Probe:
         self.exercised: set[str] = set()
         self._plain = policy
         self._matched: set[str] = set()  # in this step
+        self._erred: set[str] = set()  # in this step
         self._written: dict[str, str] = {}  # in this step: each state rule, and the name that it wrote
         self._remembered: dict[str, str] = {}  # the same, of earlier steps
         self._assembled_for: Mapping[str, Any] = {}
@@ -32,11 +33,12 @@ class Probe:
 
     def begin(self) -> None:
         self._remembered |= self._written
-        self._matched, self._written = set(), {}
+        self._matched, self._erred, self._written = set(), set(), {}
 
     def called(self, outcome: Outcome, ran: bool, erred: bool, acted: Iterable[str]) -> None:
         """`acted` are the rules that asked for approval, or that only observe and would have acted."""
-        self.exercised |= {*acted, *self._matched}
+        self.exercised |= {*acted, *self._matched} - self._erred
+        self._written = self._written if ran else {}
         # An idempotency rule is also named when a first call ends in doubt, which shows nothing of its key.
         if outcome.rule and not erred and (not ran or outcome.status == "failed"):
             self.exercised.add(outcome.rule)
@@ -44,6 +46,9 @@ class Probe:
         self.exercised |= {
             rule for rule, name in self._written.items() if reads.isdisjoint({f"state.{name}", "state.*"})
         }
+
+    def searched(self) -> None:
+        self.exercised.update(self._plain.logs_queries)
 
     def placed(self, tools: Iterable[str]) -> None:
         """A step has checked where these tools are, which shows the strongest `defer` rules that match each."""
@@ -76,7 +81,13 @@ class Probe:
         return replace(rule, **watched)
 
     def _run(self, rule: Rule, field: str, program: Program, names: Mapping[str, Any]) -> Any:
-        value = program(_Lazy(lambda name: _Spy(names[name], self._read) if name == "state" else names[name]))
+        if "args" not in names:  # assembly asks who holds a scope, with no call in sight
+            return program(names)
+        try:
+            value = program(_Lazy(lambda name: _Spy(names[name], self._read) if name == "state" else names[name]))
+        except Exception:
+            self._erred.add(rule.name)
+            raise
         match rule, field:
             case Scope(), "when" if value and rule.id in names["session"]["scopes"]:
                 self._matched.add(rule.name)

@@ -33,7 +33,7 @@ def _not_blank(text: str) -> str:
 
 
 def _request(value: Any) -> Any:
-    if value is not True and not isinstance(value, str):
+    if value is not True and not (isinstance(value, str) and value.strip()):
         raise ValueError("write `true`, or the request's id in quotes")
     return value
 
@@ -43,7 +43,7 @@ Text = Annotated[str, AfterValidator(_not_blank)]
 Time = Annotated[datetime, BeforeValidator(_time), WithJsonSchema({**_STRING, "examples": ["2026-01-05T12:00:00Z"]})]
 Names = Annotated[
     list[Text],
-    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+    BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
     WithJsonSchema({"anyOf": [_STRING, {"type": "array", "items": _STRING}]}),
 ]
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import os
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from policyengine.catalog import CALL, SEARCH
 from policyengine.catalog.values import integral
 from policyengine.errors import Finding, PolicyError
 from policyengine.policy import Node, Policy, read_yaml
+from policyengine.policy.files import is_test, yaml_files
 from policyengine.policy.source import Source, listing, suggest
 from policyengine.policy.values import expected
 from policyengine.testing import format
@@ -24,34 +24,30 @@ Placed = tuple[Step, Node]
 
 ENGINE_RULES = ("unknown_tool", "schema", "restrict", "scopes")
 _SUFFIXES = ("_test.yaml", "_test.yml")
-_ASSERTING = format.Attempt | format.Sees | format.Search
+_ASSERTING = format.Attempt | format.Reply | format.Sees | format.Search
 
 
 @dataclass(frozen=True)
 class Script:
-    """One test as written, with its file's `setup` in front."""
+    """One test as written."""
 
     key: Node
     head: Head
+    setup: list[Placed]
     steps: list[Placed]
 
 
-def read_scripts(policy: Policy, path: str, tests: Iterable[str]) -> list[Script]:
+def read_scripts(policy: Policy, path: str, tests: Collection[str]) -> list[Script]:
     """Raises `PolicyError` with the mistakes in every file, or if there is no test at all."""
     reader = _Reader(policy)
     files = [file for place in tests for file in _under(place)] if tests else _beside(path)
-    distinct = {os.path.realpath(file): file for file in reversed(files)}
-    scripts = [script for file in sorted(distinct.values()) for script in reader.file(file)]
-    if not scripts and not reader.findings:
-        name = "a *_test.yaml file" if os.path.isdir(path) else os.path.splitext(path)[0] + _SUFFIXES[0]
-        reader.findings.append(Source(path).finding("no-tests", "the policy has no tests", f"write {name}"))
+    if not files:
+        raise _no_tests(path, os.path.splitext(path)[0] + _SUFFIXES[0])
+    distinct = {os.path.realpath(file): file for file in files}
+    scripts = [script for file in distinct.values() for script in reader.file(file)]
     if reader.findings:
         raise PolicyError(sorted(set(reader.findings)))
     return scripts
-
-
-def is_test_file(path: str) -> bool:
-    return path.lower().endswith(_SUFFIXES)
 
 
 def _beside(policy: str) -> list[str]:
@@ -61,10 +57,15 @@ def _beside(policy: str) -> list[str]:
 
 
 def _under(place: str) -> list[str]:
-    if not os.path.isdir(place):
-        return [place]
-    names = glob.glob("**/*_test.*", root_dir=place, recursive=True)
-    return [os.path.join(place, name) for name in sorted(names, key=len) if is_test_file(name)]
+    """A folder that was named and holds no tests is a mistake, whatever the others hold."""
+    files = list(filter(is_test, yaml_files(place))) if os.path.isdir(place) else [place]
+    if not files:
+        raise _no_tests(place, "a *_test.yaml file")
+    return files
+
+
+def _no_tests(place: str, name: str) -> PolicyError:
+    return PolicyError([Source(place).finding("no-tests", "there are no tests", f"write {name}")])
 
 
 class _Reader:
@@ -87,6 +88,8 @@ class _Reader:
             self.tool(root.at("results", name, key=True))
         setup = self.steps(root.value["setup"]) if "setup" in root.value else []
         tests = root.value.get("tests")
+        if not tests and any(suggest(key, ["tests"]) for key in data.keys() - File.model_fields.keys()):
+            return []  # the misspelling has been reported
         if not tests or tests.value == {}:
             self.report(tests or root, "no-tests", "the file has no tests", "add `tests`: each one's name and steps")
         elif self.is_a(dict, tests, "each test's name and its steps"):
@@ -95,12 +98,12 @@ class _Reader:
 
     def script(self, key: Node, head: Head, setup: list[Placed | None], node: Node) -> Script:
         own = self.steps(node)
-        steps = [step for step in (*setup, *own) if step]
+        script = Script(key, head, list(filter(None, setup)), list(filter(None, own)))
         if None not in (*setup, *own):  # a step that could not be read may be the one that seems to be missing
-            self.references(steps)
-            if not any(step and _asserts(step[0]) for step in own):
+            self.references([*script.setup, *script.steps])
+            if not any(isinstance(step, _ASSERTING) for step, _ in script.steps):
                 self.report(key, "no-expectation", "this test expects nothing", "add a `call` with `expect`")
-        return Script(key, head, steps)
+        return script
 
     def steps(self, node: Node) -> list[Placed | None]:
         return [self.step(item) for item in node.value] if self.is_a(list, node, "a list of steps") else [None]
@@ -110,7 +113,7 @@ class _Reader:
             return None
         verb = next((verb for verb in VERBS if verb in node.value), None)
         if verb is None:
-            first = next(iter(node.keys), "")
+            first = next((key for key in node.keys if suggest(key, VERBS)), "")
             hint = suggest(first, VERBS, f"a step begins with one of {listing(VERBS, len(VERBS))}")
             self.report(node.at(first, key=True), "unknown-key", "this step does not say what to do", hint)
             return None
@@ -217,10 +220,6 @@ class _Reader:
 
     def report(self, node: Node, code: str, message: str, hint: str = "") -> None:
         self.findings.append(node.finding(code, message, hint))
-
-
-def _asserts(step: Step) -> bool:
-    return isinstance(step, _ASSERTING | format.Reply)
 
 
 def _items(node: Node, key: str) -> list[Node]:

@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from policyengine.catalog import SEARCH
 from policyengine.catalog.values import printable
+from policyengine.dispatch.call import UNEVALUATED
 from policyengine.dispatch.outcome import Outcome
 from policyengine.errors import ApprovalError, PolicyEngineError, ToolError
-from policyengine.policy import Node, Policy
+from policyengine.policy import Policy
 from policyengine.policy.source import listing
 from policyengine.session import Session
 from policyengine.testing import format
@@ -21,7 +23,6 @@ from policyengine.testing.format import LAST, Step, Who
 from policyengine.testing.reading import Script
 from policyengine.testing.sandbox import Sandbox
 
-_RULE_ERROR = "The rule could not be evaluated"
 # Characters of a message or result that a failure quotes: a few lines of a terminal. The rest is cut.
 _QUOTED = 600
 
@@ -33,11 +34,13 @@ class Failure:
     file: str
     line: int
     column: int
+    step: str  # an alias has its anchor's place, so the place alone may not tell
     expected: str
     actual: str
 
     def __str__(self) -> str:
-        lines = f"{self.file}:{self.line}:{self.column}", f"  expected: {self.expected}", f"  actual:   {self.actual}"
+        place = f"{self.file}:{self.line}:{self.column} ({self.step})"
+        lines = place, f"  expected: {self.expected}", f"  actual:   {self.actual}"
         return "\n".join(map(printable, lines))
 
 
@@ -51,18 +54,13 @@ def play(policy: Policy, script: Script) -> tuple[Failure | None, set[str]]:
     probe = Probe(policy)
     with Sandbox(probe.policy, now=script.head.now) as engine:
         player = _Player(engine, probe, script.head)
-        for step, node in script.steps:
-            try:
-                player.play(step)
-            except _Mismatch as mismatch:
-                return _failure(node.at(mismatch.key, key=True), mismatch.expected, mismatch.actual), set()
-            except (PolicyEngineError, OverflowError) as error:  # a session of another user; a clock past year 9999
-                return _failure(node, "a step that can be taken", str(error)), set()
+        for part, steps in ("setup step", script.setup), ("step", script.steps):
+            for number, (step, node) in enumerate(steps, 1):
+                if wrong := player.take(step):
+                    key = node.at(wrong.key, key=True)
+                    place = key.source.file, *key.source.position(key.start)
+                    return Failure(*place, f"{part} {number}", wrong.expected, wrong.actual), set()
     return None, probe.exercised & set(policy.rule_names)
-
-
-def _failure(node: Node, expected: str, actual: str) -> Failure:
-    return Failure(node.source.file, *node.source.position(node.start), expected, actual)
 
 
 class _Player:
@@ -76,6 +74,15 @@ class _Player:
         self.pending: dict[str, str] = {}  # the same for approvals
         self.become(head.session)
 
+    def take(self, step: Step) -> _Mismatch | None:
+        try:
+            self.play(step)
+        except _Mismatch as mismatch:
+            return mismatch
+        except (PolicyEngineError, OverflowError) as error:  # a session of another user; a clock past the year 9999
+            return _Mismatch("", "a step that can be taken", str(error))
+        return None
+
     def play(self, step: Step) -> None:
         match step:
             case format.Call():
@@ -85,7 +92,7 @@ class _Player:
                 self.call(step, tool, args | step.args)
             case format.Resume():
                 record = self.engine.approvals.get(self.pending[step.resume])
-                self.attempt(step, record.tool, partial(self.session().resume, record.id))
+                self.attempt(step, record.tool, partial(Session.resume, approval=record.id))
             case format.Approve() | format.Reject():
                 self.answer(step)
             case format.Sees():
@@ -118,12 +125,11 @@ class _Player:
         return self.engine.session(id, user=self.user, scopes=self.scopes, facts=self.facts)
 
     def call(self, step: format.Request, tool: str, args: dict[str, Any]) -> None:
-        names, session = (LAST, step.name or LAST), self.session()
+        names = LAST, step.name or LAST
         self.calls |= dict.fromkeys(names, (tool, args))
         for count in range(1, step.times + 1):
             try:
-                with nullcontext() if self.restriction is None else session.restrict(self.restriction):
-                    outcome = self.attempt(step, tool, partial(session.call, tool, args))
+                outcome = self.attempt(step, tool, partial(Session.call, name=tool, args=args))
             except _Mismatch as mismatch:
                 mismatch.actual += f" (call {count} of {step.times})" * (step.times > 1)
                 raise
@@ -141,12 +147,16 @@ class _Player:
 
         self.probe.begin()
         self.engine.events.clear()
-        outcome = make(handler=handler)
+        session = self.session()
+        with nullcontext() if self.restriction is None else session.restrict(self.restriction):
+            outcome = make(session, handler=handler)
         decision = next((event for event in self.engine.events if event["event"] == "decision"), {})
         waits = outcome.approval if outcome.status == "pending" else None
         seen = _Seen(outcome, bool(runs), decision, self.engine.approvals.get(waits).rules if waits else [])
         seen.check(step)
         self.probe.called(outcome, seen.ran, seen.erred, [*seen.asked, *seen.observed])
+        if any(event["event"] == SEARCH for event in self.engine.events):
+            self.probe.searched()
         return outcome
 
     def answer(self, step: format.Approve | format.Reject) -> None:
@@ -161,22 +171,22 @@ class _Player:
             raise _Mismatch("expect", step.expect, status + detail)
 
     def sees(self, step: format.Sees) -> None:
-        policy = self.engine.policy
-        places = {
-            policy.aliases.get(tool["name"], tool["name"]): "deferred" if tool.get("defer_loading") else "loaded"
-            for tool in self.session().tools(fixed=False)
-        }
+        entries = {entry.name: entry for entry in self.session().plan().tools}
         for key, items in step:
-            names = sorted(policy.select(items))
+            names = sorted(self.engine.policy.select(items))
             for name in names:
-                if (place := places.get(name, "hidden")) != key:
-                    raise _Mismatch(key, f"`{name}` is {key}", f"it is {place}")
-            self.probe.placed(name for name in names if name in places)
+                entry = entries.get(name)
+                place = "hidden" if entry is None else "loaded" if entry.loaded else "deferred"
+                if place != key:
+                    why = entry.reason if entry else "no scope that the session holds covers it"
+                    raise _Mismatch(key, f"`{name}` is {key}", f"it is {place}: {why}")
+            self.probe.placed(entries.keys() & names)
 
     def search(self, step: format.Search) -> None:
         found = [tool.name for tool in self.session().search(step.search)]
         if missing := sorted(self.engine.policy.select(step.finds).difference(found)):
             raise _Mismatch("finds", f"the search finds {listing(missing)}", f"it finds {_all(found)}")
+        self.probe.searched()
 
 
 @dataclass(frozen=True)
@@ -190,7 +200,7 @@ class _Seen:
 
     @property
     def erred(self) -> bool:
-        return self.outcome.status == "denied" and self.outcome.message.startswith(_RULE_ERROR)
+        return self.outcome.status == "denied" and self.outcome.message.startswith(UNEVALUATED)
 
     @property
     def observed(self) -> list[str]:
