@@ -72,7 +72,7 @@ class Meter:
         return result
 
     def once(self, slot: int, compute: Callable[[], Any]) -> Any:
-        """The value of a part of a loop's body that is the same on every turn."""
+        """The value of a part that is the same each time it is needed."""
         if slot not in self.known:
             try:
                 self.known[slot] = compute(), None

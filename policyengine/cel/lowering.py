@@ -10,6 +10,7 @@ raises, the same tree is lowered carefully, once, and run again: that version ab
 from __future__ import annotations
 
 import ast
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -17,7 +18,7 @@ from policyengine.cel import values
 from policyengine.cel.limits import Meter
 from policyengine.cel.overloads import FUNCTIONS
 from policyengine.cel.problems import CelError, CostError
-from policyengine.cel.tree import Typed
+from policyengine.cel.tree import Node, Typed, walk
 
 Program = Callable[[Mapping[str, Any]], Any]
 
@@ -104,10 +105,13 @@ class _Lowering:
         self.careful = careful
         self.globals: dict[str, Any] = {"__builtins__": {}, "Exception": Exception}
         self.loops = 0
-        self.slots = 0
+        self.slots: dict[Any, int] = {}
+        self.shared: set[Node] = set()  # comprehensions in variables that are used more than once
         self.metered = False
 
     def program(self, tree: Typed, boolean: bool, new_meter: Callable[[], Meter], recover: Any) -> Program:
+        uses = Counter(node for node in walk(tree) if node.kind == "loop")
+        self.shared = {node for node, count in uses.items() if count > 1}
         result = ast.Return(self.condition(tree) if boolean else self.visit(tree), **_AT)
         body: list[ast.stmt] = [ast.Try([result], [_HANDLER], [], [], **_AT)]
         if self.metered:
@@ -132,8 +136,10 @@ class _Lowering:
         return _METER
 
     def visit(self, node: Typed) -> ast.expr:
-        if self.loops and node.kind in ("call", "loop", "in", "==") and _is_invariant(node):
-            return self.once(lambda: self.visit(node))
+        repeats = node in self.shared or (self.loops and node.kind in ("call", "loop", "in", "=="))
+        return self.once(node, lambda: self.lower(node)) if repeats and _is_invariant(node) else self.lower(node)
+
+    def lower(self, node: Typed) -> ast.expr:
         match node.kind:
             case "const":
                 return self.constant(node.value)
@@ -161,13 +167,13 @@ class _Lowering:
                 return self.membership(node)
         return self.operation(node)
 
-    def once(self, lower: Callable[[], ast.expr]) -> ast.expr:
-        """Keep work that does not depend on a loop's variables from being repeated on each turn."""
+    def once(self, key: Any, lower: Callable[[], ast.expr]) -> ast.expr:
+        """Do work at most once in an evaluation, however many turns of a loop or uses of a variable need it."""
         loops, self.loops = self.loops, 0
         body = lower()
         self.loops = loops
-        self.slots += 1
-        return self.call(Meter.once, self.meter(), self.constant(self.slots), _thunk(body))
+        slot = self.slots.setdefault(key, len(self.slots))
+        return self.call(Meter.once, self.meter(), self.constant(slot), _thunk(body))
 
     def condition(self, node: Typed) -> ast.expr:
         return self.visit(node) if node.surely(_BOOL) else self.call(values.as_bool, self.visit(node))
@@ -200,7 +206,7 @@ class _Lowering:
                 return _compare(self.visit(item), ast.In(), self.constant(members.hashed))
             return self.call(members.has, self.visit(item), *([self.meter()] if self.loops else []))
         if self.loops and _is_invariant(container):
-            hashed = self.once(lambda: self.call(values.Members, self.visit(container)))
+            hashed = self.once(("in", container), lambda: self.call(values.Members, self.visit(container)))
             return self.call(values.Members.has, hashed, self.visit(item), self.meter())
         if self.loops:
             return self.call(values.contains_metered, self.visit(item), self.visit(container), self.meter())

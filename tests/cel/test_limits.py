@@ -60,3 +60,9 @@ def test_a_long_list_takes_steps_in_proportion_to_its_length(text):
 
 def test_no_pattern_backtracks():
     assert cel.compile("s.matches('^(a+)+$')")({"s": "a" * 100_000 + "b"}) is False
+
+
+def test_a_comprehension_in_a_variable_runs_once_however_often_it_is_used():
+    env = cel.Env({"l": cel.DYN}, definitions={"odd": cel.parse("l.filter(x, x % 2 == 1)")})
+    program = cel.lower(cel.check(cel.parse(" + ".join(["size(odd)"] * 50)), env))
+    assert program({"l": LONG}) == 50 * 50_000
