@@ -44,7 +44,7 @@ def trace(sessions):
 
 
 def audit(sessions):
-    yield {"event": "policy_loaded", "policy": "p", "name": "orders"}
+    yield {"event": "policy_loaded", "time": START.isoformat(), "policy": "p", "name": "orders"}
     for first in range(0, sessions, AT_ONCE):
         for step, tool in enumerate(STEPS):
             time = (START + timedelta(seconds=first + step)).isoformat()

@@ -159,16 +159,33 @@ def test_another_policys_calls_in_the_same_log_are_left_out(live, report):
     assert found["calls"] == 1 and "other than `shop`" in found["notes"][0]
 
 
-def test_a_log_that_begins_midway_says_so(live, report):
+def test_a_log_that_begins_midway_cannot_allow_by_a_limit_until_a_window_has_passed(live, verdicts, report):
     session = live.start(DAILY + LOG_ALL).session(user="ana")
     live.log.unlink()
+    refund(session), refund(session, 101)
+    live.now += timedelta(hours=25)
     refund(session)
+    assert verdicts(live.policy, live.log) == (3, ["lacks the history of limits.daily", "limits.daily"])
     assert "begins midway" in report(live.policy, live.log)["notes"][0]
 
 
-@pytest.mark.parametrize("audit", [LOG_ALL, HIDE_B], ids=["whole", "with holes"])
+def test_a_log_that_begins_midway_knows_the_history_of_sessions_that_start_in_it(live, verdicts):
+    engine = live.start(SEEN + "limits: {one: {tools: refund, max: 1}}\n" + LOG_ALL)
+    early, late = engine.session(user="ana"), engine.session(user="ben")
+    early.tools()
+    early.call("get_order", {"order": "A"})
+    live.log.unlink()
+    refund(early)
+    late.tools()
+    refund(late)
+    late.call("get_order", {"order": "A"})
+    refund(late)
+    assert verdicts(live.policy, live.log) == (4, ["lacks state.seen", "deny.unread"])
+
+
+@pytest.mark.parametrize(("audit", "cut"), [(LOG_ALL, 0), (HIDE_B, 0), (LOG_ALL, 150)], ids=["whole", "holes", "cut"])
 @pytest.mark.parametrize("rules", [SEEN, DAILY, ONCE, SEEN + DAILY + ONCE], ids=["state", "limit", "key", "all"])
-def test_whatever_is_judged_is_what_the_live_engine_decided(live, rules, audit):
+def test_whatever_is_judged_is_what_the_live_engine_decided(live, rules, audit, cut):
     engine, choose = live.start(rules + audit), random.Random(7).choice
     sessions = [engine.session(user=f"user-{n % 5}") for n in range(10)]
     for _ in range(400):
@@ -179,10 +196,12 @@ def test_whatever_is_judged_is_what_the_live_engine_decided(live, rules, audit):
             session.call("get_order", {"order": order}, handler=handler)
         else:
             refund(session, choose([10, 45]), order, handler=handler)
-    events = [json.loads(line) for line in live.log.read_text().splitlines()]
+    lines = live.log.read_text().splitlines(keepends=True)[cut:]
+    live.log.write_text("".join(lines))
+    events = [json.loads(line) for line in lines]
     with closing(Replayer(load(live.policy))) as replayer:
         records = Reader(Assumed(), pytest.fail).calls([str(live.log)], "shop")
         pairs = [(replayer.judge(record), events[record.line - 1]) for record in records]
     judged = [(verdict, event) for verdict, event in pairs if verdict.effect != NOT_JUDGED]
     assert [verdict[:2] for verdict, _ in judged] == [(event["effect"], event.get("rule")) for _, event in judged]
-    assert len(judged) == 400 if audit is LOG_ALL else 150 < len(judged) < 400
+    assert len(judged) in ([400] if audit is LOG_ALL and not cut else range(100, len(pairs)))

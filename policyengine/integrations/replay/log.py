@@ -7,17 +7,20 @@ order of time.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from datetime import datetime
 
 from policyengine.dispatch.caller import EPOCH, micros
-from policyengine.integrations.replay.records import Assumed, Decided, Ended, Loaded, Recorded
+from policyengine.integrations.replay.records import Assembled, Assumed, Decided, Ended, Event, Loaded, Recorded
 from policyengine.integrations.replay.scratch import Scratch
 
+_ENGINE = ""  # in `starts`, beside the ids of sessions, which are never empty
 _SCHEMA = (
     "CREATE TABLE events (file, line, body)",
     "CREATE TABLE calls (id PRIMARY KEY, policy, approval, ran, time, event) WITHOUT ROWID",
     "CREATE INDEX by_approval ON calls (approval, ran, time, event) WHERE approval IS NOT NULL",
     "CREATE TABLE endings (id PRIMARY KEY, ending) WITHOUT ROWID",
     "CREATE TABLE policies (digest PRIMARY KEY, name)",
+    "CREATE TABLE starts (id, time, PRIMARY KEY (id, time)) WITHOUT ROWID",
 )
 # A call that waits is decided again when it goes on. Its last decision stands for it.
 _KEEP_LAST = """
@@ -43,11 +46,11 @@ class Log:
         self._store = store
         self._files: dict[str, int] = {}
         self.foreign = 0  # calls that were left out, as another policy's
-        self.begins_midway = False  # whether its first call came from an engine whose start is not in it
+        self.cut: datetime | None = None  # the time of its first call, if no engine's start comes before that
         for statement in _SCHEMA:
             store(statement)
 
-    def add(self, event: Loaded | Decided | Ended, file: str, line: int, text: str) -> None:
+    def add(self, event: Event, file: str, line: int, text: str) -> None:
         if isinstance(event, Decided):
             self._store(
                 "INSERT INTO events VALUES (?, ?, ?)", self._files.setdefault(file, len(self._files)), line, text
@@ -57,7 +60,10 @@ class Log:
         elif isinstance(event, Ended):
             self._store(_KEEP_AGREED, event.call, event.ending, event.ending)
         else:
-            self._store("INSERT OR REPLACE INTO policies VALUES (?, ?)", event.policy, event.name)
+            if isinstance(event, Loaded):
+                self._store("INSERT OR REPLACE INTO policies VALUES (?, ?)", event.policy, event.name)
+            started = event.session if isinstance(event, Assembled) else _ENGINE
+            self._store("INSERT OR IGNORE INTO starts VALUES (?, ?)", started, micros(event.time - EPOCH))
 
     def calls(self, policy: str, assumed: Assumed) -> Iterator[Recorded]:
         """Several policies may share a log. If this one is among them, the others' calls are left out."""
@@ -67,6 +73,13 @@ class Log:
             if shared and name not in (policy, None):
                 self.foreign += 1
                 continue
-            self.begins_midway |= first and name is None
-            yield Decided.model_validate_json(text).recorded(files[file], line, assumed, ending, first)
-            first = False
+            event = Decided.model_validate_json(text)
+            if first and not self._has_start(_ENGINE, event.time):
+                self.cut = event.time
+            record = event.recorded(files[file], line, assumed, ending)
+            record.starts_afresh, record.cut, first = first, self.cut, False
+            record.session_cut = bool(self.cut) and not self._has_start(event.session, event.time)
+            yield record
+
+    def _has_start(self, id: str, by: datetime) -> bool:
+        return bool(self._store("SELECT 1 FROM starts WHERE id = ? AND time <= ? LIMIT 1", id, micros(by - EPOCH)))

@@ -15,12 +15,17 @@ from pydantic import ValidationError
 from policyengine.catalog.values import NotJson, loads
 from policyengine.errors import PolicyEngineError
 from policyengine.integrations.replay.log import Log
-from policyengine.integrations.replay.records import Assumed, Decided, Ended, Loaded, Recorded, Run
+from policyengine.integrations.replay.records import Assembled, Assumed, Decided, Ended, Event, Loaded, Recorded, Run
 from policyengine.integrations.replay.scratch import Scratch
 
 # Characters. Sized for a long run with large results; a longer line is reported and skipped.
 MAX_LINE = 64 * 2**20
-_EVENTS: dict[str, type[Loaded | Decided | Ended]] = {"policy_loaded": Loaded, "decision": Decided, "outcome": Ended}
+_EVENTS: dict[str, type[Event]] = {
+    "policy_loaded": Loaded,
+    "tools_assembled": Assembled,
+    "decision": Decided,
+    "outcome": Ended,
+}
 
 
 class Reader:
@@ -45,8 +50,10 @@ class Reader:
             yield from log.calls(policy, self._assumed)
         if log.foreign:
             self.notes.append(f"{log.foreign:,} calls of policies other than `{policy}` were left out.")
-        if log.begins_midway:
-            self.notes.append("The log begins midway: state, limits and keys from before its first line are not seen.")
+        if log.cut:
+            self.notes.append(
+                "The log begins midway, after `policy_loaded`. Give the earlier files too, to judge more calls."
+            )
 
     def _read(self, file: str, log: Log) -> Iterator[Recorded]:
         for number, text in enumerate(_lines(file), 1):
@@ -83,7 +90,7 @@ def _open(file: str) -> IO[str]:
     return open(source, encoding="utf-8-sig", errors="surrogateescape", closefd=file != "-")
 
 
-def _parse(text: str) -> Run | Loaded | Decided | Ended | None:
+def _parse(text: str) -> Run | Event | None:
     """None for a blank line, and for an event that does not bear on a call."""
     if len(text) == MAX_LINE:
         raise NotJson(f"the line is longer than {MAX_LINE // 2**20} MiB; split the run")

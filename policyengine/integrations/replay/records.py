@@ -30,7 +30,9 @@ class Recorded:
     file: str
     line: int
     number: int | None = None  # its place in a trace's line, from 1
-    starts_afresh: bool  # nothing before this call bears on it
+    starts_afresh: bool = False  # nothing before this call bears on it
+    cut: datetime | None = None  # where the record begins, if the engine was running before then
+    session_cut: bool = False  # whether this session may have begun before `cut`
     session: str
     request: str
     user: str | None
@@ -95,8 +97,16 @@ class Run(_Line):
 
 
 class Loaded(_Line):
+    time: AwareDatetime
     policy: str
     name: str
+
+
+class Assembled(_Line):
+    """A session's `tools[]` is assembled before its first call, so this marks its start."""
+
+    time: AwareDatetime
+    session: str
 
 
 class Decided(_Line):
@@ -114,11 +124,10 @@ class Decided(_Line):
     args: dict[str, Any] | None = None
     all_args: bool = False
 
-    def recorded(self, file: str, line: int, assumed: Assumed, ending: Ending, first: bool) -> Recorded:
+    def recorded(self, file: str, line: int, assumed: Assumed, ending: Ending) -> Recorded:
         return Recorded(
             file=file,
             line=line,
-            starts_afresh=first,
             session=self.session,
             request=self.request,
             user=self.user,
@@ -151,3 +160,6 @@ class Ended(_Line):
             return "nothing happened"
         # Only its class name is logged, so another exception may or may not be a kind of ToolError.
         return None if self.status == "failed" and self.error else "unknown"
+
+
+Event = Loaded | Assembled | Decided | Ended

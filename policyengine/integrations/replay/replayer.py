@@ -65,6 +65,8 @@ class Replayer:
         if call.name == SEARCH:
             return Verdict("allow")
         call.seq = self._count(call)
+        if record.session_cut:
+            self._gaps.join_late(call)
         if record.restricted:
             return Verdict(NOT_JUDGED, lacks="restrict")
         verdict = Verdict(NOT_JUDGED, lacks="args") if record.args is ABSENT else self._verdict(call, judge(call))
@@ -120,7 +122,8 @@ class Replayer:
         call.handler = partial(_stand_in, record)
         finish(dispatch(call))
         if call.lacks or not has_ending:
-            self._gaps.doubt_state(call, rules.state)
+            for rule in rules.state:
+                self._gaps.doubt_state(call, rule.into)
         if not has_ending:
             self._gaps.doubt_limits(judged, [rule for rule in rules.limits if rule.count == "effects"])
 
