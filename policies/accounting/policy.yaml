@@ -34,7 +34,7 @@ state:
 
 deny:
   read-first:
-    tools: draft_entry
+    tools: [draft_entry, post_entry]
     when: '!was_read'
     message: Read claim ${args.claim_id} with get_claim first.
   amount-as-claimed:

@@ -63,7 +63,7 @@ deny:
   # A CV is text from outside, and may ask for mail to go elsewhere.
   applicant-only:
     tools: send_email
-    when: was_read && args.to != application.email
+    when: args.to != application.email
     message: Write only to the address on the application.
 
 approve:

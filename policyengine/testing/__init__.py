@@ -96,7 +96,7 @@ class Report:
         listed = ["\n  ".join(["Not exercised:", *map(printable, missed)])] if missed else []
         counts = f"{len(self.results) - failed} passed" + (f", {failed} failed" if failed else "")
         summary = f"{counts}. Rules exercised: {rules - len(missed)} of {rules} ({int(self.coverage)}%)."
-        return "\n\n".join([*map(str, self.failed), *listed, summary])
+        return "\n\n".join([*listed, *map(str, self.failed), summary])
 
     def _policies(self) -> Iterable[Policy]:
         return dict.fromkeys(result.case.policy for result in self.results)

@@ -24,6 +24,7 @@ Placed = tuple[Step, Node]
 
 ENGINE_RULES = ("unknown_tool", "schema", "restrict", "scopes")
 _SUFFIXES = ("_test.yaml", "_test.yml")
+_STEP_KEYS = {key for model in VERBS.values() for key in model.model_fields}
 _ASSERTING = format.Attempt | format.Reply | format.Sees | format.Search
 
 
@@ -113,7 +114,7 @@ class _Reader:
             return None
         verb = next((verb for verb in VERBS if verb in node.value), None)
         if verb is None:
-            first = next((key for key in node.keys if suggest(key, VERBS)), "")
+            first = next((key for key in node.keys if key not in _STEP_KEYS), "")
             hint = suggest(first, VERBS, f"a step begins with one of {listing(VERBS, len(VERBS))}")
             self.report(node.at(first, key=True), "unknown-key", "this step does not say what to do", hint)
             return None

@@ -12,10 +12,8 @@ MIXED = GOOD + "  paying:\n    - call: pay\n      args: {amount: 1}\n      expec
 def test_a_failure_shows_its_place_and_both_sides_and_the_rules_left_over(cli, bank):
     code, out, _ = cli("test", bank(MIXED))
     assert code == 1
-    assert out.startswith(
-        "FAIL paying\nbank/policy_test.yaml:6:7 (step 1)\n  expected: ok\n  actual:   denied by scopes: "
-    )
-    assert "Not exercised:\n  defer.in-trouble\n  defer.rare\n  scopes.pay\n  deny.frozen\n" in out
+    assert out.startswith("Not exercised:\n  defer.in-trouble\n  defer.rare\n  scopes.pay\n  deny.frozen\n")
+    assert "FAIL paying\nbank/policy_test.yaml:6:7 (step 1)\n  expected: ok\n  actual:   denied by scopes: " in out
     assert out.endswith("1 passed, 1 failed. Rules exercised: 1 of 17 (5%).\n")
 
 
