@@ -1,9 +1,14 @@
 """Side-by-side timing. Contenders take turns in short rounds, so a noisy moment touches all of them alike."""
 
 import gc
+import os
 import statistics
 import time
 from itertools import cycle, islice
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+DATA = Path(os.environ.get("OUTSIDE_DATA", ROOT.parent / "shared" / "data"))
 
 
 def race(contenders, inputs=((),), rounds=15, seconds=0.03):

@@ -1,0 +1,71 @@
+"""The public names. Changing one breaks users' programs, so it needs an upgrade step in the changelog."""
+
+import dataclasses
+import inspect
+
+import pytest
+
+import policyengine
+from policyengine import anthropic, cel
+from policyengine.dispatch.queue import Approvals
+from policyengine.dispatch.unknown import Keys
+
+
+def public(thing):
+    names = {
+        *dir(thing),
+        *(field.name for field in (dataclasses.fields(thing) if dataclasses.is_dataclass(thing) else ())),
+    }
+    return " ".join(sorted(name for name in names if not name.startswith("_")))
+
+
+def test_the_package_exports_these_names():
+    assert " ".join(getattr(policyengine, name).__name__ for name in policyengine.__all__) == (
+        "Answer Approval ApprovalError Decision Engine FactContext Finding Outcome PolicyEngineError PolicyError "
+        "Session SessionError Settings StoreError ToolError"
+    )
+
+
+@pytest.mark.parametrize(
+    ("thing", "names"),
+    [
+        (policyengine.Engine, "asession close load policy prune reload session set_tools"),
+        (
+            policyengine.Session,
+            "aask acall acall_all adecide anew_request aresume ask atools call call_all child decide explain id "
+            "new_request plan policy request restrict resume scopes search steps tools user",
+        ),
+        (Approvals, "answer approve count get may_answer note pending recent reject withdraw"),
+        (Keys, "count get resolve unknown"),
+        (policyengine.Outcome, "approval error is_error message recorded references result rule status text"),
+        (policyengine.Answer, "approved by comment groups"),
+        (policyengine.FactContext, "args session state tool"),
+        (
+            policyengine.Approval,
+            "answers args created expires id message notes request rules session status tool updated user waiting_on",
+        ),
+    ],
+)
+def test_each_class_has_these_members(thing, names):
+    assert public(thing) == names
+
+
+@pytest.mark.parametrize(
+    ("function", "parameters"),
+    [
+        (policyengine.Engine.load, "policy tools handlers approver clock config settings"),
+        (policyengine.Engine.session, "self id user scopes facts marks_requests"),
+        (policyengine.Session.tools, "self format deferral fixed"),
+        (policyengine.Session.call, "self name args handler ticket"),
+        (policyengine.Session.acall, "self name args handler ticket"),
+        (Approvals.approve, "self id by groups comment"),
+        (anthropic.run_agent, "client session messages"),
+        (anthropic.arun_agent, "client session messages"),
+    ],
+)
+def test_each_entry_point_begins_with_these_parameters(function, parameters):
+    assert list(inspect.signature(function).parameters)[: len(parameters.split())] == parameters.split()
+
+
+def test_cel_stands_alone():
+    assert cel.compile("a > 1")({"a": 2}) is True
