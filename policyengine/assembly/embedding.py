@@ -68,7 +68,7 @@ class Embedder:
 
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the host needs its cores
+        options.intra_op_num_threads = 1  # a thread pool would not survive a fork, and one text gains little from it
         self._session = onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
         self._tokenizer = Tokenizer.from_file(tokenizer).compile()
         self._truncation = Truncation(max_length=_MAX_TOKENS)
