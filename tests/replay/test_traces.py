@@ -176,6 +176,14 @@ def test_a_file_saved_on_windows_or_gzipped_or_piped_reads_the_same(tmp_path, ve
     assert b"Calls: 2 (1 allow, 1 deny)" in piped.stdout
 
 
+def test_an_archive_that_was_cut_short_is_replayed_as_far_as_it_goes(tmp_path, command):
+    archive = tmp_path / "cut.gz"
+    archive.write_bytes(gzip.compress(write_trace(tmp_path, [refund()]).read_bytes())[:-4])
+    status, out, err = command("replay", write_policy(tmp_path, CAP), archive, "--format", "json")
+    assert (status, json.loads(out)["calls"]) == (1, 1)
+    assert err.startswith(f"{archive}:2: the file cannot be read")
+
+
 def test_recorded_text_cannot_drive_the_terminal(tmp_path, command):
     trace = write_trace(tmp_path, [{"name": "\x1b[2Jx\n", "arguments": {}}])
     out = command("replay", write_policy(tmp_path, CAP), trace, "--list")[1]

@@ -13,7 +13,6 @@ from typing import IO
 from pydantic import ValidationError
 
 from policyengine.catalog.values import NotJson, loads
-from policyengine.errors import PolicyEngineError
 from policyengine.integrations.replay.log import Log
 from policyengine.integrations.replay.records import Assembled, Assumed, Decided, Ended, Event, Loaded, Recorded, Run
 from policyengine.integrations.replay.scratch import Scratch
@@ -56,9 +55,7 @@ class Reader:
             )
 
     def _read(self, file: str, log: Log) -> Iterator[Recorded]:
-        for number, text in enumerate(_lines(file), 1):
-            self.lines += 1
-            self._on_line()
+        for number, text in self._numbered(file):
             try:
                 line = _parse(text)
             except NotJson as error:
@@ -69,18 +66,26 @@ class Reader:
             elif line:
                 log.add(line, file, number, text)
 
+    def _numbered(self, file: str) -> Iterator[tuple[int, str]]:
+        number = 0
+        try:
+            for number, text in enumerate(_lines(file), 1):
+                self.lines += 1
+                self._on_line()
+                yield number, text
+        except (OSError, EOFError, zlib.error) as error:
+            cause = getattr(error, "strerror", None) or error
+            self._on_bad_line(file, number + 1, f"the file cannot be read from here on: {cause}")
+
 
 def _lines(file: str) -> Iterator[str]:
     """Of a line that is too long, only the beginning is kept."""
-    try:
-        with _open(file) as stream:
-            read = partial(stream.readline, MAX_LINE)
-            for text in iter(read, ""):
-                yield text
-                while len(text) == MAX_LINE and not text.endswith("\n"):
-                    text = read()
-    except (OSError, EOFError, zlib.error) as error:
-        raise PolicyEngineError(f"cannot read {file}: {getattr(error, 'strerror', None) or error}") from error
+    with _open(file) as stream:
+        read = partial(stream.readline, MAX_LINE)
+        for text in iter(read, ""):
+            yield text
+            while len(text) == MAX_LINE and not text.endswith("\n"):
+                text = read()
 
 
 def _open(file: str) -> IO[str]:
