@@ -1,0 +1,30 @@
+from contextlib import ExitStack
+
+import pytest
+
+from policyengine import Engine
+from tests.approvers.support import write_deployment
+
+
+@pytest.fixture
+def ran():
+    """The arguments of each call that reached a handler."""
+    return []
+
+
+@pytest.fixture
+def load(tmp_path, ran):
+    """Makes engines that share one store, as the processes of a deployment do."""
+
+    def handler(**args):
+        ran.append(args)
+        return "done"
+
+    with ExitStack() as stack:
+
+        def load(approver=None, clock=None, **sections):
+            handlers = dict.fromkeys(["refund", "charge", "send"], handler)
+            config = write_deployment(tmp_path, **sections)
+            return stack.enter_context(Engine.load(config=config, handlers=handlers, approver=approver, clock=clock))
+
+        yield load
