@@ -66,7 +66,8 @@ def cases(folder):
     child = load(folder, starred, catalog).session(user="ana").child("helper", tools="tool_4*")
     yield "`decide`, the same, in a sub-agent limited by a glob", lambda: child.decide("tool_4000", args)
 
-    stateful = "state: {seen: {tools: read, key: args.n, value: result}}\ndeny: {a: {tools: write, when: 'state.seen[args.n].n != args.n'}}"
+    stateful = "state: {seen: {tools: read, key: args.n, value: result}}\n"
+    stateful += "deny: {a: {tools: write, when: 'state.seen[args.n].n != args.n'}}"
     session = load(folder, stateful).session(user="ana")
     for n in range(10_000):
         session.call("read", SMALL | {"n": n})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -41,6 +42,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             module.configure(command)
             command.set_defaults(run=module.run)
     options = parser.parse_args(words)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a narrow terminal encoding must not turn a report into a traceback
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return int(options.run(options))
     except PolicyEngineError as error:
