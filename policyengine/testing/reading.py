@@ -24,6 +24,8 @@ Placed = tuple[Step, Node]
 
 ENGINE_RULES = ("unknown_tool", "schema", "restrict", "scopes")
 _SUFFIXES = ("_test.yaml", "_test.yml")
+# Each hint scans the catalog, and this many mistakes mean that it is the wrong one. Later ones get no hint.
+_HINTED = 100
 _STEP_KEYS = {key for model in VERBS.values() for key in model.model_fields}
 _ASSERTING = format.Attempt | format.Reply | format.Sees | format.Search
 
@@ -118,7 +120,14 @@ class _Reader:
             hint = suggest(first, VERBS, f"a step begins with one of {listing(VERBS, len(VERBS))}")
             self.report(node.at(first, key=True), "unknown-key", "this step does not say what to do", hint)
             return None
-        step = self.part(VERBS[verb], node, node.plain(), VERBS[verb].model_fields)
+        data = node.plain()
+        if (
+            isinstance(tool := data.get("call"), str)
+            and tool not in (SEARCH, CALL)
+            and data.get("rule") != "unknown_tool"
+        ):
+            self.tool(node.at("call"))  # whatever else is wrong with the step
+        step = self.part(VERBS[verb], node, data, VERBS[verb].model_fields)
         if step is None:
             return None
         self.names(step, node)
@@ -142,8 +151,6 @@ class _Reader:
         if isinstance(step, format.Attempt):
             self.attempt(step, node)
         match step:
-            case format.Call() if step.rule != "unknown_tool" and step.call not in (SEARCH, CALL):
-                self.tool(node.at("call"))
             case format.Switch():
                 self.who(step.session, node.at("session"))
             case format.Facts():
@@ -209,10 +216,13 @@ class _Reader:
         self.report(node, "unknown-call", message, suggest(name, names, "write `last`" if names else ""))
 
     def known(self, node: Node, names: Collection[str], noun: str, likely: Iterable[str] = ()) -> None:
-        if node.value not in names:
+        if node.value in names:
+            return
+        hint = ""
+        if len(self.findings) < _HINTED:
             otherwise = f"the policy has {listing(sorted(names)) or 'none'}"
             hint = suggest(next(iter(likely), node.value), names, otherwise)
-            self.report(node, f"unknown-{noun}", f"there is no {noun} `{node.value}`", hint)
+        self.report(node, f"unknown-{noun}", f"there is no {noun} `{node.value}`", hint)
 
     def is_a(self, kind: type, node: Node, what: str) -> bool:
         if not isinstance(node.value, kind):

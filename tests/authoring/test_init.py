@@ -61,7 +61,7 @@ def test_several_servers_are_kept_apart(sound, data):
 def test_nothing_runs_without_a_scope_and_whatever_is_in_doubt_waits_for_a_person(sound):
     claims = {"take_screenshot": True, "get_ticket_number": False, "git_status": True}
     hinted = [{"name": name, "annotations": {"readOnlyHint": claim}} for name, claim in claims.items()]
-    sound("shop", catalog("getOrder", "get_or_create", "delete_list", "query", "log_event", *hinted))
+    sound("shop", catalog("getOrder", "get_or_create", "delete_list", "query", "log_event", "retrieve_post", *hinted))
     with Sandbox("shop") as engine:
         nobody, anybody = (engine.session(user="ana", scopes=it) for it in ([], ["tools:read", "tools:write"]))
         assert {nobody.decide(name).effect for name in engine.policy.tools} == {"deny"}

@@ -88,14 +88,14 @@ def test_a_wrong_file_is_reported_once(bank, text, code):
 
 
 def test_every_mistake_in_every_file_comes_in_one_run(bank):
-    bank("now: soon\ntests: {it: [{call: x, expect: ok}, {call: pay}]}")
+    bank("now: soon\ntests: {it: [{call: x}]}")
     with pytest.raises(PolicyError) as caught:
         load_cases(bank("tests: {it: [{loaded: y}]}", "more/deep_test.yml"))
     assert [(Path(it.file).name, it.code) for it in caught.value.findings] == [
         ("deep_test.yml", "unknown-tool"),
         ("policy_test.yaml", "bad-value"),
-        ("policy_test.yaml", "unknown-tool"),
         ("policy_test.yaml", "no-expectation"),
+        ("policy_test.yaml", "unknown-tool"),
     ]
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from policyengine.catalog import Tool
+from policyengine.policy import risks
 
 _READING = frozenset({"get", "list", "search", "read", "find", "show", "describe", "retrieve", "lookup"})
 _READING_IF_CLAIMED = _READING | {"status", "diff", "log", "view", "query"}
@@ -18,11 +19,11 @@ _DEPTH = 4
 
 def only_reads(tool: Tool) -> bool:
     """A wrong guess would let a write run unasked, so `readOnlyHint` counts only if the name bears it out."""
-    name = tool.local_name.removeprefix(f"{tool.server}_")  # as in slack_list_channels
+    name = tool.local_name.split("__")[-1].removeprefix(f"{tool.server}_")  # as in slack_list_channels
     words = re.findall("[a-z]+", re.sub("(?=[A-Z][a-z])", " ", name).lower())
     claim = tool.definition.get("annotations", {}).get("readOnlyHint")
     verbs = _READING_IF_CLAIMED.intersection(words) if claim else _READING.intersection(words[:1])
-    return bool(verbs) and claim is not False and _JOINING.isdisjoint(words)
+    return bool(verbs) and claim is not False and _JOINING.isdisjoint(words) and not risks._action(tool)
 
 
 def sample_call(tools: Iterable[Tool]) -> tuple[Tool, dict[str, Any]] | None:
