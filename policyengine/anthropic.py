@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal
 
-from anthropic import APIError
+from anthropic import APIError, BaseModel
 from anthropic.resources import AsyncMessages
 
 from policyengine.dispatch.results import is_mcp, jsonable
@@ -121,10 +121,13 @@ class _Loop:
         self.messages = _history(history)
         self.report = Run(status="stopped", messages=self.messages, text="", approvals=[], stop_reason=None, usage={})
         self.ran_tools = False
+        if isinstance(history, Mapping) and history.get("status") == "done" and self.messages[-1]["role"] != "user":
+            self.report.update(status="done", text=history.get("text", ""))  # there is nothing to go on with
 
     async def run(self) -> Run:
         try:
-            self.report["status"] = await self._turns()
+            if self.report.status != "done":
+                self.report["status"] = await self._turns()
         except BaseException as error:
             if not (self.ran_tools and isinstance(error, APIError)):
                 with suppress(AttributeError):  # a frozen exception
@@ -143,7 +146,7 @@ class _Loop:
             reason, content = await self._ask()
             uses = [block for block in content if block["type"] == "tool_use"]
             if _belongs_in_history(reason, content):
-                self.messages.append({"role": "assistant", "content": content})
+                self.messages.append({"role": "assistant", "content": [_sendable(block) for block in content]})
             if reason == "tool_use" and uses:
                 await self._call(uses)
             elif reason not in ("pause_turn", "compaction"):
@@ -196,7 +199,7 @@ class _Loop:
 def _history(given: History) -> list[Json]:
     if isinstance(given, str):
         given = [{"role": "user", "content": given}]
-    messages: list[Any] = _plain(given.get("messages", ()) if isinstance(given, Mapping) else given)
+    messages: list[Any] = _plain(given.get("messages") if isinstance(given, Mapping) else list(given))
     if not messages or not all(isinstance(it, dict) and it.keys() >= {"role", "content"} for it in messages):
         raise ValueError("`messages` must be a prompt, an earlier run, or a list of dicts with `role` and `content`")
     if any(block["type"] == "tool_use" for block in _blocks(messages[-1]["content"])):
@@ -206,7 +209,13 @@ def _history(given: History) -> list[Json]:
 
 def _plain(value: Any) -> Any:
     """A JSON copy. Hosts often keep the SDK's own block objects in their history."""
-    return json.loads(json.dumps(value, default=lambda it: it.to_dict() if hasattr(it, "to_dict") else list(it)))
+    return json.loads(json.dumps(value, default=_as_dict))
+
+
+def _as_dict(block: Any) -> Json:
+    if not isinstance(block, BaseModel):
+        raise ValueError(f"a run is kept as JSON, and a {type(block).__name__} is not: use dicts, lists and text")
+    return block.to_dict(mode="json")
 
 
 def _server_tools(tools: list[Json]) -> list[Json]:
@@ -239,8 +248,17 @@ def _belongs_in_history(reason: str | None, content: list[Json]) -> bool:
     if "tool_use" in kinds:
         return reason == "tool_use"
     if reason in ("end_turn", "stop_sequence", "pause_turn", "compaction"):
-        return bool(content)
+        return not {"thinking", "redacted_thinking"}.issuperset(kinds)
     return kinds[-1:] == ["text"] and reason not in ("refusal", "schema_enforcement_failed")
+
+
+def _sendable(block: Json) -> Json:
+    """Arguments such as `1e999` can be read but not written. The call is denied, and the history must outlive it."""
+    try:
+        json.dumps(block.get("input"), allow_nan=False, ensure_ascii=False).encode()
+    except ValueError:
+        return block | {"input": {}}
+    return block
 
 
 def _add_usage(total: dict[str, int], usage: Json) -> None:

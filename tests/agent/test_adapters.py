@@ -18,8 +18,9 @@ from pydantic import AfterValidator
 
 from policyengine import SessionError
 from policyengine.integrations.openai_agents import govern, waiting_on
+from policyengine.integrations.pydantic_ai import Governed
 from tests.agent.hosts import LangChain, OpenAIAgents, PydanticAI
-from tests.agent.shop import TOOLS, open_session
+from tests.agent.shop import TOOLS, definition, open_session
 
 CHARGE, THREAD = ("charge", {"order": "A"}), {"configurable": {"thread_id": "chat"}}
 each_adapter = pytest.mark.parametrize("kind", [PydanticAI, OpenAIAgents, LangChain])
@@ -103,6 +104,19 @@ def test_pydantic_ai_runs_no_other_arguments_than_were_approved(shop):
     assert host.run(session, message_history=history, deferred_tool_results=edited) and shop.effects == []
 
 
+def test_pydantic_ai_governs_any_toolset_by_the_names_that_the_agent_uses(shop):
+    toolset = pydantic_ai.FunctionToolset([pydantic_ai.Tool(shop.functions()[1], name="email")]).prefixed("send")
+    agent = pydantic_ai.Agent("test", toolsets=[toolset])
+
+    async def stream(session):
+        async with agent.run_stream("Go.", capabilities=[Governed(session)]) as result:
+            return await result.get_output()
+
+    engine = shop.engine()
+    assert "Denied (scopes)" in asyncio.run(stream(engine.session(user="ana"))) and shop.effects == []
+    assert "Sent to" in asyncio.run(stream(open_session(engine)))
+
+
 def scripted(*turns):
     calls = [[function_call(name, args, call_id=f"call_{name}")] for name, args in turns]
     return ScriptedModel([*calls, [assistant_message("Done.")]])
@@ -139,6 +153,27 @@ def test_openai_agents_yes_alone_runs_nothing_and_a_tools_own_approval_stays(sho
     for amount in (500, 5):
         asyncio.run(approve_in_the_sdk(amount))
     assert shop.effects == [("refund", 5)]
+
+
+def test_openai_agents_pauses_and_resumes_a_sub_agent(shop):
+    engine = shop.engine()
+    session, tools = open_session(engine), [agents.function_tool(shop.functions()[2])]
+    child = session.child("cashier", tools="refund")
+    cashier = govern(agents.Agent("cashier", model=scripted(("refund", {"amount": 500})), tools=tools), child)
+    engine.set_tools([*TOOLS[:5], definition("export_orders", "Ask the cashier.", input="string")])
+    asks = [cashier.as_tool("export_orders", "Ask the cashier.")]
+    desk = govern(
+        agents.Agent("desk", model=scripted(("export_orders", {"input": "Go."})), tools=asks), session, defer=False
+    )
+
+    async def scenario():
+        state = (await agents.Runner.run(desk, "Go.")).to_state()
+        [item] = state.get_interruptions()
+        engine.approvals.approve(await waiting_on(child, item), by="ben")
+        state.approve(item)
+        return await agents.Runner.run(desk, state)
+
+    assert asyncio.run(scenario()).final_output == "Done." and shop.effects == [("refund", 500)]
 
 
 def test_openai_agents_refuses_tools_that_it_cannot_govern(shop):

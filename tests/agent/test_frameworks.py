@@ -1,6 +1,7 @@
 """The same scenarios through `run_agent` and each adapter."""
 
 import json
+import threading
 import uuid
 from datetime import UTC, datetime, timedelta
 
@@ -71,6 +72,21 @@ def test_a_keyed_call_that_raises_is_not_run_again(make, shop):
     host, engine, session = make([CHARGE], [CHARGE], replacing=charge)
     host.start(session)
     assert shop.effects == ["A"] and len(engine.keys.unknown()) == 1 and "a person must check" in host.seen[1]
+
+
+def test_a_call_that_is_still_running_elsewhere_does_not_pause_the_run(make, monkeypatch):
+    monkeypatch.setattr("policyengine.dispatch.idempotency.PATIENCE", 0.01)
+    host, _, session = make([CHARGE])
+    started, released = threading.Event(), threading.Event()
+    other = threading.Thread(
+        target=lambda: session.call(*CHARGE, handler=lambda **_: started.set() or released.wait(30))
+    )
+    other.start()
+    started.wait(30)
+    paused = host.start(session)
+    released.set()
+    other.join()
+    assert paused is None and "still running" in host.seen[0]
 
 
 def test_rules_see_a_tools_result(make, shop):

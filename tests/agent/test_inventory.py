@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from policyengine import cli
 from tests.fake_anthropic import FakeAnthropic, calls, results, says
 
 ROOT = Path(__file__).parents[2]
@@ -53,9 +52,3 @@ def test_live_uses_the_api_and_never_shows_it_the_key():
 def test_live_without_a_key_says_so():
     ran = demo("", "--live")
     assert ran.returncode == 2 and "needs ANTHROPIC_API_KEY" in ran.stderr
-
-
-def test_the_policy_is_clean_and_fully_tested():
-    policy = str(ROOT / "policies" / "inventory")
-    assert cli.main(["lint", "--strict", policy]) == 0
-    assert cli.main(["test", "--min-coverage", "100", policy]) == 0

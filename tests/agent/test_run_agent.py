@@ -62,6 +62,14 @@ def test_a_run_calls_tools_until_the_model_is_done(run, session):
     assert results(api.requests[1])[0]["content"] == '{"order":"A","total":30}'
 
 
+def test_a_finished_run_goes_on_only_when_the_user_speaks(run, session):
+    api = FakeAnthropic(says("Hello."), says("Again."))
+    done = run(api, session, stored(run(api, session)))
+    assert (done.status, done.text, len(api.requests)) == ("done", "Hello.", 1)
+    done.messages.append(user("And?"))
+    assert run(api, session, done).text == "Again."
+
+
 def test_the_callers_messages_and_options_are_left_unchanged(run, session):
     given = {"messages": [user([{"type": "text", "text": "Go."}])], "system": [{"type": "text", "text": "Be brief."}]}
     before = copy.deepcopy(given)
@@ -94,6 +102,12 @@ def test_a_mixed_batch_gets_one_result_each_in_order(run, shop):
     for block, words in zip(sent, ["Sent", "Not today", "no such", "RuntimeError", "schema", "scope"], strict=True):
         assert words in block["content"]
     assert shop.effects == [("email", "bo")]
+
+
+@pytest.mark.parametrize("value", [float("inf"), "\ud800"], ids=["infinite", "surrogate"])
+def test_arguments_that_cannot_be_sent_back_are_denied_and_the_run_goes_on(run, session, value):
+    api = FakeAnthropic(calls(("send_email", {"to": value})), says("Sorry."))
+    assert run(api, session).status == "done" and "Denied (schema)" in results(api.requests[1])[0]["content"]
 
 
 def test_a_reused_call_id_is_a_separate_call(run, shop, engine, session):
@@ -255,7 +269,7 @@ def test_calls_run_under_no_stop_reason_but_tool_use(run, shop, session, reason)
     [
         (says("Bye.", "stop_sequence"), "done", True),
         (reply("end_turn"), "done", False),
-        (says("\n"), "done", True),
+        (says("\n"), "done", False),
         (says("Half a sen", "max_tokens"), "stopped", True),
         (says("I will", "refusal"), "stopped", False),
     ],
@@ -372,6 +386,7 @@ def test_the_hosts_breakpoints_are_kept_and_never_pushed_past_four(session, plac
     [
         ({"stream": True}, "does not stream"),
         ({"tools": TOOLS}, "Engine.load"),
+        ({"messages": [user([{"type": "image", "source": {"data": Path("a.png")}}])]}, "kept as JSON"),
         ({"messages": []}, "must be a prompt"),
         ({"messages": ["Go."]}, "must be a prompt"),
         ({"messages": user("Go.")}, "must be a prompt"),
