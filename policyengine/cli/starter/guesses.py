@@ -23,7 +23,7 @@ def only_reads(tool: Tool) -> bool:
     words = re.findall("[a-z]+", re.sub("(?=[A-Z][a-z])", " ", name).lower())
     claim = tool.definition.get("annotations", {}).get("readOnlyHint")
     verbs = _READING_IF_CLAIMED.intersection(words) if claim else _READING.intersection(words[:1])
-    return bool(verbs) and claim is not False and _JOINING.isdisjoint(words) and not risks._action(tool)
+    return bool(verbs) and claim is not False and _JOINING.isdisjoint(words) and not risks.action(tool)
 
 
 def sample_call(tools: Iterable[Tool]) -> tuple[Tool, dict[str, Any]] | None:
