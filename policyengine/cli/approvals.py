@@ -44,6 +44,12 @@ def add_by(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--by", default=login_name(), metavar="NAME", help="your name (default: your login name)")
 
 
+def whereabouts(engine: Engine) -> str:
+    """An empty list may mean the wrong store. A PostgreSQL URL is not quoted, since it may hold a password."""
+    store = engine.settings.store
+    return f"under `{engine.policy.name}` in {'PostgreSQL' if store.startswith('postgres') else store}"
+
+
 def run(options: argparse.Namespace) -> int:
     with open_engine(options) as engine:
         print(_list(engine, options) if options.action == "list" else _one(engine, options))
@@ -58,7 +64,7 @@ def _list(engine: Engine, options: argparse.Namespace) -> str:
     if options.format == "json":
         return display.as_json(records)
     if not records:
-        return f"No calls {'have been answered' if options.recent else 'are waiting'} under `{engine.policy.name}`."
+        return f"No calls {'have been answered' if options.recent else 'are waiting'} {whereabouts(engine)}."
     return "\n\n".join(f"{_heading(record)}\n{display.describe(record, LIST_ROOM)}" for record in records)
 
 

@@ -6,7 +6,7 @@ import argparse
 
 from policyengine.catalog.values import NotJson, loads, plain
 from policyengine.cli import Misuse
-from policyengine.cli.approvals import add_action, add_by
+from policyengine.cli.approvals import add_action, add_by, whereabouts
 from policyengine.cli.deployment import open_engine
 from policyengine.engine import Engine
 from policyengine.integrations import display
@@ -36,7 +36,7 @@ def _list(engine: Engine, options: argparse.Namespace) -> str:
     if options.format == "json":
         return display.as_json(calls)
     entries = [f"{call.key}  unknown\n{display.describe_unknown(call, ROOM)}" for call in calls]
-    return "\n\n".join(entries) or f"No outcomes are unknown under `{engine.policy.name}`."
+    return "\n\n".join(entries) or f"No outcomes are unknown {whereabouts(engine)}."
 
 
 def _resolve(engine: Engine, options: argparse.Namespace) -> str:

@@ -13,6 +13,7 @@ import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from itertools import islice
 from typing import Any
 
 from policyengine.dispatch.queue import Answer, Approval
@@ -34,6 +35,8 @@ MAX_LABEL = 120
 MAX_PROSE = 1000
 # The least that is worth showing of an argument. Arguments that cannot have this much are counted instead.
 _LEAST_SHARE = 60
+# Arguments listed within any room. No tool declares as many, and a browser stalls on far more. The rest are counted.
+_MAX_ROWS = 500
 
 
 @dataclass(frozen=True)
@@ -95,7 +98,7 @@ def arguments(args: Mapping[str, Any], room: int | None = None) -> Arguments:
 
     The room is shared out, so that a long argument cannot push a short one out of sight.
     """
-    texts = [(_name(name), _json(value)) for name, value in args.items()]
+    texts = [(_name(name), _json(value)) for name, value in islice(args.items(), room and _MAX_ROWS)]
     if room is None:
         return Arguments([Argument(name, _inert_lines(value), 0) for name, value in texts], 0)
     if sum(len(name) + len(value) for name, value in texts) > room:

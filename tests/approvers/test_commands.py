@@ -3,7 +3,7 @@ import socket
 import subprocess
 import sys
 
-import httpx
+import httpx2
 import pytest
 
 from policyengine.cli import main
@@ -121,7 +121,7 @@ def test_serve_listens_on_loopback_and_logs_no_token(tmp_path, monkeypatch):
         try:
             url = next(line for line in server.stdout if " are at " in line).split()[-1]
             assert url.startswith("http://127.0.0.1:")
-            with httpx.Client(base_url=url, follow_redirects=True) as client:
+            with httpx2.Client(base_url=url, follow_redirects=True, trust_env=False) as client:
                 assert client.get("/healthz").json() == {"status": "ok"}
                 assert client.get("/", params={"token": TOKENS["ben"]}).status_code == 401
                 form = {"csrf": next(iter(client.cookies.values())), "token": TOKENS["ben"]}

@@ -54,8 +54,9 @@ def test_a_long_argument_cannot_push_a_short_one_out_of_sight():
     assert len(text) < 600
 
 
-def test_very_many_arguments_are_counted():
-    shortened = display.arguments({f"name{n}": n for n in range(5000)}, 600)
+@pytest.mark.parametrize("room", [600, 2**21])
+def test_very_many_arguments_are_counted(room):
+    shortened = display.arguments({f"name{n}": n for n in range(5000)}, room)
     assert len(shortened.shown) + shortened.omitted == 5000
     assert f"[{shortened.omitted:,} more arguments not shown]" in str(shortened)
 

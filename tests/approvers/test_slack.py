@@ -24,7 +24,9 @@ def finish_sending():
 
 
 @pytest.fixture
-def slack():
+def slack(monkeypatch):
+    for name in ("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"):  # the SDK would use one even for loopback
+        monkeypatch.delenv(name, raising=False)
     with FakeSlack() as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
@@ -163,7 +165,8 @@ def test_a_message_whose_posting_was_not_confirmed_still_works(worker, slack, st
     id, message = posted(engine, slack)
     slack.loses_replies = False
     server.post("/slack", **signed(click(message, "approve", "U0BEN")))
-    assert engine.approvals.get(id).status == "approved" and not buttons(slack.messages[0])
+    assert engine.approvals.get(id).status == "approved"
+    assert [buttons(it) for it in slack.messages if it["ts"] == message["ts"]] == [{}]
 
 
 def test_a_rate_limit_is_heeded(worker, slack):

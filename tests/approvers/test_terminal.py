@@ -99,7 +99,7 @@ def test_a_shortened_argument_is_announced_and_can_be_viewed(typing, capsys):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
-def test_a_prompt_ends_when_the_call_is_answered_elsewhere(load, monkeypatch, capsys):
+def test_a_prompt_answered_elsewhere_ends_and_a_late_yes_is_not_taken_for_the_next(load, monkeypatch, capsys):
     keyboard, terminal = os.openpty()
     engine = load(TerminalApprover("ben"))
     with open(terminal) as stdin, open(keyboard, "w"), ThreadPoolExecutor() as pool:
@@ -108,4 +108,8 @@ def test_a_prompt_ends_when_the_call_is_answered_elsewhere(load, monkeypatch, ca
         eventually(lambda: "Approve?" in capsys.readouterr().err)
         engine.approvals.approve(engine.approvals.pending()[0].id, by="cho")
         assert call.result(20).status == "ok"
-    assert "the request is approved" in capsys.readouterr().err
+        assert "the request is approved" in capsys.readouterr().err
+        os.write(keyboard, b"y\n")
+        call = pool.submit(engine.session(user="ana").call, "refund", REFUND)
+        eventually(lambda: os.write(keyboard, b"n\n") and call.done())
+        assert call.result().status == "denied"
