@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from types import MappingProxyType
 from typing import Any, Literal
 
@@ -221,11 +222,11 @@ class Session:
             lanes.setdefault(-1 if call.name == SEARCH or in_order(call) else index, []).append(index)
         outcomes: dict[int, Outcome] = {}
 
-        async def run(lane: list[int]) -> None:
+        async def run(lane: list[int], waiter: Blocking) -> None:
             for index in lane:
-                outcomes[index] = await self._start(io.branch(), calls[index], None)
+                outcomes[index] = await self._start(waiter, calls[index], None)
 
-        await io.gather([run(lane) for lane in lanes.values()])
+        await io.gather([partial(run, lane) for lane in lanes.values()])
         return [outcomes[index] for index in range(len(calls))]
 
     async def _resume(self, io: Blocking, approval: str, handler: Handler | None) -> Outcome:

@@ -35,12 +35,11 @@ class FactContext:
 def settle_facts(declared: Mapping[str, Fact], supplied: Mapping[str, Any]) -> tuple[dict[str, Any], bool]:
     """Check plain values once a session. Also says whether none is left for `Facts` to call or to refuse."""
     values = {name: fact.default for name, fact in declared.items() if fact.has_default and name not in supplied}
-    wanted = declared.keys() & supplied.keys()
-    for name in wanted:
+    for name in declared.keys() & supplied.keys():
         if not callable(supplied[name]):
             with suppress(CelError):
                 values[name] = _checked(name, declared[name], supplied[name])
-    return values, wanted <= values.keys()
+    return values, declared.keys() <= values.keys()
 
 
 class Facts(Mapping[str, Any]):

@@ -13,7 +13,7 @@ from policyengine.dispatch.caller import unique_id
 from policyengine.dispatch.decision import busy, judge, loggable, unavailable
 from policyengine.dispatch.outcome import ALLOW, Decision, Outcome
 from policyengine.dispatch.queue import Approvals
-from policyengine.dispatch.waiting import BLOCKING, Blocking
+from policyengine.dispatch.waiting import BLOCKING, Awaiting, Blocking
 from policyengine.errors import ApprovalError, PolicyEngineError, StoreError, ToolError
 from policyengine.store import sessions
 
@@ -26,7 +26,7 @@ async def dispatch(call: Call) -> Outcome:
     started = False
     try:
         while True:
-            io = call.io if call.io is BLOCKING or _may_block(call) else BLOCKING
+            io = BLOCKING if type(call.io) is Awaiting and not _may_block(call) else call.io
             decision = await io.run(_admit, call)
             if decision is ALLOW:
                 break
@@ -144,7 +144,7 @@ async def _consult(io: Blocking, queue: Approvals, approver: Any, id: str) -> bo
     """Ask until the record is settled, or the approver has no more to say. It may be answered elsewhere meanwhile."""
     try:
         record = await io.run(queue.get, id)
-        while record.status == "pending" and (answer := await io.invoke(approver, record)) is not None:
+        while record.status == "pending" and (answer := await io.consult(approver, record)) is not None:
             record = await io.run(queue.answer, id, answer)
     except Exception as error:
         if not isinstance(error, ApprovalError):

@@ -17,6 +17,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+Lane = Callable[["Blocking"], Coroutine[Any, Any, None]]
 
 # Threads start on demand. Sized for many slow sync handlers at once; past it, further work queues.
 MAX_THREADS = 512
@@ -58,21 +59,43 @@ class Blocking:
         """Do work that must happen although the call was interrupted."""
         function(*args)
 
-    async def gather(self, work: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
-        if len(work) == 1:
-            return [await work[0]]
-        return [future.result() for future in [_submit(finish, coroutine) for coroutine in work]]
+    async def consult(self, approver: Callable[[Any], Any], record: Any) -> Any:
+        return await self.invoke(approver, record)
 
-    def branch(self) -> Blocking:
-        """A waiter for one of several concurrent calls."""
-        return self
+    async def gather(self, lanes: Sequence[Lane]) -> None:
+        """Run each lane at once, with a waiter of its own."""
+        if len(lanes) == 1:
+            return await lanes[0](self)
+        waiter = _Threaded()
+        try:
+            for future in [_submit(finish, lane(waiter)) for lane in lanes]:
+                future.result()
+        finally:
+            waiter.abandoned.set_result(None)
 
 
 BLOCKING = Blocking()
 
 
+class _Threaded(Blocking):
+    """Ctrl-C reaches only the thread that gathers the lanes. This passes it on to all but a handler that has started."""
+
+    def __init__(self) -> None:
+        self.abandoned: futures.Future[None] = futures.Future()
+
+    async def run(self, function: Callable[..., T], *args: Any) -> T:
+        if self.abandoned.done():
+            raise KeyboardInterrupt
+        return function(*args)
+
+    async def consult(self, approver: Callable[[Any], Any], record: Any) -> Any:
+        answer = _submit(finish, self.invoke(approver, record))
+        futures.wait([answer, self.abandoned], return_when=futures.FIRST_COMPLETED)
+        return await self.run(answer.result)
+
+
 class Awaiting(Blocking):
-    """Waits in worker threads, so the event loop never does. One instance serves one call."""
+    """Waits in worker threads, so the event loop never does. One instance serves one call at a time."""
 
     _work: futures.Future[Any] | None = None
     _fact: futures.Future[Any] | None = None
@@ -119,11 +142,8 @@ class Awaiting(Blocking):
         with suppress(asyncio.CancelledError):
             await self.complete(after_work)
 
-    async def gather(self, work: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
-        return await asyncio.gather(*work)
-
-    def branch(self) -> Awaiting:
-        return Awaiting()
+    async def gather(self, lanes: Sequence[Lane]) -> None:
+        await asyncio.gather(*(lane(Awaiting()) for lane in lanes))
 
 
 async def _awaited(value: Awaitable[T]) -> T:

@@ -143,7 +143,7 @@ class OpenAIAgents(Host):
 class LangChain(Host):
     search = ("tool_search", {"query": "spreadsheet"})
 
-    def agent(self, session, checkpointer=None):
+    def model(self):
         host = self
 
         class Model(GenericFakeChatModel):
@@ -154,8 +154,11 @@ class LangChain(Host):
                 self.messages = iter([host.answer(history, tools)])
                 return super()._generate(history)
 
+        return Model(messages=iter(()))
+
+    def agent(self, session, checkpointer=None):
         middleware = langchain.govern(session)
-        return create_agent(Model(messages=iter(())), self.functions, middleware=middleware, checkpointer=checkpointer)
+        return create_agent(self.model(), self.functions, middleware=middleware, checkpointer=checkpointer)
 
     def definitions(self):
         return langchain.definitions(self.functions)

@@ -1,5 +1,8 @@
 import asyncio
 import copy
+import signal
+import threading
+import time
 
 import pytest
 
@@ -149,6 +152,24 @@ def test_an_answer_after_the_caller_cancelled_runs_nothing(host):
     with pytest.raises(ApprovalError, match="withdrawn"):
         host.engine.approvals.approve(id, by="ben")
     assert (host.session().resume(id).status, host.ran) == ("denied", [])
+
+
+def test_ctrl_c_during_a_batch_withdraws_its_questions(host):
+    asked, withdrawn = [], threading.Event()
+
+    def approver(record):
+        asked.append(record.id)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        while host.engine.approvals.get(record.id).status == "pending":
+            time.sleep(0.01)
+        withdrawn.set()
+        return Answer(True, "ben")
+
+    session = host.session(GATED, approver=approver)
+    with pytest.raises(KeyboardInterrupt):
+        session.call_all([("nope", {}), ("pay", TEN)])
+    assert withdrawn.wait(20)
+    assert (session.resume(asked[0]).status, host.ran) == ("denied", [])
 
 
 def test_nobody_is_asked_about_a_call_that_cannot_run(host):
