@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import asyncio
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -37,7 +36,7 @@ def run(options: argparse.Namespace) -> int:
     if homeless := [name for name, it in settings.mcpServers.items() if not (it.disabled or {name, ""} & files.keys())]:
         raise Misuse(f"the policy's `catalog` names no file for {', '.join(homeless)}: add one, or give FILE")
     saved = {file: _read(server, file) for server, file in files.items()}
-    live: Servers = asyncio.run(proxy.list_tools(settings))
+    live: Servers = proxy.list_tools(settings)
     homes = {server: files.get(server) or files[""] for server in live}
     changes = [it for server in live for it in _drift(server, saved[homes[server]].get(server, []), live[server])]
     if not options.check:

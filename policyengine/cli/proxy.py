@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import asyncio
 import logging
 from importlib import import_module
 from typing import Any
@@ -28,7 +27,7 @@ def run(options: argparse.Namespace) -> int:
     settings = Settings.load(options.config, policy=options.policy, store=options.store, proxy=address or None)
     if settings.policy is None:
         raise Misuse("no policy is named: give --config FILE, with `policy` and `mcpServers` in it")
-    asyncio.run(proxy.serve(settings, http=options.http))
+    proxy.serve(settings, http=options.http)
     return 0
 
 

@@ -1,11 +1,14 @@
 """Approval through the client, and through the queue."""
 
+import json
+import threading
 import uuid
 
 import anyio
 import pytest
 from mcp import types
 
+from tests.approvers.fake_slack import CHANNEL, SECRET, TOKEN, FakeSlack, wording
 from tests.proxy.kit import AUTH, ERAS, Deployment, answering, eventually, status, text, token
 
 pytestmark = pytest.mark.anyio
@@ -98,6 +101,27 @@ async def test_cancelling_a_waiting_call_withdraws_the_question(patient, mode, a
                 tasks.cancel_scope.cancel()
             await eventually(lambda: not records(engine, args))
         assert engine.approvals.get(record.id).status == "withdrawn"
+
+
+async def test_slack_is_asked_only_what_the_user_cannot_answer(tmp_path, args):
+    async def approve():
+        await eventually(lambda: slack.messages)
+        with deployment.engine() as engine:
+            engine.approvals.approve(records(engine, args)[0].id, by="ben")
+
+    with FakeSlack() as slack:
+        threading.Thread(target=slack.serve_forever, args=[0.01], daemon=True).start()
+        deployment = Deployment(tmp_path)
+        section = {"token": TOKEN, "signing_secret": SECRET, "channel": CHANNEL, "api_url": slack.url}
+        section["approvers"] = {"ben": {"id": "U0BEN"}}
+        deployment.config.write_text(json.dumps({**json.loads(deployment.config.read_text()), "slack": section}))
+        async with deployment.stdio(elicitation_callback=answering("accept")) as client:
+            assert text(await client.call_tool("up__send", args)) == args["text"]
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(approve)
+                assert text(await client.call_tool("up__pay", args)) == args["text"]
+        slack.shutdown()
+    assert ["up__pay" in wording(message) for message in slack.messages] == [True]
 
 
 async def test_the_prompt_is_inert_and_says_what_it_leaves_out(shared):

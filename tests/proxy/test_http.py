@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
@@ -14,7 +15,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from policyengine import Engine, PolicyError, Settings
 from policyengine.integrations.proxy import sessions
 from policyengine.integrations.proxy.http import Listener, Tokens
-from tests.proxy.kit import AUDIENCE, AUTH, ISSUER, Deployment, status, text, token
+from tests.proxy.kit import AUDIENCE, AUTH, ISSUER, Deployment, eventually, status, text, token
 
 pytestmark = pytest.mark.anyio
 HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
@@ -50,6 +51,14 @@ def test_a_bad_token_is_refused(shared, kind):
     response = greet(shared.url, BAD_TOKENS[kind])
     assert response.status_code == 401
     assert "https://proxy.example/.well-known/oauth-protected-resource/mcp" in response.headers["www-authenticate"]
+
+
+async def test_a_token_that_was_good_still_expires():
+    verify, expiry = tokens(secret=AUTH["secret"]).verify_token, int(time.time()) + 2
+    bearer = token(exp=expiry)
+    assert await verify(bearer)
+    await eventually(lambda: time.time() > expiry)
+    assert await verify(bearer) is None
 
 
 def test_clients_can_discover_the_issuer(shared):

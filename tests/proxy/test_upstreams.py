@@ -68,7 +68,8 @@ async def test_pages_a_repeated_cursor_and_a_change_during_a_call(tmp_path, mode
                 await anext(changes)
         assert set(await names(client)) == {*before, "up__fresh"}
         assert text(await client.call_tool("up__fresh")) == "done"
-    assert deployment.read("stderr.txt").count("repeats a cursor") == 1
+    log = deployment.read("stderr.txt")
+    assert log.count("repeats a cursor") == log.count("not valid MCP") == 1
 
 
 async def test_a_server_that_dies_or_hangs_is_restarted_and_the_call_is_not_repeated(tmp_path):
@@ -86,19 +87,25 @@ async def test_a_server_that_dies_or_hangs_is_restarted_and_the_call_is_not_repe
 async def test_servers_that_are_down_at_startup_are_unavailable_until_they_come(tmp_path):
     port = free_port()
     servers = {
-        "up": {"url": f"http://127.0.0.1:{port}/mcp"},
+        "up": {"url": f"http://127.0.0.1:{port}/sse"},
+        "late": {"url": f"http://127.0.0.1:{port}/sse"},
         "missing": {"command": "no-such-program"},
         "off": {"command": "no-such-program", "disabled": True},
         "mute": {"command": "sh", "args": ["-c", "cat > /dev/null"]},
     }
-    deployment = Deployment(tmp_path, DEFERRED, servers, startup_wait="0.3s")
+    deployment = Deployment(tmp_path, DEFERRED.replace("up__pay", "late__pya"), servers, startup_wait="0.3s")
     async with deployment.stdio() as client:
-        assert "unavailable just now, so their tools cannot be used: missing, mute, up." in await search(client, "echo")
+        assert "unavailable just now, so their tools cannot be used: late, missing, mute, up." in await search(
+            client, "echo"
+        )
         assert "unavailable" in text(await client.call_tool("up__echo"))
-        async with remote(tmp_path, port):
+        async with remote(tmp_path, port, "--sse", "--legacy"):
             await until_it_answers(client)
             assert '"name":"up__echo"' in await search(client, "echo")
             assert "deny.rude" in text(await client.call_tool("up__echo", {"text": "rude"}))
+            # The rule that guards `late__pay` is misspelled, which could not be seen at startup.
+            await eventually(lambda: "did you mean `late__pay`" in deployment.read("stderr.txt"))
+            assert status(await client.call_tool("late__pay")) == "denied"
     assert "`missing` is unavailable: No such file or directory: no-such-program" in deployment.read("stderr.txt")
 
 

@@ -1,4 +1,4 @@
-"""An MCP server that misbehaves on request: `upstream.py [--legacy] [--port N] [--loop]`.
+"""An MCP server that misbehaves on request: `upstream.py [--legacy] [--port N [--sse]] [--loop]`.
 
 It lists two tools a page, and notes each call in `calls.txt` in its working folder.
 """
@@ -13,13 +13,15 @@ import uvicorn
 from mcp import MCPError, types
 from mcp.server import NotificationOptions, Server
 from mcp.server.runner import serve_loop
+from mcp.server.sse import SseServerTransport
 from mcp.server.stdio import stdio_server
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--legacy", action="store_true", help="speak only the handshake era")
-parser.add_argument("--loop", action="store_true", help="end the last page with the first cursor")
+parser.add_argument("--loop", action="store_true", help="list badly: repeat a cursor, and add a malformed tool")
 parser.add_argument("--port", type=int)
+parser.add_argument("--sse", action="store_true", help="serve the transport of 2024")
 options = parser.parse_args()
 
 TEXT = {"type": "object", "properties": {"text": {"type": "string"}}}
@@ -91,8 +93,22 @@ async def refuse_discovery(context, params):
     raise MCPError(types.METHOD_NOT_FOUND, "Method not found")
 
 
-async def serve_stdio():
-    async with stdio_server() as (read, write):
+async def add_a_malformed_tool(context, proceed):
+    result = await proceed(context)
+    if context.method == "tools/list":
+        result["tools"].append({"name": "malformed", "inputSchema": {"type": "string"}})
+    return result
+
+
+async def serve_sse(scope, receive, send):
+    if scope["method"] == "POST":
+        await sse.handle_post_message(scope, receive, send)
+    else:
+        await serve(sse.connect_sse(scope, receive, send))
+
+
+async def serve(transport):
+    async with transport as (read, write):
         initialization = server.create_initialization_options(NotificationOptions(tools_changed=True))
         if options.legacy:
             await serve_loop(server, read, write, lifespan_state=None, init_options=initialization)
@@ -103,7 +119,12 @@ async def serve_stdio():
 server = Server("test", on_list_tools=list_tools, on_call_tool=call_tool, on_subscriptions_listen=ListenHandler(bus))
 if options.legacy:
     server.add_request_handler("server/discover", types.RequestParams, refuse_discovery)
-if options.port:
+if options.loop:
+    server.middleware.append(add_a_malformed_tool)
+if options.sse:
+    sse = SseServerTransport("/messages")
+    uvicorn.run(serve_sse, port=options.port, log_level="error", lifespan="off")
+elif options.port:
     uvicorn.run(server.streamable_http_app(), port=options.port, log_level="error")
 else:
-    anyio.run(serve_stdio)
+    anyio.run(serve, stdio_server())

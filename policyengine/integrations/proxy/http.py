@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import socket
+import time
 from contextlib import nullcontext
 from typing import Any
 from urllib.parse import urlsplit
@@ -29,6 +30,8 @@ _PUBLIC = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384
 _SHARED = ["HS256", "HS384", "HS512"]
 # Seconds that running calls get to finish at shutdown. After that their outcomes are unknown.
 GRACE = 5
+# A good token is checked again after this many seconds, in case its key has been withdrawn, or after this many others.
+RECHECK, MAX_VERIFIED = 60, 4096
 
 
 class Tokens:
@@ -37,6 +40,7 @@ class Tokens:
     def __init__(self, settings: Settings) -> None:
         assert settings.proxy.auth
         self._settings = settings
+        self._verified: dict[str, AccessToken] = {}
         self._auth = auth = settings.proxy.auth.model_copy(
             update=expanded(settings, settings.proxy.auth.model_dump(), "proxy", "auth")
         )
@@ -54,6 +58,16 @@ class Tokens:
         return AuthSettings.model_validate({**addresses, "validate_token_resource": False})  # `verify_token` does that
 
     async def verify_token(self, token: str) -> AccessToken | None:
+        known = self._verified.get(token)
+        if known and time.time() < (known.expires_at or 0):
+            return known
+        if len(self._verified) >= MAX_VERIFIED:
+            self._verified.clear()
+        if caller := await self._verify(token):
+            self._verified[token] = caller
+        return caller
+
+    async def _verify(self, token: str) -> AccessToken | None:
         auth, key = self._auth, self._key
         try:
             if isinstance(key, jwt.PyJWKClient):
@@ -79,7 +93,8 @@ class Tokens:
             return None
         words = scopes.split() if isinstance(scopes, str) else scopes if isinstance(scopes, list) else []
         held = [word for word in words if isinstance(word, str)]
-        return AccessToken(token="", client_id=user, subject=user, scopes=held)  # what is not kept cannot be forwarded
+        until = min(int(claims["exp"]), int(time.time()) + RECHECK)
+        return AccessToken(token="", client_id=user, subject=user, scopes=held, expires_at=until)  # calls never see it
 
     def _jwks(self, url: str) -> Any:
         address = urlsplit(url)

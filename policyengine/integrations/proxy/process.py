@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import signal
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -21,27 +22,28 @@ from policyengine.integrations.proxy.http import Listener
 from policyengine.integrations.proxy.server import Front
 from policyengine.integrations.proxy.stdio import serve_stdio
 from policyengine.integrations.proxy.upstream import Upstream, first_error
-from policyengine.policy import Policy, load
+from policyengine.policy import Policy, lint, load
 from policyengine.session import Handler
 from policyengine.settings import Settings
 
 
-async def serve(settings: Settings, *, http: bool = False) -> None:
+def serve(settings: Settings, *, http: bool = False) -> None:
     """Serve until the stdio client leaves, or a signal says to stop. Raises `PolicyError` if it cannot start."""
-    await Proxy(settings).run(Listener(settings).serve if http else serve_stdio)
+    listen = Listener(settings).serve if http else serve_stdio
+    anyio.run(lambda: Proxy(settings).run(listen))
 
 
-async def list_tools(settings: Settings) -> dict[str, list[dict[str, Any]]]:
+def list_tools(settings: Settings) -> dict[str, list[dict[str, Any]]]:
     """Each server's definitions. Raises `PolicyError` if any cannot be listed."""
+    return anyio.run(_list_tools, settings)
+
+
+async def _list_tools(settings: Settings) -> dict[str, list[dict[str, Any]]]:
     upstreams = _upstreams(settings, lambda: None)
     async with _connected(upstreams):
-        for upstream in upstreams:
-            await upstream.tried.wait()
-        problems = {it.name: it.problem for it in upstreams if it.problem}
-    if problems:
-        errors = (
-            settings.error("mcpServers", name, message=f"cannot list it: {why}") for name, why in problems.items()
-        )
+        await _all_tried(upstreams)
+    if down := [upstream for upstream in upstreams if upstream.problem]:
+        errors = [settings.error("mcpServers", it.name, message=f"cannot list it: {it.problem}") for it in down]
         raise PolicyError(finding for error in errors for finding in error.findings)
     return {upstream.name: upstream.tools for upstream in upstreams}
 
@@ -57,22 +59,26 @@ class Proxy:
         self._upstreams = _upstreams(settings, lambda: self._changed.set())
         self._handlers: dict[str, Handler] = {}
         self._quarantined: dict[str, str] = {}
+        self._unchecked: set[str] = set()  # servers whose tools the policy's names have not been checked against
+        self._misnamed: set[str] = set()  # those that failed the check, since the last reload
 
     async def run(self, listen: Callable[[Front], Any]) -> None:
-        # The servers outlive the inner group, so that running calls can finish.
-        async with _connected(self._upstreams), anyio.create_task_group() as tasks:
-            tasks.start_soon(self._obey_signals, tasks.cancel_scope)
-            with anyio.move_on_after(self._settings.proxy.startup_wait.total_seconds()):
-                for upstream in self._upstreams:
-                    await upstream.tried.wait()
-            with self._open():
-                tasks.start_soon(self._follow)
-                await listen(self._front)
-            tasks.cancel_scope.cancel()
+        """The servers outlive the listener, so calls can finish. The signal handlers outlive the servers."""
+        handled = (signal.SIGHUP, signal.SIGTERM, signal.SIGINT) if os.name == "posix" else ()
+        with anyio.open_signal_receiver(*handled) as signals:
+            async with _connected(self._upstreams), anyio.create_task_group() as tasks:
+                tasks.start_soon(self._obey, signals, tasks.cancel_scope)
+                with anyio.move_on_after(self._settings.proxy.startup_wait.total_seconds()):
+                    await _all_tried(self._upstreams)
+                with self._open():
+                    tasks.start_soon(self._follow)
+                    await listen(self._front)
+                tasks.cancel_scope.cancel()
 
     def _open(self) -> Engine:
         settings, self._changed = self._settings, anyio.Event()
         down = self._gather()
+        self._unchecked = set(down)
         policy = _timed(settings, load(str(settings.policy), self._catalog, unavailable=down))
         slack = _slack(settings)
         asker = Asker(settings.proxy, slack)
@@ -87,22 +93,34 @@ class Proxy:
     def _gather(self) -> list[str]:
         """Take the servers' latest lists, and give the names of those that are down."""
         servers = {upstream.name: upstream for upstream in self._upstreams}
-        self._catalog = Catalog.parse({name: {"tools": upstream.tools} for name, upstream in servers.items()})
+        lists = {name: {"tools": upstream.tools} for name, upstream in servers.items()}
+        down = {name for name, upstream in servers.items() if upstream.problem}
+        self._unchecked -= {name for name in self._unchecked - down - self._misnamed if self._names_fit(name, lists)}
+        self._catalog = Catalog.parse(lists | {name: {"tools": []} for name in self._unchecked})
         handlers = {name: partial(servers[it.server].call, it.local_name) for name, it in self._catalog.tools.items()}
         self._handlers.update(handlers)
         for name in self._handlers.keys() - handlers.keys():
             del self._handlers[name]
-        return [name for name, upstream in servers.items() if upstream.problem]
+        return sorted(down | self._unchecked)
+
+    def _names_fit(self, server: str, lists: dict[str, Any]) -> bool:
+        """A misspelled name in a `deny` rule would have stopped the start, had this server been there for it."""
+        findings = lint(str(self._settings.policy), lists)
+        wrong = [it for it in findings if it.code == "unknown-tool" and f"`{server}__" in it.message]
+        if wrong:
+            self._misnamed.add(server)
+            warn(f"the server `{server}` is left out until this is fixed and reloaded:\n{PolicyError(wrong)}")
+        return not wrong
 
     async def _follow(self) -> None:
         """The one place where the engine changes, so that changes never overtake each other."""
         while True:
             await self._changed.wait()
             self._changed, reload, self._hung_up = anyio.Event(), self._hung_up, False
+            if reload:  # first, so that a server which the new rules let in never meets the old ones
+                await run_sync(self._reload)
             down = await run_sync(self._gather)
             await run_sync(partial(self._engine.set_tools, self._catalog, unavailable=down))
-            if reload:
-                await run_sync(self._reload)
             self._report(down)
             await self._front.announce()
 
@@ -113,6 +131,7 @@ class Proxy:
         except PolicyEngineError as error:
             warn(f"the policy was not reloaded, and the last good one stays:\n{error}")
         else:
+            self._misnamed.clear()
             warn("the policy was reloaded")
 
     def _report(self, down: list[str]) -> None:
@@ -121,18 +140,13 @@ class Proxy:
             warn(inert(f"the tool `{name}` is left out: {why}"))
         self._quarantined, self._front.unavailable = quarantined, down
 
-    async def _obey_signals(self, serving: anyio.CancelScope) -> None:
-        if not hasattr(signal, "SIGHUP"):  # Windows
-            return
-        with anyio.open_signal_receiver(signal.SIGHUP, signal.SIGTERM, signal.SIGINT) as signals:
-            async for number in signals:
-                if number != signal.SIGHUP:
-                    serving.cancel()
-                    return
-                self._hung_up = True
-                self._changed.set()
-                for upstream in self._upstreams:
-                    upstream.refresh()
+    async def _obey(self, signals: AsyncIterator[signal.Signals], serving: anyio.CancelScope) -> None:
+        while await anext(signals) == signal.SIGHUP:
+            self._hung_up = True
+            self._changed.set()
+            for upstream in self._upstreams:
+                upstream.refresh()
+        serving.cancel()
 
 
 def _upstreams(settings: Settings, on_change: Callable[[], None]) -> list[Upstream]:
@@ -153,6 +167,11 @@ async def _connected(upstreams: list[Upstream]) -> AsyncIterator[None]:
             tasks.cancel_scope.cancel()
     except ExceptionGroup as group:
         raise first_error(group) from None
+
+
+async def _all_tried(upstreams: list[Upstream]) -> None:
+    for upstream in upstreams:
+        await upstream.tried.wait()
 
 
 def _timed(settings: Settings, policy: Policy) -> Policy:

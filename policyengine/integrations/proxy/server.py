@@ -18,6 +18,7 @@ from policyengine.errors import PolicyEngineError
 from policyengine.integrations.proxy.asking import Asker
 from policyengine.integrations.proxy.sessions import Context, Sessions
 from policyengine.integrations.proxy.upstream import PROGRESS, NoAnswer, error_result
+from policyengine.tracing import find_tracer
 
 OUTCOME_KEY = "policyengine/outcome"  # in the `_meta` of a result that is not simply the upstream's
 # As many as the SDK allows sessions of the handshake era. Past it, a client is refused news of list changes.
@@ -38,6 +39,8 @@ class Front(Server[Any]):
             on_subscriptions_listen=ListenHandler(self._bus, max_subscriptions=MAX_LISTENERS),
             get_tool_input_schema=lambda _: None,  # no header is acted on; the SDK would list the tools for each call
         )
+        if find_tracer() is None:
+            self.middleware.clear()  # the SDK's spans, which cost time even when nobody collects them
         self.add_request_handler("tools/call", types.CallToolRequestParams, self._call)
         self.add_notification_handler("notifications/initialized", types.NotificationParams, self._keep_told)
 

@@ -6,6 +6,7 @@ import asyncio
 import os
 import stat
 from collections.abc import AsyncIterator
+from contextlib import ExitStack
 from typing import Any
 
 import anyio
@@ -18,14 +19,19 @@ from policyengine.integrations.proxy.transports import MAX_MESSAGE
 
 async def serve_stdio(server: Server[Any]) -> None:
     """The SDK waits for each line in a thread, which is slow and cannot be stopped, so pipes are read on the loop."""
-    streams: Any = (_lines(_claim(0, os.open(os.devnull, os.O_RDONLY))), _Output(_claim(1, 2))) if _piped() else ()
-    async with stdio_server(*streams) as (read, write):
-        await server.run(read, write, server.create_initialization_options())
+    with ExitStack() as stack:
+        streams: Any = ()
+        if os.name == "posix" and _can_poll(0) and _can_poll(1):
+            source, sink = _claim(0, os.open(os.devnull, os.O_RDONLY)), _claim(1, 2)
+            stack.callback(os.set_blocking, sink, True)  # a terminal is shared with the shell
+            streams = _lines(source), _Output(sink)
+        async with stdio_server(*streams) as (read, write):
+            await server.run(read, write, server.create_initialization_options())
 
 
-def _piped() -> bool:
-    modes = [os.fstat(descriptor).st_mode for descriptor in (0, 1)]
-    return os.name == "posix" and all(stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) for mode in modes)
+def _can_poll(descriptor: int) -> bool:
+    mode = os.fstat(descriptor).st_mode
+    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or os.isatty(descriptor)
 
 
 def _claim(descriptor: int, stand_in: int) -> int:

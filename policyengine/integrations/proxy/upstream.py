@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
@@ -13,6 +14,7 @@ from mcp import Client, MCPError, types
 from mcp.client.subscriptions import SubscriptionLost
 from mcp.shared.dispatcher import ProgressFnT
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from mcp.types.methods import validate_server_result
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from policyengine.audit import masked, warn
@@ -49,7 +51,7 @@ class Upstream:
         self._up, self._stale = anyio.Event(), anyio.Event()
         self._running = 0
         self._suspect = False  # a call has timed out since the last listing
-        self._warned = ""
+        self._warned: deque[str] = deque(maxlen=4)
 
     async def keep_connected(self) -> None:
         pause = FIRST_RETRY
@@ -112,7 +114,7 @@ class Upstream:
             self.refresh()
 
         connection = watched(self._connect, ended)
-        client = Client(connection, message_handler=self._notice, validate_tool_results=False, cache=None)
+        client = Client(connection, message_handler=self._notice, middleware=[self._sift], validate_tool_results=False)
         with anyio.fail_after(self._limits.connect_timeout.total_seconds()) as starting:
             async with client, anyio.create_task_group() as tasks:
                 starting.deadline = float("inf")
@@ -141,7 +143,7 @@ class Upstream:
         if client.server_capabilities.tools is None:
             return []
         tools: dict[str, types.Tool] = {}
-        cursor, seen = None, set()
+        cursor, seen = None, set[str | None]()
         while cursor not in seen and len(seen) < MAX_PAGES and len(tools) < MAX_TOOLS:
             seen.add(cursor)
             page = await client.list_tools(cursor=cursor)
@@ -153,6 +155,16 @@ class Upstream:
         wanted = tools.keys() if "*" in self._entry.includeTools else tools.keys() & self._entry.includeTools
         names = sorted(wanted - set(self._entry.excludeTools))
         return [tools[name].model_dump(mode="json", by_alias=True, exclude_none=True) for name in names]
+
+    async def _sift(self, message: Any, send: Any) -> Any:
+        """The SDK refuses a whole page for one malformed tool."""
+        result = await send(message)
+        if message.method == "tools/list" and isinstance(result.get("tools"), list):
+            fitting = [tool for tool in result["tools"] if _is_tool(tool)]
+            if len(fitting) < len(result["tools"]):
+                self._warn("lists tools that are not valid MCP, which are left out")
+            result["tools"] = fitting
+        return result
 
     async def _listen(self, client: Client) -> None:
         """A server of the stateless era tells only its subscribers of changes."""
@@ -172,7 +184,8 @@ class Upstream:
 
     def _came_up(self, client: Client, tools: list[dict[str, Any]]) -> None:
         if self.problem and self.tried.is_set():
-            self._warn("is available")
+            self._warned.clear()
+            warn(f"the server `{self.name}` is available")
         if self.problem or tools != self.tools:
             self._on_change()
         self._client, self.tools, self.problem, self._suspect = client, tools, None, False
@@ -192,9 +205,9 @@ class Upstream:
             self._client, self._up = None, anyio.Event()
 
     def _warn(self, trouble: str) -> None:
-        """Retries meet the same trouble again and again."""
-        if trouble != self._warned:
-            self._warned = trouble
+        """Each listing and each retry meets the same few troubles."""
+        if trouble not in self._warned:
+            self._warned.append(trouble)
             warn(f"the server `{self.name}` {trouble}")
 
 
@@ -205,6 +218,15 @@ def error_result(text: str) -> dict[str, Any]:
 def first_error(error: BaseException) -> BaseException:
     """Task groups wrap what they raise, once for each level."""
     return first_error(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+def _is_tool(definition: Any) -> bool:
+    page = {"tools": [definition], "resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+    try:
+        validate_server_result("tools/list", MODERN_PROTOCOL_VERSIONS[-1], page)
+    except ValueError:
+        return False
+    return True
 
 
 def _as_json(result: types.CallToolResult) -> dict[str, Any]:
