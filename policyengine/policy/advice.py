@@ -127,9 +127,7 @@ def _over_budget(checker: Checker) -> Iterator[Finding]:
             largest = sorted(names, key=lambda name: (-_cost(checker, {name}), name))
             message = f"the tools that are never deferred cost {cost:,} tokens, and `schema_tokens` is {limit:,}"
             rule = next(rule for rule, name, _ in pairs if name == largest[0])
-            yield rule.key.finding(
-                "over-budget", message, f"raise it, or let some go: the largest are {listing(largest, 3)}"
-            )
+            yield rule.key.finding("over-budget", message, f"raise it, or defer some of {listing(largest, 3)}")
             return
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from policyengine import cel
 from policyengine.catalog.schema import UnusableTool, normalize, validator
-from policyengine.catalog.values import integral
+from policyengine.catalog.values import dumps, integral
 from policyengine.errors import Finding
 from policyengine.policy.model import Fact
 from policyengine.policy.source import Mistake, Node, suggest
@@ -29,7 +29,11 @@ def _read(node: Node, findings: list[Finding]) -> tuple[Fact, cel.Type]:
             findings.append(node.keys[key].finding("unknown-key", f"JSON Schema has no keyword `{key}`", hint))
 
     def problem(value: Any) -> str | None:
-        return None if check.is_valid(value) else next(check.iter_errors(value)).message
+        """The model may read this, so it quotes the schema and never the host's value."""
+        if check.is_valid(value):
+            return None
+        path = "/".join(map(str, next(check.iter_errors(value)).schema_path))
+        return f"it breaks `{path}: {dumps(schema[path])}`" if path in schema else f"it breaks `{path}`"
 
     fact = Fact(problem, "default" in schema, integral(schema.get("default")))
     if fact.has_default and (why := problem(fact.default)):

@@ -69,7 +69,7 @@ def in_tools(checker: Checker) -> Iterator[Finding]:
     """Each tool is reported under the first scope that makes it callable."""
     approved, keyed, seen = checker.covered("approve"), checker.covered("idempotency"), checker.always_denied()
     for rule in checker.document.rules["scopes"]:
-        actions = {name: _action(checker.tools[name]) for name in checker.coverage[rule].live if name not in seen}
+        actions = {name: action(checker.tools[name]) for name in checker.coverage[rule].live if name not in seen}
         seen.update(actions)
         if risky := {name: risk for name in actions if name not in approved and (risk := _risk(actions[name]))}:
             kinds = ", ".join(sorted(set(risky.values())))
@@ -81,7 +81,7 @@ def in_tools(checker: Checker) -> Iterator[Finding]:
             yield rule.key.warning("no-idempotency", message, "add an `idempotency` rule")
 
 
-def _action(tool: Tool) -> list[str]:
+def action(tool: Tool) -> list[str]:
     """The words of a tool's name, or none if it does not seem to write."""
     words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", tool.local_name)]
     verb = next((word for word in words if word in _VERBS), "")

@@ -29,16 +29,14 @@ class Selector:
         self.select = lru_cache(_REMEMBERED)(self._select)
 
     def _select(self, items: tuple[str, ...]) -> frozenset[str]:
-        return frozenset().union(
-            *(self.categories[item] if item in self.categories else self.match(item) for item in items)
-        )
+        return frozenset().union(*map(self._match, items))
 
-    def match(self, item: str) -> list[str]:
+    def _match(self, item: str) -> Collection[str]:
         """An exact name is one lookup, and a glob looks only at the names that start as it does."""
-        if item in self.names:
-            return [item]
+        if item in self.categories:
+            return self.categories[item]
         if not (wildcard := is_glob(item)):
-            return []
+            return [item] if item in self.names else []
         prefix = item[: wildcard.start()]
         names = self.sorted[bisect_left(self.sorted, prefix) : bisect_left(self.sorted, prefix + "\U0010ffff")]
-        return names if item == prefix + "*" else [name for name in names if fnmatchcase(name, item)]
+        return names if item == prefix + "*" else [name for name in names if name == item or fnmatchcase(name, item)]

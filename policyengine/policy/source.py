@@ -6,11 +6,11 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
+from policyengine.cel.problems import Severity
+from policyengine.cel.problems import listing as listing
 from policyengine.errors import Finding
-
-Severity = Literal["error", "warning"]
 
 # What comes before a scalar's first character: an anchor, then a quote or the header of a block.
 _OPENING = re.compile(r"""(?:&\S+\s+(?:#.*\s+)*)?(?:["']|[|>].*)?""")
@@ -124,12 +124,8 @@ class Mistake(Exception):
 
 
 def suggest(word: str, choices: Iterable[str], otherwise: str = "") -> str:
+    """Looser than the CEL checker's guess, which decides whether a name is a mistake. Here it is known to be one."""
     from difflib import get_close_matches  # only a policy with mistakes pays for the import
 
     close = get_close_matches(word[:100], choices, n=1)
     return f"did you mean `{close[0]}`?" if close else otherwise
-
-
-def listing(names: Iterable[str], most: int = 5) -> str:
-    quoted = [f"`{name}`" for name in names]
-    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")

@@ -209,3 +209,21 @@ def test_a_warning_for_one_rule_does_not_hide_an_error_for_another(write, tools)
     deny: {a: {tools: any, when: big}, b: {tools: adjust_stock, when: big}}
     """
     assert codes(load, write(rules), [anything, *tools[""]]) == ["unknown-argument"]
+
+
+def test_a_tool_named_like_a_glob_cannot_take_a_rule_from_the_others(write):
+    served = {"srv": [{"name": name} for name in ("*", "delete_*", "delete_all", "a[0]")]}
+    policy = load(write("deny: {a: {tools: srv__delete_*}}"), served)
+
+    assert policy.rules["srv__delete_all"].deny
+    assert policy.select("srv__*") == policy.tools.keys()
+    assert policy.select(["srv__[*]", "srv__a[0]"]) == {"srv__*", "srv__a[0]"}
+
+
+def test_a_facts_problem_does_not_quote_its_value(write):
+    schema = "{type: object, additionalProperties: false, properties: {pin: {type: integer}}}"
+    problem = load(write(f"facts:\n  card: {schema}")).facts["card"].problem
+
+    assert problem("secret") == 'it breaks `type: "object"`'
+    assert problem({"pin": "secret"}) == "it breaks `properties/pin/type`"
+    assert problem({"secret": 1}) == "it breaks `additionalProperties: false`"
