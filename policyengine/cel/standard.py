@@ -29,6 +29,8 @@ def _quotient(left: int, right: int) -> int:
 
 
 def _remainder(left: int, right: int) -> int:
+    if right == -1:
+        as_int(-left)  # an overflow in CEL, as the division is
     return left - right * _quotient(left, right)
 
 

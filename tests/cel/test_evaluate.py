@@ -86,6 +86,7 @@ def test_true_is_not_one(text):
         ("has(a.list.x)", "cannot look for `x` in list"),
         ("int(' 1_0')", "not an integer"),
         ("[a.t].sum()", "holds bool"),
+        ("-9223372036854775808 % -1", "overflow"),
         ("missing", "no value for `missing`"),
         ("__import__('os')", "unknown function"),
         ("a.__class__", "no such key: __class__"),
