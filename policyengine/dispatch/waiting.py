@@ -78,7 +78,7 @@ BLOCKING = Blocking()
 
 
 class _Threaded(Blocking):
-    """Ctrl-C reaches only the thread that gathers the lanes. This passes it on to all but a handler that has started."""
+    """Ctrl-C reaches only the thread that gathers the lanes. This passes it on, except to a running handler."""
 
     def __init__(self) -> None:
         self.abandoned: futures.Future[None] = futures.Future()

@@ -251,11 +251,19 @@ class Checker:
                 if not self._is_partial(rule) and (finding := self._undeclared(item, live)):
                     self._blame_changed(live, finding)
             for name in live:
-                if rule["inject"] and (finding := self._undeclared(rule.node.value["inject"], [name])):
-                    self._blame([name], finding)
+                if rule["inject"]:
+                    self._inject(rule.node.value["inject"], self.tools[name])
                 if self.always(rule, name) and (other := first.setdefault(name, rule)) is not rule:
                     message = f"every call to `{name}` also matches `{other.name}`, at {other.key.place}"
                     self._blame([name], rule.key.finding("conflict", message, "narrow `tools` or `when`"))
+
+    def _inject(self, item: Node, tool: Tool) -> None:
+        """The host's own handler may take a keyword that its definition leaves out. A near miss is still a mistake."""
+        if finding := self._undeclared(item, [tool.name]):
+            if tool.server or suggest(item.value, tool.arguments):
+                self._blame([tool.name], finding)
+            else:
+                self._report(replace(finding, severity="warning", hint="declare it, and let the handler take it"))
 
     def _audit(self) -> None:
         for rule in self.document.rules["audit"]:
