@@ -26,9 +26,12 @@ from statistics import median
 
 import httpx2
 import jwt
+import structlog
 from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
+
+import policyengine
 
 ROUND = 20  # calls on one route before the next has its turn
 AUTH = {"issuer": "https://issuer.example", "audience": "https://proxy.example", "secret": os.urandom(32).hex()}
@@ -187,8 +190,8 @@ async def profile(folder, command, calls):
 
 
 def owner(file):
-    ours = "/policyengine/" in file and "site-packages/mcp" not in file
-    return "policyengine and its audit log" if ours or "/structlog/" in file else "the MCP SDK and what it uses"
+    ours = file.startswith((*policyengine.__path__, *structlog.__path__))
+    return "policyengine and its audit log" if ours else "the MCP SDK and what it uses"
 
 
 async def main(options):

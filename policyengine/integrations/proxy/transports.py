@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
@@ -83,25 +84,28 @@ async def _streamable_http(name: str, url: str, headers: dict[str, str]) -> Asyn
 
 
 @asynccontextmanager
-async def watched(connect: Connect, on_end: Callable[[], None]) -> AsyncIterator[Any]:
-    """The SDK tells nobody when an idle server exits, but it does stop reading."""
+async def watched(connect: Connect, on_item: Callable[[Any], None], on_end: Callable[[], None]) -> AsyncIterator[Any]:
+    """Look over the SDK's shoulder. It tells nobody when an idle server exits, and its middleware slows every call."""
     async with connect() as (read, write):
-        yield _Watched(read, on_end), write
+        yield _Watched(read, on_item, on_end), write
 
 
+@dataclass
 class _Watched:
-    def __init__(self, stream: Any, on_end: Callable[[], None]) -> None:
-        self._stream, self._on_end = stream, on_end
+    stream: Any
+    on_item: Callable[[Any], None]
+    on_end: Callable[[], None]
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
+    def __aiter__(self) -> _Watched:
+        return self
 
-    def __aiter__(self) -> Any:
-        return aiter(self._stream)
+    async def __anext__(self) -> Any:
+        self.on_item(item := await anext(self.stream))
+        return item
 
     async def __aenter__(self) -> _Watched:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._on_end()
-        await self._stream.aclose()
+        self.on_end()
+        await self.stream.aclose()

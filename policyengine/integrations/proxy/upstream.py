@@ -14,6 +14,7 @@ from mcp import Client, MCPError, types
 from mcp.client.subscriptions import SubscriptionLost
 from mcp.shared.dispatcher import ProgressFnT
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from mcp.shared.message import SessionMessage
 from mcp.types.methods import validate_server_result
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
@@ -113,8 +114,8 @@ class Upstream:
             self._withdraw()
             self.refresh()
 
-        connection = watched(self._connect, ended)
-        client = Client(connection, message_handler=self._notice, middleware=[self._sift], validate_tool_results=False)
+        connection = watched(self._connect, self._sift, ended)
+        client = Client(connection, message_handler=self._notice, validate_tool_results=False, cache=None)
         with anyio.fail_after(self._limits.connect_timeout.total_seconds()) as starting:
             async with client, anyio.create_task_group() as tasks:
                 starting.deadline = float("inf")
@@ -156,15 +157,13 @@ class Upstream:
         names = sorted(wanted - set(self._entry.excludeTools))
         return [tools[name].model_dump(mode="json", by_alias=True, exclude_none=True) for name in names]
 
-    async def _sift(self, message: Any, send: Any) -> Any:
+    def _sift(self, item: Any) -> None:
         """The SDK refuses a whole page for one malformed tool."""
-        result = await send(message)
-        if message.method == "tools/list" and isinstance(result.get("tools"), list):
-            fitting = [tool for tool in result["tools"] if _is_tool(tool)]
-            if len(fitting) < len(result["tools"]):
-                self._warn("lists tools that are not valid MCP, which are left out")
-            result["tools"] = fitting
-        return result
+        match item:
+            case SessionMessage(message=types.JSONRPCResponse(result={"tools": list(tools)} as page)):
+                page["tools"] = [tool for tool in tools if _is_tool(tool)]
+                if len(page["tools"]) < len(tools):
+                    self._warn("lists tools that are not valid MCP, which are left out")
 
     async def _listen(self, client: Client) -> None:
         """A server of the stateless era tells only its subscribers of changes."""
