@@ -139,10 +139,16 @@ class _File:
         """The old file is left to close itself, since another thread may be writing to it."""
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         file = open(self._path, "a+b", 0, opener=lambda path, flags: os.open(path, flags, 0o600))  # noqa: SIM115
-        status = os.fstat(file.fileno())
-        if status.st_size:
-            file.seek(status.st_size - 1)
-            if file.read(1) not in b"\n " and os.fstat(file.fileno()).st_size == status.st_size:
-                file.write(b"\n")  # a crash cut the last line short; it must not swallow the next
-        self._open = file, status.st_ino
+        # A crash may have cut the last line short, and it must not swallow the next. Or a writer may be in the middle of
+        # it: an append waits for that one, and a space harms no line.
+        if _cut_short(file, file.tell()) and file.write(b" ") and _cut_short(file, file.tell() - 1):
+            file.write(b"\n")
+        self._open = file, os.fstat(file.fileno()).st_ino
         return self._open
+
+
+def _cut_short(file: Any, end: int) -> bool:
+    if not end:
+        return False
+    file.seek(end - 1)
+    return file.read(1) not in b"\n "

@@ -152,6 +152,7 @@ class Engine:
         retention.sweep(runtime.store, self.policy.name, now, now - micros(runtime.retention))
 
     def close(self) -> None:
+        self._runtime.chores.flush()
         self._runtime.store.close()
         self._runtime.audit.close()
 

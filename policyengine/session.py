@@ -9,8 +9,9 @@ from types import MappingProxyType
 from typing import Any, Literal
 
 from policyengine.assembly import Plan
+from policyengine.audit import masked
 from policyengine.catalog import CALL, SEARCH, Tool
-from policyengine.catalog.values import NotJson, digest
+from policyengine.catalog.values import NotJson, digest, printable
 from policyengine.dispatch import queue
 from policyengine.dispatch.call import RESTRICTED, Call, Restriction
 from policyengine.dispatch.caller import Caller, checked_name, unique_id
@@ -43,6 +44,7 @@ class Session:
         self._view = View(caller, shelf, view, bounds)
         self._warm = self._view.warm
         self._tracer = find_tracer()
+        self._unread = bool(view)  # `child` must not block, so a sub-agent reads its warm set on first use
         if not view:
             with suppress(StoreError):  # calls that need no store go on without it
                 self._view.catch_up()
@@ -185,15 +187,17 @@ class Session:
             call.ticket = ticket
         return call
 
-    def _start(self, io: Blocking, call: Call, handler: Handler | None) -> Coroutine[Any, Any, Outcome]:
+    def _start(
+        self, io: Blocking, call: Call, handler: Handler | None, confirm: bool = True
+    ) -> Coroutine[Any, Any, Outcome]:
         call.io, call.handler = io, handler
-        work = self._run(call)
+        work = self._run(call, confirm)
         return work if self._tracer is None else traced(self._tracer, call.name, self.id, work)
 
-    async def _run(self, call: Call) -> Outcome:
+    async def _run(self, call: Call, confirm: bool) -> Outcome:
         if call.name == SEARCH:
             return await call.io.run(self._view.answer, call.arguments)
-        if call.refusal:
+        if confirm and (call.refusal or self._unread):
             await call.io.run(self._confirm, [call])
         outcome = await dispatch(call)
         if outcome.rule == "schema" and not call.refusal and (tool := call.policy.tools.get(call.name)):
@@ -202,20 +206,17 @@ class Session:
 
     def _confirm(self, calls: Sequence[Call]) -> None:
         """Another worker may have shown the model the new schema already. If not, these refusals now do."""
-        stale = [
-            (call, call.policy.tools[call.name]) for call in calls if call.refusal and call.name in call.policy.tools
-        ]
-        stale = [(call, tool) for call, tool in stale if self._warm.is_stale(tool)]
-        if stale:
-            with suppress(PolicyEngineError):
-                self._view.catch_up()
-            for call, tool in stale:
-                call.refusal = self._view.refusal(tool)
-            self._warm.add((tool.name, tool.fingerprint) for _, tool in stale)
+        self._unread = False
+        with suppress(PolicyEngineError):
+            self._view.catch_up()
+        known = [(call, tool) for call in calls if (tool := call.policy.tools.get(call.name))]
+        for call, tool in known:
+            call.refusal = self._view.refusal(tool)
+        self._warm.add((tool.name, tool.fingerprint) for call, tool in known if call.refusal)
 
     async def _run_all(self, io: Blocking, requested: Iterable[tuple[str, Arguments]]) -> list[Outcome]:
         calls = [self._prepare(name, args) for name, args in requested]
-        if any(call.refusal for call in calls):
+        if self._unread or any(call.refusal for call in calls):
             await io.run(self._confirm, calls)
         lanes: dict[int, list[int]] = {}
         for index, call in enumerate(calls):
@@ -224,7 +225,7 @@ class Session:
 
         async def run(lane: list[int], waiter: Blocking) -> None:
             for index in lane:
-                outcomes[index] = await self._start(waiter, calls[index], None)
+                outcomes[index] = await self._start(waiter, calls[index], None, confirm=False)
 
         await io.gather([partial(run, lane) for lane in lanes.values()])
         return [outcomes[index] for index in range(len(calls))]
@@ -239,8 +240,8 @@ class Session:
             return Outcome("denied", message="Nothing was run: this session has no such approval.")
         bound = tuple(tuple(items) for items in row.body["restriction"])
         call = Call(self._caller, row.body["tool"], row.body["args"], self._restriction() + bound)
-        call.resumes, call.request, call.seq = row, row.body["request"], row.body["seq"]
-        return await self._start(io, call, handler)
+        call.go_on_from(row)
+        return await self._start(io, call, handler, confirm=False)
 
 
 def resolve(call: Call) -> None:
@@ -254,7 +255,7 @@ def resolve(call: Call) -> None:
         except NotJson as error:
             call.refusal = Decision("deny", "schema", f"{CALL} is refused: {error}.")
     name = call.name[:300] if isinstance(call.name, str) else ""  # it goes in the log, and no tool's name is as long
-    call.name = call.policy.aliases.get(name, name)
+    call.name = call.policy.aliases.get(name) or (name if name in call.policy.tools else masked(printable(name)))
 
 
 def _items(tools: str | Iterable[str]) -> tuple[str, ...]:

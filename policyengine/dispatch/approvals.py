@@ -17,38 +17,42 @@ from policyengine.store.approvals import Row
 
 def check(call: Call) -> Decision | None:
     call.asks = [rule for rule in call.rules.approve if _applies(call, rule)]
+    rows = []
+    if call.asks or call.ignored:  # rewording an ignored argument must not get round a rejection
+        call.current_request()
+        rows = approvals.on_topic(call.caller.runtime.store, _topic(call), call.caller.runtime.now())
+    if rejection := next((row for row in rows if _still_rejects(call, row)), None):
+        return _declined(call, rejection)
     if not call.asks:
         call.approval = call.resumes  # no longer needed, but using it up keeps `resume` to one run
         return None
-    runtime = call.caller.runtime
-    call.current_request()
-    rows = approvals.on_topic(runtime.store, _topic(call), runtime.now())
-    if rejection := next((row for row in rows if _still_rejects(call, row)), None):
-        return _declined(call, rejection)
-    call.approval = row = next((row for row in _bound(call, rows) if _covers(call, row)), None)
-    if row and row.status == "approved":
+    for row in _bound(call, rows):
+        if _covers(call, row):
+            call.approval = row
+        else:
+            call.outdated += (row.id,)
+    if call.approval and call.approval.status == "approved":
         return None
     messages = [call.value(rule, rule.message) for rule in call.asks if rule.message]
     return Decision("approve", call.asks[0].name, "\n".join(messages) or f"{call.name} needs approval.")
 
 
-def redeem(call: Call) -> Decision | None:
-    """A call whose ticket was paused before goes on from that record. It decides nothing itself."""
-    if not call.resumes and (row := approvals.get(call.caller.runtime.store, call.policy.name, _ticket_id(call))):
-        call.resumes, call.request, call.seq = row, row.body["request"], row.body["seq"]
-    return None
-
-
-def check_resumed(call: Call, resumed: Row) -> Decision | None:
-    """A call that goes on from a record can do so once, and only while the record lives."""
-    runtime = call.caller.runtime
+def check_resumed(call: Call) -> Decision | None:
+    """A call that goes on from a record, by its id or by a ticket, can do so once and only while the record lives."""
+    runtime, earlier = call.caller.runtime, call.resumes
     call.current_request()
-    row = approvals.get(runtime.store, call.policy.name, resumed.id) or resumed._replace(status="expired")
+    row = approvals.get(runtime.store, call.policy.name, earlier.id if earlier else _ticket_id(call))
+    row = row or (earlier and earlier._replace(status="expired"))
+    if not row:
+        return None
+    if not earlier:
+        call.go_on_from(row)
     call.resumes, rule = row, row.body["rules"][0]
+    record = keys.get(runtime.store, row.body["key"]) if row.status == "used" else None
     match row.status_at(runtime.now()):
         case "rejected":
             return _declined(call, row)
-        case "used" if record := keys.get(runtime.store, row.body["key"]):
+        case "used" if record and record.body["digest"] == row.body["digest"]:  # a failure frees the key for others
             return idempotency.answer(call, record, rule)
         case "used":
             return Decision("deny", rule, "The approval has been used. Nothing was run again.")
@@ -61,7 +65,6 @@ def ask(call: Call, message: str) -> Row:
     """Store the question, unless an equal call has just done so."""
     caller, runtime, tool = call.caller, call.caller.runtime, call.rules.tool
     topic, now, timeout = _topic(call), runtime.now(), min(micros(rule.timeout) for rule in call.asks)
-    names = [rule.name for rule in call.asks]
     body = {
         **call.fields(),
         "scopes": caller.names["scopes"],
@@ -72,7 +75,7 @@ def ask(call: Call, message: str) -> Row:
         "definition": tool.definition,  # lets a process that has no tools check who may answer
         "restriction": _restriction(call),
         "binding": _binding(call),
-        "rules": names,
+        "rules": [rule.name for rule in call.asks],
         "message": message,
         "created": now,
         "answers": [],
@@ -80,11 +83,10 @@ def ask(call: Call, message: str) -> Row:
     }
     with runtime.store.transaction(topic) as sql:
         for row in _bound(call, approvals.on_topic(sql, topic, now)):
-            if row.status == "pending" and set(names) <= set(row.body["rules"]):
+            if row.id not in call.outdated:
                 return row
-            change(sql, call, row._replace(status="withdrawn"))  # the rules have changed since it was asked
-        if call.resumes:
-            withdraw(sql, call, call.resumes.id)
+        for id in (*call.outdated, *([call.resumes.id] if call.resumes else [])):
+            withdraw(sql, call, id)
         named = call.ticket and not approvals.get(sql, call.policy.name, _ticket_id(call))
         row = Row(_ticket_id(call) if named else unique_id(), topic, "pending", now + timeout, now, body)
         change(sql, call, row)
@@ -97,8 +99,8 @@ def usable(call: Call, sql: Sql, row: Row) -> bool:
     return latest is not None and latest.status_at(call.caller.runtime.now()) == row.status
 
 
-def use(call: Call, sql: Sql, row: Row, key: str) -> None:
-    body = {**row.body, "key": key, "used_by": call.id}
+def use(call: Call, sql: Sql, row: Row, claim: idempotency.Claim) -> None:
+    body = {**row.body, "key": claim.key, "digest": claim.digest, "used_by": call.id}
     approvals.put(sql, call.policy.name, row._replace(status="used", body=body))
 
 

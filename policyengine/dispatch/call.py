@@ -71,6 +71,7 @@ class Call(dict[str, Any]):
     charges: Sequence[Charge] = ()
     asks: Sequence[Approve] = ()
     approval: approvals.Row | None = None
+    outdated: tuple[str, ...] = ()  # records of this call that no longer ask what the policy asks
     state: State | None = None
     observed: tuple[dict[str, str], ...] = ()
     logged: frozenset[str] | None = frozenset()  # the arguments that the log may hold; None is all
@@ -98,6 +99,12 @@ class Call(dict[str, Any]):
         for name in ("id", "io", "handler", "request", "seq", "resumes", "ticket", "turn"):
             setattr(call, name, getattr(self, name))
         return call
+
+    def go_on_from(self, record: approvals.Row) -> None:
+        """Put the call back under the request in which it was paused."""
+        self.resumes, self.request, self.seq = record, record.body["request"], record.body["seq"]
+        self.pop("session", None)
+        self.pop("call", None)
 
     def __missing__(self, name: str) -> Any:
         value = self[name] = _NAMES[name](self)

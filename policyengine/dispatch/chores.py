@@ -33,6 +33,12 @@ class Chores:
     def drop(self, call: str) -> None:
         self._chores.pop(call, None)
 
+    def flush(self) -> None:
+        """Give each chore one more try, as the engine closes."""
+        for chore, _, _ in self._chores.copy().values() if self._pid == os.getpid() else ():
+            with suppress(StoreError):
+                chore()
+
     def _reset(self) -> None:
         self._lock = threading.Lock()
         self._chores: dict[str, tuple[Callable[[], None], float, list[float]]] = {}

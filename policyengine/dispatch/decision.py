@@ -21,17 +21,16 @@ def judge(call: Call) -> Decision:
         refusal = (
             call.refusal
             or _arguments(call)
-            or (call.rules.approve and call.ticket and approvals.redeem(call))
             or (call.restriction and _restrict(call))
             or _scopes(call)
-            or (call.resumes and approvals.check_resumed(call, call.resumes))
+            or ((call.resumes or (call.rules.approve and call.ticket)) and approvals.check_resumed(call))
             or (call.rules.idempotency and idempotency.check(call))
         )
         if refusal:
             return refusal
         rules = call.rules
         refusal = (
-            (rules.state and not turns.take(call) and _BUSY)
+            ((rules.state or rules.failures) and _take_turn(call))
             or (rules.deny and _deny(call))
             or (rules.limits and limits.check(call))
             or (rules.state and call["state"].prepare(rules.state))
@@ -60,7 +59,7 @@ def busy(call: Call, decision: Decision) -> Decision:
 
 def _overtaken(call: Call) -> Decision | None:
     """An equal call may have got in since the key was looked up, and be what used the limit or the approval."""
-    spent = call.resumes and approvals.check_resumed(call, call.resumes)
+    spent = call.resumes and approvals.check_resumed(call)
     return spent or idempotency.repeat(call, call.caller.runtime.store)
 
 
@@ -115,6 +114,12 @@ def _scopes(call: Call) -> Decision | None:
     needed = " or ".join([rule.id for rule in call.rules.scopes])
     detail = f"It takes {needed}." if needed else "The policy has none for this tool."
     return Decision("deny", "scopes", f"The session holds no scope that covers this call. {detail}")
+
+
+def _take_turn(call: Call) -> Decision | None:
+    """A rule that reads `state` takes the session lock by itself. Those that run after the handler cannot wait for it."""
+    needed = call.rules.state or "state" in call.rules.reads
+    return _BUSY if needed and not turns.take(call) else None
 
 
 def _deny(call: Call) -> Decision | None:

@@ -60,7 +60,7 @@ def repeat(call: Call, sql: Sql) -> Decision | None:
         return None
     if row.body["digest"] != claim.digest:
         return Decision("deny", rule.name, "An earlier call had the same idempotency key but other arguments.")
-    if status == "unknown" and rule.retry and row.body["injected"]:
+    if status == "unknown" and rule.retry and row.body["injected"] and row.body["user"] == call.caller.user:
         claim.retries = row
         return None
     return answer(call, row, rule.name)

@@ -50,7 +50,7 @@ def _write(call: Call, sql: Sql) -> None:
     if call.claim:
         idempotency.claim(call, sql, call.claim, reserved)
         if call.approval:
-            approvals.use(call, sql, call.approval, call.claim.key)
+            approvals.use(call, sql, call.approval, call.claim)
     if call.state is not None:
         call.state.mark(sql)
 
@@ -108,6 +108,9 @@ def _persist(call: Call, record: Callable[[], None]) -> bool:
         record()
     except StoreError:
         call.caller.runtime.chores.repeat(call.id, record, 0)
+        return False
+    except ValueError:  # a result that cannot be written at all: the leases lapse, and the outcome is unknown
+        call.caller.runtime.chores.drop(call.id)
         return False
     return True
 

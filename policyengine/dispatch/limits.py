@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
@@ -95,10 +95,14 @@ def give_back(call: Call, sql: Sql, attempts_too: bool) -> None:
             limits.give_back(sql, charge.entry)
 
 
-def _payable(call: Call) -> list[Charge]:
-    """A retry is another attempt at the same effect, whose first reservation still stands."""
-    held = {entry[0] for entry in call.claim.retries.body["reserved"]} if call.claim and call.claim.retries else ()
-    return [charge for charge in call.charges if charge.bucket not in held]
+def _payable(call: Call) -> Sequence[Charge]:
+    """A retry is another attempt at the same effect, and does not pay again while its first reservation counts."""
+    if not (call.claim and call.claim.retries):
+        return call.charges
+    now, reserved = call.caller.runtime.now(), {bucket: at for bucket, at, *_ in call.claim.retries.body["reserved"]}
+    return [
+        it for it in call.charges if it.bucket not in reserved or (it.window and reserved[it.bucket] <= now - it.window)
+    ]
 
 
 def _charge(policy: str, rule: Limit, names: Mapping[str, Any]) -> Charge:

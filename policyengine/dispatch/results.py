@@ -16,7 +16,7 @@ def jsonable(result: Any) -> Any:
     if isinstance(result, str):
         return result
     try:
-        sparse = hasattr(result, "is_error") and hasattr(result, "content")  # the MCP SDK's own result class
+        sparse = type(result).__name__ == "CallToolResult"
         return to_jsonable_python(
             result, exclude_none=sparse, bytes_mode="base64", inf_nan_mode="strings", serialize_unknown=True
         )
@@ -25,8 +25,10 @@ def jsonable(result: Any) -> Any:
 
 
 def errored(result: Any) -> bool:
-    """MCP's `isError`, on a plain dict or on the SDK's class."""
-    return (result.get("isError") if isinstance(result, dict) else getattr(result, "is_error", None)) is True
+    """MCP's `isError`, on a plain dict or on the SDK's class, where version 2 renamed it."""
+    if isinstance(result, dict):
+        return result.get("isError") is True
+    return getattr(result, "is_error", None) is True or getattr(result, "isError", None) is True
 
 
 def for_rules(result: Any) -> Any:

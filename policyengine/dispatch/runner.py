@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from policyengine.audit import masked, warn
+from policyengine.catalog.values import copies
 from policyengine.dispatch import approvals, idempotency, ledger, results, turns
 from policyengine.dispatch.call import Call
 from policyengine.dispatch.caller import unique_id
@@ -142,16 +143,20 @@ async def _poll(call: Call) -> bool:
 
 async def _consult(io: Blocking, queue: Approvals, approver: Any, id: str) -> bool:
     """Ask until the record is settled, or the approver has no more to say. It may be answered elsewhere meanwhile."""
+
+    def settled() -> bool:
+        with suppress(PolicyEngineError):
+            return queue.get(id).status != "pending"
+        return False
+
     try:
         record = await io.run(queue.get, id)
-        while record.status == "pending" and (answer := await io.consult(approver, record)) is not None:
+        while record.status == "pending" and (answer := await io.consult(approver, record, settled)) is not None:
             record = await io.run(queue.answer, id, answer)
     except Exception as error:
         if not isinstance(error, ApprovalError):
             warn(f"the approver failed with {type(error).__name__}; approval {id} stays in the queue")
-    with suppress(PolicyEngineError):
-        return (await io.run(queue.get, id)).status != "pending"
-    return False
+    return await io.run(settled)
 
 
 def _refused(call: Call, decision: Decision) -> Outcome:
@@ -163,7 +168,10 @@ def _refused(call: Call, decision: Decision) -> Outcome:
 
 async def _invoke(call: Call) -> tuple[Any, Exception | None]:
     assert call.handler is not None and call.sent is not None
-    arguments = call.sent | idempotency.injected(call) if call.rules.injected else call.sent
+    # What is recorded afterwards must describe the call that was judged, whatever the handler does to its arguments.
+    arguments = copies(call.sent)[0] if call.committed or call.rules.failures else call.sent
+    if call.rules.injected:
+        arguments = arguments | idempotency.injected(call)
     token = turns.ENCLOSING.set((*turns.ENCLOSING.get(), call)) if call.turn else None
     try:
         return await call.io.invoke(call.handler, **arguments), None

@@ -147,10 +147,12 @@ class State(_View):
         self._cleared = {place for _, place in self._due}
 
     def settle(self, sql: Sql) -> None:
-        call = self._call
-        for place in self._cleared - self._captured.keys():
-            rows.restore(sql, call.caller.key, *place, self._rows[place], call.id)
-        self._put(sql, self._captured)
+        """Where the handler's own calls have replaced a mark, what they left is newer, and stands."""
+        call, marked = self._call, {place for _, place in self._due}
+        changes = {place: self._rows[place] for place in self._cleared} | self._captured
+        for place in changes.keys() & marked:
+            rows.replace_mark(sql, call.caller.key, *place, changes.pop(place), call.id)
+        self._put(sql, changes)
 
     def _evaluate(self, rule: Capture, names: Mapping[str, Any]) -> tuple[Place, Row]:
         place, key = _locate(rule, names)

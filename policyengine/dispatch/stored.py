@@ -19,9 +19,9 @@ def identity(field: str, value: Any, *context: Any) -> str:
 
 
 def _has_gap(part: Any) -> bool:
-    if isinstance(part, list):
-        return not part or any(map(_has_gap, part))
-    return part is None or part == "" or part == {}
+    if isinstance(part, list | dict):
+        return not part or any(map(_has_gap, part.values() if isinstance(part, dict) else part))
+    return part is None or part == ""
 
 
 def freeze(value: Any) -> Any:

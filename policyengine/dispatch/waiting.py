@@ -44,7 +44,7 @@ class Blocking:
 
     async def invoke(self, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
         """Call the host's code, sync or async."""
-        return self.resolve(function(*args, **keywords))
+        return self.resolve(_guarded(function, args, keywords))
 
     def resolve(self, value: Any) -> Any:
         """Wait for a value from inside `run`, where nothing can be awaited."""
@@ -59,7 +59,8 @@ class Blocking:
         """Do work that must happen although the call was interrupted."""
         function(*args)
 
-    async def consult(self, approver: Callable[[Any], Any], record: Any) -> Any:
+    async def consult(self, approver: Callable[[Any], Any], record: Any, settled: Callable[[], bool]) -> Any:
+        """Ask an approver. A waiter that can do so gives up once the record is `settled` some other way."""
         return await self.invoke(approver, record)
 
     async def gather(self, lanes: Sequence[Lane]) -> None:
@@ -88,7 +89,7 @@ class _Threaded(Blocking):
             raise KeyboardInterrupt
         return function(*args)
 
-    async def consult(self, approver: Callable[[Any], Any], record: Any) -> Any:
+    async def consult(self, approver: Callable[[Any], Any], record: Any, settled: Callable[[], bool]) -> Any:
         answer = _submit(finish, self.invoke(approver, record))
         futures.wait([answer, self.abandoned], return_when=futures.FIRST_COMPLETED)
         return await self.run(answer.result)
@@ -112,9 +113,19 @@ class Awaiting(Blocking):
     async def invoke(self, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
         if inspect.iscoroutinefunction(function):
             value = function(*args, **keywords)
-        else:  # a coroutine turns StopIteration, which no future can carry, into RuntimeError
-            value = await asyncio.wrap_future(_submit(finish, BLOCKING.run(lambda: function(*args, **keywords))))
+        else:
+            value = await self.run(_guarded, function, args, keywords)
         return await _awaited(value) if hasattr(value, "__await__") else value
+
+    async def consult(self, approver: Callable[[Any], Any], record: Any, settled: Callable[[], bool]) -> Any:
+        answer = asyncio.ensure_future(Awaiting().invoke(approver, record))
+        try:
+            while not (await asyncio.wait([answer], timeout=0.5))[0]:
+                if await self.run(settled):
+                    return None
+            return answer.result()
+        finally:
+            answer.cancel()
 
     def resolve(self, value: Any) -> Any:
         if not hasattr(value, "__await__"):
@@ -129,21 +140,26 @@ class Awaiting(Blocking):
         await asyncio.sleep(seconds)
 
     async def clean_up(self, function: Callable[..., None], *args: Any) -> None:
-        """A thread cannot be cancelled and may be committing, so the cleaning comes after it, in a thread too."""
+        """A thread cannot be cancelled. If one is still committing or running the handler, the cleaning follows it."""
         if self._fact:
             self._fact.cancel()
-        work = self._work
-
-        def after_work() -> None:
-            if work and not work.cancelled():
-                work.exception()
-            function(*args)
-
-        with suppress(asyncio.CancelledError):
-            await self.complete(after_work)
+        if self._work and not self._work.done():
+            self._work.add_done_callback(lambda _: function(*args))
+        else:
+            with suppress(asyncio.CancelledError):
+                await self.complete(function, *args)
 
     async def gather(self, lanes: Sequence[Lane]) -> None:
         await asyncio.gather(*(lane(Awaiting()) for lane in lanes))
+
+
+def _guarded(function: Callable[..., Any], args: Any, keywords: Any) -> Any:
+    """Call the host's sync code, whose work is not done until a generator has been read to its end."""
+    try:
+        value = function(*args, **keywords)
+        return list(value) if hasattr(value, "__next__") else value
+    except (StopIteration, asyncio.CancelledError, futures.CancelledError) as error:  # a future would misread these
+        raise RuntimeError(type(error).__name__) from error
 
 
 async def _awaited(value: Awaitable[T]) -> T:

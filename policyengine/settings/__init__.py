@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Collection
 from dataclasses import replace
 from datetime import timedelta
 from difflib import get_close_matches
@@ -74,7 +75,7 @@ class Settings(BaseSettings):
         config = config or os.environ.get(f"{PREFIX}CONFIG")
         file = read_yaml(config) if config else None
         keywords = {name: value for name, value in keywords.items() if value is not None}
-        findings, from_file = _misspelled_variables(), _read(file)
+        findings, from_file = _misspelled_variables(), _read(file, keywords)
         try:
             sources = InitSettingsSource(cls, keywords), EnvSettingsSource(cls), InitSettingsSource(cls, from_file)
             settings = cls(_build_sources=(sources, {}))
@@ -139,7 +140,7 @@ def _folder(file: Node | None) -> Path:
     return Path(file.source.file).absolute().parent if file else Path.cwd()
 
 
-def _read(file: Node | None) -> dict[str, Any]:
+def _read(file: Node | None, keywords: Collection[str]) -> dict[str, Any]:
     """The file's values, with the engine's own paths made absolute. Each integration expands its own section."""
     if file is None:
         return {}
@@ -147,7 +148,7 @@ def _read(file: Node | None) -> dict[str, Any]:
     if not isinstance(values, dict):
         raise PolicyError([file.finding("bad-setting", "a deployment file is a mapping", "write `policy: PATH`")])
     for name in ("policy", "store", "audit", "search_model"):
-        if not isinstance(values.get(name), str) or PREFIX + name.upper() in os.environ:
+        if not isinstance(values.get(name), str) or name in keywords or os.environ.get(PREFIX + name.upper()):
             continue
         try:
             values[name] = _anchored(name, expand(values[name]), folder)
@@ -173,10 +174,14 @@ def _describe(error: Any) -> tuple[str, str]:
     return "there is no such setting", f"did you mean `{close[0]}`?" if close else "check its spelling"
 
 
-def _finding(file: Node | None, keywords: Any, path: tuple[str | int, ...], message: str, hint: str) -> Finding:
+def _finding(
+    file: Node | None, keywords: Collection[str], path: tuple[str | int, ...], message: str, hint: str
+) -> Finding:
     name = str(path[0])
     message = f"`{'.'.join(map(str, path))}`: {message}"
-    variable = next((it for it in os.environ if it.upper().split("__")[0] == PREFIX + name.upper()), None)
+    variable = next(
+        (it for it, value in os.environ.items() if value and it.upper().split("__")[0] == PREFIX + name.upper()), None
+    )
     if name in keywords or variable or file is None:
         place = variable if variable and name not in keywords else "<settings>"
         return Finding(place, 1, 1, "error", "bad-setting", message, hint)

@@ -31,11 +31,12 @@ def sweep(store: Store, policy: str, now: int, before: int) -> None:
             settled = "id >= ? AND id < ? AND policy = ? AND updated < ?"
             sql(f"DELETE FROM pe_keys WHERE {settled} AND status = 'done' AND until <= ?", *mine, now)
             sql(f"DELETE FROM pe_approvals WHERE {settled} AND expires <= ?", *mine, now)
-            # Without a window, the newest entry holds the whole sum.
+            # Without a window, the newest entry holds the whole sum, and only an unknown outcome's may be given back.
             sql(
                 "DELETE FROM pe_limits WHERE bucket >= ? AND bucket < ? AND policy = ? AND at < ? AND (expires <= ? "
-                "OR expires IS NULL AND at < (SELECT max(at) FROM pe_limits AS it WHERE it.bucket = pe_limits.bucket))",
-                *(*mine, now),
+                "OR expires IS NULL AND at < (SELECT max(at) FROM pe_limits AS it WHERE it.bucket = pe_limits.bucket) "
+                "AND owner NOT IN (SELECT owner FROM pe_keys WHERE policy = ? AND status <> 'done'))",
+                *(*mine, now, policy),
             )
     unused = "NOT EXISTS (SELECT 1 FROM pe_views WHERE offer = pe_offers.id)"
     for (offer,) in store(f"SELECT id FROM pe_offers WHERE {unused}"):

@@ -28,8 +28,8 @@ def put(sql: Sql, session: str, name: str, slot: str, row: Row) -> None:
     )
 
 
-def restore(sql: Sql, session: str, name: str, slot: str, row: Row, doubt: str) -> None:
-    """Take back one call's mark, unless something has been written since."""
+def replace_mark(sql: Sql, session: str, name: str, slot: str, row: Row, doubt: str) -> None:
+    """Write a row in place of one call's mark, unless something has been written since."""
     sql(
         "UPDATE pe_state SET entry = ?, doubt = ?, epoch = ? WHERE session = ? AND name = ? AND slot = ? AND doubt = ?",
         *(*row, session, name, slot, doubt),

@@ -68,6 +68,29 @@ def test_a_failed_call_has_used_its_approval(host):
     assert (session.resume(id).status, host.ran) == ("denied", [])
 
 
+def test_resuming_a_failed_call_does_not_report_a_later_one_with_its_key(host):
+    session = host.session(GATED + "idempotency: {once: {tools: pay, key: session.id}}")
+    failed = approved(host, session)
+    session.resume(failed, handler=raising(ToolError()))
+    assert session.resume(approved(host, session, {"amount": 9000})).status == "ok"
+    assert session.resume(failed).status == "denied"
+
+
+def test_a_rewording_that_no_rule_asks_about_is_still_rejected(host):
+    session = host.session(KEYED + "approve: {odd: {tools: pay, when: has(args.reason)}}")
+    host.engine.approvals.reject(session.call("pay", TEN | {"reason": "A gift."}).approval, by="ben")
+    assert session.call("pay", TEN).status == "denied"
+
+
+@pytest.mark.parametrize(("elsewhere", "status"), [("approved", "ok"), ("expired", "denied")])
+def test_a_silent_async_approver_is_not_waited_for_once_the_record_is_settled(host, elsewhere, status):
+    async def approver(record):
+        host.engine.approvals.approve(record.id, by="ben") if elsewhere == "approved" else host.wait(hours=1)
+        await asyncio.Event().wait()
+
+    assert asyncio.run(host.session(GATED, approver=approver).acall("pay", TEN)).status == status
+
+
 def test_what_was_shown_is_what_runs(host):
     args, shown = {"amount": 10, "meta": {"to": ["ana"]}}, []
 

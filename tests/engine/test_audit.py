@@ -72,7 +72,7 @@ def test_lines_stay_whole_with_many_writers_and_across_rotation(local):
 
     in_processes(3, lambda: in_threads(2, work))
     files = list(local.folder.glob("audit.*"))
-    events = [json.loads(line)["event"] for file in files for line in file.read_text().splitlines()]
+    events = [json.loads(line)["event"] for file in files for line in file.read_text().rstrip().splitlines()]
     assert len(files) > 1
     assert events.count("decision") == events.count("outcome") == 360
 

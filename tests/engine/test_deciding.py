@@ -2,6 +2,7 @@ import asyncio
 import enum
 import itertools
 import json
+from concurrent.futures import CancelledError
 
 import pytest
 
@@ -274,19 +275,15 @@ def test_a_malformed_tool_call_is_denied(local, args):
     assert (local.session("").call("tool_call", args).status, local.ran) == ("denied", [])
 
 
-@pytest.mark.parametrize("error", [ValueError("secret"), StopIteration(), asyncio.CancelledError()])
+@pytest.mark.parametrize("error", [ValueError("secret"), StopIteration(), asyncio.CancelledError(), CancelledError()])
 def test_nothing_that_a_handler_raises_escapes(local, error):
     session = local.session("")
 
     async def handler():
         raise error
 
-    outcomes = [asyncio.run(session.acall("send", handler=handler)), session.call("send", handler=handler)]
-    if isinstance(error, Exception):
-        outcomes += [
-            session.call("send", handler=raising(error)),
-            asyncio.run(session.acall("send", handler=raising(error))),
-        ]
+    outcomes = [session.call("send", handler=it) for it in (handler, raising(error))]
+    outcomes += [asyncio.run(session.acall("send", handler=it)) for it in (handler, raising(error))]
     assert {outcome.status for outcome in outcomes} == {"failed"}
     assert not any("secret" in outcome.text for outcome in outcomes)
 

@@ -4,8 +4,10 @@ import signal
 import threading
 import time
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
+from mcp.types import CallToolResult
 
 from policyengine import ApprovalError, ToolError
 from policyengine.dispatch import idempotency
@@ -172,6 +174,32 @@ def test_a_retry_keeps_its_key_and_its_reservation(host):
     assert [session.call("refund", REFUND).result["key"]] * 2 == keys
     assert session.call("refund", REFUND).status == "duplicate"
     assert session.call("refund", REFUND | {"order": "B"}).rule == "limits.one"
+
+
+def test_a_retry_pays_again_once_its_reservation_has_left_the_window(host):
+    session = host.session(RETRIED + "limits: {one: {tools: refund, max: 1, count: effects, window: 1h}}")
+    session.call("refund", REFUND, handler=raising(TimeoutError()))
+    host.wait(hours=1)
+    assert [session.call("refund", REFUND | {"order": it}).status for it in "BA"] == ["ok", "denied"]
+
+
+def test_only_the_first_user_may_retry_a_shared_key(host):
+    host.session(RETRIED.replace("retry", "shared: true, retry")).call(
+        "refund", REFUND, handler=raising(TimeoutError())
+    )
+    assert (host.engine.session(user="ben").call("refund", REFUND).status, host.ran) == ("unknown", [])
+
+
+def test_an_error_from_either_version_of_the_mcp_sdk_is_no_success(host):
+    session, old = host.session(BY_ORDER), SimpleNamespace(content=[], isError=True)
+    for order, result in [("A", old), ("B", CallToolResult(content=[], is_error=True))]:
+        assert session.call("cancel", {"order": order}, handler=lambda order, it=result: it).status == "unknown"
+
+
+def test_a_generator_is_run_to_its_end_once(host):
+    session = host.session(BY_ORDER)
+    outcomes = [session.call("cancel", {"order": "A"}, handler=lambda order: (n for n in range(2))) for _ in range(2)]
+    assert [outcome.result for outcome in outcomes] == [[0, 1], [0, 1]]
 
 
 def test_a_late_failure_does_not_give_back_what_its_retry_used(host):

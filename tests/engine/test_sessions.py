@@ -61,6 +61,12 @@ def test_a_changed_schema_refuses_the_whole_batch_once(host, name):
     assert other.call(name, A).status == late.call(name, A).status == "ok"
 
 
+def test_a_sub_agent_that_is_made_again_is_told_of_a_changed_schema(host):
+    host.session("").child("helper").tools()
+    child = host.session(tools=changed("cancel")).child("helper")
+    assert [child.call("cancel", A).status for _ in range(2)] == ["denied", "ok"]
+
+
 def test_scoped_visibility_hides_a_tool_from_the_list_search_and_errors(local):
     session = local.load("visibility: scoped\nscopes: {a: {tools: send}, b: {tools: refund}}").session(
         user="ana", scopes="a"

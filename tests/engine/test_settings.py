@@ -19,7 +19,9 @@ def test_paths_are_relative_to_the_file_and_variables_expand(local, monkeypatch)
     local.write("")
     text = "\ufeffpolicy: policy.yaml  # café\r\nstore: sqlite:///${NAME}.db\r\naudit: ${LOGS:-logs}/audit.jsonl\r\n"
     (config := local.folder / "policyengine.yaml").write_bytes(text.encode())
+    assert Settings.load(config, store="memory").store == "memory"
     monkeypatch.setenv("NAME", "shop")
+    monkeypatch.setenv("POLICYENGINE_POLICY", "")
     Engine.load(config=config).close()
     assert (local.folder / "shop.db").exists() and (local.folder / "logs/audit.jsonl").exists()
 

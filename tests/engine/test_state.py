@@ -147,6 +147,55 @@ def test_a_handler_may_make_calls_of_its_own(host):
     assert [refund(session, order).status for order in "AB"] == ["ok", "ok"]
 
 
+def test_a_count_that_nested_calls_could_not_add_to_is_in_doubt(host):
+    session = host.session(COUNTED.replace("tools: send, value", "tools: [pay, cancel], value"))
+    session.call("pay", {"amount": 1}, handler=lambda amount: session.call("cancel", A).status)
+    assert "in doubt" in session.call("send").text
+
+
+def test_what_a_handler_does_to_its_arguments_is_not_recorded(host):
+    session = host.session("""
+        idempotency: {once: {tools: pay, key: args.amount}}
+        state: {paid: {tools: pay, key: args.meta.id, value: args.meta.id}}
+        deny: {twice: {tools: pay, when: "state.paid.exists(id, state.paid[id] == args.meta.id)", message: Paid.}}
+    """)
+    session.call("pay", {"amount": 1, "meta": {"id": "a"}}, handler=lambda meta, **_: meta.update(id=object()))
+    assert session.call("pay", {"amount": 2, "meta": {"id": "a"}}).message == "Paid."
+
+
+def test_a_cancelled_call_keeps_its_turn_while_its_thread_runs(host):
+    session, order = host.session(READ_FIRST), []
+    session.call("get_order", A)
+
+    async def main():
+        started = threading.Event()
+
+        def slow(**_):
+            started.set()
+            time.sleep(0.3)
+            order.append("cancel")
+
+        task = asyncio.create_task(session.acall("cancel", A, handler=slow))
+        await asyncio.to_thread(started.wait)
+        task.cancel()
+        await session.acall("get_order", A, handler=lambda **_: order.append("read"))
+
+    asyncio.run(main())
+    assert order == ["cancel", "read"]
+
+
+def test_a_failures_rule_that_reads_state_waits_its_turn(host):
+    rules = "failures: {odd: {tools: pay, when: \"'X' in state.orders\"}}"
+    session, started = host.session(f"{READ_FIRST}    {rules}"), threading.Event()
+    reader = threading.Thread(
+        target=lambda: session.call("get_order", A, handler=lambda **_: started.set() or time.sleep(0.2))
+    )
+    reader.start()
+    started.wait()
+    assert session.call("pay", {"amount": 1}).status == "ok"
+    reader.join()
+
+
 def test_waiting_for_an_approver_holds_nobody_up_and_the_call_is_judged_again(host):
     def approver(_):
         assert in_threads(1, lambda: session.call("cancel", A).status) == ["ok"]
