@@ -139,8 +139,8 @@ class _File:
         """The old file is left to close itself, since another thread may be writing to it."""
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         file = open(self._path, "a+b", 0, opener=lambda path, flags: os.open(path, flags, 0o600))  # noqa: SIM115
-        # A crash may have cut the last line short, and it must not swallow the next. Or a writer may be in the middle of
-        # it: an append waits for that one, and a space harms no line.
+        # A crash may have cut the last line short, and it must not swallow the next. Or a writer may be partway
+        # through it: an append waits for that one, and a space harms no line.
         if _cut_short(file, file.tell()) and file.write(b" ") and _cut_short(file, file.tell() - 1):
             file.write(b"\n")
         self._open = file, os.fstat(file.fileno()).st_ino

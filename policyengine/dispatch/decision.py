@@ -117,7 +117,7 @@ def _scopes(call: Call) -> Decision | None:
 
 
 def _take_turn(call: Call) -> Decision | None:
-    """A rule that reads `state` takes the session lock by itself. Those that run after the handler cannot wait for it."""
+    """Reading `state` takes the session lock by itself, but the rules that follow the handler cannot wait for it."""
     needed = call.rules.state or "state" in call.rules.reads
     return _BUSY if needed and not turns.take(call) else None
 

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from policyengine.audit import warn
 from policyengine.catalog import Tool
 from policyengine.catalog.values import plain
 from policyengine.dispatch.approvals import accepts, change, withdraw
 from policyengine.dispatch.call import Call, RuleError
 from policyengine.dispatch.caller import Caller, Runtime, moment
-from policyengine.errors import ApprovalError
+from policyengine.dispatch.waiting import Blocking
+from policyengine.errors import ApprovalError, PolicyEngineError
 from policyengine.store import approvals, sessions
 from policyengine.store.approvals import Row, Status
 
@@ -165,6 +168,24 @@ class Approvals:
         except RuleError as error:
             raise ApprovalError(f"{error.decision.rule}: {error.decision.message}") from error
         return [name for name in row.body["rules"] if name not in refusing]
+
+
+async def consult(queue: Approvals, id: str, approver: Callable[[Approval], Any], io: Blocking) -> bool:
+    """Ask until the record is settled, or the approver has no more to say. It may be answered elsewhere meanwhile."""
+
+    def settled() -> bool:
+        with suppress(PolicyEngineError):
+            return queue.get(id).status != "pending"
+        return False
+
+    try:
+        record = await io.run(queue.get, id)
+        while record.status == "pending" and (answer := await io.consult(approver, record, settled)) is not None:
+            record = await io.run(queue.answer, id, answer)
+    except Exception as error:
+        if not isinstance(error, ApprovalError):
+            warn(f"the approver failed with {type(error).__name__}; approval {id} stays in the queue")
+    return await io.run(settled)
 
 
 def find(runtime: Runtime, id: str) -> Row | None:

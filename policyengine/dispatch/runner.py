@@ -6,20 +6,20 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from policyengine.audit import masked, warn
+from policyengine.audit import masked
 from policyengine.catalog.values import copies
-from policyengine.dispatch import approvals, idempotency, ledger, results, turns
+from policyengine.dispatch import approvals, idempotency, ledger, turns
 from policyengine.dispatch.call import Call
 from policyengine.dispatch.caller import unique_id
+from policyengine.dispatch.conclusion import conclude
 from policyengine.dispatch.decision import busy, judge, loggable, unavailable
 from policyengine.dispatch.outcome import ALLOW, Decision, Outcome
-from policyengine.dispatch.queue import Approvals
-from policyengine.dispatch.waiting import BLOCKING, Awaiting, Blocking
-from policyengine.errors import ApprovalError, PolicyEngineError, StoreError, ToolError
+from policyengine.dispatch.queue import Approvals, consult
+from policyengine.dispatch.waiting import BLOCKING, Awaiting
+from policyengine.errors import PolicyEngineError, StoreError
 from policyengine.store import sessions
 
 _STORED_NAMES = frozenset({"state", "session.request", "session.*"})
-_UNKNOWN = "The call may or may not have taken effect. Do not assume either: tell the user."
 
 
 async def dispatch(call: Call) -> Outcome:
@@ -39,7 +39,7 @@ async def dispatch(call: Call) -> Outcome:
     except BaseException as interruption:
         await call.io.clean_up(_interrupted, call, started, interruption)
         raise
-    return await io.complete(_conclude, call, result, error)
+    return await io.complete(conclude, call, result, error)
 
 
 async def ask(call: Call) -> str | None:
@@ -127,7 +127,7 @@ async def _wait(call: Call, decision: Decision) -> bool:
     if decision.effect != "approve" or not (runtime.approver and call.approval):
         return False
     call.resumes = call.approval
-    return await _consult(call.io, Approvals(runtime), runtime.approver, call.approval.id)
+    return await consult(Approvals(runtime), call.approval.id, runtime.approver, call.io)
 
 
 async def _poll(call: Call) -> bool:
@@ -139,24 +139,6 @@ async def _poll(call: Call) -> bool:
             await call.io.sleep(pause)
             pause = min(pause * 1.5, 0.05)
     return True
-
-
-async def _consult(io: Blocking, queue: Approvals, approver: Any, id: str) -> bool:
-    """Ask until the record is settled, or the approver has no more to say. It may be answered elsewhere meanwhile."""
-
-    def settled() -> bool:
-        with suppress(PolicyEngineError):
-            return queue.get(id).status != "pending"
-        return False
-
-    try:
-        record = await io.run(queue.get, id)
-        while record.status == "pending" and (answer := await io.consult(approver, record, settled)) is not None:
-            record = await io.run(queue.answer, id, answer)
-    except Exception as error:
-        if not isinstance(error, ApprovalError):
-            warn(f"the approver failed with {type(error).__name__}; approval {id} stays in the queue")
-    return await io.run(settled)
 
 
 def _refused(call: Call, decision: Decision) -> Outcome:
@@ -182,64 +164,10 @@ async def _invoke(call: Call) -> tuple[Any, Exception | None]:
             turns.ENCLOSING.reset(token)
 
 
-def _conclude(call: Call, result: Any, error: BaseException | None) -> Outcome:
-    ending, outcome = _classify(call, result, error)
-    details: dict[str, Any] = {}
-    if ending == "succeeded" and call.state is not None and (failed := call.state.capture()):
-        details["failed_captures"] = failed
-    if call.committed or call.turn:
-        kept = results.jsonable(result) if call.claim and ending == "succeeded" else None
-        outcome.recorded = ledger.settle(call, ending, kept)
-        outcome.approval = call.approval and call.approval.id
-    audit = call.caller.runtime.audit
-    if audit.enabled:
-        fields = call.fields()
-        fields["status"] = outcome.status
-        if outcome.rule:
-            fields["rule"] = outcome.rule
-        if error:
-            fields["error"] = type(error).__name__
-        if not outcome.recorded:
-            fields["recorded"] = False
-        audit.note("outcome", call.policy.digest, fields | details if details else fields)
-    return outcome
-
-
-def _classify(call: Call, result: Any, error: BaseException | None) -> tuple[ledger.Ending, Outcome]:
-    """Only `ToolError` and a `failures` rule prove that nothing happened."""
-    errored = results.errored(result)
-    keyed = call.claim.rule if call.claim else None
-    failure = Outcome("failed", message=str(error) or "The tool failed.") if isinstance(error, ToolError) else None
-    if error is None and (call.rules.failures or call.rules.state):
-        call["result"], call["call"]["errored"] = results.for_rules(result), errored
-        failure = _failure(call, result)
-    if failure and failure.status == "failed" and not (call.claim and call.claim.retries):
-        failure.error = error  # a retry's failure says nothing of the first attempt, so that case goes on below
-        return "nothing happened", failure
-    if not (failure or error or errored):
-        return "succeeded", Outcome("ok", result)
-    cause = failure.message if failure else f"The tool raised {type(error).__name__}." if error else ""
-    if keyed or failure or not isinstance(error, Exception | None):
-        rule = (failure and failure.rule) or (keyed and keyed.name) or None
-        return "unknown", Outcome("unknown", result, rule, f"{cause} {_UNKNOWN}".strip(), error=error)
-    return "unknown", Outcome("failed", result, None, cause or "The tool reported an error.", error=error)
-
-
-def _failure(call: Call, result: Any) -> Outcome | None:
-    unsure = None
-    for rule in call.rules.failures:
-        try:
-            if rule.when(call):
-                return Outcome("failed", result, rule.name, "The tool failed.")
-        except Exception:
-            unsure = unsure or Outcome("unknown", result, rule.name)
-    return unsure
-
-
 def _interrupted(call: Call, started: bool, cause: BaseException) -> None:
     """The host cancelled the call, or is shutting down."""
     if started:
-        _conclude(call, None, cause)
+        conclude(call, None, cause)
         return
     ledger.settle(call, "never ran")
     if (row := call.approval or call.resumes) and row.body["call"] == call.id:

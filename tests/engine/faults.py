@@ -6,6 +6,7 @@ Workers and handlers append to a journal of their own, and the engine's promises
 
 import argparse
 import json
+import logging
 import multiprocessing
 import os
 import random
@@ -42,11 +43,15 @@ POLICY = f"""
       all: {{tools: '*', args: '*'}}
 """
 CALLS_A_SESSION = 50
+STEPS = [
+    *("judge", "take", "ask", "Approvals.answer", "commit", "_write", "use", "State.mark", "AuditLog.write"),
+    *("_invoke", "Run.handle", "_conclude", "settle", "_record", "State.settle"),
+]
 SOURCE = str(Path(policyengine.__file__).parent)
 
 
 class Run:
-    def __init__(self, folder, store, calls, seed=0, workers=8, kill_rate=0.05):
+    def __init__(self, folder, store, calls, seed=0, workers=8, kill_rate=0.08):
         self.host, self.calls, self.seed, self.workers, self.kill_rate = (
             Host(folder, store),
             calls,
@@ -86,20 +91,24 @@ class Run:
             made[slot] += 1
             dice = random.Random(f"{self.seed}/{slot}/{made[slot]}")
             session = self.engine.session(f"s{sum(made) // CALLS_A_SESSION}", user="ana")
-            if dice.random() < self.kill_rate:
-                self.die_within(dice.randrange(1, 900))
+            if not sys.gettrace() and dice.random() < self.kill_rate:
+                self.die_in(dice.choice(STEPS), 1 + int(dice.expovariate(1 / 25)))
             with suppress(PolicyEngineError):
                 self.step(session, dice)
 
-    def die_within(self, lines):
+    def die_in(self, step, lines):
+        """Die a few lines after this step of dispatch next begins."""
+        begun = False
+
         def trace(frame, event, _):
-            nonlocal lines
+            nonlocal lines, begun
             file = frame.f_code.co_filename
-            if not (file.startswith(SOURCE) or file == __file__) or "/catalog/" in file or "/cel/" in file:
+            begun |= frame.f_code.co_qualname == step
+            if not begun or not (file.startswith(SOURCE) or file == __file__):
                 return None
             lines -= event == "line"
             if lines == 0:
-                self.note("kill", at=f"{Path(file).parent.name}/{Path(file).stem}.{frame.f_code.co_name}")
+                self.note("kill", step=step, at=f"{file}:{frame.f_lineno}")
                 os.kill(os.getpid(), signal.SIGKILL)
             return trace
 
@@ -189,16 +198,18 @@ def main():
     parser.add_argument("--calls", type=int, default=12_000)
     parser.add_argument("--seed", type=int, default=0)
     options, failed = parser.parse_args(), False
+    logging.getLogger("psycopg").setLevel(logging.ERROR)  # the pool reports each connection that the crash broke
     with Postgres() as server:
         for name in ("sqlite", "postgres"):
             with tempfile.TemporaryDirectory() as folder:
                 store = f"sqlite:///{folder}/store.db" if name == "sqlite" else server.new_database()
                 run = Run(Path(folder), store, options.calls, options.seed)
                 run.go(partial(crash, server) if name == "postgres" else None)
-                kills, broken = Counter(it["at"] for it in run.entries("kill")), run.broken_promises()
-                print(f"{name}: {options.calls} calls, {len(run.entries('effect'))} effects, {kills.total()} kills")
+                kills, broken = run.entries("kill"), run.broken_promises()
+                print(f"{name}: {options.calls} calls, {len(run.entries('effect'))} effects")
                 print(f"  replies: {dict(Counter(it['status'] for it in run.entries('reply')))}")
-                print(f"  killed in {len(kills)} functions: {', '.join(sorted(kills))}")
+                print(f"  {len(kills)} kills, on {len({it['at'] for it in kills})} different lines")
+                print(f"  kills by step: {dict(Counter(it['step'] for it in kills))}")
                 print("\n".join(f"  {line}" for line in broken) or "  every promise held")
                 failed |= bool(broken)
                 run.close()
