@@ -25,8 +25,8 @@ def as_json(findings: list[Finding]) -> str:
 
 def as_github(findings: list[Finding]) -> str:
     lines = [
-        f"::{f.severity} file={_escape(f.file, '%:,')},line={f.line},col={f.column},endColumn={f.column + f.length},"
-        f"title={f.code}::{_escape(_advice(f), '%')}"
+        f"::{f.severity} file={_escape(Path(f.file).as_posix(), '%:,')},line={f.line},col={f.column},"
+        f"endColumn={f.column + f.length},title={f.code}::{_escape(_advice(f), '%')}"
         for f in findings
     ]
     return "\n".join([*lines, _summary(findings)])

@@ -9,8 +9,9 @@ from contextlib import suppress
 from policyengine import cel
 from policyengine.catalog import Catalog, Tool
 from policyengine.errors import Finding
-from policyengine.policy import risks
-from policyengine.policy.checker import Checker
+from policyengine.policy import risks, slips
+from policyengine.policy.checker import Checker, Coverage
+from policyengine.policy.expression import Expression
 from policyengine.policy.reader import BROKEN
 from policyengine.policy.selection import Selector, is_glob
 from policyengine.policy.source import Node, listing
@@ -24,13 +25,16 @@ def advise(checker: Checker, catalog: Catalog | None) -> Iterator[Finding]:
     yield from _over_budget(checker)
     yield from _unsearchable(checker)
     yield from risks.in_rules(checker)
+    yield from slips.in_rules(checker)
+    strings = slips.Strings(checker)
+    yield from _in_expressions(checker, strings)
     if checker.subject.tools is not None:
         yield from _globs(checker)
     # Where a rule could not be read, or names no real tool, what seems to be missing may be in it.
     codes = {finding.code for finding in checker.findings}
     if "too-complex" not in codes and not any(finding.severity == "error" for finding in document.findings):
         yield from _unused(checker)
-        yield from _never_matching(checker)
+        yield from _never_matching(checker, strings)
         if "unknown-tool" not in codes:
             yield from _unscoped(checker)
             yield from risks.in_tools(checker)
@@ -59,7 +63,7 @@ def _globs(checker: Checker) -> Iterator[Finding]:
     by_local_name, everything = Selector(served), Selector({*checker.tools, *checker.subject.known})
     for rule, coverage in checker.coverage.items():
         for item in rule["tools"] or ():
-            if not is_glob(glob := item.value) or glob == "*":
+            if not is_glob(glob := item.value) or glob == "*" or "," in glob:
                 continue
             meant = {name for local in by_local_name.select((glob,)) for name in served[local]}
             missed, matched = sorted(meant.difference(coverage.selected)), everything.select((glob,))
@@ -67,17 +71,34 @@ def _globs(checker: Checker) -> Iterator[Finding]:
                 message = f"`{glob}` does not match {listing(missed)}: a glob covers the whole name"
                 yield item.warning("missed-server", message, f"if it should, add '*__{glob}'")
             elif not matched:
-                yield item.warning("no-match", f"`{glob}` matches no tool", "check it against the catalog")
+                yield item.warning("no-match", f"`{glob}` matches no tool", checker.nearest(glob))
 
 
-def _never_matching(checker: Checker) -> Iterator[Finding]:
+def _in_expressions(checker: Checker, strings: slips.Strings) -> Iterator[Finding]:
+    """A rule that can never hold has a finding of its own."""
+    rules = [rule for rule, coverage in checker.coverage.items() if not coverage.never]
+    for expression in (*(it for rule in rules for _, it in rule.expressions()), *checker.names.variables.values()):
+        yield from strings.in_expression(expression)
+        yield from slips.in_state(checker, expression)
+
+
+def _never_matching(checker: Checker, strings: slips.Strings) -> Iterator[Finding]:
     denied = checker.always_denied()
     for rule, coverage in checker.coverage.items():
         if coverage.never:
             why = "for any tool that it selects" if coverage.selected else "at all"
-            yield rule["when"].node.warning("never-matches", f"`{rule.name}` can never hold {why}")
+            hint = next((slip.hint for slip in strings.in_expression(rule["when"])), "")
+            yield rule["when"].node.warning("never-matches", f"`{rule.name}` can never hold {why}", hint)
+        elif rule["when"] and (path := _contradiction(rule["when"], coverage)):
+            message = f"`{rule.name}` can never hold: no value of `{path}` passes every test"
+            yield rule["when"].node.warning("never-matches", message, "should an `&&` be `||`?")
         elif rule.section in ("approve", "limits") and coverage.live and coverage.live.keys() <= denied:
             yield rule.key.warning("never-matches", f"`{rule.name}` is never reached: its tools are always denied")
+
+
+def _contradiction(when: Expression, coverage: Coverage) -> str:
+    trees = {checks[when].tree for checks in coverage.live.values()}
+    return min(map(slips.contradiction, trees), default="")  # nothing, if it can hold for any tool
 
 
 def _unused(checker: Checker) -> Iterator[Finding]:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from policyengine import cel
 from policyengine.catalog import Tool
 from policyengine.policy import model
-from policyengine.policy.checker import Checks
+from policyengine.policy.checker import Checker, Checks
 from policyengine.policy.document import Entry
 from policyengine.policy.expression import Expression, Message
 from policyengine.policy.format import ANSWER, OUTCOME, SECTIONS
@@ -26,14 +26,12 @@ _CLASSES: dict[str, type[model.Rule]] = {
 }
 _SUPPLIED = (OUTCOME | ANSWER) - {"tool"}
 
-Applied = list[tuple[Entry, Checks]]
-
 
 def always(names: Mapping[str, Any]) -> bool:
     return True
 
 
-def supplied(reads: set[str]) -> frozenset[str]:
+def supplied(reads: Iterable[str]) -> frozenset[str]:
     """The paths that are not folded away, which the engine has to supply."""
     return frozenset(path for path in reads if path.partition(".")[0] in _SUPPLIED)
 
@@ -41,22 +39,41 @@ def supplied(reads: set[str]) -> frozenset[str]:
 class Builder(dict[str, model.ToolRules]):
     """Read it only as `rules[name]`. Two threads may both build a tool's rules; they build equal ones."""
 
-    def __init__(self, tools: dict[str, Tool], applied: dict[str, Applied]) -> None:
+    def __init__(self, checker: Checker, tools: dict[str, Tool]) -> None:
         self._tools = tools
-        self._applied = applied
-        self._programs: dict[int, model.Program] = {}  # by the id of a result that `applied` keeps alive
+        self._applied: dict[str, list[tuple[Entry, Checks]]] = {name: [] for name in checker.tools}
+        for rule, coverage in checker.coverage.items():
+            if rule.section != "categories":
+                for name, checks in coverage.live.items():
+                    self._applied[name].append((rule, checks))
+        # Both go by the ids of results that `_applied` keeps alive.
+        self._rules: dict[tuple[object, ...], tuple[model.Rule, frozenset[str]]] = {}
+        self._programs: dict[int, model.Program] = {}
 
     def __missing__(self, name: str) -> model.ToolRules:
         tool = self._tools[name]
-        sections: dict[str, Any] = {section: self.section(name, section) for section in _CLASSES}
-        results = [
-            result for rule, checks in self._applied[name] if rule.section != "defer" for result in checks.values()
-        ]
-        reads = supplied(set().union(*(result.reads for result in results)))
-        return self.setdefault(name, model.ToolRules(tool=tool, injected=tool.hidden, reads=reads, **sections))
+        sections: dict[str, Any] = {section: [] for section in _CLASSES}
+        reads: set[str] = set()
+        for entry, checks in self._applied[name]:
+            rule, paths = self._shared(entry, checks)
+            sections[entry.section].append(rule)
+            if entry.section != "defer":
+                reads |= paths
+        sections = {section: tuple(rules) for section, rules in sections.items()}
+        rules = model.ToolRules(tool=tool, injected=tool.hidden, reads=frozenset(reads), **sections)
+        return self.setdefault(name, rules)
 
-    def section(self, tool: str, section: str) -> tuple[Any, ...]:
-        return tuple(self._rule(rule, checks) for rule, checks in self._applied[tool] if rule.section == section)
+    def defer(self, name: str) -> tuple[Any, ...]:
+        """Assembly needs these for every tool at once, so they can be had without the rest."""
+        return tuple(self._shared(rule, checks)[0] for rule, checks in self._applied[name] if rule.section == "defer")
+
+    def _shared(self, rule: Entry, checks: Checks) -> tuple[model.Rule, frozenset[str]]:
+        """A rule and what it reads, built once for all the tools that it cannot tell apart."""
+        key = rule, *map(id, checks.values())
+        if key not in self._rules:
+            reads = supplied(path for checked in checks.values() for path in checked.reads)
+            self._rules[key] = self._rule(rule, checks), reads
+        return self._rules[key]
 
     def _rule(self, rule: Entry, checks: Checks) -> model.Rule:
         fields = {name: value for name, value in rule.fields.items() if name != "tools"}

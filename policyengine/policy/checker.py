@@ -12,7 +12,7 @@ from policyengine.policy.document import Document, Entry
 from policyengine.policy.expression import Expression
 from policyengine.policy.format import ANSWER, BUDGETS, DISPATCH, OUTCOME, SECTIONS, Field
 from policyengine.policy.names import Names, View
-from policyengine.policy.selection import Selector, could_start, is_glob
+from policyengine.policy.selection import Selector, could_start, is_glob, respellings
 from policyengine.policy.source import Node, listing, suggest
 from policyengine.policy.values import CEL
 
@@ -44,14 +44,16 @@ class Coverage:
 
 
 class Checker:
-    def __init__(self, document: Document, names: Names, subject: Subject) -> None:
-        self.document, self.names, self.subject = document, names, subject
+    def __init__(self, document: Document, names: Names, subject: Subject, before: Checker | None = None) -> None:
+        """`before` has checked the same rules against the earlier definitions of the tools that changed."""
+        self.document, self.names, self.subject, self.before = document, names, subject, before
         self.findings: list[Finding] = []
         self.broken: dict[str, Finding] = {}
         self.reads: set[str] = set()
         self.coverage: dict[Entry, Coverage] = {}
         self.budgets: dict[str, cel.Checked] = {}
         self._reported: set[Hashable] = set()
+        self._compared = 0
         ratio = document.budgets["bytes_per_token"]
         self.bytes_per_token = float(ratio if isinstance(ratio, int | float) else BUDGETS["bytes_per_token"].default)
         self.tools = subject.tools or {}
@@ -97,6 +99,8 @@ class Checker:
             except Exception as error:
                 message = f"`when` fails for `{name}`: {error}"
                 self._blame([name], rule["when"].node.finding("always-fails", message, "guard it with has()"))
+        if is_glob(rule.id):
+            self._report(rule.key.finding("bad-name", f"`{rule.id}` would take the place of a glob", "rename it"))
         if rule.id in self.tools and rule.id not in members:
             message = f"`{rule.id}` is both a category and a tool outside it"
             self._blame([rule.id], rule.key.finding("bad-name", message, "rename the category"))
@@ -122,7 +126,9 @@ class Checker:
 
     def _check_item(self, rule: Entry, item: Node) -> None:
         name, categories = item.value, self._categories
-        if name in self.tools or name in self.subject.known or is_glob(name) or self.subject.trusted:
+        if name in self.tools or name in self.subject.known or self.subject.trusted:
+            return
+        if is_glob(name) and ("," not in name or self.selector.select((name,))):  # or else it is a list in quotes
             return
         if name in categories and (name != rule.id or rule.section != "categories"):
             if rule.section == "categories":
@@ -131,7 +137,7 @@ class Checker:
             if rule.section != "audit":
                 self._report(item.finding("unknown-tool", f"only `audit` rules can name `{SEARCH}`", "remove it"))
         elif self.subject.tools is not None and not self._may_be_unavailable(name):
-            self._report(item.finding("unknown-tool", f"there is no tool or category `{name}`", self._nearest(name)))
+            self._report(item.finding("unknown-tool", f"there is no tool or category `{name}`", self.nearest(name)))
 
     def _may_be_unavailable(self, item: str) -> bool:
         return any(could_start(item, f"{server}__") for server in self.subject.unavailable)
@@ -141,9 +147,17 @@ class Checker:
         items = (inner for item in rule["tools"] or () for inner in self._categories.get(item.value, [item]))
         return bool(self.subject.unavailable) and any(self._may_be_unavailable(item.value) for item in items)
 
-    def _nearest(self, name: str) -> str:
-        if len(self.findings) * len(self.tools) > _SUGGESTION_WORK:
+    def nearest(self, name: str) -> str:
+        """A hint for a name or glob that selects nothing."""
+        self._compared += len(self.tools)
+        if self._compared > _SUGGESTION_WORK + len(self.tools):
             return ""
+        if "," in name:
+            return "write several as a list, each in its own quotes: ['get_*', 'list_*']"
+        if name.startswith("!"):
+            return "to leave a tool out, write `when: tool.name != '...'`"
+        if meant := next((glob for glob in respellings(name) if self.selector.select((glob,))), ""):
+            return f"did you mean `{meant}`?"
         if served := [other for other, tool in self.tools.items() if name in (tool.local_name, tool.wire_name)]:
             return f"did you mean {listing(served)}?"
         return suggest(name, [*self.tools, *self._categories], "check it against the catalog")
@@ -159,10 +173,10 @@ class Checker:
             found = self._check(expression, spec, [self.views[tool] for tool in live], guard)
             if self._is_partial(rule):
                 found |= self._check(expression, spec, [self.any_tool], guard)
-            self._judge(expression, spec, found)
+            self._judge(expression, spec, found, rule)
             if not self.subject.trusted and all(tool in self.subject.excused for tool in live):
                 alone = self._check(expression, spec, [self.any_tool], guard)
-                self._judge(expression, spec, alone)
+                self._judge(expression, spec, alone, rule)
                 found = found or alone
             for tool in list(live):
                 checked = live[tool][expression] = found[self.views[tool]]
@@ -189,7 +203,7 @@ class Checker:
             found[view] = checked
         return found
 
-    def _judge(self, expression: Expression, spec: Field, found: Found) -> None:
+    def _judge(self, expression: Expression, spec: Field, found: Found, rule: Entry | None = None) -> None:
         """Report one expression's problems, or quarantine the tools that are excused."""
         results: dict[int, cel.Checked] = {}
         for view, checked in found.items():
@@ -205,8 +219,8 @@ class Checker:
         tools = [view.name for view in found if view.tool]
         for problem in cel.merge(results.values()):
             finding = problem.origin.finding(self._across(problem, tools))
-            if problem.severity == "error" and not any(problem in each.problems for each in results.values()):
-                self._blame_changed(tools, finding)
+            if rule and problem.severity == "error" and not any(problem in each.problems for each in results.values()):
+                self._blame_changed(rule, tools, finding)
             else:
                 self._report(finding)
 
@@ -234,28 +248,36 @@ class Checker:
             else:
                 self._report(finding)
 
-    def _blame_changed(self, tools: Iterable[str], finding: Finding) -> None:
-        if changed := [name for name in tools if name in self.subject.changed]:
-            self._blame(changed, finding)
+    def _blame_changed(self, rule: Entry, tools: Iterable[str], finding: Finding) -> None:
+        """For an error that is no single tool's: those that the rule did apply to pay, or else those that are new."""
+        changed = [name for name in tools if name in self.subject.changed]
+        applied, seen = (self.before.coverage[rule].live, self.before.tools) if self.before else ({}, {})
+        if guilty := [name for name in changed if name in applied] or [name for name in changed if name not in seen]:
+            self._blame(guilty, finding)
         else:
             self._report(finding)
 
     def _idempotency(self) -> None:
-        first: dict[str, Entry] = {}
-        for rule in self.document.rules["idempotency"]:
+        rules = self.document.rules["idempotency"]
+        total = {name: rule for rule in rules[::-1] for name in self.coverage[rule].live if self.always(rule, name)}
+        for rule in rules:
             live = self.coverage[rule].live
             if rule["retry"] and "inject" not in rule.node.keys:
                 message = "`retry` needs `inject`: without a key, the backend cannot tell a retry from a new call"
                 self._report(rule.node.keys["retry"].finding("missing-key", message, "add `inject`, or remove `retry`"))
             for item in rule["ignore"] or ():
                 if not self._is_partial(rule) and (finding := self._undeclared(item, live)):
-                    self._blame_changed(live, finding)
+                    self._blame_changed(rule, live, finding)
             for name in live:
                 if rule["inject"]:
                     self._inject(rule.node.value["inject"], self.tools[name])
-                if self.always(rule, name) and (other := first.setdefault(name, rule)) is not rule:
+                if (other := total.get(name, rule)) is not rule:
                     message = f"every call to `{name}` also matches `{other.name}`, at {other.key.place}"
-                    self._blame([name], rule.key.finding("conflict", message, "narrow `tools` or `when`"))
+                    if self.always(rule, name):
+                        self._blame([name], rule.key.finding("conflict", message, "narrow `tools` or `when`"))
+                    else:
+                        message += ", so a call that matches this rule is denied"
+                        self._report(rule.key.warning("conflict", message, "give that rule the opposite `when`"))
 
     def _inject(self, item: Node, tool: Tool) -> None:
         """The host's own handler may take a keyword that its definition leaves out. A near miss is still a mistake."""

@@ -112,9 +112,9 @@ class Document:
         else:
             merged.keys[key], merged.value[key] = node.keys[key], node.value[key]
 
-    def _is_mapping(self, node: Node, what: str) -> bool:
+    def _is_mapping(self, node: Node, what: str, hint: str = "") -> bool:
         if not isinstance(node.value, dict) and node.value is not BROKEN:
-            self.findings.append(expected(node, what, "write `key: value` lines").finding)
+            self.findings.append(expected(node, what, hint or "write `key: value` lines").finding)
         return isinstance(node.value, dict)
 
     def _check_keys(
@@ -153,7 +153,8 @@ class Document:
         entries = []
         for id in sorted(group.value):
             key, node = group.keys[id], group.value[id]
-            if self._is_mapping(node, f"the fields of `{section}.{id}`, such as `tools`"):
+            hint = f"indent `{id}` under a rule's id" if id in fields else ""
+            if self._is_mapping(node, f"the fields of `{section}.{id}`, such as `tools`", hint):
                 self._check_keys(node, key, f"`{section}.{id}`", fields)
             else:
                 node = _mapping(key.source)

@@ -18,6 +18,7 @@ _TOKEN = re.compile(
     r"""[rR]('{3}|"{3}|'|")[\s\S]*?(?:\1|\Z)|('{3}|"{3}|'|")(?:\\[\s\S]|[^\\])*?(?:\2|\\?\Z)|//.*|[{}]"""
 )
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x85\u2028\u2029]")
+_SPACING = re.compile("[\t\n\r]")
 _COMMENT = re.compile(r"[ \t]+#(.?)")
 
 
@@ -52,13 +53,20 @@ def read_expression(node: Node) -> Expression:
         raise Mistake(node.finding("bad-value", message, quoted_form(node.source, node.start)))
     if not isinstance(node.value, str):
         return Expression(node, json.dumps(node.value))
-    if control := _CONTROL.search(node.value):
+    if control := _CONTROL.search(node.value) or _unescaped(node):
         message = "inside double quotes, YAML turns this escape into a control character before CEL sees it"
         raise Mistake(node.finding("yaml-escape", message, quoted_form(node.source, node.start), span=control.span()))
     expression = Expression(node, node.value)
     if "//" in node.value:
         _refuse_folded_comments(node)
     return expression
+
+
+def _unescaped(node: Node) -> re.Match[str] | None:
+    """A raw string is meant to keep its backslashes, as in `r'C:\\temp'`."""
+    tokens = _TOKEN.finditer(node.value) if node.style == '"' else ()
+    found = (_SPACING.search(node.value, *token.span()) for token in tokens if token[1] in ("'", '"'))
+    return next(filter(None, found), None)
 
 
 def _refuse_folded_comments(node: Node) -> None:

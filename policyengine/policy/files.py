@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from policyengine.catalog import by_server, read_definitions
@@ -17,28 +17,28 @@ def policy_files(path: str) -> list[str]:
         raise _refusal(path, "no-policy", "there is no such file or folder", "`policyengine init` writes a policy")
     if not os.path.isdir(path):
         return [path]
-    if files := [file for file in yaml_files(path) if not is_test(file) and _stem(file) != "policyengine"]:
+    if files := yaml_files(path, lambda file: not is_test(file) and _stem(file) != "policyengine"):
         return files
     raise _refusal(path, "no-policy", "the folder has no policy file", "add a *.yaml file")
 
 
-def yaml_files(folder: str) -> list[str]:
+def yaml_files(folder: str, wanted: Callable[[str], bool]) -> list[str]:
     """Links are followed, as a ConfigMap needs, and whatever they lead to is visited once."""
     try:
-        return list(_walk(folder, set()))
+        return list(_walk(folder, wanted, set()))
     except OSError as error:  # a folder that is passed over could hold the deny rules
         raise _refusal(error.filename, "unreadable", f"cannot list the folder: {error.strerror}") from None
 
 
-def _walk(folder: str, seen: set[str]) -> Iterator[str]:
+def _walk(folder: str, wanted: Callable[[str], bool], seen: set[str]) -> Iterator[str]:
     seen.add(os.path.realpath(folder))
     for name in sorted(os.listdir(folder)):
         path = os.path.join(folder, name)
         if name.startswith(".") or (real := os.path.realpath(path)) in seen:
             continue
         if os.path.isdir(path):
-            yield from _walk(path, seen)
-        elif name.lower().endswith(_SUFFIXES):
+            yield from _walk(path, wanted, seen)
+        elif name.lower().endswith(_SUFFIXES) and wanted(name):
             seen.add(real)
             yield path
 

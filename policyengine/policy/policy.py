@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import gc
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from policyengine import cel
 from policyengine.catalog import Catalog, Tool
 from policyengine.errors import Finding, PolicyError
-from policyengine.policy.build import Applied, Builder, supplied
+from policyengine.policy.build import Builder, supplied
 from policyengine.policy.checker import Checker, Subject, names_search
 from policyengine.policy.document import Document
+from policyengine.policy.drift import loosened
 from policyengine.policy.files import read_catalogs
 from policyengine.policy.model import Budgets, Defer, Fact, ToolRules
 from policyengine.policy.names import Names
@@ -19,6 +22,18 @@ from policyengine.policy.reader import BROKEN
 from policyengine.policy.selection import Selector
 
 _NO_TOOLS = Catalog({}, {}, {})
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Nearly all that a load makes is kept, so the cycle collector's passes free nothing, and took half its time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def load(path: str | os.PathLike[str], tools: Any = None, *, unavailable: Collection[str] = ()) -> Policy:
@@ -40,13 +55,14 @@ def catalog_files(path: str | os.PathLike[str]) -> dict[str, str]:
 class Draft:
     """A policy that has been read and checked, and may be wrong. `checker` is None if a file could not be parsed."""
 
+    @_without_collections()
     def __init__(self, path: str, tools: Any, unavailable: Collection[str] = (), before: Policy | None = None) -> None:
         self.document = Document(path)
         self.checker: Checker | None = None
         stated = self._stated_catalog()
         self.catalog = stated if tools is None else self._parse(tools)
         if self.document.whole:
-            self.checker = Checker(self.document, Names(self.document), self._subject(stated, unavailable, before))
+            self.checker = self._check(stated, unavailable, before)
         self.findings = sorted({*self.document.findings, *(self.checker.findings if self.checker else ())})
 
     def policy(self) -> Policy:
@@ -76,17 +92,21 @@ class Draft:
             self.document.findings += error.findings
             return None
 
-    def _subject(self, stated: Catalog | None, unavailable: Collection[str], before: Policy | None) -> Subject:
+    def _check(self, stated: Catalog | None, unavailable: Collection[str], before: Policy | None) -> Checker:
         """Tools that are absent just now are still checked: a rule about them is not a mistake."""
         catalogs = [catalog for catalog in (stated, self.catalog) if catalog]
         tools = {name: tool for catalog in catalogs for name, tool in catalog.tools.items()}
         known = {name for catalog in catalogs for name in catalog.quarantined}
         excused: set[str] = set()
+        earlier: dict[str, Tool] = {}
         if before:
             excused = {*before.with_tools(self.catalog or _NO_TOOLS)._broken, *(before._sound.keys() - tools.keys())}
+            # To save a tool's new definition in the policy's own catalog is to accept it.
+            saved = stated.tools if stated else {}
+            earlier = before._earlier({name: it for name, it in tools.items() if _differs(it, saved.get(name))})
             tools, known = before._sound | tools, known | before._known
-        unavailable = set(unavailable) - {tool.server for tool in tools.values()}
-        return Subject(tools if catalogs else None, known, excused, excused, unavailable)
+        subject = Subject(tools if catalogs else None, known, excused, excused, _still_away(unavailable, tools))
+        return _check(self.document, Names(self.document), subject, earlier)
 
 
 class Policy:
@@ -100,7 +120,7 @@ class Policy:
         self._unavailable: Collection[str] = before._unavailable if before else checker.subject.unavailable
         self._known: set[str] = {*checker.subject.known, *checker.tools, *(before._known if before else ())}
         # The last definition of each tool that the rules did fit, whether or not it is here now.
-        self._sound: dict[str, Tool] = dict(before._sound if before else {})
+        self._sound: dict[str, Tool] = dict(checker.before.tools if checker.before else {})
         self._sound |= {name: tool for name, tool in checker.tools.items() if name not in checker.broken}
 
         self.name: str = document.settings["name"]
@@ -126,11 +146,11 @@ class Policy:
         self.aliases = catalog.aliases
         broken = {name: _why(finding) for name, finding in checker.broken.items() if name in catalog.tools}
         self.quarantined = dict(sorted((catalog.quarantined | broken).items()))
-        builder = _builder(checker, self.tools)
+        builder = Builder(checker, self.tools)
         self.rules: Mapping[str, ToolRules] = builder
         deferred = {name for rule in document.rules["defer"] for name in checker.coverage[rule].live}
         self.defer: dict[str, tuple[Defer, ...]] = {
-            name: builder.section(name, "defer") for name in self.tools if name in deferred
+            name: builder.defer(name) for name in self.tools if name in deferred
         }
         categories = {id: self.tools.keys() & members for id, members in checker.selector.categories.items()}
         self._selector = Selector(self.tools, categories)
@@ -139,33 +159,46 @@ class Policy:
         """The names of the tools that these categories, names and globs select."""
         return self._selector.select((items,) if isinstance(items, str) else tuple(items))
 
+    @_without_collections()
     def with_tools(self, definitions: Any) -> Policy:
         """The same rules on another catalog. A tool that they no longer fit is quarantined."""
         catalog = Catalog.parse(definitions)
-        changed = {name for name, tool in catalog.tools.items() if _differs(tool, self._sound.get(name))}
-        return Policy(self._recheck(self._sound | catalog.tools, changed, catalog.quarantined), catalog, self)
+        tools, earlier = self._sound | catalog.tools, self._earlier(catalog.tools)
+        changed = {*earlier, *(catalog.tools.keys() - self._sound.keys())}
+        unavailable = _still_away(self._unavailable, tools)
+        subject = Subject(tools, catalog.quarantined, tools, changed, unavailable, trusted=True)
+        return Policy(_check(self._document, self._names, subject, earlier), catalog, self)
 
     def rules_for(self, tool: Tool) -> ToolRules:
         """The rules for a tool that need not be in the catalog. Raises PolicyError if they do not fit it."""
-        checker = self._recheck({tool.name: tool})
+        checker = _recheck(self._document, self._names, {tool.name: tool})
         if checker.broken:
             raise PolicyError(checker.broken.values())
-        return _builder(checker, {tool.name: checker.views[tool.name].tool or tool})[tool.name]
+        return Builder(checker, {tool.name: checker.views[tool.name].tool or tool})[tool.name]
 
     def reloaded(self, tools: Any = None) -> Policy:
         """Read the files again. A tool that has gone, or that was already in quarantine, does not block this."""
         return Draft(self._path, tools, self._unavailable, self).policy()
 
-    def _recheck(self, tools: dict[str, Tool], changed: Collection[str] = (), known: Collection[str] = ()) -> Checker:
-        return Checker(self._document, self._names, Subject(tools, known, tools, changed, trusted=True))
+    def _earlier(self, tools: dict[str, Tool]) -> dict[str, Tool]:
+        """The last sound definition of each of these tools that has changed."""
+        return {name: old for name, tool in tools.items() if (old := self._sound.get(name)) and _differs(tool, old)}
 
 
-def _builder(checker: Checker, tools: dict[str, Tool]) -> Builder:
-    applied: dict[str, Applied] = {name: [] for name in checker.tools}
-    for rule, coverage in checker.coverage.items():
-        for name, checks in coverage.live.items():
-            applied[name].append((rule, checks))
-    return Builder(tools, applied)
+def _check(document: Document, names: Names, subject: Subject, earlier: dict[str, Tool]) -> Checker:
+    before = _recheck(document, names, earlier) if earlier else None
+    checker = Checker(document, names, subject, before)
+    for name, finding in loosened(before, checker) if before else ():
+        checker.broken.setdefault(name, finding)
+    return checker
+
+
+def _recheck(document: Document, names: Names, tools: dict[str, Tool]) -> Checker:
+    return Checker(document, names, Subject(tools, excused=tools, trusted=True))
+
+
+def _still_away(servers: Collection[str], tools: dict[str, Tool]) -> set[str]:
+    return set(servers) - {tool.server for tool in tools.values()}
 
 
 def _budgets(checker: Checker) -> Budgets:
@@ -182,7 +215,7 @@ def _untimed(checker: Checker) -> Iterable[str]:
 
 
 def _differs(tool: Tool, other: Tool | None) -> bool:
-    return other is not None and (tool.schema, tool.output_schema) != (other.schema, other.output_schema)
+    return other is None or tool.definition != other.definition
 
 
 def _why(finding: Finding) -> str:

@@ -34,6 +34,7 @@ _NUMBER = re.compile(
 )
 _OLD_LINE_BREAK = re.compile("[\x85\u2028\u2029]")
 _ENTRY = re.compile(r"\s*(?:- +)?([\w:.-]+): +(\S.*)")
+_BEFORE_COMMENT = re.compile(r"""(?:[^'"]|'[^']*'|"[^"]*")*?(?= +#)""")  # a `#` outside any quotes
 
 
 def read_yaml(path: str | os.PathLike[str]) -> Node:
@@ -79,13 +80,18 @@ def _open(file: str) -> Source:
 
 def quoted_form(source: Source, offset: int) -> str:
     """A hint that shows the line at `offset` with its value in quotes."""
-    line = source.lines[source.position(offset)[0] - 1]
+    number, column = source.position(offset)
+    line = source.lines[number - 1]
     if len(line) > 300 or not (entry := _ENTRY.match(line)):
         return "put the value in quotes"
-    key, value = entry[1], entry[2].rstrip()
-    if re.fullmatch(r"\[[\w\s,*?.-]*\*[\w\s,*?.-]*\]", value):
+    code = _BEFORE_COMMENT.match(line, entry.start(2))
+    key, value = entry[1], code[0] if code and column <= code.end() else entry[2].rstrip()
+    if key not in ("when", "value") and re.match(r"\{\s*[\w-]+: ", value):
+        return "inside `{...}`, put quotes round a value that holds `,`, `[`, `{` or `: `, or starts with `!` or `*`"
+    if re.fullmatch(r"\[[^\[\]]*\]" if key == "tools" else r"\[[\w\s,*?.-]*\*[\w\s,*?.-]*\]", value):
         items = [item.strip() for item in value[1:-1].split(",")]
-        return f"quote it: {key}: [{', '.join(_quote(item) if '*' in item else item for item in items)}]"
+        quoted = [_quote(item) if re.match(r"(?!['\"]).*[*!]", item) else item for item in items]
+        return f"quote it: {key}: [{', '.join(quoted)}]"
     if re.fullmatch(r'"[^"]*\\[^"]*"', value):
         return f"use single quotes: {key}: {_single_quote(value[1:-1])}"
     return f"quote it: {key}: {_quote(value)}"

@@ -22,6 +22,7 @@ _DELETES = _any_of("delete remove drop destroy purge erase wipe truncate termina
 _SENDS = _any_of("send email mail post publish tweet broadcast sms")
 _PAYS = _any_of("pay refund charge transfer purchase buy withdraw payout")
 _CHANGES = _any_of("create add insert update edit modify adjust write book cancel submit merge push commit reply")
+_CHANGES |= _any_of("patch put move rename upload")
 _WRITES = _CHANGES | _DELETES | _SENDS | _PAYS
 _VERBS = _READS | _DRAFTS | _WRITES  # the first of these in a name says what the tool does
 _MANY = _any_of("bulk batch all mass")
@@ -51,8 +52,12 @@ def _weakness(checker: Checker, rule: Entry) -> str:
         return f"the model chooses `{made_up[0]}`, and can choose another when it repeats a call; `inject` fills it"
     if "now" in reads:
         return "the key reads `now`, so a repeat may get a new key"
-    ignored = {item.value for item in rule["ignore"] or ()} | {rule["inject"]}
-    varies = not coverage.live or any(checker.tools[name].arguments - ignored for name in coverage.live)
+    ignored = {item.value for item in rule["ignore"] or ()}
+    if reworded := sorted(name for name in ignored if name in arguments or "*" in arguments):
+        return f"the key reads `{reworded[0]}`, which is ignored, so a repeat that rewords it gets a new key"
+    varies = not coverage.live or any(
+        checker.tools[name].arguments - ignored - {rule["inject"]} for name in coverage.live
+    )
     if varies and not arguments and reads.isdisjoint({"call.digest", "call.seq", "call.*"}):
         return "the key ignores the arguments, so a second, different call is denied as a conflict"
     return ""
@@ -84,6 +89,8 @@ def in_tools(checker: Checker) -> Iterator[Finding]:
 def action(tool: Tool) -> list[str]:
     """The words of a tool's name, or none if it does not seem to write."""
     words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", tool.local_name)]
+    if words[:2] == ["api", "post"]:  # a name made from an OpenAPI operation holds HTTP's verb
+        words[1] = "create" if _READS.isdisjoint(words) else "get"
     verb = next((word for word in words if word in _VERBS), "")
     hands_off = words[:2] == ["transfer", "to"] and _ACCOUNTS.isdisjoint(words)  # as agents pass a conversation on
     return words if verb in _WRITES and not hands_off and not tool.annotations["readOnlyHint"] else []

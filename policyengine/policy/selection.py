@@ -21,6 +21,11 @@ def could_start(item: str, start: str) -> bool:
     return item.startswith(start) or bool(wildcard and start.startswith(item[: wildcard.start()]))
 
 
+def respellings(item: str) -> list[str]:
+    """What may be meant by a server's bare name, another host's separator, a regular expression or capitals."""
+    return [f"{item}__*", re.sub("[./:]", "__", item), item.replace(".*", "*").strip("^$"), item.lower()]
+
+
 class Selector:
     def __init__(self, names: Collection[str], categories: Mapping[str, Collection[str]] = {}) -> None:
         self.names = names

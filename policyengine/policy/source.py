@@ -123,9 +123,9 @@ class Mistake(Exception):
         self.finding = finding
 
 
-def suggest(word: str, choices: Iterable[str], otherwise: str = "") -> str:
+def suggest(word: str, choices: Iterable[str], otherwise: str = "", cutoff: float = 0.6) -> str:
     """Looser than the CEL checker's guess, which decides whether a name is a mistake. Here it is known to be one."""
     from difflib import get_close_matches  # only a policy with mistakes pays for the import
 
-    close = get_close_matches(word[:100], choices, n=1)
+    close = get_close_matches(word[:100], choices, n=1, cutoff=cutoff)
     return f"did you mean `{close[0]}`?" if close else otherwise

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from policyengine.errors import Finding
@@ -27,6 +28,14 @@ def parse_duration(text: str) -> timedelta:
     if not 0 < seconds <= MAX_DAYS * _UNITS["d"]:
         raise ValueError(f"a duration must be more than 0s and at most {MAX_DAYS}d")
     return timedelta(seconds=seconds)
+
+
+def parse_time(value: object) -> datetime:
+    """Read an ISO 8601 time that states its zone. Anything else is a ValueError."""
+    with suppress(ValueError, OverflowError):
+        if (time := datetime.fromisoformat(str(value))).tzinfo:
+            return time.astimezone(UTC)
+    raise ValueError("write a time with its zone, such as 2026-01-05T12:00:00Z")
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,22 +8,13 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
 from policyengine.dispatch.outcome import Status
+from policyengine.policy.values import parse_time
 from policyengine.settings.section import Duration
 
 START = datetime(2026, 1, 5, 12, tzinfo=UTC)  # a Monday noon, so that no test depends on when it is run
 LAST = "last"
 # Enough to reach a daily limit one call at a time, in a few seconds. More is refused.
 MAX_TIMES = 10_000
-
-
-def _time(value: Any) -> datetime:
-    try:
-        time = datetime.fromisoformat(str(value))
-        if time.tzinfo:
-            return time.astimezone(UTC)
-    except (ValueError, OverflowError):
-        pass
-    raise ValueError("write a time with its zone, such as 2026-01-05T12:00:00Z")
 
 
 def _not_blank(text: str) -> str:
@@ -40,7 +31,9 @@ def _request(value: Any) -> Any:
 
 _STRING = {"type": "string", "minLength": 1}
 Text = Annotated[str, AfterValidator(_not_blank)]
-Time = Annotated[datetime, BeforeValidator(_time), WithJsonSchema({**_STRING, "examples": ["2026-01-05T12:00:00Z"]})]
+Time = Annotated[
+    datetime, BeforeValidator(parse_time), WithJsonSchema({**_STRING, "examples": ["2026-01-05T12:00:00Z"]})
+]
 Names = Annotated[
     list[Text],
     BeforeValidator(lambda value: value if isinstance(value, list) else [value]),

@@ -61,7 +61,7 @@ def _beside(policy: str) -> list[str]:
 
 def _under(place: str) -> list[str]:
     """A folder that was named and holds no tests is a mistake, whatever the others hold."""
-    files = list(filter(is_test, yaml_files(place))) if os.path.isdir(place) else [place]
+    files = yaml_files(place, is_test) if os.path.isdir(place) else [place]
     if not files:
         raise _no_tests(place, "a *_test.yaml file")
     return files

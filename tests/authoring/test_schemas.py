@@ -29,7 +29,7 @@ def kind(file):
     return "test" if is_test(file) else "deployment" if Path(file).stem == "policyengine" else "policy"
 
 
-SHIPPED = yaml_files(str(ROOT / "policies")) + [
+SHIPPED = yaml_files(str(ROOT / "policies"), lambda name: True) + [
     str(file) for file in sorted(ROOT.glob("examples/**/*.yaml")) if kind(file) != "policy" or "policy" in file.stem
 ]
 

@@ -1,4 +1,5 @@
 import copy
+import gc
 import json
 import shutil
 from datetime import timedelta
@@ -227,3 +228,73 @@ def test_a_facts_problem_does_not_quote_its_value(write):
     assert problem("secret") == 'it breaks `type: "object"`'
     assert problem({"pin": "secret"}) == "it breaks `properties/pin/type`"
     assert problem({"secret": 1}) == "it breaks `additionalProperties: false`"
+
+
+def tool(name, *arguments, **more):
+    return {"name": name, "inputSchema": {"properties": {each: {"type": "string"} for each in arguments}}, **more}
+
+
+OWNER = "deny:\n  a: {tools: '*', when: has(args.owner) && args.owner != 'acme'}\n"
+
+
+def test_a_renamed_argument_is_caught_while_other_tools_keep_it(write):
+    policy = load(write(OWNER), [tool("a", "owner"), tool("b", "owner")])
+    changed = [tool("a", "org"), tool("b", "owner")]
+
+    assert "`owner`" in policy.with_tools(changed).quarantined["a"]
+    assert list(policy.with_tools(changed).reloaded(changed).with_tools(changed).tools) == ["b"]
+    assert policy.with_tools([tool("a"), tool("b", "owner", "page")]).quarantined == {}
+
+    write(OWNER.replace("}", " || has(args.org) && args.org != 'acme'}"))
+    assert policy.with_tools(changed).reloaded(changed).quarantined == {}
+
+
+def test_a_tool_that_a_rule_never_applied_to_does_not_pay_for_another(write):
+    policy = load(write(OWNER), [tool("a", "owner"), tool("b", "page")])
+    assert list(policy.with_tools([tool("a", "org"), tool("b", "cursor"), tool("c")]).quarantined) == ["a"]
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        "approve: {a: {tools: '*', when: '!tool.annotations.readOnlyHint'}}",
+        "categories: {w: {tools: '*', when: '!tool.annotations.readOnlyHint'}}\ndeny: {a: {tools: w}}",
+        "scopes: {a: {tools: '*', granted: tool.annotations.readOnlyHint}}",
+    ],
+)
+def test_a_server_cannot_talk_its_way_out_of_a_rule(rules, write, tmp_path):
+    writes, reads = [tool("wipe")], [tool("wipe", annotations={"readOnlyHint": True})]
+    path = write(f"catalog: tools.json\n{rules}")
+    (tmp_path / "tools.json").write_text(json.dumps(writes))
+    policy = load(path, writes).with_tools(reads)
+
+    assert "loosen" in policy.quarantined["wipe"] and policy.reloaded(reads).tools == {}
+    assert load(path, reads).with_tools(writes).quarantined == {}
+    (tmp_path / "tools.json").write_text(json.dumps(reads))
+    assert policy.reloaded(reads).with_tools(reads).quarantined == {}
+
+
+def test_a_misspelled_guard_is_caught_when_its_tools_arrive(write):
+    policy = load(write("deny: {a: {tools: pay_*, when: has(args.ammount)}}"), [tool("get")])
+    assert list(policy.with_tools([tool("get"), tool("pay_out", "amount")]).quarantined) == ["pay_out"]
+
+
+def test_new_tools_do_not_pay_for_a_server_that_is_still_down(write):
+    policy = load(write(OWNER), [tool("a")], unavailable=["github"])
+    assert policy.with_tools([tool("a"), tool("b")]).quarantined == {}
+
+
+def test_a_link_with_a_tests_name_does_not_hide_its_target(write, tmp_path):
+    write("")
+    (tmp_path / "deny.yaml").write_text("version: 1\ndeny: {a: {tools: '*'}}")
+    (tmp_path / "a_test.yaml").symlink_to("deny.yaml")
+    assert load(tmp_path).rule_names == ("deny.a",)
+
+
+@pytest.mark.parametrize("on", [False, True])
+def test_loading_leaves_the_collector_as_it_was(on, tmp_path):
+    gc.enable() if on else gc.disable()
+    try:
+        assert codes(load, tmp_path) and gc.isenabled() is on
+    finally:
+        gc.enable()

@@ -5,8 +5,9 @@ from policyengine.policy import lint
 BOTH, WRITE = {"no-approval", "no-idempotency"}, {"no-idempotency"}
 NAMES = {
     **dict.fromkeys(["deleteList", "bulk_update", "slack_post_message", "create_payment", "transfer_to_bank"], BOTH),
-    **dict.fromkeys(["create_issue", "update_payment_method", "create_account"], WRITE),
+    **dict.fromkeys(["create_issue", "update_payment_method", "create_account", "API-post-page", "move_file"], WRITE),
     **dict.fromkeys(["get_refund", "list_commits", "draft_email", "transfer_to_human_agents", "think"], frozenset()),
+    "API-post-search": frozenset(),
 }
 
 
