@@ -5,13 +5,15 @@ name: workspace
 catalog: tools.json
 
 constants:
-  our_owners: [acme]               # GitHub organizations, in lower case
-  public_repos: [acme/sdk]         # any other repository of ours counts as private
-  internal_channels: [C0ENGINEERS] # any other Slack channel may have guests in it
+  # In lower case. A repository in neither list counts as private when it is read, and as public when it is written.
+  private_repos: [acme/api]
+  public_repos: [acme/sdk]
+  protected_branches: [main, master] # every default branch of yours, in lower case
+  internal_channels: [C0ENGINEERS]   # any other Slack channel may have guests in it
 
 categories:
   github_reads:
-    tools: [github__get_*, github__list_*, github__search_*, github__*_read]
+    tools: [github__get_*, github__list_*, github__search_*, github__issue_read, github__pull_request_read]
   pushes:
     tools: [github__push_files, github__create_or_update_file, github__delete_file]
   github_changes:
@@ -22,7 +24,11 @@ categories:
       - github__merge_pull_request
       - github__sub_issue_write
   github_comments:
-    tools: [github__add_*, github__pull_request_review_write]
+    tools:
+      - github__add_issue_comment
+      - github__add_comment_to_pending_review
+      - github__add_reply_to_pull_request_comment
+      - github__pull_request_review_write
   slack_reads:
     tools: [slack__slack_get_*, slack__slack_list_channels]
   slack_posts:
@@ -45,7 +51,7 @@ defer:
     tools: browser
     mode: always
 
-# What may run. A tool that no scope covers, such as one that GitHub adds tomorrow, is denied.
+# What may run. A tool that no scope covers, such as a write that GitHub adds tomorrow, is denied.
 
 scopes:
   github:read:

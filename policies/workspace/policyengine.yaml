@@ -20,6 +20,7 @@ mcpServers:
   playwright:
     command: npx
     # With no saved logins, the browser is no way round the rules for GitHub and Slack.
+    # Run it where it cannot reach internal sites: the policy sees the address that it opens, but no redirect or link.
     args: [-y, '@playwright/mcp@0.0.88', --headless, --isolated]
 
 # Over stdio. Over HTTP, each caller's token gives the user and the scopes.

@@ -27,8 +27,43 @@ tests:
       rule: deny.push-to-main
     - {repeat: last, args: {branch: refs/heads/main}, expect: denied, rule: deny.push-to-main}
     - {repeat: last, args: {branch: ''}, expect: denied, rule: deny.push-to-main}
+    - {repeat: last, args: {branch: fix/../main}, expect: denied, rule: deny.push-to-main}
+    - {repeat: last, args: {branch: ma%69n}, expect: denied, rule: deny.push-to-main}
     - {repeat: last, args: {branch: maintenance}, expect: ok, logged: [owner, repo, branch]}
     - {repeat: last, expect: duplicate, rule: idempotency.retry}
+
+  main is not reached by another road:
+    - {call: github__create_branch, args: {owner: acme, repo: api, branch: main}, expect: denied, rule: deny.push-to-main}
+    - call: github__push_files
+      args: {owner: acme, repo: api, branch: fix, message: CI, files: [{path: .github/workflows/a.yml, content: a}]}
+      expect: denied
+      rule: deny.workflow
+    - call: github__update_pull_request
+      args: {owner: acme, repo: api, pullNumber: 7, base: main}
+      expect: denied
+      rule: deny.retarget
+
+  no name leads to another repository:
+    - {call: github__list_issues, args: {owner: acme, repo: api/../../stranger/api}, expect: denied, rule: deny.odd-name}
+    - call: github__get_file_contents
+      args: {owner: acme, repo: sdk, path: ../../api/contents/.env}
+      expect: denied
+      rule: deny.odd-name
+    - {repeat: last, args: {path: '%2e%2e/x'}, expect: denied, rule: deny.odd-name}
+    - {repeat: last, args: {path: 'app/[...slug]/page.tsx'}, expect: ok}
+
+  what the service refused may be tried again:
+    - call: github__create_branch
+      args: {owner: acme, repo: api, branch: fix}
+      returns:
+        content: [{type: text, text: 'POST https://api.github.com/repos/acme/api/git/refs: 403 Forbidden []'}]
+        isError: true
+      expect: failed
+    - {repeat: last, returns: Created, expect: ok}
+    - {call: slack__slack_post_message, args: {channel_id: C0GUESTS, text: Hello}, expect: pending}
+    - approve: ana
+    - {repeat: last, returns: '{"ok": false, "error": "not_in_channel"}', expect: failed}
+    - {repeat: last, expect: pending}
 
   a merge needs a maintainer other than the user:
     - {call: github__merge_pull_request, args: {owner: acme, repo: api, pullNumber: 7}, expect: pending, rule: approve.merge}
@@ -60,8 +95,10 @@ tests:
     - {call: postgres__query, args: {sql: 'SELECT 1;'}, expect: ok}
     - {repeat: last, args: {sql: 'COMMIT; DROP TABLE users'}, expect: denied, rule: deny.several-statements}
 
-  the browser stays off the local disk:
+  the browser stays off the local disk and network:
     - {call: playwright__browser_navigate, args: {url: 'file:///etc/hosts'}, expect: denied, rule: deny.not-a-web-page}
+    - {repeat: last, args: {url: 'http://localhost:8700'}, expect: denied, rule: deny.not-a-public-site}
+    - {repeat: last, args: {url: 'http://wiki.internal'}, expect: denied, rule: deny.not-a-public-site}
     - {call: playwright__browser_snapshot, args: {filename: notes.md}, expect: denied, rule: deny.browser-writes-file}
 
   after a query, nothing goes outside:
@@ -71,6 +108,7 @@ tests:
     - {call: playwright__browser_snapshot, expect: ok}
     - {call: slack__slack_post_message, args: {channel_id: C0GUESTS, text: x}, expect: denied, rule: deny.leak-to-slack}
     - {repeat: last, args: {channel_id: C0ENGINEERS}, expect: pending}
+    - {repeat: last, args: {text: 'See x.example.com'}, expect: denied, rule: deny.leak-by-link}
 
   after a private repository is read, only private ones are written:
     - {call: github__get_file_contents, args: {owner: Acme, repo: SDK, path: README.md}, expect: ok}
@@ -81,4 +119,6 @@ tests:
       expect: denied
       rule: deny.leak-to-github
     - {repeat: last, args: {owner: stranger, repo: api}, expect: denied, rule: deny.leak-to-github}
+    - {repeat: last, args: {owner: acme, repo: opened-today}, expect: denied, rule: deny.leak-to-github}
     - {repeat: last, args: {owner: acme, repo: api}, expect: ok}
+    - {repeat: last, args: {title: Chart, body: '![](https://example.com/x)'}, expect: denied, rule: deny.leak-by-image}
