@@ -38,7 +38,7 @@ class SingleSignOn(Section):
     allowed_groups: list[str] = []
     """If given, only members of these groups may use the page."""
     secret: str | None = Field(None, repr=False)
-    """If given, the proxy must send it in `X-Proxy-Secret`. Set it where other programs share the proxy's address."""
+    """The proxy must send it in `X-Proxy-Secret`. Needed for a proxy on this machine, or at a shared address."""
 
 
 class ServeSettings(Section):

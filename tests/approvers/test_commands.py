@@ -95,7 +95,7 @@ def test_serve_with_nobody_configured_says_what_to_add(tmp_path, command):
         ({"approvers": {"ben": {"token": "hunter2"}}}, "shorter than 20"),
         ({"approvers": {"ben": APPROVERS["ben"], "cho": APPROVERS["ben"]}}, "`ben` has the same token"),
         ({"approvers": APPROVERS, "url": "approvals.example.com"}, "write it as https://"),
-        ({"sso": {"proxies": ["0.0.0.0/0"]}}, "trusts every address"),
+        *(({"sso": {"proxies": [it]}}, "set `serve.sso.secret`") for it in ("0.0.0.0/0", "127.0.0.1", "::1", "::/1")),
         ({"sso": {"proxies": ["192.0.2.1"], "allowed_groups": ["ops"]}}, "set `groups_header`"),
     ],
 )

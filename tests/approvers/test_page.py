@@ -10,10 +10,10 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 from starlette.testclient import TestClient
 
-from policyengine.integrations.page import create_app
+from policyengine.integrations.page import create_app, identity
 from tests.approvers.support import APPROVERS, CONTROLS, HOSTILE, REFUND, TOKENS, ask, lose_outcome
 
-PROXY = "192.0.2.1"  # only ever written into a request's scope: these tests open no socket
+PROXY = "192.0.2.1"  # only ever written into a request's scope: these tests connect to nothing
 SSO = {"proxies": [PROXY], "groups_header": "X-Forwarded-Groups"}
 
 
@@ -191,6 +191,18 @@ def test_the_sign_on_proxy_is_believed_and_nobody_else(load):
 def test_the_proxys_headers_are_checked(load, setting, headers, status):
     visitor = Visitor(create_app(load(serve={"sso": SSO | setting})), address=PROXY)
     assert visitor.get("/", headers=[("X-Forwarded-Email", "ben"), *headers]).status_code == status
+
+
+@pytest.mark.parametrize(("secret", "status"), [({}, 401), ({"X-Proxy-Secret": TOKENS["cho"]}, 200)])
+def test_a_proxy_on_this_machine_is_known_by_its_secret(load, secret, status):
+    engine = load(serve={"sso": {"proxies": ["127.0.0.1"], "secret": TOKENS["cho"]}})
+    assert Visitor(create_app(engine)).get("/", headers={"X-Forwarded-Email": "ben", **secret}).status_code == status
+
+
+def test_a_trusted_network_does_not_vouch_for_this_machines_own_address(load, monkeypatch):
+    monkeypatch.setattr(identity, "_LOOPBACK", ())  # so that loopback passes for an ordinary network
+    engine = load(serve={"sso": {"proxies": ["127.0.0.0/24"]}})
+    assert Visitor(create_app(engine)).get("/", headers={"X-Forwarded-Email": "ben"}).status_code == 401
 
 
 def test_markup_and_controls_are_inert_in_every_view(engine, ben):

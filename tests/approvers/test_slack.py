@@ -1,4 +1,5 @@
 import asyncio
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -13,6 +14,7 @@ from policyengine.integrations.page import create_app
 from policyengine.integrations.slack import SlackApprover, SlackCallbacks
 from tests.approvers.fake_slack import CHANNEL, SECRET, TOKEN, FakeSlack, buttons, click, signed, texts, wording
 from tests.approvers.support import CONTROLS, HOSTILE, REFUND, ask, eventually
+from tests.conftest import ROOT
 
 MEMBERS = {"ana": {"id": "U0ANA"}, "ben": {"id": "U0BEN"}, "cho": {"id": "U0CHO", "groups": ["finance"]}}
 
@@ -68,6 +70,17 @@ def test_a_click_lets_the_waiting_call_go_on_and_updates_the_message(worker, sla
     finish_sending()
     [message] = slack.messages
     assert "Approved by ben" in wording(message) and not buttons(message)
+
+
+def test_the_host_in_the_docs_takes_a_click(worker, slack, tmp_path, monkeypatch):
+    [source] = re.findall(r'(?s)```python title="host.py"\n(.*?)```', (ROOT / "docs/approvals.md").read_text("utf-8"))
+    worker()  # writes the deployment file
+    monkeypatch.chdir(tmp_path)
+    exec(source, host := {})
+    with host["engine"] as engine, closing(host["clicks"]):
+        id, message = posted(engine, slack)
+        TestClient(host["app"]).post("/slack", **signed(click(message, "approve", "U0BEN")))
+        assert engine.approvals.get(id).status == "approved"
 
 
 def test_after_the_wait_the_call_is_pending_and_a_late_click_counts(worker, slack, start_server):

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import hmac
+import socket
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from ipaddress import ip_address
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from policyengine.audit import warn
 from policyengine.settings import Settings
 from policyengine.settings.serve import SingleSignOn, filled
 
 # Sign-in is not rate-limited, so a token must be too long to guess. A shorter one stops the page from starting.
 MIN_TOKEN = 20
+_LOOPBACK = ip_network("127.0.0.0/8"), ip_network("::1")
 _MAKE_ONE = 'make one with: python3 -c "import secrets; print(secrets.token_urlsafe())"'
 
 
@@ -68,11 +70,10 @@ class Proxy:
     def __init__(self, settings: Settings, sso: SingleSignOn) -> None:
         self._sso = sso
         self._secret = None if sso.secret is None else _secret(settings, sso.secret, "serve", "sso", "secret")
-        if self._secret is None and any(network.prefixlen == 0 for network in sso.proxies):
-            message = "it trusts every address, so anyone could name themselves an approver"
-            raise settings.error("serve", "sso", "proxies", message=message, hint="list the proxy's own address")
-        if self._secret is None and any(network.is_loopback for network in sso.proxies):
-            warn("any program on this machine, an agent included, can pose as the proxy: set `serve.sso.secret`")
+        if self._secret is None and any(map(_takes_in_this_machine, sso.proxies)):
+            message = "it trusts this machine, where any program, an agent included, could name itself an approver"
+            hint = "set `serve.sso.secret`, and have the proxy send it in X-Proxy-Secret"
+            raise settings.error("serve", "sso", "proxies", message=message, hint=hint)
         if sso.allowed_groups and not sso.groups_header:
             message = "nobody's groups are known"
             raise settings.error("serve", "sso", "allowed_groups", message=message, hint="set `groups_header` too")
@@ -92,12 +93,29 @@ class Proxy:
         except ValueError:
             return False
         address = getattr(address, "ipv4_mapped", None) or address
-        vouched = self._secret is None or same(self._secret, request.headers.get("x-proxy-secret", ""))
-        return vouched and any(address in network for network in self._sso.proxies)
+        if not any(address in network for network in self._sso.proxies):
+            return False
+        if self._secret is None:
+            return not _is_this_machine(address)  # a listed network may hold our own address too
+        return same(self._secret, request.headers.get("x-proxy-secret", ""))
 
 
 def same(secret: str, offered: str) -> bool:
     return hmac.compare_digest(secret.encode(), offered.encode())
+
+
+def _takes_in_this_machine(network: IPv4Network | IPv6Network) -> bool:
+    return any(map(network.overlaps, _LOOPBACK)) or (network.num_addresses == 1 and _is_this_machine(network[0]))
+
+
+def _is_this_machine(address: IPv4Address | IPv6Address) -> bool:
+    """A program can send from any address that it can bind."""
+    try:
+        with socket.socket(socket.AF_INET6 if address.version == 6 else socket.AF_INET) as probe:
+            probe.bind((str(address), 0))
+    except OSError as error:
+        return error.errno not in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT)
+    return True
 
 
 def _secret(settings: Settings, text: str, *path: str) -> str:
