@@ -30,11 +30,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     proxy = load_proxy()
     settings = Settings.load(options.config, policy=options.policy)
-    files = {"": options.file} if options.file else catalog_files(settings.policy) if settings.policy else {}
-    if not files:
-        raise Misuse("there is nowhere to save to: give FILE, or add `catalog: tools.json` to the policy")
-    if homeless := [name for name, it in settings.mcpServers.items() if not (it.disabled or {name, ""} & files.keys())]:
-        raise Misuse(f"the policy's `catalog` names no file for {', '.join(homeless)}: add one, or give FILE")
+    if not settings.mcpServers:
+        raise Misuse("no servers are named: give --config FILE, with `mcpServers` in it")
+    files = {"": options.file} if options.file else _named_by_policy(settings)
     saved = {file: _read(server, file) for server, file in files.items()}
     live: Servers = proxy.list_tools(settings)
     homes = {server: files.get(server) or files[""] for server in live}
@@ -50,6 +48,17 @@ def run(options: argparse.Namespace) -> int:
         verdict = f"Out of date: {where}. Run this without --check, then lint." if changes else f"Up to date: {where}."
         print(*lines, verdict if options.check else f"Saved {count} tools to {where}.", sep="\n")
     return int(options.check and bool(changes))
+
+
+def _named_by_policy(settings: Settings) -> dict[str, str]:
+    """The file for each server, where "" stands for all the others."""
+    if not (settings.policy and settings.policy.exists()):
+        raise Misuse("there is no policy yet: give FILE, then write one with `policyengine init DIR --tools FILE`")
+    if not (files := catalog_files(settings.policy)):
+        raise Misuse("there is nowhere to save to: give FILE, or add `catalog: tools.json` to the policy")
+    if homeless := [name for name, it in settings.mcpServers.items() if not (it.disabled or {name, ""} & files.keys())]:
+        raise Misuse(f"the policy's `catalog` names no file for {', '.join(homeless)}: add one, or give FILE")
+    return files
 
 
 def _read(server: str, file: str) -> Servers:

@@ -87,6 +87,8 @@ class McpServer(Section):
 class StdioSession(Section):
     """Who is calling when no token says so."""
 
+    id: str | None = None
+    """Names the stdio session, so that it outlives a restart. By default, each process has a new one."""
     user: str | None = None
     """By default, the account that runs the proxy."""
     scopes: Words = []
@@ -133,7 +135,7 @@ class ProxySettings(Section):
     elicitation: bool = True
     """Ask the user through the client where `by` lets them answer. Turn it off if no person is behind the client."""
     elicitation_wait: Duration = timedelta(seconds=50)
-    """How long a call stays open while the user is asked. Clients commonly give up at 60 seconds."""
+    """How long a call stays open, in all, once the user is asked. Clients commonly give up at 60 seconds."""
     approval_wait: Duration = timedelta(seconds=20)
     """How long a call waits for an answer in the queue before it returns `pending`."""
     startup_wait: Duration = timedelta(seconds=8)

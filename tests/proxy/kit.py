@@ -36,7 +36,7 @@ approve:
   own: {tools: up__send}
   other: {tools: up__pay, by: approver.id != session.user}
 idempotency:
-  once: {tools: [up__order, up__die, up__freeze, up__sleep], key: call.digest, shared: true}
+  once: {tools: [up__order, up__die, up__freeze, up__sleep, up__num*], key: call.digest, shared: true}
 """
 
 

@@ -9,7 +9,7 @@ import pytest
 from mcp import types
 
 from tests.approvers.fake_slack import CHANNEL, SECRET, TOKEN, FakeSlack, wording
-from tests.proxy.kit import AUTH, ERAS, Deployment, answering, eventually, status, text, token
+from tests.proxy.kit import AUTH, ERAS, POLICY, Deployment, answering, eventually, status, text, token
 
 pytestmark = pytest.mark.anyio
 YES = {"approval": types.ElicitResult(action="accept")}
@@ -103,24 +103,44 @@ async def test_cancelling_a_waiting_call_withdraws_the_question(patient, mode, a
         assert engine.approvals.get(record.id).status == "withdrawn"
 
 
-async def test_slack_is_asked_only_what_the_user_cannot_answer(tmp_path, args):
+@pytest.fixture
+def slack():
+    with FakeSlack() as slack:
+        threading.Thread(target=slack.serve_forever, args=[0.01], daemon=True).start()
+        yield slack
+        slack.shutdown()
+
+
+def with_slack(deployment, slack):
+    section = {"token": TOKEN, "signing_secret": SECRET, "channel": CHANNEL, "api_url": slack.url, "wait": "1h"}
+    section["approvers"] = {"ben": {"id": "U0BEN"}}
+    deployment.config.write_text(json.dumps({**json.loads(deployment.config.read_text()), "slack": section}))
+    return deployment
+
+
+async def test_slack_gets_what_the_user_leaves_and_the_two_waits_do_not_add_up(tmp_path, slack, args):
+    async def ignore_then_dismiss(context, params):
+        return types.ElicitResult(action="cancel") if slack.messages else await anyio.sleep_forever()
+
+    deployment = with_slack(Deployment(tmp_path, elicitation_wait="0.5s"), slack)
+    async with deployment.stdio(mode="legacy", elicitation_callback=ignore_then_dismiss) as client:
+        for _ in range(2):
+            assert status(await client.call_tool("up__send", args, read_timeout_seconds=60)) == "pending"
+            await eventually(lambda: slack.messages)
+
+
+async def test_slack_is_asked_only_what_the_user_cannot_answer(tmp_path, slack, args):
     async def approve():
         await eventually(lambda: slack.messages)
         with deployment.engine() as engine:
             engine.approvals.approve(records(engine, args)[0].id, by="ben")
 
-    with FakeSlack() as slack:
-        threading.Thread(target=slack.serve_forever, args=[0.01], daemon=True).start()
-        deployment = Deployment(tmp_path)
-        section = {"token": TOKEN, "signing_secret": SECRET, "channel": CHANNEL, "api_url": slack.url}
-        section["approvers"] = {"ben": {"id": "U0BEN"}}
-        deployment.config.write_text(json.dumps({**json.loads(deployment.config.read_text()), "slack": section}))
-        async with deployment.stdio(elicitation_callback=answering("accept")) as client:
-            assert text(await client.call_tool("up__send", args)) == args["text"]
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(approve)
-                assert text(await client.call_tool("up__pay", args)) == args["text"]
-        slack.shutdown()
+    deployment = with_slack(Deployment(tmp_path), slack)
+    async with deployment.stdio(elicitation_callback=answering("accept")) as client:
+        assert text(await client.call_tool("up__send", args)) == args["text"]
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(approve)
+            assert text(await client.call_tool("up__pay", args)) == args["text"]
     assert ["up__pay" in wording(message) for message in slack.messages] == [True]
 
 
@@ -155,3 +175,25 @@ async def test_forged_moved_and_replayed_answers_run_nothing(shared, args):
         refused.append(await send(input_responses=YES, request_state=state))
     assert {status(result) for result in refused} == {"denied"}
     assert shared.calls("send") == before + 1
+    assert "may have taken effect" in text(refused[-1]), "told that nothing ran, a model would call again"
+
+
+async def test_a_stdio_session_with_an_id_outlives_a_restart(tmp_path, args):
+    deployment = Deployment(tmp_path, POLICY + "  paid: {tools: up__pay, key: '[session.id, call.digest]'}\n")
+    async with deployment.stdio({"POLICYENGINE_SESSION__ID": "desk"}) as client:
+        assert status(await client.call_tool("up__pay", args)) == "pending"
+    with deployment.engine() as engine:
+        engine.approvals.approve(records(engine, args)[0].id, by="ben")
+    async with deployment.stdio() as client:
+        named = {"policyengine/session": "desk"}
+        assert text(await client.call_tool("up__pay", args, meta=named)) == args["text"]
+        assert status(await client.call_tool("up__pay", args, meta=named)) == "duplicate"
+
+
+async def test_a_nameless_stdio_session_takes_its_questions_with_it(tmp_path, args):
+    deployment = Deployment(tmp_path)
+    async with deployment.stdio() as client:
+        id = (await client.call_tool("up__pay", args)).meta["policyengine/outcome"]["approval"]
+    with deployment.engine() as engine:
+        assert engine.approvals.get(id).status == "withdrawn"
+    assert "`session.id` would keep it" in deployment.read("stderr.txt")

@@ -43,13 +43,14 @@ async def test_images_structure_errors_and_progress_pass_through(proxy, mode):
 
 @pytest.mark.parametrize("mode", ERAS)
 async def test_cancelling_reaches_the_server_and_leaves_the_outcome_unknown(proxy, mode):
-    arguments, before = {"text": str(100 + ERAS.index(mode))}, proxy.calls("sleep")
+    arguments = {"text": str(100 + ERAS.index(mode))}
+    before, cancelled = proxy.calls("sleep"), proxy.calls("cancelled")
     async with proxy.client(mode=mode) as client:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(client.call_tool, "up__sleep", arguments)
             await eventually(lambda: proxy.calls("sleep") > before)
             tasks.cancel_scope.cancel()
-        await eventually(lambda: proxy.calls("cancelled") > before)
+        await eventually(lambda: proxy.calls("cancelled") > cancelled)
         assert status(await client.call_tool("up__sleep", arguments)) == "unknown"
     assert proxy.calls("sleep") == before + 1
 
@@ -62,6 +63,7 @@ async def test_a_client_that_checks_output_schemas_accepts_denials_and_duplicate
         first, again = await ana.call_tool("up__order", arguments), await ana.call_tool("up__order", arguments)
         others = await ben.call_tool("up__order", arguments)
     assert denied.is_error and "deny.empty-order" in text(denied)
+    assert again.structured_content.pop("policyengine_notice").startswith("Duplicate"), "some hosts show only this"
     assert (again.is_error, again.structured_content) == (False, first.structured_content)
     assert text(again).startswith("Duplicate") and text(again).endswith(text(first))
     assert status(others) == "duplicate" and "twice" not in others.model_dump_json()
@@ -70,8 +72,31 @@ async def test_a_client_that_checks_output_schemas_accepts_denials_and_duplicate
 async def test_an_old_client_gets_text_where_the_structure_is_not_an_object(shared):
     async with shared.client(mode="legacy") as old, shared.client() as new:
         assert (await new.call_tool("up__numbers")).structured_content == [1, 2]
-        result = await old.call_tool("up__numbers")
+        result = await old.call_tool("up__numbers", {"text": "old"})
     assert (text(result), result.structured_content) == ("[1, 2]", None)
+
+
+async def test_a_duplicate_whose_structure_has_no_room_for_a_notice_comes_as_text(shared):
+    async with shared.client() as client:
+        for _ in range(2):
+            again = await client.call_tool("up__numbers", {"text": "twice"})
+    assert (status(again), again.structured_content) == ("duplicate", None)
+    assert text(again).startswith("Duplicate") and text(again).endswith("[1, 2]")
+
+
+async def test_a_result_that_an_operator_gave_reaches_the_model(shared):
+    arguments = {"text": "300"}
+    async with shared.client() as client:
+        before = shared.calls("sleep")
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(client.call_tool, "up__sleep", arguments)
+            await eventually(lambda: shared.calls("sleep") > before)
+            tasks.cancel_scope.cancel()
+        with shared.engine() as engine:
+            (call,) = await eventually(lambda: [it for it in engine.keys.unknown() if it.args == arguments])
+            engine.keys.resolve(call.key, happened=True, by="ben", result={"content": "slept"})
+        again = await client.call_tool("up__sleep", arguments)
+    assert status(again) == "duplicate" and text(again).endswith('{"content":"slept"}')
 
 
 async def test_a_name_that_clients_refuse_is_called_by_its_alias(shared):

@@ -67,12 +67,13 @@ def test_a_bad_entry_is_named_with_its_place(tmp_path, entry, says):
 async def test_a_policy_servers_and_a_session_are_enough(tmp_path):
     deployment = Deployment(tmp_path)
     server = {**upstream(), "env": {"GIVEN": "${FROM_HOST}"}, "excludeTools": ["picture"]}
-    deployment.config.write_text(f"policy: .\nmcpServers: {json.dumps({'up': server})}\nsession: {{scopes: use}}\n")
+    deployment.config.write_text(f"policy: .\nmcpServers: {json.dumps({'up': server})}\nsession: {{scopes: use us}}\n")
     async with deployment.stdio({"XDG_STATE_HOME": str(tmp_path), "FROM_HOST": "yes", "PRIVATE": "no"}) as client:
         await until_it_answers(client)
         seen = text(await client.call_tool("up__environment"))
         assert "unknown_tool" in text(await client.call_tool("up__picture"))
     assert "'GIVEN': 'yes'" in seen and "PRIVATE" not in seen
+    assert "the policy has no scope us. It has use." in deployment.read("stderr.txt")
 
 
 @pytest.mark.parametrize(
@@ -110,6 +111,14 @@ def test_catalog_saves_the_lists_for_lint_and_reports_drift(tmp_path, capsys):
         {"tool": "up__echo", "change": "changed", "fields": ["description"]},
         {"tool": "up__pay", "change": "added", "fields": []},
     ]
+
+
+def test_catalog_says_how_to_begin(tmp_path, capsys):
+    deployment = Deployment(tmp_path)
+    deployment.policy.unlink()
+    assert main(["catalog"]) == main(["catalog", "--config", str(deployment.config)]) == 2
+    first, second = capsys.readouterr().err.splitlines()
+    assert "--config FILE" in first and "policyengine init DIR --tools FILE" in second
 
 
 def test_catalog_writes_nothing_while_a_server_is_down(tmp_path, capsys):

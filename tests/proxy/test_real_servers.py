@@ -94,5 +94,6 @@ async def test_search_allow_deny_approve_and_duplicate(deployment, drive, transp
     assert not (repo / ".git/hooks/pre-commit").exists()
     assert len(prompts) == 1 and name in prompts[0]
     assert status(recommitted) == status(rewritten) == "duplicate" and text(committed) in text(recommitted)
+    assert rewritten.structured_content["policyengine_notice"].startswith("Duplicate")
     assert git(repo, "log", "--format=%s").split().count(name) == 1
     assert read.structured_content == {"content": "second"}

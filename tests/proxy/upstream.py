@@ -25,10 +25,16 @@ parser.add_argument("--sse", action="store_true", help="serve the transport of 2
 options = parser.parse_args()
 
 TEXT = {"type": "object", "properties": {"text": {"type": "string"}}}
+ORDER = {
+    "type": "object",
+    "properties": {"text": {"type": "string"}, "nothing": {}, "id": {}},
+    "required": ["text"],
+    "additionalProperties": False,
+}
 NAMES = ["echo", "picture", "count", "sleep", "freeze", "die", "grow", "refuse", "fail", "environment", "send", "pay"]
 tools = [types.Tool(name=name, description=f"The {name} tool.", input_schema=TEXT) for name in NAMES]
 tools.append(types.Tool(name="dotted.name", input_schema=TEXT))
-tools.append(types.Tool(name="order", input_schema=TEXT, output_schema={**TEXT, "required": ["text"]}))
+tools.append(types.Tool(name="order", input_schema=TEXT, output_schema=ORDER))
 if not options.legacy:
     tools.append(types.Tool(name="numbers", input_schema=TEXT, output_schema={"type": "array"}))
 bus = InMemorySubscriptionBus()

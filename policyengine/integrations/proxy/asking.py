@@ -6,6 +6,7 @@ call's result, and repeats the call with the answer.
 
 from __future__ import annotations
 
+import math
 import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -35,7 +36,9 @@ POLL = 0.2
 
 _QUESTION = "approval"
 _FORM = {"type": "object", "properties": {"comment": {"type": "string", "title": "Comment (optional)"}}}
-_REFUSED = "Nothing was run: this answer was not asked for, belongs to another call, or has been used already."
+_UNASKED = "Nothing was run: this answer was not asked for, or belongs to another call."
+# A client sends the answer again when its stream breaks, by when the call may have run.
+_REPEATED = "This answer came twice, and nothing was run again. The first may have taken effect: tell the user."
 
 
 @dataclass
@@ -44,6 +47,7 @@ class _Exchange:
 
     context: Context
     asked: bool = False
+    deadline: float = math.inf  # once the user is asked, all waiting ends by this, before the client gives up
     question: Approval | None = None  # to be returned as the call's result
 
 
@@ -66,46 +70,44 @@ class Asker:
         _EXCHANGE.set(exchange)  # each request has a context of its own
         if params.request_state is None and not params.input_responses:
             outcome = await session.acall(params.name, params.arguments or {})
-        elif approval := await run_sync(self._take_answer, session, params):
-            exchange.asked = True
-            outcome = await session.aresume(approval)
+        elif refusal := await run_sync(self._take_answer, session, params):
+            return Outcome("denied", message=refusal)
         else:
-            return Outcome("denied", message=_REFUSED)
+            exchange.asked = True
+            outcome = await session.aresume(_record_id(params))
         if exchange.question and outcome.status == "pending":
             return await run_sync(self._pose, session, params, exchange.question)
         return outcome
 
     async def consult(self, record: Approval) -> Answer | None:
         exchange = _EXCHANGE.get()
-        context = exchange.context
-        if (
-            not exchange.asked
-            and self._elicits(context)
-            and await run_sync(self.queue.may_answer, record.id, record.user)
-        ):
-            if context.protocol_version in MODERN_PROTOCOL_VERSIONS:
+        if not exchange.asked and await self._user_may_answer(exchange.context, record):
+            if exchange.context.protocol_version in MODERN_PROTOCOL_VERSIONS:
                 exchange.question = record
                 return None
-            with (
-                anyio.move_on_after(self._settings.elicitation_wait.total_seconds()) as wait,
-                suppress(MCPError, ValueError),
-            ):
-                reply = await context.session.elicit_form(_prompt(record), _FORM, context.request_id)
-                exchange.asked = True
-                if answer := _answer(reply, record):
-                    return answer
-            if wait.cancelled_caught:
-                return None
-        if self._channel:
-            await self._channel(record)
-        elif not exchange.asked:
-            await self._wait(record)
+            if answer := await self._elicit(exchange, record):
+                return answer
+        with anyio.CancelScope(deadline=exchange.deadline):  # even when it has passed, the channel announces the record
+            if self._channel:
+                await self._channel(record)
+            elif not exchange.asked:
+                await self._wait(record)
         return None
 
-    def _elicits(self, context: Context) -> bool:
+    async def _elicit(self, exchange: _Exchange, record: Approval) -> Answer | None:
+        context = exchange.context
+        exchange.deadline = anyio.current_time() + self._settings.elicitation_wait.total_seconds()
+        with anyio.CancelScope(deadline=exchange.deadline), suppress(MCPError, ValueError):
+            reply = await context.session.elicit_form(_prompt(record), _FORM, context.request_id)
+            exchange.asked = True
+            return _answer(reply, record)
+        return None
+
+    async def _user_may_answer(self, context: Context, record: Approval) -> bool:
         forms = types.ElicitationCapability(form=types.FormElicitationCapability())
         wanted = types.ClientCapabilities(elicitation=forms)
-        return self._settings.elicitation and context.session.check_client_capability(wanted)
+        elicits = self._settings.elicitation and context.session.check_client_capability(wanted)
+        return elicits and await run_sync(self.queue.may_answer, record.id, record.user)
 
     async def _wait(self, record: Approval) -> None:
         with anyio.move_on_after(self._settings.approval_wait.total_seconds()):
@@ -124,19 +126,25 @@ class Asker:
         )
 
     def _take_answer(self, session: Session, params: types.CallToolRequestParams) -> str | None:
-        """The id of the record that this very call was asked about, the first time that it answers."""
-        state, reply = params.request_state or "", (params.input_responses or {}).get(_QUESTION)
-        id, ticket = state.partition(".")[0], _ticket(state, session, params)
+        """Take the first answer from the very call that was asked. For any other, say why not."""
+        id, ticket = _record_id(params), _ticket(params.request_state or "", session, params)
         try:
             record = self.queue.get(id)
         except ApprovalError:
-            return None
-        if not (record.notes.get(ticket) and self.queue.note(id, ticket, False)):
-            return None
+            return _UNASKED
+        if ticket not in record.notes:
+            return _UNASKED
+        if not self.queue.note(id, ticket, False):
+            return _REPEATED
+        reply = (params.input_responses or {}).get(_QUESTION)
         if isinstance(reply, types.ElicitResult) and (answer := _answer(reply, record)):
             with suppress(ApprovalError):  # it has expired, or another person was first: resuming says which
                 self.queue.answer(id, answer)
-        return id
+        return None
+
+
+def _record_id(params: types.CallToolRequestParams) -> str:
+    return (params.request_state or "").partition(".")[0]
 
 
 def _ticket(state: str, session: Session, params: types.CallToolRequestParams) -> str:

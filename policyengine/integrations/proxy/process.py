@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import signal
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from functools import partial
 from typing import Any
 
@@ -70,7 +70,7 @@ class Proxy:
                 tasks.start_soon(self._obey, signals, tasks.cancel_scope)
                 with anyio.move_on_after(self._settings.proxy.startup_wait.total_seconds()):
                     await _all_tried(self._upstreams)
-                with self._open():
+                with self._open(), closing(self._front.sessions):
                     tasks.start_soon(self._follow)
                     await listen(self._front)
                 tasks.cancel_scope.cancel()

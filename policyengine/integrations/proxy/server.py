@@ -13,14 +13,15 @@ from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, Too
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from policyengine.dispatch.outcome import Outcome
+from policyengine.dispatch.results import is_mcp
 from policyengine.engine import Engine
 from policyengine.errors import PolicyEngineError
 from policyengine.integrations.proxy.asking import Asker
+from policyengine.integrations.proxy.results import with_notice, with_room_for_notice
 from policyengine.integrations.proxy.sessions import Context, Sessions
-from policyengine.integrations.proxy.upstream import PROGRESS, NoAnswer, error_result
+from policyengine.integrations.proxy.upstream import PROGRESS, NoAnswer
 from policyengine.tracing import find_tracer
 
-OUTCOME_KEY = "policyengine/outcome"  # in the `_meta` of a result that is not simply the upstream's
 # As many as the SDK allows sessions of the handshake era. Past it, a client is refused news of list changes.
 MAX_LISTENERS = 10_000
 
@@ -73,10 +74,11 @@ class Front(Server[Any]):
             tools = await (await self.sessions.of(context)).atools("mcp", "bridge", fixed=False)
         except PolicyEngineError as error:
             raise MCPError(types.INTERNAL_ERROR, str(error)) from None
-        if context.protocol_version not in MODERN_PROTOCOL_VERSIONS:
-            for tool in tools:  # the older revisions know only objects, and one other schema would fail the whole list
-                if tool.get("outputSchema", {}).get("type") != "object":
-                    tool.pop("outputSchema", None)
+        modern = context.protocol_version in MODERN_PROTOCOL_VERSIONS
+        for tool in tools:
+            schema = self._output_schema(tool["name"]) or {}
+            # The older revisions know only objects, and one other schema would fail the whole list.
+            tool["outputSchema"] = schema if schema and (modern or schema.get("type") == "object") else None
         return types.ListToolsResult.model_validate({"tools": tools, "ttlMs": 0, "cacheScope": "private"})
 
     async def _call(self, context: Context, params: types.CallToolRequestParams) -> Any:
@@ -94,26 +96,22 @@ class Front(Server[Any]):
 
     def _result(self, name: str, outcome: Outcome) -> dict[str, Any]:
         """The upstream's result untouched, or with the engine's word before it."""
-        upstream = outcome.result if isinstance(outcome.result, dict) else None
-        if upstream and outcome.status in ("ok", "failed") and not outcome.rule:
-            return upstream
-        text = outcome.message if upstream else outcome.text
+        if isinstance(outcome.result, dict) and outcome.status in ("ok", "failed") and not outcome.rule:
+            return outcome.result
+        text = outcome.message if is_mcp(outcome.result) else outcome.text  # an operator's result is any JSON
         if isinstance(outcome.error, NoAnswer):
             text = f"{outcome.error} The call may or may not have taken effect. Do not assume either: tell the user."
         elif outcome.status == "pending" and outcome.approval:
             text += f"\nIts id is {outcome.approval}. Once it is approved, make the same call again."
         elif outcome.rule == "unknown_tool" and self.unavailable:
             text += f"\nThese servers are unavailable just now: {', '.join(self.unavailable)}."
-        said = {"status": outcome.status, "rule": outcome.rule, "approval": outcome.approval}
-        result = {"content": [], **(upstream or {})}
-        return result | {
-            "content": error_result(text)["content"] + result["content"],
-            "isError": outcome.is_error or ("structuredContent" not in result and self._promises_structure(name)),
-            "_meta": {**result.get("_meta", {}), OUTCOME_KEY: {key: it for key, it in said.items() if it}},
-        }
+        return with_notice(text, outcome, self._output_schema(name))
 
-    def _promises_structure(self, name: str) -> bool:
-        """Clients throw away a success that lacks what its output schema promises, as another user's duplicate does."""
+    def _output_schema(self, name: str) -> dict[str, Any] | None:
+        """The server's own, unless a call may be answered as a duplicate."""
         policy = self._engine.policy
         tool = policy.tools.get(policy.aliases.get(name, name))
-        return bool(tool and tool.output_schema)
+        if tool is None or not tool.output_schema:
+            return None
+        rules = policy.rules[tool.name]
+        return with_room_for_notice(tool.output_schema) if rules.idempotency or rules.approve else tool.output_schema

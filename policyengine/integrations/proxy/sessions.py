@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-import getpass
 from collections import OrderedDict
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
 from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
 from mcp.server.context import ServerRequestContext
 
+from policyengine.audit import warn
+from policyengine.dispatch.caller import unique_id
 from policyengine.engine import Engine
-from policyengine.errors import SessionError
+from policyengine.errors import SessionError, StoreError
 from policyengine.integrations.proxy.transports import expanded
+from policyengine.integrations.terminal import login_name
 from policyengine.session import Session
 
 Context = ServerRequestContext[Any, Any]
@@ -26,16 +29,20 @@ class Sessions:
     def __init__(self, engine: Engine) -> None:
         stated = expanded(engine.settings, engine.settings.session.model_dump(exclude={"facts"}), "session")
         self._engine, self._user, self._scopes = engine, stated["user"], frozenset(stated["scopes"])
-        self._cached: OrderedDict[tuple[str | None, frozenset[str]], Session] = OrderedDict()
+        self._name = stated["id"]
+        self._nameless = unique_id()  # the id of the stdio client's session, if nothing names it
+        self._cached: OrderedDict[tuple[str, frozenset[str]], Session] = OrderedDict()
+        if unknown := sorted(self._scopes - engine.policy.scope_names):
+            known = ", ".join(sorted(engine.policy.scope_names)) or "none"
+            warn(f"`session.scopes`: the policy has no scope {', '.join(unknown)}. It has {known}.")
 
     async def of(self, context: Context) -> Session:
-        """Over stdio, the process's one session. Over HTTP, the user's, or one of theirs that `_meta` names."""
-        if context.request is None:
-            session = await self.open(None, *self._caller(None))
-        else:
-            user, scopes = self._caller(context.request.scope.get("user"))
-            id = f"{quote(user, safe='@')}/{_mark(context, SESSION_KEY) or 'default'}"  # so no id can be another's
-            session = await self.open(id, user, scopes)
+        """The user's session that `_meta` names. Otherwise their usual one, or over stdio the process's own."""
+        http = context.request
+        user, scopes = self._caller(None if http is None else http.scope.get("user"))
+        name = _mark(context, SESSION_KEY) or (self._name if http is None else "default")
+        id = f"{quote(user, safe='@')}/{name}" if name else self._nameless  # so no id can be another user's
+        session = await self.open(id, user, scopes)
         if (request := _mark(context, REQUEST_KEY)) and request != session.request:
             await session.anew_request(request)
         return session
@@ -43,10 +50,10 @@ class Sessions:
     def _caller(self, user: object) -> tuple[str, frozenset[str]]:
         if isinstance(user, AuthenticatedUser):
             return str(user.access_token.subject), frozenset(user.scopes)
-        self._user = self._user or getpass.getuser()
+        self._user = self._user or login_name()
         return self._user, self._scopes
 
-    async def open(self, id: str | None, user: str, scopes: frozenset[str]) -> Session:
+    async def open(self, id: str, user: str, scopes: frozenset[str]) -> Session:
         key = id, scopes
         if key not in self._cached:
             facts = self._engine.settings.session.facts
@@ -56,6 +63,16 @@ class Sessions:
         if len(self._cached) > MAX_CACHED:
             self._cached.popitem(last=False)
         return self._cached[key]
+
+    def close(self) -> None:
+        """A nameless session ends with the process, so a yes to one of its questions could never run anything."""
+        if not any(id == self._nameless for id, _ in self._cached):
+            return
+        with suppress(StoreError):  # they expire instead
+            for record in self._engine.approvals.pending():
+                if record.session == self._nameless:
+                    self._engine.approvals.withdraw(record.id)
+                    warn(f"approval {record.id} is withdrawn, as its session has ended; `session.id` would keep it")
 
 
 def _mark(context: Context, key: str) -> str | None:

@@ -90,13 +90,13 @@ class Upstream:
                 raise self._unavailable() from None
             raise NoAnswer(f"The connection to the server `{self.name}` was lost.") from None
         except MCPError as error:
-            return error_result(f"The server `{self.name}` answered with error {error.code}: {error.message}")
+            return _error(f"The server `{self.name}` answered with error {error.code}: {error.message}")
         except ValueError:
             raise NoAnswer(f"The server `{self.name}` sent a result that is not valid MCP.") from None
         finally:
             self._running -= 1
         if isinstance(result, types.InputRequiredResult):
-            return error_result(f"The server `{self.name}` asked the client for input, which the proxy does not relay.")
+            return _error(f"The server `{self.name}` asked the client for input, which the proxy does not relay.")
         return _as_json(result)
 
     async def _reconnected(self) -> Client:
@@ -210,7 +210,7 @@ class Upstream:
             warn(f"the server `{self.name}` {trouble}")
 
 
-def error_result(text: str) -> dict[str, Any]:
+def _error(text: str) -> dict[str, Any]:
     return {"content": [{"type": "text", "text": text}], "isError": True}
 
 

@@ -1,0 +1,58 @@
+"""An outcome as an MCP result, in which the model reads the engine's word whichever part its host shows it.
+
+Some hosts show only `structuredContent` where there is any, and clients refuse a success that does not fit the tool's
+output schema. So the word goes in the structure too, or else the structure goes in the text.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from policyengine.catalog.values import dumps
+from policyengine.dispatch.outcome import Outcome
+from policyengine.dispatch.results import is_mcp
+
+Json = dict[str, Any]
+
+OUTCOME_KEY = "policyengine/outcome"  # in the `_meta` of a result that is not simply the upstream's
+NOTICE_KEY = "policyengine_notice"  # in its structured content
+
+# Keywords of an object's schema that let it have one more property, once that is declared.
+_PLAIN = {"type", "properties", "required", "additionalProperties", "title", "description"}
+_PLAIN |= {"$schema", "$defs", "definitions"}
+
+
+def with_room_for_notice(schema: Json) -> Json:
+    """The output schema to list for a tool whose results may carry a notice."""
+    if not _is_plain(schema) or _is_open(schema):
+        return schema
+    return schema | {"properties": schema.get("properties", {}) | {NOTICE_KEY: {"type": "string"}}}
+
+
+def with_notice(notice: str, outcome: Outcome, schema: Json | None) -> Json:
+    """`schema` is the output schema that the client was given for the name that it called, if any."""
+    result = dict(outcome.result) if is_mcp(outcome.result) else {}
+    content, structure = result.get("content", []), result.pop("structuredContent", None)
+    if isinstance(structure, dict) and (schema is None or _has_room(schema)):
+        result["structuredContent"] = {NOTICE_KEY: notice} | structure | {NOTICE_KEY: notice}  # first, and ours
+    elif structure is not None and not content:
+        content = [{"type": "text", "text": dumps(structure)}]
+    said = {"status": outcome.status, "rule": outcome.rule, "approval": outcome.approval}
+    return result | {
+        "content": [{"type": "text", "text": notice}, *content],
+        "isError": outcome.is_error or (schema is not None and "structuredContent" not in result),
+        "_meta": result.get("_meta", {}) | {OUTCOME_KEY: {key: it for key, it in said.items() if it}},
+    }
+
+
+def _has_room(schema: Json) -> bool:
+    return _is_plain(schema) and (_is_open(schema) or NOTICE_KEY in schema.get("properties", {}))
+
+
+def _is_open(schema: Json) -> bool:
+    return schema.get("additionalProperties", True) is True
+
+
+def _is_plain(schema: Json) -> bool:
+    keywords = {key for key in schema if not key.startswith("x-")}
+    return keywords <= _PLAIN and schema.get("type") == "object" and isinstance(schema.get("properties", {}), dict)
