@@ -6,6 +6,8 @@ True
 
 from __future__ import annotations
 
+from collections import ChainMap
+
 from policyengine.cel import extensions, standard, targets  # noqa: F401 (each adds its functions to the table)
 from policyengine.cel.checker import check
 from policyengine.cel.env import NOT_CONSTANT, Checked, Env, merge
@@ -15,7 +17,7 @@ from policyengine.cel.problems import CODES, CelError, CelSyntaxError, CostError
 from policyengine.cel.schema import from_schema
 from policyengine.cel.tree import Node, walk
 from policyengine.cel.types import BOOL, DOUBLE, DYN, INT, NUMBER, STRING, TIMESTAMP, Type, list_of, map_of, record
-from policyengine.cel.values import TypeValue, UInt, to_text
+from policyengine.cel.values import TYPE_NAMES, TypeValue, UInt, to_text
 
 __all__ = [
     "BOOL",
@@ -61,5 +63,7 @@ def compile(text: str) -> Program:
     """Compile an expression whose names may hold anything. Mistakes other than bad syntax raise when it runs."""
     tree = parse(text)
     names = {node.value.lstrip(".") for node in walk(tree) if node.kind == "name"}
-    names -= {each.value for each in TypeValue}
-    return lower(check(tree, Env(dict.fromkeys(names, DYN), validated=())))
+    program = lower(check(tree, Env(dict.fromkeys(names, DYN), validated=())))
+    if names.isdisjoint(TYPE_NAMES):
+        return program
+    return lambda given: program(ChainMap(given, TYPE_NAMES))  # type: ignore[arg-type]  # a given `type` or `list` wins

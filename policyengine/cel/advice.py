@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from policyengine.cel import times
@@ -14,8 +14,7 @@ from policyengine.cel.problems import CelError, Problem, Severity, did_you_mean,
 from policyengine.cel.standard import regex
 from policyengine.cel.targets import is_command, path_within
 from policyengine.cel.tree import Node, Typed
-from policyengine.cel.types import Shape, Type, type_of
-from policyengine.cel.values import NUMERIC, equal, to_text
+from policyengine.cel.types import Shape, Type
 
 # What other languages call things.
 _FOREIGN_NAMES = {"True": "true", "False": "false", "None": "null", "nil": "null", "arguments": "args", "input": "args"}
@@ -107,7 +106,7 @@ def wrong_type(node: Node, found: Type, expected: str, hint: str) -> Problem:
     if expected == "bool":
         message = f"a condition must be true or false, but {spelled(node)} is {found}"
         return problem_at(node, "not-boolean", message, hint or "compare it with something")
-    return problem_at(node, "wrong-type", f"expected {expected}, but {spelled(node)} is {_described(found)}", hint)
+    return problem_at(node, "wrong-type", f"expected {expected}, but {spelled(node)} is {described(found)}", hint)
 
 
 def instead_of_field(field: str, found: Type) -> str:
@@ -117,7 +116,7 @@ def instead_of_field(field: str, found: Type) -> str:
 
 
 def no_overload(node: Node, function: Function, args: tuple[Typed, ...]) -> Problem:
-    name, types = function.name.lstrip("."), [_described(arg.type) for arg in args]
+    name, types = function.name.lstrip("."), [described(arg.type) for arg in args]
     containers = [arg.type.kinds & {"list", "map"} for arg in args]
     if name == "contains" and containers[0]:
         hint = f"write `x in {min(containers[0])}`"
@@ -150,6 +149,9 @@ def on_call(node: Node, args: tuple[Typed, ...]) -> Iterator[Problem]:
         yield from _unsafe_prefix(node, args[0].about, text if args[1].kind == "const" else "")
     if len(args) != 2 or args[1].kind != "const" or not isinstance(text, str):
         return
+    if name == "pathWithin" and "*" in text:
+        message = "`pathWithin` takes a folder, so `*` matches only itself"
+        yield problem_at(node.args[1], "never-equal", message, "name the folder, or use `matches`", "warning")
     code, hint = "always-fails", ""
     try:
         if name == "matches":
@@ -169,7 +171,7 @@ def on_call(node: Node, args: tuple[Typed, ...]) -> Iterator[Problem]:
 
 def _unsafe_prefix(node: Node, argument: str, prefix: Any) -> Iterator[Problem]:
     words = re.findall("[A-Z]?[a-z]+|[A-Z]+", argument)
-    if not words:
+    if not words or prefix in ("/", "~", "-"):  # these ask what sort of text it is, not where it leads
         return
     word = "path" if str(prefix).startswith("/") and len(prefix) > 1 and "/" in prefix[1:] else words[-1].lower()
     for pattern, (what, trap, fix) in _PREFIX_TRAPS.items():
@@ -180,71 +182,17 @@ def _unsafe_prefix(node: Node, argument: str, prefix: Any) -> Iterator[Problem]:
             yield problem_at_name(node, "unsafe-prefix", message, f"write `{fix}`", "warning")
 
 
-def on_equality(node: Node, left: Typed, right: Typed) -> Notes:
-    if left.kind == "const" and right.kind != "const":
-        return _compared(node.args[1], right.type, node.args[0], left)
-    return _compared(node.args[0], left.type, node.args[1], right)
-
-
-def on_membership(node: Node, item: Typed, container: Typed) -> Notes:
-    subject, written = node.args
-    kinds = container.type.containers
-    if container.kind == "const" and kinds == {"list"}:
-        if not container.value:
-            severity: Severity = "error" if written.kind == "list" else "warning"
-            problem = problem_at(written, "empty-list", "nothing is in an empty list", "list the values", severity)
-            return _verdict(written, problem)
-        if written.kind == "list" or item.type.enum:
-            places = written.args if written.kind == "list" else [written] * len(container.value)
-            # A named list may serve several rules, so one value that fits is enough.
-            pairs = zip(places, container.value, strict=True)
-            notes = [_verdict(at, _mismatch(subject, item.type, at, type_of(value), [value])) for at, value in pairs]
-            return [note for each in notes for note in each]
-    if len(kinds) != 1:
+def on_division(node: Node, args: tuple[Typed, ...], validated: Collection[str]) -> Notes:
+    """A whole number from JSON is an int, so without a schema to say `number`, 5 / 2 is 2 where 4.5 / 2 is 2.25."""
+    if not all("int" in arg.type.possible for arg in args):
         return []
-    return _compared(None, container.type.item if kinds == {"list"} else container.type.key, subject, item)
+    for written, arg in zip(node.args, args, strict=True):
+        if "double" in arg.type.possible and any(isinstance(name, str) for name in arg.free.difference(validated)):
+            message = f"{spelled(written)} has no declared type, so `/` drops the fraction when it is a whole number"
+            hint = "put it in `double(...)` to keep the fraction, or in `int(...)` to drop it"
+            return [Note(problem_at(written, "wrong-type", message, hint, "warning"))]
+    return []
 
 
-def _compared(subject: Node | None, type: Type, place: Node, other: Typed) -> Notes:
-    return _verdict(place, _mismatch(subject, type, place, other.type, [other.value] * (other.kind == "const")))
-
-
-def _verdict(place: Node, problem: Problem | None) -> Notes:
-    site = (place.origin, place.start, "equality")
-    return [Note(problem, site=site, doubt=True) if problem else site]
-
-
-def _mismatch(subject: Node | None, type: Type, place: Node, other: Type, known: list[Any]) -> Problem | None:
-    """Why a value of `type` never equals what is written at `place`; `known` holds its value, if it is a constant."""
-    if not _may_equal(type, other, known):
-        name = spelled(subject) if subject else "each member"
-        message = f"{name} is {_described(type)}, so it never equals {_described(other)}"
-        if "null" in (str(type), str(other)):
-            return problem_at(place, "never-equal", message, "to test for absence, use `has(...)`", "warning")
-        quoted = (
-            known
-            and isinstance(known[0], str)
-            and re.fullmatch(r"true|false|-?[\d.]+|string|int|double|bool|list|map", known[0])
-        )
-        hint = "remove the quotes" if quoted else "put it in quotes" if known and str(type) == "string" else ""
-        return problem_at(place, "never-equal", message, "use `in` for a list" if str(other) == "list" else hint)
-    if type.enum and known and known[0] is not None and not any(equal(known[0], each) for each in type.enum):
-        name = spelled(subject) if subject else "a member"
-        allowed = [to_text(each) for each in type.enum]
-        hint = did_you_mean(to_text(known[0]), allowed) or f"it is one of {listing(allowed)}"
-        return problem_at(place, "not-in-enum", f"{name} is never `{to_text(known[0])[:80]}`", hint)
-    return None
-
-
-def _described(type: Type) -> str:
+def described(type: Type) -> str:
     return f"list of {type.item}" if str(type) == "list" and str(type.item) != "dyn" else str(type)
-
-
-def _may_equal(type: Type, other: Type, known: list[Any]) -> bool:
-    shared = type.possible & other.possible
-    if shared == {"list"}:  # two lists of different things are equal only when empty, which nobody means
-        mine, theirs = type.item.possible, other.item.possible
-        return bool(mine & theirs or (mine & NUMERIC and theirs & NUMERIC))
-    if known and isinstance(known[0], float) and not known[0].is_integer():
-        return "double" in type.possible
-    return bool(shared or (type.possible & NUMERIC and other.possible & NUMERIC))

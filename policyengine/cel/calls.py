@@ -1,4 +1,4 @@
-"""The types of calls and comprehensions."""
+"""The types of calls, choices and comprehensions."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 from policyengine.cel.overloads import FUNCTIONS
 from policyengine.cel.standard import divide_exactly
 from policyengine.cel.tree import Node, Typed
-from policyengine.cel.types import BOOL, DYN, INT, NUMBER, SIMPLE, STRING, Type, join, list_of, map_of
+from policyengine.cel.types import BOOL, DYN, EMPTY_LIST, INT, NUMBER, SIMPLE, STRING, Type, join, list_of, map_of
 from policyengine.cel.values import NUMERIC
 
 _STRINGS = list_of(STRING)
@@ -23,13 +23,16 @@ def typed_call(node: Node, args: tuple[Typed, ...]) -> Typed | None:
     name = node.value
     if name in _DOUBLES_ONLY and not any(arg.kind == "call" and arg.value == "dyn" for arg in node.args):
         args = tuple(map(_as_double, args))
-    results, fixed = _results(name, tuple([arg.type.possible for arg in args]))
+    possible = tuple([arg.type.possible for arg in args])
+    results = _results(name, possible)
     if not results:
         return None
     first = args[0].type
     if name in _ITEM_KINDS and first.kinds == {"list"} and not first.item.possible & _ITEM_KINDS[name]:
         return None
-    sure = fixed or all(arg.sure for arg in args)
+    # An argument that may not fit its type does no harm if the result is of these kinds whatever it is.
+    worst = tuple([(arg.type if arg.sure else DYN).possible for arg in args])
+    sure = worst == possible or results == _results(name, worst)
     if results == ("item",):
         found = first.item if "list" in first.possible else first
         found = join([found, INT]) if name == ".sum" else found  # an empty sum is 0
@@ -37,7 +40,8 @@ def typed_call(node: Node, args: tuple[Typed, ...]) -> Typed | None:
     if results == ("dyn",):
         return Typed(node, "call", name, args, join([DYN, NUMBER]) if "number" in first.kinds else DYN)
     if results == ("list",):
-        return Typed(node, "call", name, args, join(list_of(arg.type.item) for arg in args), sure=False)
+        found = join(arg.type if arg.type is EMPTY_LIST else list_of(arg.type.item) for arg in args)
+        return Typed(node, "call", name, args, found, sure=False)
     found = join([_STRINGS if result == "strings" else SIMPLE[result] for result in results])
     if name in _KEEP_NUMBER and any("number" in arg.type.kinds for arg in args):
         if "int" in found.kinds:
@@ -50,15 +54,14 @@ def typed_call(node: Node, args: tuple[Typed, ...]) -> Typed | None:
 
 
 @lru_cache(maxsize=4096)  # many times the combinations that a large policy has; past it, they are worked out again
-def _results(name: str, possible: tuple[frozenset[str], ...]) -> tuple[tuple[str, ...], bool]:
-    """What the overloads that fit return, and whether the function returns the same whatever it is given."""
-    overloads = FUNCTIONS[name].overloads
+def _results(name: str, possible: tuple[frozenset[str], ...]) -> tuple[str, ...]:
+    """What the overloads that fit return."""
     fitting = {
         overload.result
-        for kinds, overload in overloads.items()
+        for kinds, overload in FUNCTIONS[name].overloads.items()
         if len(kinds) == len(possible) and all(map(frozenset.__contains__, possible, kinds))
     }
-    return tuple(sorted(fitting)), len({overload.result for overload in overloads.values()}) == 1
+    return tuple(sorted(fitting))
 
 
 def _as_double(arg: Typed) -> Typed:
@@ -68,6 +71,17 @@ def _as_double(arg: Typed) -> Typed:
 
 def _widen(value: Any) -> Any:
     return float(value) if type(value) is int else value
+
+
+def either_type(yes: Typed, no: Typed) -> Type:
+    """The type of `? :`. An enum with a constant to fall back on is still an enum."""
+    if not (yes.type.enum or no.type.enum):
+        return join([yes.type, no.type])
+    return join(replace(each.type, enum=(each.value,)) if _is_text(each) else each.type for each in (yes, no))
+
+
+def _is_text(typed: Typed) -> bool:
+    return typed.kind == "const" and type(typed.value) is str
 
 
 def loop_variables(node: Node, container: Typed, first: int) -> list[Typed]:

@@ -7,22 +7,21 @@ from copy import copy
 from dataclasses import replace
 from typing import Any
 
-from policyengine.cel import advice, guards
-from policyengine.cel.calls import loop_type, loop_variables, typed_call
+from policyengine.cel import advice, equality, guards
+from policyengine.cel.calls import either_type, loop_type, loop_variables, typed_call
 from policyengine.cel.env import Checked, Env
 from policyengine.cel.limits import MAX_DEPTH, MAX_NODES, Meter
 from policyengine.cel.lowering import build, runner
 from policyengine.cel.notes import Note, Notes, excused, out_of_scope, problem_at
 from policyengine.cel.overloads import FUNCTIONS
 from policyengine.cel.problems import CelError, CostError, Problem
-from policyengine.cel.tree import Guard, Node, Typed
-from policyengine.cel.types import BOOL, DYN, INT, NUMBER, Type, join, list_of, map_of, type_of
-from policyengine.cel.values import NUMERIC, TypeValue
+from policyengine.cel.tree import NOTHING, Node, Typed
+from policyengine.cel.types import BOOL, DYN, EMPTY_LIST, INT, NUMBER, Type, join, list_of, map_of, type_of
+from policyengine.cel.values import NUMERIC, TYPE_NAMES
 
 # Steps spent on folding in one check, a tenth of a second. What costs more is left for run time.
 FOLDING_COST = 1_000_000
 
-_TYPE_NAMES = {each.value: each for each in TypeValue}
 _MAP, _CONTAINER = frozenset({"map"}), frozenset({"list", "map"})
 
 
@@ -91,9 +90,8 @@ class _Checker:
             self.reads.add(f"{owner.path[0]}.{field}")
 
     def report(self, problem: Problem, *suspects: Typed) -> None:
-        """`suspects` are the values whose type is at fault: a test of `type(...)` on the first excuses it."""
-        path = next((each.path for each in suspects if each.path), None)
-        self.notes.append(Note(problem, unless=("type tested", path) if path else None))
+        """`suspects` are the values whose type is at fault: a test of `type(...)` on one of them excuses it."""
+        self.notes.append(Note(problem, guards.on("type tested", *suspects)))
 
     def require(self, node: Node, typed: Typed, kinds: frozenset[str], expected: str, hint: str = "") -> bool:
         if not typed.type.possible & kinds:
@@ -105,7 +103,7 @@ class _Checker:
 
     def require_value(self, node: Node, typed: Typed) -> None:
         if "null" in typed.type.kinds and typed.path and "dyn" not in typed.type.kinds:
-            self.notes.append(Note(advice.unguarded_null(node), unless=("not null", typed.path)))
+            self.notes.append(Note(advice.unguarded_null(node), guards.on("not null", typed)))
 
     def fold(self, node: Node, typed: Typed, quietly: bool = False) -> Typed:
         """Work out an operation on constants. One that fails stays as it is, to fail at run time too."""
@@ -144,8 +142,8 @@ class _Checker:
         elif name in env.names:
             typed = Typed(node, "name", name, (), env.names[name], sure=name in env.validated)
             typed.total, typed.free = typed.sure, frozenset({name})
-        elif name in _TYPE_NAMES:
-            return _constant(node, _TYPE_NAMES[name])
+        elif name in TYPE_NAMES:
+            return _constant(node, TYPE_NAMES[name])
         else:
             return self.unknown_name(node, name)
         self.reads.add(name)
@@ -181,7 +179,7 @@ class _Checker:
         hint = advice.instead_of_field(name, owner.type)
         self.require(node.args[0], owner, _MAP, f"an object with a field `{name}`", hint)
         path = (*owner.path, name) if owner.path else ()
-        guard = ("present", path) if path else None
+        guard = frozenset({("present", path)}) if path else NOTHING
         found, present = self.declared(place, node.args[0], owner, name, guard, doubt=False)
         if owner.kind == "const" and present:
             typed = _constant(node, owner.value[name])
@@ -195,7 +193,7 @@ class _Checker:
         return typed
 
     def declared(
-        self, place: Node, written: Node, owner: Typed, name: str, guard: Guard | None, doubt: bool
+        self, place: Node, written: Node, owner: Typed, name: str, guard: guards.Guards, doubt: bool
     ) -> tuple[Type | None, bool | None]:
         """A field's type, and whether it is always present (True), never (False) or sometimes (None)."""
         shape, site = owner.type.shape, (place.origin, place.at, "field")
@@ -218,7 +216,7 @@ class _Checker:
     def presence(self, place: Node, written: Node, owner: Typed, name: str, typed: Typed) -> Typed:
         """`has(owner.name)`, or `'name' in owner`."""
         self.read(owner, name)
-        _, present = self.declared(place, written, owner, name, None, doubt=True)
+        _, present = self.declared(place, written, owner, name, NOTHING, doubt=True)
         if present is not None and owner.total and owner.surely(_MAP):
             typed = _constant(typed, present)
         if owner.path:
@@ -255,13 +253,17 @@ class _Checker:
         if node.value not in ("type", "dyn"):
             for written, arg in zip(node.args, args, strict=True):
                 self.require_value(written, arg)
-        problems = list(advice.on_call(node, args)) if node.value[-1].isalpha() else []
-        self.notes += map(Note, problems)
+        problems: list[Problem] = []
+        if node.value[-1].isalpha():
+            problems += advice.on_call(node, args)
+            self.notes += [*map(Note, problems), *equality.on_search(node, args)]
+        elif call.value == "/":
+            self.notes += advice.on_division(node, args, self.env.validated)
         return self.fold(node, call, quietly=bool(problems))
 
-    def equality(self, node: Node) -> Typed:
+    def equals(self, node: Node) -> Typed:
         left, right = self.visit(node.args[0]), self.visit(node.args[1])
-        self.notes += advice.on_equality(node, left, right)
+        self.notes += equality.on_equality(node, left, right)
         typed = Typed(node, "==", None, (left, right), BOOL)
         typed.if_true, typed.if_false = guards.of_equality(left, right)
         return self.fold(node, typed)
@@ -274,9 +276,8 @@ class _Checker:
             typed = self.presence(node.args[0], node.args[1], container, item.value, typed)
             return self.fold(node, typed, quietly=not fits) if typed.kind == "in" else typed
         self.read(container, "*")
-        self.notes += advice.on_membership(node, item, container)
-        if item.path and "null" in item.type.kinds and "null" not in container.type.item.possible:
-            typed.if_true = frozenset({("not null", item.path)})
+        self.notes += equality.on_membership(node, item, container)
+        typed.if_true, typed.if_false = guards.of_membership(item, container)
         return self.fold(node, typed, quietly=not fits)
 
     def condition(self, node: Node, hint: str = "") -> Typed:
@@ -313,7 +314,7 @@ class _Checker:
         (yes, yes_notes), (no, no_notes) = self.apart(self.visit, node.args[1]), self.apart(self.visit, node.args[2])
         self.notes += excused(yes_notes, test.if_true, reached=test.truth is not False)
         self.notes += excused(no_notes, test.if_false, reached=test.truth is not True)
-        either = join([yes.type, no.type])
+        either = either_type(yes, no)
         if test.truth is None:
             typed = Typed(node, "?:", None, (test, yes, no), either, yes.sure and no.sure)
         else:
@@ -326,7 +327,7 @@ class _Checker:
     def collection(self, node: Node) -> Typed:
         args = tuple([self.visit(arg) for arg in node.args])
         if node.kind == "list":
-            found = list_of(join(arg.type for arg in args))
+            found = list_of(join(arg.type for arg in args)) if args else EMPTY_LIST
         else:
             found = map_of(join(arg.type for arg in args[::2]), join(arg.type for arg in args[1::2]))
         return self.fold(node, Typed(node, node.kind, None, args, found, all(arg.sure for arg in args)))
@@ -364,7 +365,7 @@ _VISITORS: dict[str, Callable[[_Checker, Node], Typed]] = {
     "has": _Checker.has,
     "index": _Checker.index,
     "call": _Checker.call,
-    "==": _Checker.equality,
+    "==": _Checker.equals,
     "in": _Checker.membership,
     "!": _Checker.negation,
     "&&": _Checker.logic,

@@ -94,9 +94,9 @@ def _sum(items: list[Any]) -> Any:
 
 def _define_extreme(name: str, pick: Callable[[list[Any]], Any]) -> None:
     def extreme(items: list[Any]) -> Any:
-        if not _numeric_kinds(items):
+        if not (kinds := _numeric_kinds(items)):
             raise CelError(f"`{name}` needs at least one number")
-        return math.nan if any(item != item for item in items) else pick(items)
+        return math.nan if "double" in kinds and any(item != item for item in items) else pick(items)
 
     define(name, "list -> item", extreme)
     define(name, "int|uint|double -> item", lambda value: value)

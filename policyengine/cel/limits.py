@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from policyengine.cel.problems import CostError
@@ -18,6 +18,9 @@ MAX_COST = 10_000_000
 # Characters to a step: one evaluation may scan 320 MB of text, and build 80 MB.
 SCANNED_PER_STEP = 32
 BUILT_PER_STEP = 8
+# Steps to compile a pattern that arrives as data, sized for Unicode classes, the slowest: for each character of it,
+# and for each instruction that it becomes. The memory that it is given holds about MAX_INSTRUCTIONS.
+PATTERN_CHARACTER, PATTERN_INSTRUCTION, MAX_INSTRUCTIONS = 200, 3, 60_000
 
 
 class Meter:
@@ -27,7 +30,7 @@ class Meter:
 
     def __init__(self, steps: int = MAX_COST) -> None:
         self.left = steps
-        self.known: dict[int, tuple[Any, Exception | None]] = {}
+        self.known: dict[Hashable, tuple[Any, Exception | None]] = {}
 
     def again(self) -> Meter:
         """Go on to another evaluation with the steps that are left."""
@@ -71,7 +74,13 @@ class Meter:
             self.spend(len(result))
         return result
 
-    def once(self, slot: int, compute: Callable[[], Any]) -> Any:
+    def built(self, text: str) -> str:
+        """Pay for text that `+` has just made. It is no longer than its parts, so paying late is safe."""
+        if len(text) >= SCANNED_PER_STEP:  # short text is free
+            self.spend(len(text) // BUILT_PER_STEP)
+        return text
+
+    def once(self, slot: Hashable, compute: Callable[[], Any]) -> Any:
         """The value of a part that is the same each time it is needed."""
         if slot not in self.known:
             try:

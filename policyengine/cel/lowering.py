@@ -18,6 +18,7 @@ from policyengine.cel import values
 from policyengine.cel.limits import Meter
 from policyengine.cel.overloads import FUNCTIONS
 from policyengine.cel.problems import CelError, CostError
+from policyengine.cel.standard import matches_given
 from policyengine.cel.tree import Node, Typed, walk
 
 Program = Callable[[Mapping[str, Any]], Any]
@@ -107,6 +108,7 @@ class _Lowering:
         self.loops = 0
         self.slots: dict[Any, int] = {}
         self.shared: set[Node] = set()  # comprehensions in variables that are used more than once
+        self.written: frozenset[int] = frozenset()  # comprehensions' variables that run over constants
         self.metered = False
 
     def program(self, tree: Typed, boolean: bool, new_meter: Callable[[], Meter], recover: Any) -> Program:
@@ -220,10 +222,14 @@ class _Lowering:
         args = [self.visit(arg) for arg in node.args]
         if node.kind == "==" and _equal_as_in_python(*node.args):
             return _compare(args[0], ast.Eq(), args[1])
+        if node.value in ("matches", ".matches") and len(args) == 2 and not node.args[1].free <= self.written:
+            return self.call(matches_given, self.meter(), *args)
         function = runner(node)
         if node.kind == "call" and not self.careful:
             if node.value in _ORDERINGS and _ordered_as_in_python(*node.args):
                 return _compare(args[0], _ORDERINGS[node.value], args[1])
+            if node.value == "+" and any(arg.surely(_STRING) for arg in node.args):
+                return self.call(Meter.built, self.meter(), ast.BinOp(args[0], ast.Add(), args[1], **_AT))
             function = _only_overload(node) or function
         if self.is_costly(node):
             return self.call(Meter.run, self.meter(), self.constant(function), *args)
@@ -245,26 +251,30 @@ class _Lowering:
         names: list[ast.expr] = [_name(f"v{number}", _STORE) for number in numbers]
         target = ast.Tuple(names, _STORE, **_AT) if len(names) == 2 else names[0]
         builds = macro.startswith(("map", "transform"))
+        written = self.written
+        self.written = written.union(numbers) if container.free <= written else written.difference(numbers)
         self.loops += 1
         tests = [self.condition(part) for part in (parts[:-1] if builds else parts)]
         result = self.visit(parts[-1]) if builds else _name(f"v{numbers[0]}")
         self.loops -= 1
-        if builds and not parts[-1].surely(_FIXED_SIZE):
-            result = self.call(Meter.weigh, _METER, result)
-
-        def each(item: ast.expr, *conditions: ast.expr) -> ast.expr:
-            return ast.GeneratorExp(item, [ast.comprehension(target, turns, list(conditions), 0)], **_AT)
+        self.written = written
+        every, passing = [ast.comprehension(target, turns, [], 0)], [ast.comprehension(target, turns, tests, 0)]
 
         match macro:
             case "all" | "exists" if self.careful:
-                return self.call(values.settle, self.constant(macro == "exists"), each(_thunk(tests[0])))
+                thunks = ast.GeneratorExp(_thunk(tests[0]), every, **_AT)
+                return self.call(values.settle, self.constant(macro == "exists"), thunks)
             case "all" | "exists":
-                return self.call(all if macro == "all" else any, each(tests[0]))
+                return self.call(all if macro == "all" else any, ast.GeneratorExp(tests[0], every, **_AT))
             case "exists_one" | "existsOne":
-                return _compare(self.call(sum, each(tests[0])), ast.Eq(), self.constant(1))
+                return _compare(self.call(len, ast.ListComp(result, passing, **_AT)), ast.Eq(), self.constant(1))
             case "transformMap":
-                return self.call(dict, each(ast.Tuple([_name(f"v{numbers[0]}"), result], _LOAD, **_AT), *tests))
-        return self.call(values.merge_maps if macro == "transformMapEntry" else list, each(result, *tests))
+                built: ast.expr = ast.DictComp(_name(f"v{numbers[0]}"), result, passing, **_AT)
+            case _:
+                built = ast.ListComp(result, passing, **_AT)
+        if builds and not parts[-1].surely(_FIXED_SIZE):
+            built = self.call(Meter.weigh, _METER, built)
+        return self.call(values.merge_maps, built) if macro == "transformMapEntry" else built
 
 
 def _is_invariant(node: Typed) -> bool:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from policyengine.cel.problems import Problem, Severity
-from policyengine.cel.tree import Guard, Node
+from policyengine.cel.tree import NOTHING, Guard, Node
 
 # A problem's origin, start and topic: the same for every tool that an expression is checked against.
 Site = tuple[Any, int, str]
@@ -23,7 +23,7 @@ _TOOL_INDEPENDENT = {"unknown-name", "hidden-name", "unknown-function", "bad-reg
 @dataclass(frozen=True, slots=True)
 class Note:
     problem: Problem
-    unless: Guard | None = None
+    unless: frozenset[Guard] = NOTHING  # any one of these excuses it
     site: Site | None = None
     doubt: bool = False  # a mistake only if no tool passes at `site`
 
@@ -46,7 +46,7 @@ def problem_at_name(node: Node, code: str, message: str, hint: str = "", severit
 def excused(notes: Notes, guards: Collection[Guard], reached: bool = True) -> Notes:
     """The notes of a branch that is evaluated only when `guards` hold."""
     if guards:
-        notes = [note for note in notes if not isinstance(note, Note) or note.unless not in guards]
+        notes = [note for note in notes if not isinstance(note, Note) or note.unless.isdisjoint(guards)]
     return notes if reached else _unreached(notes)
 
 
@@ -67,8 +67,8 @@ def _unreached(notes: Notes) -> Notes:
 def out_of_scope(notes: Notes, variables: Collection[int]) -> Notes:
     """Outside a comprehension, nothing can guard its variables."""
     return [
-        replace(note, unless=None)
-        if isinstance(note, Note) and note.unless and note.unless[1][0] in variables
+        replace(note, unless=frozenset(guard for guard in note.unless if guard[1][0] not in variables))
+        if isinstance(note, Note) and note.unless
         else note
         for note in notes
     ]

@@ -116,7 +116,7 @@ def _fields_only(conditional: Type) -> Type:
     """A schema that applies to some values only names fields, but promises nothing of them."""
     if not conditional.shape:
         return DYN
-    fields = {name: Lazy(lambda each=each: loosen(each())) for name, each in conditional.shape.fields.items()}  # type: ignore[misc]
+    fields = {name: Lazy(lambda field: loosen(field()), each) for name, each in conditional.shape.fields.items()}
     return Type(DYN.kinds, shape=Shape(fields))
 
 

@@ -7,12 +7,13 @@ import operator
 import re
 from collections.abc import Callable
 from datetime import datetime, timedelta
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import re2
 
 from policyengine.cel import times
+from policyengine.cel.limits import MAX_INSTRUCTIONS, PATTERN_CHARACTER, PATTERN_INSTRUCTION, SCANNED_PER_STEP, Meter
 from policyengine.cel.overloads import FUNCTIONS, define
 from policyengine.cel.problems import CelError
 from policyengine.cel.times import duration_of, nanos, timestamp_at
@@ -86,15 +87,44 @@ for _name, _compare in ORDERINGS.items():
     _define_ordering(_name, _compare)
 
 
-@lru_cache(maxsize=1024)  # more patterns than a large policy has; past it, the oldest is compiled again
-def regex(pattern: str) -> Any:
+def _compile_pattern(pattern: str, memory: int) -> Any:
     options = re2.Options()
+    options.max_mem = memory
     options.log_errors = False
     options.never_capture = True
     try:
         return re2.compile(pattern.encode(), options)  # RE2 is three times faster on bytes
     except re2.error as error:
         raise CelError(f"invalid pattern: {to_text(error.args[0])[:120]}") from None
+
+
+# More patterns than a large policy has, each with RE2's usual memory. Past it, the oldest is compiled again.
+regex = lru_cache(maxsize=1024)(partial(_compile_pattern, memory=8 * 2**20))
+# Patterns that arrive as data are kept apart, so that they can neither push those out nor hold much memory.
+_given_regex = lru_cache(maxsize=256)(partial(_compile_pattern, memory=2**20))
+
+
+def matches_given(meter: Meter, text: Any, pattern: Any) -> Any:
+    """`matches` for a pattern that arrives as data. RE2 is linear in the text, but times the size of the pattern."""
+    if not (isinstance(text, str) and isinstance(pattern, str)):
+        return FUNCTIONS["matches"].call(text, pattern)
+    try:
+        compiled, data = meter.once(("pattern", pattern), partial(_pay_to_compile, meter, pattern)), text.encode()
+    except UnicodeEncodeError as error:
+        raise CelError(f"`matches` failed: {error}") from None
+    meter.spend(len(data) * compiled.programsize // SCANNED_PER_STEP)
+    return bool(compiled.search(data))
+
+
+def _pay_to_compile(meter: Meter, pattern: str) -> Any:
+    meter.spend(len(pattern) * PATTERN_CHARACTER)
+    instructions = MAX_INSTRUCTIONS  # one that is refused may have been built that far
+    try:
+        compiled = _given_regex(pattern)
+        instructions = compiled.programsize
+        return compiled
+    finally:
+        meter.spend(instructions * PATTERN_INSTRUCTION)
 
 
 define("size .size", "string|bytes|list|map -> int", len)

@@ -15,15 +15,15 @@ _EVERY_KIND = frozenset(TypeValue.__members__)
 class Lazy:
     """A type that is worked out when it is first needed, since a schema may be large or refer to itself."""
 
-    __slots__ = ("_make", "_type")
+    __slots__ = ("_args", "_make", "_type")
 
-    def __init__(self, make: Callable[[], Type]) -> None:
-        self._make = make
+    def __init__(self, make: Callable[..., Type], *args: Any) -> None:
+        self._make, self._args = make, args
         self._type: Type | None = None
 
     def __call__(self) -> Type:
         if self._type is None:
-            self._type = self._make()
+            self._type = self._make(*self._args)
         return self._type
 
 
@@ -80,7 +80,8 @@ class Type:
         known = [each() for each in self.shape.fields.values()]
         if self.shape.rest:
             return join([*known, self.shape.rest()])
-        return join(known if self.shape.closed else [*known, DYN])
+        # A root's fields are unrelated and differ between tools, so their types say little of the one that is meant.
+        return join(known if self.shape.closed and not self.shape.label else [*known, DYN])
 
     def __str__(self) -> str:
         return "dyn" if "dyn" in self.kinds else " or ".join(sorted(self.kinds, key=lambda k: (k == "null", k)))
@@ -90,6 +91,7 @@ SIMPLE = {kind: Type(frozenset({kind})) for kind in [*_EVERY_KIND, "number", "dy
 SIMPLE["null"] = Type(frozenset({"null"}), enum=(None,))  # so that a nullable enum is still an enum
 DYN, BOOL, INT, DOUBLE = SIMPLE["dyn"], SIMPLE["bool"], SIMPLE["int"], SIMPLE["double"]
 NUMBER, STRING, TIMESTAMP = SIMPLE["number"], SIMPLE["string"], SIMPLE["timestamp"]
+EMPTY_LIST = Type(SIMPLE["list"].kinds)  # joined with another list, it takes nothing from what is known of the items
 
 
 def list_of(item: Type) -> Type:
@@ -102,7 +104,7 @@ def map_of(key: Type, value: Type) -> Type:
 
 def record(fields: Mapping[str, Type], optional: Iterable[str] = (), *, label: str, noun: str = "field") -> Type:
     """A map with these fields and no others. Reading another gives "{label} has no {noun} `x`"."""
-    types = {name: Lazy(lambda each=each: each) for name, each in fields.items()}  # type: ignore[misc]
+    types = {name: Lazy(fields.__getitem__, name) for name in fields}
     required = frozenset(fields).difference(optional)
     shape = Shape(types, required, keys=STRING, listed=True, closed=True, label=label, noun=noun)
     return Type(SIMPLE["map"].kinds, shape=shape)
@@ -111,9 +113,9 @@ def record(fields: Mapping[str, Type], optional: Iterable[str] = (), *, label: s
 def type_of(value: Any) -> Type:
     kind = kind_of(value)
     if kind == "list":
-        return Type(SIMPLE[kind].kinds, items=Lazy(lambda: join(map(type_of, value))))
+        return Type(SIMPLE[kind].kinds, items=Lazy(lambda: join(map(type_of, value)))) if value else EMPTY_LIST
     if kind == "map":
-        fields = {key: Lazy(lambda key=key: type_of(value[key])) for key in value}  # type: ignore[misc]
+        fields = {key: Lazy(type_of, item) for key, item in value.items()}
         named = all(type(key) is str for key in value)
         shape = Shape(fields, frozenset(fields), keys=STRING if named else DYN, listed=True, closed=True)
         return Type(SIMPLE[kind].kinds, shape=shape)
@@ -129,7 +131,7 @@ def join(types: Iterable[Type]) -> Type:
     options = list(dict.fromkeys(types))
     if len(options) < 2:
         return options[0] if options else DYN
-    lists = [each for each in options if "list" in each.possible]
+    lists = [each for each in options if "list" in each.possible and each is not EMPTY_LIST]
     shapes = [each.shape or Shape() for each in options if each.shape or "map" in each.possible]
     enums = [each.enum for each in options if each.enum is not None]
     return Type(
@@ -155,7 +157,7 @@ def _join_shapes(shapes: list[Shape]) -> Shape:
         return join(shape.rest() if shape.rest else DYN for shape in shapes if not shape.closed)
 
     return Shape(
-        {name: Lazy(lambda name=name: field_type(name)) for shape in shapes for name in shape.fields},  # type: ignore[misc]
+        {name: Lazy(field_type, name) for shape in shapes for name in shape.fields},
         frozenset.intersection(*(shape.required for shape in shapes)),
         rest=Lazy(rest_type) if any(shape.rest for shape in shapes) else None,
         keys=join(shape.keys or DYN for shape in shapes),

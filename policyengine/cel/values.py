@@ -6,6 +6,7 @@ import json
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, timedelta
 from enum import Enum
+from functools import lru_cache
 from typing import Any
 
 from policyengine.cel import times
@@ -36,6 +37,7 @@ class TypeValue(Enum):
     type = "type"
 
 
+TYPE_NAMES = {each.value: each for each in TypeValue}
 NUMERIC = frozenset({"int", "uint", "double"})
 
 # A subclass comes before its base.
@@ -58,12 +60,15 @@ _KINDS: dict[type, str] = {
 
 
 def kind_of(value: Any) -> str:
-    if kind := _KINDS.get(type(value)):
-        return kind
+    return _KINDS.get(type(value)) or _kind_of_subclass(value.__class__)
+
+
+@lru_cache(maxsize=256)  # a host has a handful of such classes; past it, the oldest is looked up again
+def _kind_of_subclass(cls: type) -> str:
     for base, kind in _KINDS.items():
-        if isinstance(value, base):
+        if issubclass(cls, base):
             return kind
-    raise CelError(f"a Python {type(value).__name__} is not a CEL value")
+    raise CelError(f"a Python {cls.__name__} is not a CEL value")
 
 
 def as_int(value: int) -> int:
@@ -104,7 +109,8 @@ def _has_key(mapping: Mapping[Any, Any], key: Any) -> bool:
         return key in mapping
     if kind_of(key) in ("list", "map") or key not in mapping:
         return False
-    return key not in (0, 1) or any(equal(key, other) for other in mapping)
+    # A dict finds `true` under 1. Any other map may be lazy, and is only asked.
+    return key not in (0, 1) or not isinstance(mapping, dict) or any(equal(key, other) for other in mapping)
 
 
 def contains(item: Any, container: Any) -> bool:
@@ -117,6 +123,8 @@ def contains(item: Any, container: Any) -> bool:
 
 
 def contains_metered(item: Any, container: Any, meter: Meter) -> bool:
+    if type(item) is str and type(container) is dict:
+        return item in container
     return contains(item, meter.weigh(container) if kind_of(container) == "list" else container)
 
 
@@ -148,7 +156,19 @@ def lookup(names: Mapping[str, Any], name: str) -> Any:
     try:
         return names[name]
     except KeyError:
+        if under := _under(names, name):
+            return under
         raise CelError(f"no value for `{name}`") from None
+
+
+def _under(names: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    """CEL lets a name hold dots: given `a.b`, `a` is a map with the field `b`. The longest name wins."""
+    fields = {name.removeprefix(f"{prefix}.").partition(".")[0] for name in names if name.startswith(f"{prefix}.")}
+    found = {}
+    for field in fields:
+        value, deeper = names.get(f"{prefix}.{field}", {}), _under(names, f"{prefix}.{field}")
+        found[field] = {**value, **deeper} if deeper and isinstance(value, Mapping) else value
+    return found
 
 
 def has(value: Any, field: str) -> bool:
@@ -206,7 +226,7 @@ def _from_entries(entries: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
 
 def turns(meter: Meter, container: Any, steps: int, pairs: bool) -> Iterable[Any]:
     """What a comprehension runs over, paid for in advance at `steps` a turn."""
-    kind = kind_of(container)
+    kind = "list" if type(container) is list else kind_of(container)
     if kind not in ("list", "map"):
         raise CelError(f"cannot loop over {kind}")
     meter.spend(len(container) * steps)

@@ -114,6 +114,15 @@ def problems(text, *envs):
         ("'Read' in args.modes", "error not-in-enum", "'Read'", "`read`"),
         ("args.level != 'hi'", "error not-in-enum", "'hi'", "`high`"),
         ("args.pay.by == 'cheque'", "error not-in-enum", "'cheque'", "`card`, `cash`"),
+        ("(has(args.limit) ? args.mode : 'none') == 'wrte'", "error not-in-enum", "'wrte'", "`write`"),
+        ("(has(args.limit) ? args.paths : []).exists(p, p > 1)", "error wrong-type", ">", ""),
+        ("type(args.name) == string && args.name > 5", "error wrong-type", ">", ""),
+        ("args.name.lowerAscii() == 'Acme'", "warning never-equal", "'Acme'", "same case"),
+        ("args.name.upperAscii().contains('drop')", "warning never-equal", "'drop'", "same case"),
+        ("urlHost(args.url) == 'https://a.test'", "warning never-equal", "'https://a.test'", "host alone"),
+        ("urlHost(args.url) in ['a.test', '*.b.test']", "warning never-equal", "'*.b.test'", "endsWith"),
+        ("pathWithin(args.filePath, '/etc/*')", "warning never-equal", "'/etc/*'", "folder"),
+        ("state.seen[args.name] / 2 > 1", "warning wrong-type", "state.seen[args.name]", "double(...)"),
         ("args.name in []", "error empty-list", "[]", ""),
         ("args.name in blocked", "warning empty-list", "blocked", ""),
         ("args.name.matches('(?=a)')", "error bad-regex", "'(?=a)'", "RE2"),
@@ -177,6 +186,15 @@ def test_a_mistake_is_reported_once_at_its_place_with_a_fix(text, finding, marke
         "args.name in state.seen && state.seen[args.name].stock < 5",
         "type(result) == string && result.startsWith('Error')",
         "args.mode in wanted",
+        "(has(args.limit) ? args.mode : 'none') == 'none'",
+        "((has(args.limit) ? args.lines : []) + []).exists(l, l.sku == 'a')",
+        "!(args.owner in [null, 'ana']) && args.owner.endsWith('a')",
+        "args.paths.exists(p, type(p) == string ? p == 'a' : p.path == 'a')",
+        "type(args.name) in [int, double] && caps.pay < args.name",
+        "args.filePath.startsWith('/') || args.filePath.startsWith('~')",
+        "urlHost(args.url) in ['a.test', '2001:db8::1', '192.0.2.1'] && urlHost(args.url).endsWith('.test')",
+        "double(state.seen.a) / 2 > state.seen.a / 2.0 + int(state.seen.a) / 2 + state.seen.a / args.amount",
+        "args.count / 2 > args.anything / 2 + result.id / 2",
         "args.name.startsWith('a') && args.url.startsWith('https://') && args.url.startsWith('https://a.test/')",
         "args.tree.children.all(args, args.label != '')",
         "math.floor(args.amount) > 1 && dyn(args.name) > 5",
@@ -184,6 +202,12 @@ def test_a_mistake_is_reported_once_at_its_place_with_a_fix(text, finding, marke
 )
 def test_a_sound_condition_has_no_findings(text):
     assert problems(text) == []
+
+
+@pytest.mark.parametrize("only", [{"type": "array"}, {"type": ["string", "null"]}, INTEGER])
+def test_an_argument_read_by_a_computed_key_is_not_taken_for_the_tools_other_arguments(only):
+    text = "['source', 'target'].exists(key, key in args && !pathWithin(args[key], '/data'))"
+    assert problems(text, env(object_of(other=only))) == []
 
 
 def test_an_unguarded_read_in_a_variable_is_reported_where_it_is_written():

@@ -13,7 +13,7 @@ LEFT_OUT = ("format", "quote", "bit_")
 
 # The kinds of exception that docs/expressions.md names.
 EXCEPTIONS = {
-    "a name with a dot in it": lambda case: any("." in name for name in case["bindings"]),
+    "a name looked up in a container": lambda case: "container" in case,
     "an int rounded to a double in a comparison": lambda case: "9223372036854775808.0" in case["expr"],
 }
 
@@ -49,7 +49,7 @@ def as_written(text, names):
 
 def with_nothing_folded(text, names):
     """Each literal becomes a name, so that the compiled code does the work and not the checker."""
-    types = dict.fromkeys(names, cel.DYN)
+    types = {name.partition(".")[0]: cel.DYN for name in names}
     tree = cel.parse(text)
     for number, node in enumerate(node for node in cel.walk(tree) if node.kind == "const"):
         name = f"literal{number}"
@@ -77,7 +77,7 @@ def test_core_cases_pass_but_for_the_documented_exceptions(cases, run):
     core = [case for case in cases if not case["file"].endswith("_ext") and case["file"] not in NOT_CORE]
     failed = [case for case in core if not passes(case, run)]
     assert [case for case in failed if not any(applies(case) for applies in EXCEPTIONS.values())] == []
-    assert (len(core), len(failed)) == (1094, 13)
+    assert (len(core), len(failed)) == (1094, 7)
 
 
 @pytest.mark.parametrize("run", [as_written, with_nothing_folded])

@@ -134,6 +134,18 @@ def test_a_lazy_map_is_read_by_key_and_its_errors_are_absorbed():
         evaluate("facts.bad || facts.good == 1", facts=Lazy(KeyboardInterrupt()))
 
 
+def test_a_lazy_map_is_not_iterated_for_the_keys_that_python_takes_for_bools():
+    class Numbered(Lazy):
+        def __getitem__(self, key):
+            return "found"
+
+    assert evaluate("1 in seen && seen[0] == 'found'", seen=Numbered(None)) is True
+
+
+def test_a_given_name_hides_the_type_of_that_name():
+    assert evaluate("type == 'a' && size(list) == 1 && type(list[0]) == int", type="a", list=[1]) is True
+
+
 def test_one_program_gives_each_thread_its_own_answer():
     program = cel.compile("(a.gone || true) && l.all(x, x <= l.sum()) && (a.n > 0 || a.gone) ? l.map(x, x + a.n) : []")
 

@@ -62,6 +62,28 @@ def test_no_pattern_backtracks():
     assert cel.compile("s.matches('^(a+)+$')")({"s": "a" * 100_000 + "b"}) is False
 
 
+@pytest.mark.parametrize(
+    ("text", "patterns"),
+    [
+        ("ab" * 500_000, ["[ab]*a[ab]{999}c"]),
+        ("a", [r"\pL" * 100_000]),
+        ("a", [rf"\pL{{1000}}{n}" for n in range(1000)]),
+        ("a", [rf"\pL{{30}}{n}" for n in range(1000)]),
+    ],
+    ids=["slow to run", "long", "refused", "slow to compile"],
+)
+def test_a_pattern_that_arrives_as_data_counts_against_the_cost_limit(text, patterns):
+    with pytest.raises(cel.CostError):
+        cel.compile("patterns.exists(p, text.matches(p))")({"text": text, "patterns": patterns})
+
+
+def test_ordinary_patterns_stay_within_the_cost_limit():
+    written = cel.compile("['[ab]{999}c', 'x{999}'].exists(p, text.matches(p))")
+    assert written({"text": "z" * 1_000_000}) is False
+    given = cel.compile("texts.all(text, matches(text, pattern))")
+    assert given({"texts": ["ana@a.test"] * 20_000, "pattern": r"^\w+@\w+\.test$"}) is True
+
+
 def test_a_comprehension_in_a_variable_runs_once_however_often_it_is_used():
     env = cel.Env({"l": cel.DYN}, definitions={"odd": cel.parse("l.filter(x, x % 2 == 1)")})
     program = cel.lower(cel.check(cel.parse(" + ".join(["size(odd)"] * 50)), env))
