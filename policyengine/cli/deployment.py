@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-from typing import Any
 
 from policyengine.cli import Misuse
 from policyengine.cli.options import add_tools, read_tools
@@ -18,14 +17,8 @@ def add_deployment(parser: argparse.ArgumentParser) -> None:
     add_tools(parser)
 
 
-def read_settings(options: argparse.Namespace) -> Settings:
+def open_engine(options: argparse.Namespace) -> Engine:
     settings = Settings.load(options.config, policy=options.policy, store=options.store)
     if settings.policy is None:
         raise Misuse("no policy is named: give --config FILE or --policy PATH, or set POLICYENGINE_CONFIG")
-    return settings
-
-
-def open_engine(options: argparse.Namespace, **keywords: Any) -> Engine:
-    """`keywords` go to `Engine.load`."""
-    keywords.setdefault("tools", read_tools(options))
-    return Engine.load(read_settings(options).policy, config=options.config, store=options.store, **keywords)
+    return Engine.load(settings.policy, tools=read_tools(options), config=options.config, store=options.store)

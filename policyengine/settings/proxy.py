@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from datetime import timedelta
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from policyengine.settings.section import Duration, Section
+from policyengine.settings.section import Duration, Section, expand
+
+if TYPE_CHECKING:
+    from policyengine.settings import Settings
 
 # Other clients' spellings of the same keys and values.
 _KEYS = {
@@ -144,3 +147,17 @@ class ProxySettings(Section):
     """How long a server may take to start and list its tools."""
     call_timeout: Duration = timedelta(minutes=5)
     """How long a server may take over one call. After that the outcome is unknown."""
+
+
+def expanded(settings: Settings, value: Any, *path: str | int) -> Any:
+    """A setting's text, list or map with its variables filled in. `${env:NAME}` is how some editors write them."""
+    if isinstance(value, list):
+        return [expanded(settings, item, *path, index) for index, item in enumerate(value)]
+    if isinstance(value, dict):
+        return {key: expanded(settings, item, *path, key) for key, item in value.items()}
+    try:
+        if value and "${input:" in value:
+            raise ValueError("only an editor can fill in ${input:...}: write ${NAME}, and set that variable")
+        return value and expand(value.replace("${env:", "${"))
+    except ValueError as error:
+        raise settings.error(*path, message=str(error)) from None

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field, HttpUrl, IPvAnyNetwork, ValidationError
 
-from policyengine.settings.section import Duration, Section, expand
+from policyengine.settings.proxy import expanded
+from policyengine.settings.section import Duration, Section
 
 if TYPE_CHECKING:
     from policyengine.settings import Settings
@@ -84,10 +85,7 @@ class SlackSettings(Section):
 
 def filled(settings: Settings, text: str, *path: str) -> str:
     """A setting's text with its variables filled in. Raises `PolicyError`, with its place, if that leaves nothing."""
-    try:
-        value = expand(text).strip()  # a secret mounted as a file often ends in a line break
-    except ValueError as error:
-        raise settings.error(*path, message=str(error)) from None
+    value: str = expanded(settings, text, *path).strip()  # a secret mounted as a file often ends in a line break
     if not value:
         raise settings.error(*path, message="it is empty", hint="give it a value, or set the variable that it names")
     return value

@@ -178,6 +178,18 @@ async def test_forged_moved_and_replayed_answers_run_nothing(shared, args):
     assert "may have taken effect" in text(refused[-1]), "told that nothing ran, a model would call again"
 
 
+async def test_a_user_who_declines_stops_a_call_that_another_has_just_approved(shared, args):
+    async def decline_late(context, params):
+        with shared.engine() as engine:
+            engine.approvals.approve(records(engine, args)[0].id, by="ben")
+        return types.ElicitResult(action="decline")
+
+    before = shared.calls("send")
+    async with shared.client(elicitation_callback=decline_late) as client:
+        assert status(await client.call_tool("up__send", args)) == "denied"
+    assert shared.calls("send") == before
+
+
 async def test_a_stdio_session_with_an_id_outlives_a_restart(tmp_path, args):
     deployment = Deployment(tmp_path, POLICY + "  paid: {tools: up__pay, key: '[session.id, call.digest]'}\n")
     async with deployment.stdio({"POLICYENGINE_SESSION__ID": "desk"}) as client:

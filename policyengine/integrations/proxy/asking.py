@@ -79,29 +79,39 @@ class Asker:
             return await run_sync(self._pose, session, params, exchange.question)
         return outcome
 
-    async def consult(self, record: Approval) -> Answer | None:
+    async def consult(self, record: Approval) -> None:
+        """Answers go straight to the queue, where the engine finds them."""
         exchange = _EXCHANGE.get()
         if not exchange.asked and await self._user_may_answer(exchange.context, record):
             if exchange.context.protocol_version in MODERN_PROTOCOL_VERSIONS:
                 exchange.question = record
-                return None
-            if answer := await self._elicit(exchange, record):
-                return answer
+                return
+            await self._elicit(exchange, record)
+            if not await self._is_pending(record):
+                return
         with anyio.CancelScope(deadline=exchange.deadline):  # even when it has passed, the channel announces the record
             if self._channel:
                 await self._channel(record)
             elif not exchange.asked:
                 await self._wait(record)
-        return None
 
-    async def _elicit(self, exchange: _Exchange, record: Approval) -> Answer | None:
+    async def _elicit(self, exchange: _Exchange, record: Approval) -> None:
         context = exchange.context
         exchange.deadline = anyio.current_time() + self._settings.elicitation_wait.total_seconds()
         with anyio.CancelScope(deadline=exchange.deadline), suppress(MCPError, ValueError):
             reply = await context.session.elicit_form(_prompt(record), _FORM, context.request_id)
             exchange.asked = True
-            return _answer(reply, record)
-        return None
+            await run_sync(self._hear, reply, record)
+
+    def _hear(self, reply: types.ElicitResult, record: Approval) -> None:
+        if reply.action == "cancel":  # a dialog that is dismissed answers nothing
+            return
+        comment = str((reply.content or {}).get("comment") or "")
+        try:
+            self.queue.answer(record.id, Answer(reply.action == "accept", record.user, comment=comment))
+        except ApprovalError:  # it has expired, or another person was first: going on with the call says which
+            if reply.action == "decline":  # it is the user's own call, so even another's yes must not run it now
+                self.queue.withdraw(record.id)
 
     async def _user_may_answer(self, context: Context, record: Approval) -> bool:
         forms = types.ElicitationCapability(form=types.FormElicitationCapability())
@@ -111,8 +121,11 @@ class Asker:
 
     async def _wait(self, record: Approval) -> None:
         with anyio.move_on_after(self._settings.approval_wait.total_seconds()):
-            while (await run_sync(self.queue.get, record.id)).status == "pending":
+            while await self._is_pending(record):
                 await anyio.sleep(POLL)
+
+    async def _is_pending(self, record: Approval) -> bool:
+        return (await run_sync(self.queue.get, record.id)).status == "pending"
 
     def _pose(
         self, session: Session, params: types.CallToolRequestParams, record: Approval
@@ -136,10 +149,8 @@ class Asker:
             return _UNASKED
         if not self.queue.note(id, ticket, False):
             return _REPEATED
-        reply = (params.input_responses or {}).get(_QUESTION)
-        if isinstance(reply, types.ElicitResult) and (answer := _answer(reply, record)):
-            with suppress(ApprovalError):  # it has expired, or another person was first: resuming says which
-                self.queue.answer(id, answer)
+        if isinstance(reply := (params.input_responses or {}).get(_QUESTION), types.ElicitResult):
+            self._hear(reply, record)
         return None
 
 
@@ -155,9 +166,3 @@ def _prompt(record: Approval) -> str:
     """Some clients render Markdown, so the record goes in a code block that nothing in it can close."""
     details = describe(record, ROOM).replace("`", spelled("`"))
     return f"Accept to run this call, or decline to refuse it.\n```\n{details}\n```"
-
-
-def _answer(reply: types.ElicitResult, record: Approval) -> Answer | None:
-    """A dialog that is dismissed answers nothing."""
-    comment = str((reply.content or {}).get("comment") or "")
-    return None if reply.action == "cancel" else Answer(reply.action == "accept", record.user, comment=comment)

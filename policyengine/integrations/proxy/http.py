@@ -21,8 +21,8 @@ from starlette.types import ASGIApp
 
 from policyengine.audit import warn
 from policyengine.catalog.values import MAX_SIZE
-from policyengine.integrations.proxy.transports import expanded
 from policyengine.settings import Settings
+from policyengine.settings.proxy import expanded
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 # A public key must never pass for a shared secret, so the two kinds of algorithm are never offered together.

@@ -14,9 +14,9 @@ from policyengine.audit import warn
 from policyengine.dispatch.caller import unique_id
 from policyengine.engine import Engine
 from policyengine.errors import SessionError, StoreError
-from policyengine.integrations.proxy.transports import expanded
 from policyengine.integrations.terminal import login_name
 from policyengine.session import Session
+from policyengine.settings.proxy import expanded
 
 Context = ServerRequestContext[Any, Any]
 

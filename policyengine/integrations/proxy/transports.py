@@ -17,7 +17,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from policyengine.audit import warn
 from policyengine.settings import Settings
-from policyengine.settings.section import expand
+from policyengine.settings.proxy import expanded
 
 Connect = Callable[[], AbstractAsyncContextManager[Any]]
 
@@ -25,20 +25,6 @@ Connect = Callable[[], AbstractAsyncContextManager[Any]]
 MAX_MESSAGE = 64 * 2**20
 # Only connecting is timed here: a call has `call_timeout`, and a stream of notifications may rightly be silent.
 _HTTP_TIMEOUT = httpx2.Timeout(None, connect=10)
-
-
-def expanded(settings: Settings, value: Any, *path: str | int) -> Any:
-    """A setting's text, list or map with its variables filled in. `${env:NAME}` is how some editors write them."""
-    if isinstance(value, list):
-        return [expanded(settings, item, *path, index) for index, item in enumerate(value)]
-    if isinstance(value, dict):
-        return {key: expanded(settings, item, *path, key) for key, item in value.items()}
-    try:
-        if value and "${input:" in value:
-            raise ValueError("only an editor can fill in ${input:...}: write ${NAME}, and set that variable")
-        return value and expand(value.replace("${env:", "${"))
-    except ValueError as error:
-        raise settings.error(*path, message=str(error)) from None
 
 
 def transport(settings: Settings, name: str) -> Connect:
