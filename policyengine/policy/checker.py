@@ -71,10 +71,13 @@ class Checker:
         self._audit()
         self._rest()
 
+    def alone(self, expression: Expression, view: View) -> cel.Checked:
+        """One expression for one tool, out of its rule."""
+        return cel.check(expression.tree, self.names.env(view, _ANYWHERE.sees))
+
     def reads_of(self, expression: Expression | None) -> frozenset[str]:
         """What one expression reads for any tool, through variables too."""
-        env = self.names.env(self.any_tool, _ANYWHERE.sees)
-        return cel.check(expression.tree, env).reads if expression else frozenset()
+        return self.alone(expression, self.any_tool).reads if expression else frozenset()
 
     def always(self, rule: Entry, tool: str) -> bool:
         """Whether the rule matches every call to a tool that it covers."""

@@ -18,6 +18,11 @@ from policyengine.policy.source import Mistake, Node, Source, listing, suggest
 from policyengine.policy.values import Kind, expected
 
 _GROUPS = ["budgets", *DECLARATIONS, *SECTIONS]
+# Keys that show a file to be of another kind. Its other keys are then not reported one by one.
+_OTHER_FILES = {
+    "tests": "tests go in a file named *_test.yaml, which `policyengine test` runs",
+    **dict.fromkeys(["policy", "store", "mcpServers"], "settings go in a file named policyengine.yaml"),
+}
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -92,7 +97,11 @@ class Document:
 
     def _add_file(self, root: Node) -> None:
         self.sources[root.source.file] = root.source
-        self._check_keys(root, root, "a policy file", SETTINGS, _GROUPS)
+        if stray := next((key for key in _OTHER_FILES if key in root.keys), ""):
+            message = f"a policy file has no key `{stray}`"
+            self.findings.append(root.keys[stray].finding("unknown-key", message, _OTHER_FILES[stray]))
+        else:
+            self._check_keys(root, root, "a policy file", SETTINGS, _GROUPS)
         for name, node in root.value.items():
             if name == "version":
                 self._read(SETTINGS[name].kind, node)

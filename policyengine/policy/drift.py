@@ -18,7 +18,8 @@ def loosened(before: Checker, after: Checker) -> Iterator[tuple[str, Finding]]:
     names = before.tools.keys() - before.broken.keys()
     for rule in (rule for section in _GUARDING for rule in after.document.rules[section]):
         for name in names.intersection([*before.coverage[rule].live, *after.coverage[rule].live]):
-            if why := _renames(before, after, rule, name) or _reclassifies(before, after, rule, name):
+            reasons = (test(before, after, rule, name) for test in (_renames, _retypes, _reclassifies))
+            if why := next(filter(None, reasons), ""):
                 yield name, rule.key.finding("conflict", why)
 
 
@@ -30,6 +31,23 @@ def _renames(before: Checker, after: Checker, rule: Entry, name: str) -> str:
     lost, gained = (old.arguments - new.arguments) & reads, new.arguments - old.arguments
     if lost and (gained or not new.closed) and gained.isdisjoint(reads):
         return f"`{rule.name}` reads {listing(sorted(lost))}, which may now have another name"
+    return ""
+
+
+def _retypes(before: Checker, after: Checker, rule: Entry, name: str) -> str:
+    """A test that has lost its meaning for this tool, though it keeps it for others: a type, value or field changed."""
+    # What the schemas describe for the first time has changed no meaning.
+    fresh = {f"args.{argument}" for argument in after.tools[name].arguments - before.tools[name].arguments}
+    fresh |= set() if before.tools[name].output_schema else {"result"}
+    for expression, checked in before.coverage[rule].live.get(name, {}).items():
+        if not fresh.isdisjoint(checked.reads):
+            continue
+        old, new = (cel.merge([checker.alone(expression, checker.views[name])]) for checker in (before, after))
+        known = {(problem.origin, problem.start) for problem in old if problem.severity == "error"}
+        for problem in new:
+            is_new = problem.severity == "error" and (problem.origin, problem.start) not in known
+            if is_new and problem.code != "unknown-argument":  # `_renames` judges those
+                return problem.message
     return ""
 
 

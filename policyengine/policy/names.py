@@ -112,6 +112,7 @@ class Names:
         self.reported = {name: cel.DYN for name in reported if not _CEL_WORDS.fullmatch(name)}
         facts = {name: cel.DYN if fact is BROKEN else fact[1] for name, fact in document.facts.items()}
         state = {name: cel.map_of(cel.DYN, cel.DYN) if keyed else cel.DYN for name, keyed in self.state.items()}
+        self._places: dict[frozenset[str], tuple[dict[str, cel.Type], dict[str, str]]] = {}
         self.types = _TYPES | {
             "facts": cel.record(facts, label="the policy", noun="fact"),
             "state": cel.record(state, [name for name in state if not self.state[name]], label="`state`"),
@@ -125,14 +126,18 @@ class Names:
 
     def env(self, view: View, sees: frozenset[str]) -> cel.Env:
         if sees not in view.envs:
-            names = {name: self.types.get(name) or getattr(view, name) for name in sees}
-            if "result" in sees:
-                names["call"] = _FINISHED_CALL
+            common, hidden = self._places.get(sees) or self._places.setdefault(sees, self._place(sees))
+            names = common | {name: getattr(view, name) for name in ("args", "result") if name in sees}
             folds_tool = view.tool and "tool" in sees and self._mentions_tool
             constants = {**self.constants, "tool": view.constant} if folds_tool else self.constants
-            hidden = {name: _WHERE[name] for name in ROOTS - sees}
-            view.envs[sees] = cel.Env(names | self.reported, constants, self.definitions, hidden)
+            view.envs[sees] = cel.Env(names, constants, self.definitions, hidden)
         return view.envs[sees]
+
+    def _place(self, sees: frozenset[str]) -> tuple[dict[str, cel.Type], dict[str, str]]:
+        """The types that are the same for every tool, and why the other names are not visible."""
+        types = self.types | ({"call": _FINISHED_CALL} if "result" in sees else {})
+        visible = {name: type for name, type in types.items() if name in sees}
+        return visible | self.reported, {name: _WHERE[name] for name in ROOTS - sees}
 
     def _sound(self, group: str, declared: dict[str, Any]) -> dict[str, Any]:
         sound: dict[str, Any] = {}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -34,6 +34,7 @@ def _without_collections() -> Iterator[None]:
     finally:
         if was_on:
             gc.enable()
+            gc.collect(1)  # one pass over what is new; left alone, it would make one for each young generation
 
 
 def load(path: str | os.PathLike[str], tools: Any = None, *, unavailable: Collection[str] = ()) -> Policy:
@@ -60,7 +61,7 @@ class Draft:
         self.document = Document(path)
         self.checker: Checker | None = None
         stated = self._stated_catalog()
-        self.catalog = stated if tools is None else self._parse(tools)
+        self.catalog = stated if tools is None else self._parse(lambda: tools)
         if self.document.whole:
             self.checker = self._check(stated, unavailable, before)
         self.findings = sorted({*self.document.findings, *(self.checker.findings if self.checker else ())})
@@ -77,17 +78,11 @@ class Draft:
             node = self.document.settings["catalog"][server]
             hint = "the path is relative to this file; `policyengine catalog` saves a server's tools"
             self.document.findings.append(node.finding("bad-catalog", f"there is no file {files[server]}", hint))
-        if missing or not files:
-            return None
-        try:
-            return self._parse(read_catalogs(files.items()))
-        except PolicyError as error:
-            self.document.findings += error.findings
-            return None
+        return None if missing or not files else self._parse(lambda: read_catalogs(files.items()))
 
-    def _parse(self, definitions: Any) -> Catalog | None:
+    def _parse(self, definitions: Callable[[], Any]) -> Catalog | None:
         try:
-            return Catalog.parse(definitions)
+            return Catalog.parse(definitions())
         except PolicyError as error:
             self.document.findings += error.findings
             return None
@@ -122,6 +117,8 @@ class Policy:
         # The last definition of each tool that the rules did fit, whether or not it is here now.
         self._sound: dict[str, Tool] = dict(checker.before.tools if checker.before else {})
         self._sound |= {name: tool for name, tool in checker.tools.items() if name not in checker.broken}
+        # The first such definition since the files were read. A tool may always go back to it.
+        self._first: dict[str, Tool] = self._sound | (before._first if before else {})
 
         self.name: str = document.settings["name"]
         self.digest: str = before.digest if before else document.digest()
@@ -164,7 +161,7 @@ class Policy:
         """The same rules on another catalog. A tool that they no longer fit is quarantined."""
         catalog = Catalog.parse(definitions)
         tools, earlier = self._sound | catalog.tools, self._earlier(catalog.tools)
-        changed = {*earlier, *(catalog.tools.keys() - self._sound.keys())}
+        changed = {name for name, tool in catalog.tools.items() if _differs(tool, self._sound.get(name))}
         unavailable = _still_away(self._unavailable, tools)
         subject = Subject(tools, catalog.quarantined, tools, changed, unavailable, trusted=True)
         return Policy(_check(self._document, self._names, subject, earlier), catalog, self)
@@ -181,8 +178,12 @@ class Policy:
         return Draft(self._path, tools, self._unavailable, self).policy()
 
     def _earlier(self, tools: dict[str, Tool]) -> dict[str, Tool]:
-        """The last sound definition of each of these tools that has changed."""
-        return {name: old for name, tool in tools.items() if (old := self._sound.get(name)) and _differs(tool, old)}
+        """The last sound definition of each of these tools that has changed, other than by going back."""
+        return {
+            name: old
+            for name, old in self._sound.items()
+            if name in tools and _differs(tools[name], old) and _differs(tools[name], self._first[name])
+        }
 
 
 def _check(document: Document, names: Names, subject: Subject, earlier: dict[str, Tool]) -> Checker:

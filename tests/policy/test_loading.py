@@ -249,6 +249,36 @@ def test_a_renamed_argument_is_caught_while_other_tools_keep_it(write):
     assert policy.with_tools(changed).reloaded(changed).quarantined == {}
 
 
+@pytest.mark.parametrize(
+    ("test", "old", "new"),
+    [
+        ("args.x == 5", {"type": "integer"}, {"type": "string"}),
+        ("args.x == 'delete'", {"enum": ["get", "delete"]}, {"enum": ["get", "DELETE"]}),
+        ("has(args.x.force)", *({"properties": {key: {}}, "additionalProperties": False} for key in ("force", "hard"))),
+    ],
+)
+def test_a_test_cannot_lose_its_meaning_for_one_tool_of_several(test, old, new, write):
+    def pair(first):
+        return [{"name": name, "inputSchema": {"properties": {"x": x}}} for name, x in {"a": first, "b": old}.items()]
+
+    policy = load(write(f"deny:\n  a:\n    tools: '*'\n    when: has(args.x) && {test}"), pair(old))
+
+    assert list(policy.with_tools(pair(new)).quarantined) == ["a"]
+    assert policy.with_tools(pair({**old, "description": "Reworded."})).quarantined == {}
+
+
+def test_a_first_output_schema_or_a_roll_back_is_no_loosening(write):
+    rules = """
+    failures: {a: {tools: '*', when: has(result.error)}}
+    approve: {a: {tools: '*', when: '!tool.annotations.readOnlyHint'}}
+    """
+    first = [tool("a", annotations={"readOnlyHint": True}), tool("b")]
+    second = [tool("a", outputSchema={"properties": {"id": {}}, "additionalProperties": False}), tool("b")]
+    upgraded = load(write(rules), first).with_tools(second)
+
+    assert upgraded.quarantined == upgraded.with_tools(first).quarantined == {}
+
+
 def test_a_tool_that_a_rule_never_applied_to_does_not_pay_for_another(write):
     policy = load(write(OWNER), [tool("a", "owner"), tool("b", "page")])
     assert list(policy.with_tools([tool("a", "org"), tool("b", "cursor"), tool("c")]).quarantined) == ["a"]
