@@ -31,7 +31,7 @@ def run_console(text):
         )
         printed = done.stdout.decode()
         if shown:
-            pattern = ".*".join(map(re.escape, shown.strip().split("...")))
+            pattern = ".*".join(map(re.escape, re.split(r"(?<!\.)\.{3}(?!\.)", shown.strip())))
             assert re.fullmatch(pattern, printed.strip(), re.DOTALL), f"$ {command}\n{printed}"
         else:
             assert done.returncode == 0, f"$ {command}\n{printed}"

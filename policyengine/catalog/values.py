@@ -109,7 +109,12 @@ _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circu
 
 def digest(value: Any) -> str:
     """A hash that ignores key order and the spelling of numbers. Stores hold these, so it must never change."""
-    return hashlib.sha256(_canonical(integral(value)).encode()).hexdigest()
+    return digest_plain(integral(value))
+
+
+def digest_plain(value: Any) -> str:
+    """`digest`, for a value that holds no whole float."""
+    return hashlib.sha256(_canonical(value).encode()).hexdigest()
 
 
 def printable(text: str) -> str:

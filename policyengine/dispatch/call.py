@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from policyengine.catalog.values import digest, plain
+from policyengine.catalog.values import digest_plain, plain
 from policyengine.cel import CelError
 from policyengine.dispatch.caller import Caller
 from policyengine.dispatch.facts import FactContext, Facts, Fields
@@ -67,6 +67,7 @@ class Call(dict[str, Any]):
 
     # Found anew on each attempt.
     ignored: frozenset[str] = frozenset()
+    _digest: tuple[frozenset[str], str] | None = None
     claim: Claim | None = None
     charges: Sequence[Charge] = ()
     asks: Sequence[Approve] = ()
@@ -118,7 +119,11 @@ class Call(dict[str, Any]):
         return self.request
 
     def digest(self) -> str:
-        return digest({name: value for name, value in self["args"].items() if name not in self.ignored})
+        """Hashed once, since a key, its record and an approval all need it."""
+        if self._digest is None or self._digest[0] != self.ignored:
+            kept = {name: value for name, value in self["args"].items() if name not in self.ignored}
+            self._digest = self.ignored, digest_plain(kept)
+        return self._digest[1]
 
     def value(self, rule: Rule, program: Callable[[Mapping[str, Any]], Any]) -> Any:
         try:

@@ -44,7 +44,7 @@ def check(call: Call) -> Decision | None:
         call.current_request()
     context = (call.policy.name, call.name, None if rule.shared else call.caller.user)
     key = call.value(rule, lambda names: identity("key", rule.key(names), *context))
-    call.claim = Claim(key, micros(rule.ttl), rule, call.get("call", {}).get("digest") or call.digest())
+    call.claim = Claim(key, micros(rule.ttl), rule, call.digest())
     return repeat(call, call.caller.runtime.store)
 
 
