@@ -6,11 +6,13 @@ Keys come out in a fixed order, so that equal schemas give equal bytes.
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from typing import Any, NoReturn
 
 import jsonschema_rs
+
+from policyengine.catalog.drafts import NOTES, upgraded
 
 Schema = dict[str, Any]
 
@@ -24,21 +26,20 @@ MAX_FAN_OUT = 2000
 _PATTERNS = jsonschema_rs.FancyRegexOptions(backtrack_limit=10_000)
 
 COMBINATORS = ("allOf", "anyOf", "oneOf")
-_SAME_VALUE = {*COMBINATORS, "if", "then", "else", "not", "dependentSchemas"}  # these judge the value, not a part
+_DECLARING = {*COMBINATORS, "if", "then", "else", "dependentSchemas"}  # these may name more of an object's properties
+_SAME_VALUE = {*_DECLARING, "not"}  # these judge the value, not a part
 _LISTS = {*COMBINATORS, "prefixItems"}
 _MAPS = {"properties", "patternProperties", "dependentSchemas"}
 _SINGLES = {"if", "then", "else", "not", "items", "contains", "propertyNames"}
 _SINGLES |= {"additionalProperties", "unevaluatedProperties", "unevaluatedItems"}
 _FIRST = ("type", "title", "description", "enum", "const", "default", "properties", "required")
-_PLAIN = {"format", "pattern", "multipleOf", "uniqueItems", "dependentRequired", "$ref"}
+_PLAIN = {"format", "pattern", "multipleOf", "uniqueItems", "dependentRequired", "$ref", *NOTES}
 _PLAIN |= {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "contentEncoding", "contentMediaType"}
 _PLAIN |= {end + part for end in ("min", "max") for part in ("Length", "Items", "Properties", "Contains")}
-# These assert nothing, so one of the wrong type is dropped.
-_NOTES = {"title": str, "description": str, "examples": list, "deprecated": bool, "readOnly": bool, "writeOnly": bool}
-_PLAIN |= {*_NOTES}
 # Anything else asserts nothing, and the newest models refuse keywords that they do not know.
 _KEYWORDS = {key: at for at, key in enumerate((*_FIRST, *sorted({*_PLAIN, *_LISTS, *_MAPS, *_SINGLES} - {*_FIRST})))}
 _LEGAL_KEY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
+_HERE = "json-schema:///"  # the address of a schema that has no `$id`
 
 
 class UnusableTool(ValueError):
@@ -55,18 +56,28 @@ def validator(schema: Schema) -> jsonschema_rs.Draft202012Validator:
         raise UnusableTool(f"its schema is invalid at `/{place}`: {error.message[:200]}") from None
 
 
-def normalize(schema: Schema, hidden: Collection[str] = (), *, legal_keys: bool = False) -> Schema:
+def normalize(schema: Schema, hidden: Collection[str] = (), *, sendable: bool = False) -> Schema:
     """Every `$ref` of the result points into its `$defs`, which holds only what is reached.
 
-    `hidden` arguments are no longer declared or required. `legal_keys` restates each property whose name a provider
-    would refuse as a pattern that matches just that name.
+    `hidden` arguments are no longer declared or required. `sendable` restates what a provider would refuse.
     """
-    return _Rewrite(schema, hidden, legal_keys).run()
+    return _Rewrite(schema, hidden, sendable).run()
 
 
-def branches(schema: Schema, keywords: Collection[str] = (*COMBINATORS, "then", "else")) -> Iterator[Schema]:
+def branches(schema: Schema, keywords: Collection[str] = _DECLARING) -> Iterator[Schema]:
     """The root of a normalized schema, and each part that applies to the same object by `$ref` or these keywords."""
     return _applied(schema, schema.get("$defs", {}), keywords)
+
+
+def declared(parts: Iterable[Schema]) -> dict[str, list[Any]]:
+    """Each top-level name, with the schemas that these branches give it. To require a name is to declare it."""
+    names: dict[str, list[Any]] = {}
+    for part in parts:
+        for name, given in part.get("properties", {}).items():
+            names.setdefault(name, []).append(given)
+        for name in (*part.get("required", ()), *part.get("dependentSchemas", ())):
+            names.setdefault(name, [])
+    return names
 
 
 def check_fan_out(schema: Schema) -> None:
@@ -99,9 +110,11 @@ def canonical(value: Any) -> Any:
 
 
 class _Rewrite:
-    def __init__(self, root: Schema, hidden: Collection[str], legal_keys: bool) -> None:
+    def __init__(self, root: Schema, hidden: Collection[str], sendable: bool) -> None:
         self.root = {key: value for key, value in root.items() if key != "$schema"}
-        self.hidden, self.legal_keys = hidden, legal_keys
+        self.hidden, self.sendable = hidden, sendable
+        # The drafts differ in how they name a place that a `$ref` can lead to.
+        self.draft = jsonschema_rs.Draft7 if "/draft-0" in str(root.get("$schema")) else jsonschema_rs.Draft202012
         self.registry: jsonschema_rs.Registry | None = None
         self.names: dict[tuple[str, str, bool], str] = {}
         self.waiting: list[tuple[str, Any, tuple[str, ...], bool]] = []
@@ -116,9 +129,11 @@ class _Rewrite:
         """`bases` holds each `$id` on the way here. `top` says that this part judges the arguments as a whole."""
         if not isinstance(schema, dict):
             return schema
-        if isinstance(schema.get("$id"), str):
+        if "$dynamicRef" in schema or "$recursiveRef" in schema:
+            raise UnusableTool("its schema uses a dynamic reference; use `$ref`")
+        if isinstance(schema.get("$id"), str) and not schema["$id"].startswith("#"):  # a fragment is only a label
             bases = (*bases, schema["$id"])
-        schema = _upgraded(schema)
+        schema = upgraded(schema)
         result: Schema = {}
         for key in sorted(schema.keys() & _KEYWORDS.keys(), key=_KEYWORDS.__getitem__):
             value, still_top = schema[key], top and key in _SAME_VALUE
@@ -135,16 +150,12 @@ class _Rewrite:
                 result[key] = [name for name in dict.fromkeys(map(str, value)) if not (top and name in self.hidden)]
             else:
                 result[key] = canonical(value)
-        if self.legal_keys:
-            for name in [name for name in result.get("properties", ()) if not _LEGAL_KEY.fullmatch(name)]:
-                pattern = "^" + re.sub(r"[\\^$.*+?()[\]{}|]", r"\\\g<0>", name) + "$"
-                result.setdefault("patternProperties", {})[pattern] = result["properties"].pop(name)
-        return result
+        return _restated(result) if self.sendable else result
 
     def reference(self, reference: Any, bases: tuple[str, ...], top: bool) -> str:
         try:
-            self.registry = self.registry or jsonschema_rs.Registry([("json-schema:///", self.root)], retriever=_refuse)
-            resolver = self.registry.resolver("json-schema:///")
+            self.registry = self.registry or jsonschema_rs.Registry([(_HERE, self.root)], self.draft, _refuse)
+            resolver = self.registry.resolver(_HERE)
             for base in bases:
                 resolver = resolver.lookup(base).resolver
             found = resolver.lookup(reference)
@@ -174,33 +185,11 @@ def _ordered(names: Collection[str], schema: Schema) -> list[str]:
     return list(dict.fromkeys([*first, *sorted(names)]))
 
 
-def _upgraded(schema: Schema) -> Schema:
-    """One level of a schema, with the spellings of other drafts, and slips that have one reading, in 2020-12 form."""
-    schema = {
-        key: value
-        for key, value in schema.items()
-        if (value is not None or key in ("const", "default")) and isinstance(value, _NOTES.get(key, object))
-    }
-    if isinstance(schema.get("required"), bool):  # draft 3 says so on the property, and the parent has taken note
-        del schema["required"]
-    if schema.get("properties") == []:  # PHP and Lua write an empty object so
-        schema["properties"] = {}
-    if isinstance(schema.get("properties"), dict) and isinstance(required := schema.get("required", []), list):
-        marked = [
-            name for name, it in schema["properties"].items() if isinstance(it, dict) and it.get("required") is True
-        ]
-        if marked:
-            schema["required"] = [*required, *sorted(marked)]
-    if "$dynamicRef" in schema or "$recursiveRef" in schema:
-        raise UnusableTool("its schema uses a dynamic reference; use `$ref`")
-    if isinstance(schema.get("items"), list):
-        schema["prefixItems"], schema["items"] = schema["items"], schema.get("additionalItems", True)
-    for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
-        if isinstance(schema.get(flag), bool) and schema.pop(flag) and bound in schema:
-            schema[flag] = schema.pop(bound)
-    if isinstance(schema.get("dependencies"), dict):
-        for name, needs in schema["dependencies"].items():
-            keyword = "dependentRequired" if isinstance(needs, list) else "dependentSchemas"
-            if isinstance(others := schema.get(keyword, {}), dict):
-                schema[keyword] = {**others, name: needs}
+def _restated(schema: Schema) -> Schema:
+    """One level, with the same meaning. Anthropic refuses some property names, and OpenAI an array with no `items`."""
+    for name in [name for name in schema.get("properties", ()) if not _LEGAL_KEY.fullmatch(name)]:
+        pattern = "^" + re.sub(r"[\\^$.*+?()[\]{}|]", r"\\\g<0>", name) + "$"
+        schema.setdefault("patternProperties", {})[pattern] = schema["properties"].pop(name)
+    if "array" in schema.get("type", ()) and schema.get("items", True) is True and "unevaluatedItems" not in schema:
+        schema["items"] = {}
     return schema

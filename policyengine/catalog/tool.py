@@ -12,8 +12,9 @@ from typing import Any
 
 import jsonschema_rs
 
+from policyengine.catalog.flat import flatten
 from policyengine.catalog.problems import explain
-from policyengine.catalog.schema import Schema, UnusableTool, branches, check_fan_out, normalize, validator
+from policyengine.catalog.schema import Schema, UnusableTool, branches, check_fan_out, declared, normalize, validator
 from policyengine.catalog.values import NotJson, copies, digest, dumps, integral
 
 SEARCH, CALL = "tool_search", "tool_call"
@@ -119,17 +120,7 @@ class Tool:
 
     @cached_property
     def wire_schema(self) -> Schema:
-        """Providers refuse combinators at the root, so their properties are merged. Validation still enforces them."""
-        root, always = self.normal, list(branches(self.normal, ["allOf"]))
-        flat: Schema = {"type": "object", "properties": {name: self._property(name) for name in self._declared}}
-        if description := " ".join(filter(None, [root.get("description"), *map(_choices, always)])):
-            flat["description"] = description
-        if required := [name for part in always for name in part.get("required", ())]:
-            flat["required"] = required
-        for keyword in ("patternProperties", "additionalProperties", "dependentRequired", "$defs"):
-            if holders := [part for part in always if keyword in part]:
-                flat[keyword] = holders[0][keyword]
-        return normalize(flat, legal_keys=True)
+        return flatten(self.normal, self._declared, self.defaults)
 
     @cached_property
     def size(self) -> int:
@@ -173,15 +164,8 @@ class Tool:
         return normalize(self.schema, self.hidden)
 
     @cached_property
-    def _declared(self) -> dict[str, list[Any]]:
-        """Each top-level name, with the schemas that branches give it. To require a name is to declare it."""
-        declared: dict[str, list[Any]] = {}
-        for part in branches(self.normal):
-            for name, schema in part.get("properties", {}).items():
-                declared.setdefault(name, []).append(schema)
-            for name in part.get("required", ()):
-                declared.setdefault(name, [])
-        return declared
+    def _declared(self) -> list[str]:
+        return list(declared(branches(self.normal)))
 
     @property
     def _takes_any(self) -> bool:
@@ -196,22 +180,12 @@ class Tool:
     def _validator(self) -> jsonschema_rs.Draft202012Validator:
         names: Schema = {"not": {"enum": sorted(self.hidden)}} if self.hidden else {}
         if self.closed:
-            names = {"enum": list(self._declared)}
+            names = {"enum": self._declared}
         elif not self._takes_any:
-            names["anyOf"] = [{"enum": list(self._declared)}, *({"pattern": pattern} for pattern in self._patterns)]
+            names["anyOf"] = [{"enum": self._declared}, *({"pattern": pattern} for pattern in self._patterns)]
         if "propertyNames" in self.normal:
             names["allOf"] = [self.normal["propertyNames"]]
         return validator({**self.normal, "type": "object", "propertyNames": names})
-
-    def _property(self, name: str) -> Any:
-        """One schema for an argument, however many branches declare it. A default that is invalid would mislead."""
-        variants = list({dumps(schema): schema for schema in self._declared[name]}.values())
-        schema = self.normal.get("properties", {}).get(name)
-        if not schema or schema is True:
-            schema = {"anyOf": variants} if len(variants) > 1 else next(iter(variants), {})
-        if isinstance(schema, dict) and "default" in schema and name not in self.defaults:
-            return {key: value for key, value in schema.items() if key != "default"}
-        return schema
 
 
 def _mcp_shaped(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -231,10 +205,3 @@ def _mcp_shaped(given: Mapping[str, Any]) -> dict[str, Any]:
         return dict(copies(shaped)[0])
     except NotJson as error:
         raise UnusableTool(f"its definition cannot be sent as JSON: {error}") from None
-
-
-def _choices(part: Schema) -> str:
-    """In words, what the alternatives of a root combinator require."""
-    options = [option for keyword in ("anyOf", "oneOf") for option in part.get(keyword, ())]
-    needs = [" and ".join(option.get("required", ())) if isinstance(option, dict) else "" for option in options]
-    return f"Give {'; or '.join(dict.fromkeys(needs))}." if needs and all(needs) else ""

@@ -1,8 +1,10 @@
+import itertools
 import json
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import jsonschema
 import jsonschema_rs
 import mcp.types
 import pytest
@@ -196,6 +198,64 @@ def test_schemas_of_any_draft_keep_their_meaning_in_2020_12(schema, fits, misfit
     assert jsonschema_rs.meta.is_valid(parsed.wire_schema)
 
 
+@pytest.mark.parametrize(
+    ("pattern", "fits", "misfits"),
+    [
+        (r"^[\w-.]+@x$", "a-b.c@x", "a,b@x"),
+        (r"^[\\w-z]+$", "x", "-"),
+        (r"^\w+\Z", "ab", "ab\n"),
+        (r"^{[a-z]{1,2}}$", "{ab}", "{abc}"),
+        (r"^\<\p{L}\>$", "<é>", "é"),
+    ],
+)
+def test_a_pattern_that_javascript_or_python_takes_is_read_as_they_do(pattern, fits, misfits):
+    parsed = Tool.parse(tool("find", value={"pattern": pattern}))
+    assert (parsed.is_valid({"value": fits}), parsed.is_valid({"value": misfits})) == (True, False)
+
+
+DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
+A_B = {"properties": {"a": STRING, "b": STRING}}
+LABELLED = {"$id": "#/properties/a", "allOf": [{"$ref": "#/definitions/text"}]}
+AWKWARD = {
+    "all of": {"allOf": [A_B, {"properties": {"a": {"maxLength": 1}}}]},
+    "refined": {**A_B, "allOf": [{"properties": {"a": {"enum": ["x"]}}}]},
+    "not empty": {**A_B, "minProperties": 1},
+    "condition": {"if": {"properties": {"a": {"const": "x"}}}, "then": {"required": ["b"]}},
+    "dependent names": {"properties": {"a": STRING}, "dependentRequired": {"a": ["b"]}},
+    "dependent schema": {**DRAFT_7, "dependencies": {"a": {"properties": {"b": STRING}, "required": ["b"]}}},
+    "unevaluated": {"properties": {"a": STRING}, "unevaluatedProperties": INTEGER},
+    "names": {"additionalProperties": True, "propertyNames": {"const": "a"}},
+    "reference": {"$ref": "#/$defs/root", "$defs": {"root": {**A_B, "maxProperties": 1}}},
+    "anchor": {
+        **DRAFT_7,
+        "properties": {"a": {"$ref": "#text"}, "b": {}},
+        "definitions": {"text": {"$id": "#text", **STRING}},
+    },
+    "labels": {**DRAFT_7, "$id": "#root", "properties": {"a": LABELLED, "b": {}}, "definitions": {"text": STRING}},
+    "nullable": {"properties": {"a": {**STRING, "nullable": True}, "b": {"type": ["array", "null"]}}},
+}
+
+
+@pytest.mark.parametrize("schema", AWKWARD.values(), ids=AWKWARD)
+def test_validation_and_what_is_sent_agree_with_the_jsonschema_package(schema):
+    parsed, values = parse(schema), [..., "x", "xy", 1, None, [1]]
+    reference, as_sent = (jsonschema.validators.validator_for(it)(it) for it in (schema, parsed.wire_schema))
+    assert_accepted([{"name": "tool", "input_schema": parsed.wire_schema}])
+    for pair in itertools.product(values, repeat=2):
+        args = {name: value for name, value in zip("ab", pair, strict=True) if value is not ...}
+        assert parsed.is_valid(args) == as_sent.is_valid(args) == reference.is_valid(args), args
+
+
+def test_an_array_is_sent_with_the_items_that_openai_demands():
+    parsed = Tool.parse(tool("tag", tags="array", pair={"type": "array", "items": [STRING]}))
+    assert [each["items"] for each in parsed.wire_schema["properties"].values()] == [{}, {}]
+
+
+def test_a_hidden_argument_is_not_needed_by_another():
+    hidden = parse({**A_B, "dependentRequired": {"a": ["b"]}}).without(["b"])
+    assert hidden.is_valid({"a": "x"}) and b'"b"' not in sent(hidden.wire_schema)
+
+
 def test_slimming_drops_keywords_and_never_a_property_or_a_value_that_looks_like_one():
     properties = {"x-id": {"$ref": "#/$defs/used", "x-order": 1}, "mode": {"const": {"x-a": 1, "$ref": "text"}}}
     slim = parse({"$schema": "any", "properties": properties, "$defs": {"used": STRING, "unused": INTEGER}})
@@ -250,6 +310,7 @@ def test_deep_arguments_to_a_recursive_schema_are_refused_without_trying_every_b
 
 
 KEYWORDS = ["type", "properties", "required", "$ref", "$defs", "$id", "anyOf", "allOf", "items", "default", "if"]
+KEYWORDS += ["dependentRequired", "pattern", "not", "then"]
 KEYWORDS += ["dependencies", "dependentSchemas", "patternProperties", "propertyNames", "exclusiveMinimum", "a b"]
 JUNK = st.recursive(
     st.sampled_from([None, True, 1, "object", "string", "#", "#/$defs/type", "#/properties/items", "a b", "%"]),
