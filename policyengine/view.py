@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from policyengine.assembly import BUILT_IN, Assembler, Offer, Plan, wire_tool
+from policyengine.assembly.menu import MAX_RESULTS
 from policyengine.assembly.warm import WarmSet
-from policyengine.assembly.wire import FORMS
+from policyengine.assembly.wire import FORMS, check_count
 from policyengine.audit import masked
 from policyengine.catalog import SEARCH, Tool
 from policyengine.catalog.values import NotJson, dumps, plain
@@ -46,6 +47,7 @@ class View:
             known = self.shelf.assembler.policy.tools
             joined = [known[name] for name in self.warm.found if name in known and name not in offer.loaded]
             tools += [wire_tool(tool, format) for tool in joined]
+            check_count(len(tools), format)
             self.warm.add((tool.name, tool.fingerprint) for tool in joined)
         return tools
 
@@ -75,7 +77,8 @@ class View:
             offer = self.warm.offer or assembler.offer(self.plan(assembler), "mcp", "bridge")
         except (NotJson, PolicyEngineError) as error:
             return Outcome("denied", rule="schema", message=f"{SEARCH} failed: {error}.")
-        found = assembler.answer(query, limit or most, offer, self.warm.shown, visible, self.shelf.unavailable)
+        limit = min(limit, max(most, MAX_RESULTS)) if limit > 0 else most
+        found = assembler.answer(query, limit, offer, self.warm.shown, visible, self.shelf.unavailable)
         self._found(policy, query, found.tools)
         return Outcome("ok", found.text, references=found.references)
 
@@ -83,17 +86,17 @@ class View:
         """Arguments written for an older schema may fit the new one and mean something else."""
         if not self.warm.is_stale(tool):
             return None
-        message = f"The tool has changed, so nothing was run. Call it again by this definition: {self._spell(tool)}"
+        message = f"The tool has changed, so nothing was run. Call it again by this definition: {_spell(tool)}"
         return Decision("deny", "schema", message)
 
     def reminder(self, policy: Policy, tool: Tool) -> str:
         """The schema to send with a validation error, unless it is in `tools[]` or not for this model's eyes."""
         offer, visible = self.warm.offer, self._visible(policy)
-        if (offer and offer.loaded.get(tool.name) == tool.fingerprint) or (
-            visible is not None and tool.name not in visible
-        ):
+        loaded = offer and offer.loaded.get(tool.name) == tool.fingerprint
+        if loaded or (visible is not None and tool.name not in visible):
             return ""
-        return f"\nThe tool's definition: {self._spell(tool)}"
+        self._shown([tool])
+        return f"\nThe tool's definition: {_spell(tool)}"
 
     def budget(self, program: Program) -> int:
         try:
@@ -119,17 +122,17 @@ class View:
             self._log(policy, "tools_assembled", fields | {name: it for name, it in trouble.items() if it})
         return held
 
-    def _found(self, policy: Policy, query: str, hits: Iterable[Tool]) -> None:
-        fingerprints = {tool.name: tool.fingerprint for tool in hits}
+    def _shown(self, tools: Iterable[Tool]) -> None:
         if self._caller.verified:
-            self.warm.add(fingerprints.items())
-        fields = {"hits": list(fingerprints), "costs": _costs(policy, fingerprints)}
+            self.warm.add((tool.name, tool.fingerprint) for tool in tools)
+
+    def _found(self, policy: Policy, query: str, hits: list[Tool]) -> None:
+        self._shown(hits)
+        names = [tool.name for tool in hits]
+        fields = {"hits": names, "costs": _costs(policy, names)}
         if policy.logs_queries:
             fields["query"] = masked(query)[:500]
         self._log(policy, "tool_search", fields)
-
-    def _spell(self, tool: Tool) -> str:
-        return dumps(wire_tool(tool, "anthropic"))
 
     def _names(self, policy: Policy) -> dict[str, Any]:
         _, settled, complete = self._caller.facts(policy)
@@ -149,6 +152,10 @@ class View:
         caller.runtime.audit.note(event, policy.digest, about | fields)
 
 
+def _spell(tool: Tool) -> str:
+    return dumps(wire_tool(tool, "anthropic"))
+
+
 def _costs(policy: Policy, names: Iterable[str]) -> list[int]:
     """Logged beside the names, so that `advise` needs nothing but the log."""
     return [policy.tools[name].tokens(policy.budgets.bytes_per_token) for name in names]
@@ -164,8 +171,9 @@ def _scoped(policy: Policy, held: frozenset[str], names: Mapping[str, Any]) -> I
                     break
 
 
-def _search_arguments(arguments: Any) -> tuple[str, int | None]:
-    given = plain(as_object(arguments))
+def _search_arguments(arguments: Any) -> tuple[str, int]:
+    """Models write "no limit" as null, 0 or -1."""
+    given = {name: value for name, value in plain(as_object(arguments)).items() if value is not None}
     if problem := BUILT_IN[SEARCH].problem(given):
         raise NotJson(problem)
-    return given["query"], given.get("limit")
+    return given["query"], given.get("limit", 0)

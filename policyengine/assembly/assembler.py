@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from policyengine.assembly.budget import Plan, make_plan
 from policyengine.assembly.embedding import Embedder
-from policyengine.assembly.menu import MAX_RESULTS
 from policyengine.assembly.reply import Found, make_reply
 from policyengine.assembly.search import Index
 from policyengine.assembly.wire import Offer, make_offer
@@ -57,7 +56,9 @@ class Assembler:
         unavailable: Collection[str] = (),
     ) -> Found:
         """The reply to `tool_search`. `shown` holds the fingerprint that the model last saw of each tool."""
-        return make_reply(query, self.search(query, min(limit, MAX_RESULTS), visible), offer, shown, unavailable)
+        tools = self.policy.tools
+        named = unavailable if visible is None else {tools[name].server for name in visible}.intersection(unavailable)
+        return make_reply(query, self.search(query, limit, visible), offer, shown, unavailable, named)
 
     def _budget(self, names: Mapping[str, Any]) -> int:
         fix = "give the session the facts that it reads, or give them defaults"

@@ -9,7 +9,7 @@ from typing import Any
 from policyengine.catalog import CALL, SEARCH, Tool
 from policyengine.catalog.values import dumps
 
-# A schema is some 400 tokens, so this many is already a whole default budget. A larger `limit` is cut to it.
+# A schema is some 400 tokens, so this many is already a whole default budget. A model's larger `limit` is cut to it.
 MAX_RESULTS = 20
 
 _HOW = "Loads more tools. Search by keywords, or by name with `select:a,b`."

@@ -25,14 +25,23 @@ class Found:
 
 
 def make_reply(
-    query: str, hits: Sequence[Tool], offer: Offer, shown: Mapping[str, str], unavailable: Collection[str]
+    query: str,
+    hits: Sequence[Tool],
+    offer: Offer,
+    shown: Mapping[str, str],
+    unavailable: Collection[str],
+    named: Collection[str],
 ) -> Found:
+    """`named` holds those of the `unavailable` servers that this model may learn of."""
     usable = [tool for tool in hits if tool.server not in unavailable]
     loaded = [tool for tool in usable if offer.loaded.get(tool.name) == tool.fingerprint]
     fresh = [tool for tool in usable if tool not in loaded]
     lines = []
-    if unavailable:
-        lines.append(f"These servers are unavailable just now, so their tools cannot be used: {_list(unavailable)}.")
+    if named:
+        servers = ", ".join(sorted(named))
+        lines.append(f"These servers are unavailable just now, so their tools cannot be used: {servers}.")
+    elif unavailable and not hits:
+        lines.append("Nothing was found, but a server is unavailable just now. Try other words, or again later.")
     if down := [tool for tool in hits if tool not in usable]:
         lines.append(f"Found, but unavailable: {_names(down)}.")
     if loaded:
@@ -41,7 +50,7 @@ def make_reply(
         lines.append(f"Changed since you last saw them: {_names(changed)}.")
     lines += _definitions(fresh, offer)
 
-    outage_matters = down[:1] == hits[:1] or any(server.casefold() in query.casefold() for server in unavailable)
+    outage_matters = down[:1] == hits[:1] or any(server.casefold() in query.casefold() for server in named)
     as_offered = all(offer.deferred.get(tool.name) == tool.fingerprint for tool in fresh)
     references = None
     if offer.deferral == "native" and fresh and as_offered and not outage_matters:
@@ -63,7 +72,3 @@ def _definitions(tools: list[Tool], offer: Offer) -> list[str]:
 
 def _names(tools: list[Tool]) -> str:
     return ", ".join(tool.wire_name for tool in tools)
-
-
-def _list(servers: Collection[str]) -> str:
-    return ", ".join(sorted(servers))

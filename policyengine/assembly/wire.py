@@ -29,6 +29,7 @@ FORMS = {
 MAX_DEFERRED = 10_000
 MAX_BYTES = 4_000_000
 MAX_OPENAI_TOOLS = 128
+_DEFER_MORE = 'lower `budgets.schema_tokens` or add a `defer` rule, and use deferral="bridge"'
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,14 +110,17 @@ def _fingerprints(tools: list[Tool]) -> dict[str, str]:
     return {tool.name: tool.fingerprint for tool in tools}
 
 
+def check_count(loaded: int, format: str) -> None:
+    if format == "openai" and loaded > MAX_OPENAI_TOOLS:
+        raise SessionError(f"{loaded} tools are loaded and the API takes {MAX_OPENAI_TOOLS}; {_DEFER_MORE}")
+
+
 def _check_limits(resident: list[Tool], cold: list[Tool], format: str) -> None:
     bridge = 'use deferral="bridge", which sends a deferred schema only when it is found'
-    defer = 'lower `budgets.schema_tokens` or add a `defer` rule, and use deferral="bridge"'
     size = sum(tool.size for tool in resident)
-    if format == "openai" and len(resident) > MAX_OPENAI_TOOLS:
-        raise SessionError(f"{len(resident)} tools are loaded and the API takes {MAX_OPENAI_TOOLS}; {defer}")
+    check_count(len(resident), format)
     if len(cold) > MAX_DEFERRED:
         raise SessionError(f"{len(cold):,} tools are deferred and the API takes {MAX_DEFERRED:,}; {bridge}")
     if format == "anthropic" and (total := size + sum(tool.size for tool in cold)) > MAX_BYTES:
-        way_out = defer if size > MAX_BYTES else bridge
+        way_out = _DEFER_MORE if size > MAX_BYTES else bridge
         raise SessionError(f"tools[] would be {total:,} bytes and the API takes {MAX_BYTES:,}; {way_out}")

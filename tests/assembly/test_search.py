@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from policyengine import SessionError
 from tests.assembly.helpers import DEFER_ALL, FORMATS, assert_accepted, done, names, sent, tool, with_schema
 
 SHOP = {
@@ -88,6 +89,41 @@ def test_a_child_finds_only_its_own_tools(session):
     child = session.child("clerk", tools=["lights_*"])
     assert [hit.name for hit in child.search("zaiko lights", limit=1)] == ["lights_off"]
     assert child.search("select:zaiko") == []
+
+
+@pytest.mark.parametrize("scoped", [True, False], ids=["scoped", "child"])
+def test_a_model_does_not_learn_the_names_of_tools_or_servers_that_it_cannot_see(load, scoped):
+    rules = "visibility: scoped\nscopes:\n  lights: {tools: 'lights_*', granted: true}\n  all: {tools: '*'}"
+    engine = load(SHOP, DEFER_ALL + (rules if scoped else ""))
+    engine.set_tools(SHOP, unavailable=["billing"])
+    session = engine.session(user="ana") if scoped else engine.session(user="ana").child("clerk", tools="lights_*")
+    read = [json.dumps(session.tools(deferral="bridge")), session.call("billing__refund", "[]").text]
+    read += [search(session, query).text for query in ("lights", "select:refund", "transaction")]
+    assert "lights_on" in read[2] and "unavailable" in read[3]
+    assert not [word for word in ("billing", "refund", "amount", "zaiko") if word in "".join(read)]
+
+
+@pytest.mark.parametrize(("limit", "hits"), [(None, 30), (0, 30), (-1, 30), (2, 2), (1000, 30)])
+def test_a_search_returns_as_many_as_the_policy_says_unless_the_model_asks_for_fewer(load, limit, hits):
+    engine = load([tool(f"light{n}", "A lamp.") for n in range(40)], DEFER_ALL + "budgets: {search_results: 30}")
+    session = engine.session(user="ana")
+    session.tools()
+    assert len(search(session, "lamp", limit=limit).references) == hits
+
+
+def test_appending_past_what_openai_takes_is_refused_naming_bridge(load):
+    session = load([tool(f"light{n}", "A lamp.") for n in range(128)], DEFER_ALL).session(user="ana")
+    session.search("lamp", limit=128)
+    with pytest.raises(SessionError, match="bridge"):
+        session.tools("openai", "append")
+
+
+def test_a_schema_that_was_learned_from_an_error_goes_stale_like_one_that_was_found(engine, session):
+    session.tools()
+    assert '"amount"' in session.call("billing__refund", {"sum": 5}).text
+    engine.set_tools({**SHOP, "billing": [tool("refund", amount={"description": "In cents now"})]})
+    stale = engine.session(session.id, user="ana").call("billing__refund", {"amount": 5}, handler=done)
+    assert (stale.status, "In cents now" in stale.text) == ("denied", True)
 
 
 def test_bridge_returns_schemas_and_append_extends_tools(engine):
