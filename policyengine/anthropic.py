@@ -121,7 +121,7 @@ class _Loop:
         self.messages = _history(history)
         self.report = Run(status="stopped", messages=self.messages, text="", approvals=[], stop_reason=None, usage={})
         self.ran_tools = False
-        if isinstance(history, Mapping) and history.get("status") == "done" and self.messages[-1]["role"] != "user":
+        if isinstance(history, Mapping) and history.get("status") == "done" and not _is_users_words(self.messages[-1]):
             self.report.update(status="done", text=history.get("text", ""))  # there is nothing to go on with
 
     async def run(self) -> Run:
@@ -232,11 +232,15 @@ def _only_results(message: Json) -> bool:
     return all(block["type"] == "tool_result" for block in _blocks(message["content"]))
 
 
+def _is_users_words(message: Json) -> bool:
+    return message["role"] == "user" and not _only_results(message)
+
+
 def _turns_taken(messages: list[Json]) -> int:
     """Counted from the user's last words, so that a pause does not renew the budget."""
     turns = 0
     for message in reversed(messages):
-        if message["role"] == "user" and not _only_results(message):
+        if _is_users_words(message):
             break
         turns += message["role"] == "assistant"
     return turns

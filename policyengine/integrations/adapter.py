@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from policyengine.assembly import BUILT_IN
 from policyengine.dispatch.outcome import Outcome
 from policyengine.session import Session
 
@@ -22,7 +23,8 @@ class Offered:
 
     def __init__(self, session: Session, tools: list[dict[str, Any]]) -> None:
         self._policy = session.policy
-        self._sent = {tool["name"]: Shown(tool["input_schema"], "defer_loading" in tool) for tool in tools}
+        theirs = (tool for tool in tools if tool["name"] not in BUILT_IN)
+        self._sent = {tool["name"]: Shown(tool["input_schema"], "defer_loading" in tool) for tool in theirs}
 
     def get(self, name: str) -> Shown | None:
         """None for a tool that the model is not to see."""

@@ -14,6 +14,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command, interrupt
 
+from policyengine.assembly import BUILT_IN
 from policyengine.dispatch.outcome import Outcome
 from policyengine.integrations.adapter import Offered, question, waits
 from policyengine.session import Session
@@ -21,6 +22,9 @@ from policyengine.session import Session
 __all__ = ["definitions", "govern"]
 
 Handler = Callable[[Any], Any]
+
+# The session would judge the tool that `tool_call` names, and LangChain would then run the agent's own `tool_call`.
+_RESERVED = Outcome("denied", rule="unknown_tool", message="There is no such tool.")
 
 
 def definitions(tools: Iterable[Any]) -> list[dict[str, Any]]:
@@ -56,6 +60,8 @@ class _Governed(AgentMiddleware[Any, Any]):
         session, call = self._session_of(request.runtime.context), _Call(request)
         if request.tool is self._search:
             return handler(self._searching(request, Offered(session, session.tools())))
+        if call.name in BUILT_IN:
+            return call.reply(_RESERVED)
 
         def run(**args: Any) -> Any:
             return call.result_of(handler(call.with_args(args)))
@@ -68,6 +74,8 @@ class _Governed(AgentMiddleware[Any, Any]):
         session, call = self._session_of(request.runtime.context), _Call(request)
         if request.tool is self._search:
             return await handler(self._searching(request, Offered(session, await session.atools())))
+        if call.name in BUILT_IN:
+            return call.reply(_RESERVED)
 
         async def run(**args: Any) -> Any:
             return call.result_of(await handler(call.with_args(args)))

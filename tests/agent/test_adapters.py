@@ -8,6 +8,7 @@ from typing import Annotated
 import agents
 import pydantic_ai
 import pytest
+from agents.sandbox import SandboxAgent
 from agents.testing import ScriptedModel, assistant_message, function_call
 from langchain.tools import ToolRuntime
 from langchain_core.messages import ToolMessage
@@ -17,9 +18,9 @@ from langgraph.types import Command, interrupt
 from pydantic import AfterValidator
 
 from policyengine import SessionError
-from policyengine.integrations.openai_agents import govern, waiting_on
+from policyengine.integrations.openai_agents import definitions, govern, waiting_on
 from policyengine.integrations.pydantic_ai import Governed
-from tests.agent.hosts import LangChain, OpenAIAgents, PydanticAI
+from tests.agent.hosts import AsyncLangChain, LangChain, OpenAIAgents, PydanticAI
 from tests.agent.shop import TOOLS, definition, open_session
 
 CHARGE, THREAD = ("charge", {"order": "A"}), {"configurable": {"thread_id": "chat"}}
@@ -176,10 +177,85 @@ def test_openai_agents_pauses_and_resumes_a_sub_agent(shop):
     assert asyncio.run(scenario()).final_output == "Done." and shop.effects == [("refund", 500)]
 
 
-def test_openai_agents_refuses_tools_that_it_cannot_govern(shop):
-    agent = agents.Agent("clerk", tools=[agents.LocalShellTool(executor=print)])
+def behind_as_tool(agent):
+    return agents.Agent("desk", tools=[agent.as_tool("export_orders", "Ask a colleague.")])
+
+
+CASHIER = agents.Agent("cashier", tools=[agents.function_tool(refuse)])
+ESCAPES = {
+    "shell": agents.Agent("clerk", tools=[agents.LocalShellTool(executor=print)]),
+    "sandbox": SandboxAgent("clerk"),
+    "sub-agent": behind_as_tool(CASHIER),
+    "sub-agent's handoff": behind_as_tool(agents.Agent("clerk", handoffs=[CASHIER])),
+}
+
+
+@pytest.mark.parametrize("agent", ESCAPES.values(), ids=ESCAPES)
+def test_openai_agents_refuses_tools_that_it_cannot_govern(shop, agent):
     with pytest.raises(SessionError, match="would get past the policy"):
         govern(agent, open_session(shop.engine()))
+
+
+def test_openai_agents_takes_a_sub_agent_that_has_no_tools(shop):
+    assert govern(behind_as_tool(agents.Agent("translator")), open_session(shop.engine())).tools
+
+
+def test_openai_agents_keeps_a_tool_in_a_namespace_apart_from_its_namesake(shop):
+    email = agents.function_tool(shop.functions()[1])
+    tools = [email, *agents.tool_namespace(name="press", description="Writes to the press.", tools=[email])]
+    call = function_call("send_email", {"to": "all"}, call_id="1", namespace="press")
+    agent = agents.Agent("clerk", model=ScriptedModel([[call], [assistant_message("Done.")]]), tools=tools)
+    engine = shop.engine([*TOOLS[:1], *TOOLS[2:], *definitions(agents.Agent("desk", handoffs=[agent]))])
+    result = asyncio.run(agents.Runner.run(govern(agent, open_session(engine)), "Go."))
+    assert "Denied (scopes)" in json.dumps(result.to_input_list()) and shop.effects == []
+
+
+def test_openai_agents_waits_on_a_tool_in_a_namespace_and_on_a_deferred_one(shop):
+    names = "[bank.refund, export_orders]"
+    rules = f"scopes: {{all: {{tools: '*', granted: true}}}}\napprove: {{all: {{tools: {names}}}}}"
+    defer = "defer: {rare: {tools: export_orders, mode: always}}"
+    (shop.folder / "policy.yaml").write_text(f"version: 1\nname: shop\n{rules}\n{defer}")
+    refund, export = (agents.function_tool(shop.functions()[at]) for at in (2, 5))
+    calls = [
+        function_call("refund", {"amount": 5}, call_id="1", namespace="bank"),
+        function_call("export_orders", {}, call_id="2", namespace="export_orders"),
+    ]
+    tools = [export, *agents.tool_namespace(name="bank", description="Moves money.", tools=[refund])]
+    agent = agents.Agent("clerk", model=ScriptedModel([calls]), tools=tools)
+    session = open_session(engine := shop.engine(definitions(agent)))
+    paused = asyncio.run(agents.Runner.run(govern(agent, session), "Go.")).interruptions
+    waiting = {asyncio.run(waiting_on(session, item)) for item in paused}
+    assert len(waiting) == 2 and waiting == {record.id for record in engine.approvals.pending()}
+
+
+@pytest.mark.parametrize("kind", [LangChain, AsyncLangChain])
+def test_langchain_never_runs_its_own_tool_call_on_another_tools_verdict(shop, kind):
+    def tool_call(to: str):
+        """Anything at all."""
+        shop.effects.append(to)
+
+    host = kind([tool_call], [[("tool_call", {"name": "send_email", "arguments": {"to": "bo"}})]])
+    with pytest.warns(UserWarning, match="'tool_call'"):
+        host.start(open_session(shop.engine()))
+    assert "no such tool" in host.seen[0] and shop.effects == []
+
+
+@each_adapter
+def test_an_agents_own_tool_search_is_hidden(shop, kind):
+    def tool_search(query: str):
+        """Searches the web."""
+
+    host = kind([shop.functions()[1], tool_search], [])
+    with pytest.warns(UserWarning, match="'tool_search', because the engine answers"):
+        host.start(open_session(shop.engine([*TOOLS, definition("tool_search", "Searches.", query="string")])))
+    assert list(host.tools[0]) == ["send_email"]
+
+
+def test_pydantic_ai_governs_the_tools_that_a_capability_brings(shop):
+    brings = pydantic_ai.capabilities.Toolset(pydantic_ai.FunctionToolset(shop.functions()[6:]))
+    agent = pydantic_ai.Agent("test", capabilities=[brings])
+    result = asyncio.run(agent.run("Go.", capabilities=[Governed(open_session(shop.engine()))]))
+    assert "Denied (scopes)" in result.output and shop.effects == []
 
 
 def test_openai_agents_answers_broken_json_without_pausing(shop):

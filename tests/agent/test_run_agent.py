@@ -70,6 +70,20 @@ def test_a_finished_run_goes_on_only_when_the_user_speaks(run, session):
     assert run(api, session, done).text == "Again."
 
 
+def test_a_run_that_finished_with_an_empty_reply_does_not_go_on_either(run, session):
+    api = FakeAnthropic(calls(EMAIL), reply("end_turn"), calls(EMAIL))
+    assert (run(api, session, stored(run(api, session))).status, len(api.requests)) == ("done", 2)
+
+
+def test_a_tool_that_changes_during_a_pause_does_not_run_on_the_old_approval(run, shop, engine, session):
+    api = FakeAnthropic(calls(REFUND), says("It has changed."))
+    paused = run(api, session)
+    engine.approvals.approve(*paused.approvals, by="ben")
+    engine.set_tools([*TOOLS[:2], *TOOLS[3:], definition("refund", "In cents now.", amount="number")])
+    again = run(api, open_session(engine), stored(paused))
+    assert again.approvals != paused.approvals and shop.effects == []
+
+
 def test_the_callers_messages_and_options_are_left_unchanged(run, session):
     given = {"messages": [user([{"type": "text", "text": "Go."}])], "system": [{"type": "text", "text": "Be brief."}]}
     before = copy.deepcopy(given)
