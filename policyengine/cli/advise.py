@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import argparse
-import gzip
 import json
 import sys
-import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -14,10 +12,11 @@ from typing import Any
 
 import yaml
 
-from policyengine.assembly.advice import Advice, Event, advise
-from policyengine.catalog.values import NotJson, loads, printable
+from policyengine.catalog.values import NotJson, printable
 from policyengine.cli import Misuse
 from policyengine.cli.options import add_format
+from policyengine.integrations.advice import Advice, Event, advise
+from policyengine.integrations.lines import parse_line, read_lines
 
 _SHOWN = 15  # rows of each list in the text report; JSON has them all
 _FEW = 30  # with fewer sessions than this, a tool in one session of ten may well not have been seen
@@ -25,7 +24,7 @@ _TOOLS_IN = {"tools_assembled": "loaded", "tool_search": "hits", "decision": "to
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("logs", nargs="+", metavar="LOG", help="audit logs, in any order; they may be gzipped")
+    parser.add_argument("logs", nargs="+", metavar="LOG", help="audit logs, in any order, gzipped or not; - is stdin")
     parser.add_argument(
         "--share",
         type=float,
@@ -70,18 +69,17 @@ def _lines(path: str) -> Iterator[dict[str, Any]]:
     """A log taken from stderr holds other lines too, and a live one may end in half of a line."""
     skipped = 0
     try:
-        with gzip.open(path) if path.endswith(".gz") else open(path, "rb") as file:
-            for text in file:
-                try:
-                    line = loads(text.removeprefix(b"\xef\xbb\xbf"))
-                except NotJson:
-                    line = None
-                if isinstance(line, dict) and isinstance(line.get("event"), str):
-                    yield line
-                else:
-                    skipped += bool(text.strip())
-    except (OSError, EOFError, zlib.error) as error:
-        raise Misuse(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+        for text in read_lines(path):
+            try:
+                line = parse_line(text)
+            except NotJson:
+                line = None
+            if isinstance(line, dict) and isinstance(line.get("event"), str):
+                yield line
+            else:
+                skipped += not text.isspace()
+    except OSError as error:
+        raise Misuse(f"cannot read {path}: {error.strerror or error}") from error
     if skipped:
         print(f"warning: skipped {skipped:,} lines of {path} that are not audit events", file=sys.stderr)
 
@@ -94,8 +92,9 @@ def _event(line: dict[str, Any]) -> Event:
     about = (sys.intern(str(line.get(key))) for key in ("event", "policy", "session", "request"))
     kind, policy, session, request = about
     tools = tuple(map(sys.intern, listed(_TOOLS_IN[kind], str)))
-    query, denied = next(iter(listed("query", str)), None), line.get("effect") == "deny"
-    return Event(kind, str(line.get("time")), policy, session, request, tools, listed("costs", int), query, denied)
+    time, costs, query = str(line.get("time")), listed("costs", int), next(iter(listed("query", str)), None)
+    denied, defers = line.get("effect") == "deny", bool(line.get("deferred"))
+    return Event(kind, time, policy, session, request, tools, costs, query, denied, defers)
 
 
 def _describe(advice: Advice) -> list[str]:
@@ -127,13 +126,8 @@ def _describe(advice: Advice) -> list[str]:
     if any(it.query is None for it in advice.fruitless):
         lines.append("  To log queries, add an `audit` rule with `tools: tool_search` and `args: [query]`.")
     if rules := _rules(advice):
-        return [
-            *lines,
-            "",
-            "Add this to the policy. A `never` rule that it already has still wins.",
-            "",
-            *rules.splitlines(),
-        ]
+        how = "Add these rules to the policy's `defer`, or save them in its folder under `version: 1`."
+        return [*lines, "", how, "A `never` rule that it already has still wins.", "", *rules.splitlines()]
     return [*lines, "", "Nothing to change in `defer`."]
 
 

@@ -10,11 +10,9 @@ from dataclasses import asdict
 from policyengine.catalog.values import NotJson, printable
 from policyengine.cli import Misuse
 from policyengine.cli.options import add_format, add_policy, read_tools
-from policyengine.cli.session import ANYONE, add_now, add_session, read_facts
+from policyengine.cli.session import add_now, add_session, read_facts, scope_hints, trial_engine, trial_session
 from policyengine.dispatch.decision import as_object
 from policyengine.dispatch.explain import Explanation
-from policyengine.engine import Engine
-from policyengine.errors import SessionError
 from policyengine.policy import Policy
 from policyengine.policy.source import suggest
 
@@ -35,15 +33,9 @@ def run(options: argparse.Namespace) -> int:
         args = as_object(sys.stdin.buffer.read() if options.args == "-" else options.args)
     except NotJson as error:
         raise Misuse(f"""ARGS: {error}; write them in single quotes, as '{{"sku": "A-1"}}'""") from None
-    clock = (lambda: options.now) if options.now else None
-    tools = read_tools(options)
-    with Engine.load(options.policy, tools=tools, clock=clock, store="memory", audit="off", search="lexical") as engine:
-        policy, facts = engine.policy, read_facts(options, engine.policy)
-        try:
-            session = engine.session(user=options.user or ANYONE, scopes=options.scope, facts=facts)
-        except SessionError as error:
-            raise Misuse(str(error)) from None
-        explanation = session.explain(options.tool, args)
+    with trial_engine(options.policy, read_tools(options), options.now) as engine:
+        policy = engine.policy
+        explanation = trial_session(engine, options, read_facts(options, policy)).explain(options.tool, args)
     if options.format == "json":
         rules = [asdict(verdict) for verdict in explanation.verdicts]
         print(json.dumps({**explanation.decision._asdict(), "rules": rules}, indent=2))
@@ -66,11 +58,7 @@ def _describe(explanation: Explanation) -> list[str]:
 
 def _hints(options: argparse.Namespace, policy: Policy, explanation: Explanation) -> list[str]:
     """What the command line may have got wrong or left out."""
-    hints = [
-        f"the policy has no scope `{scope}`; {suggest(scope, policy.scope_names, 'check its spelling')}"
-        for scope in options.scope
-        if scope not in policy.scope_names
-    ]
+    hints = scope_hints(options, policy)
     tool = policy.aliases.get(options.tool, options.tool)
     if tool in policy.quarantined:
         hints.append(f"{tool} is quarantined: {policy.quarantined[tool]}")

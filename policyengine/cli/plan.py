@@ -5,16 +5,17 @@ from __future__ import annotations
 import argparse
 import json
 import sys
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from policyengine.assembly import SEARCH, Plan
 from policyengine.catalog.values import dumps, printable
 from policyengine.cli.options import add_format, add_policy, read_tools
-from policyengine.cli.session import ANYONE, add_session, read_facts
-from policyengine.engine import Engine
+from policyengine.cli.session import add_session, read_facts, scope_hints, trial_engine, trial_session
 from policyengine.errors import PolicyEngineError, SessionError
 from policyengine.policy import Policy
+from policyengine.session import Session
 
 _BAR = 40  # characters for the whole budget
 
@@ -36,33 +37,38 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    tools = read_tools(options)
-    new = _planned(options.policy, tools, options)
+    new, *old = planned = _plan_each(options)
     report: dict[str, Any] = {"budget": new.plan.budget, "tokens": new.plan.tokens}
     report["tools"] = [asdict(entry) for entry in new.plan.tools]
     lines = _table(new.plan)
-    if options.against:
-        report["against"] = change = _change(_planned(options.against, tools, options), new)
+    if old:
+        report["against"] = change = _change(old[0], new)
         lines += ["", *_describe_change(change, new.plan)]
     if options.exact:
         report["exact"] = exact = _count(new.prefix, options.model)
         lines += ["", _describe_count(exact, new.prefix)]
     print(json.dumps(report, indent=2) if options.format == "json" else "\n".join(map(printable, lines)))
-    for warning in _warnings(new):
+    for warning in [*scope_hints(options, *(each.policy for each in planned)), *_warnings(new)]:
         print(f"warning: {printable(warning)}", file=sys.stderr)
     return 0
 
 
-def _planned(path: str, tools: Any, options: argparse.Namespace) -> _Planned:
-    with Engine.load(path, tools=tools, store="memory", audit="off", search="lexical") as engine:
-        facts = read_facts(options, engine.policy, strict=path == options.policy)
-        session = engine.session(user=options.user or ANYONE, scopes=options.scope, facts=facts)
-        try:
-            plan = session.plan()
-        except SessionError as error:
-            raise SessionError(f"{error} (here, with --fact NAME=VALUE)") from error
-        # The same definitions as `native` keeps resident, without its limit on how many may be deferred.
-        return _Planned(engine.policy, plan, session.tools("anthropic", "append"))
+def _plan_each(options: argparse.Namespace) -> list[_Planned]:
+    """The policy, then the old one if there is one. A fact may be meant for either."""
+    tools, paths = read_tools(options), [options.policy, *filter(None, [options.against])]
+    with ExitStack() as stack:
+        engines = [stack.enter_context(trial_engine(path, tools)) for path in paths]
+        facts = read_facts(options, *(engine.policy for engine in engines))
+        return [_planned(path, trial_session(it, options, facts)) for path, it in zip(paths, engines, strict=True)]
+
+
+def _planned(path: str, session: Session) -> _Planned:
+    try:
+        plan = session.plan()
+    except SessionError as error:
+        raise SessionError(f"{path}: {error} (here, with --fact NAME=VALUE)") from error
+    # The same definitions as `native` keeps resident, without its limit on how many may be deferred.
+    return _Planned(session.policy, plan, session.tools("anthropic", "append"))
 
 
 def _table(plan: Plan) -> list[str]:

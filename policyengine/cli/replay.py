@@ -17,7 +17,7 @@ from typing import Any
 from policyengine.catalog.values import printable
 from policyengine.cli import Misuse
 from policyengine.cli.options import add_format, add_policy, read_tools
-from policyengine.cli.session import add_now, add_session, read_facts
+from policyengine.cli.session import add_now, add_session, read_facts, scope_hints
 from policyengine.errors import PolicyEngineError
 from policyengine.integrations.replay import NOT_JUDGED, Assumed, Reader, Recorded, Replayer, Tally, Verdict
 from policyengine.integrations.replay.tally import Row
@@ -73,7 +73,10 @@ class _Replay:
     """Lists calls as it goes, since there may be too many to keep."""
 
     def __init__(self, options: argparse.Namespace, policy: Policy, old: Policy | None) -> None:
-        assumed = Assumed(options.user, options.scope, read_facts(options, policy), options.now)
+        policies = [policy, old] if old else [policy]
+        assumed = Assumed(options.user, options.scope, read_facts(options, *policies), options.now)
+        for hint in scope_hints(options, *policies):
+            print(f"warning: {printable(hint)}", file=sys.stderr)
         self.options, self.policy, self.old = options, policy, old
         self.reader = Reader(assumed, self._bad_line, self._progress)
         self.tally, self.bad_lines = Tally(), 0

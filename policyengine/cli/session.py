@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 import argparse
-from datetime import UTC, datetime
+from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
 from policyengine.catalog.values import NotJson, loads
 from policyengine.cli import Misuse
+from policyengine.engine import Engine
+from policyengine.errors import SessionError
 from policyengine.policy import Policy
+from policyengine.policy.model import Fact
+from policyengine.policy.source import suggest
+from policyengine.policy.values import parse_time
+from policyengine.session import Session
 
 ANYONE = "anyone"  # the user where none is named
 
@@ -24,33 +31,49 @@ def add_now(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--now", type=_time, metavar="TIME", help="the clock, such as 2026-01-05T12:00:00Z")
 
 
-def read_facts(options: argparse.Namespace, policy: Policy, strict: bool = True) -> dict[str, Any]:
-    """Unless `strict`, a fact that does not fit the policy is let through: it may be meant for a newer version."""
-    return dict(_fact(item, policy, strict) for item in options.fact)
+def trial_engine(path: str, tools: Any, now: datetime | None = None) -> Engine:
+    """An engine that touches no store, no log and no model."""
+    clock = (lambda: now) if now else None
+    return Engine.load(path, tools=tools, clock=clock, store="memory", audit="off", search="lexical")
 
 
-def _fact(item: str, policy: Policy, strict: bool) -> tuple[str, Any]:
+def trial_session(engine: Engine, options: argparse.Namespace, facts: Mapping[str, Any]) -> Session:
+    try:
+        return engine.session(user=options.user or ANYONE, scopes=options.scope, facts=facts)
+    except SessionError as error:
+        raise Misuse(str(error)) from None
+
+
+def scope_hints(options: argparse.Namespace, *policies: Policy) -> list[str]:
+    known = {scope for policy in policies for scope in policy.scope_names}
+    unknown = (scope for scope in options.scope if scope not in known)
+    return [f"the policy has no scope `{it}`; {suggest(it, known, 'check its spelling')}" for it in unknown]
+
+
+def read_facts(options: argparse.Namespace, *policies: Policy) -> dict[str, Any]:
+    """Each fact is read by the first policy that declares it."""
+    declared = {name: fact for policy in reversed(policies) for name, fact in policy.facts.items()}
+    return dict(_fact(item, declared) for item in options.fact)
+
+
+def _fact(item: str, declared: Mapping[str, Fact]) -> tuple[str, Any]:
     """The value is text if the fact's schema takes that text, and otherwise JSON."""
     name, equals, text = item.partition("=")
-    fact = policy.facts.get(name)
-    if not equals or (strict and not fact):
-        raise Misuse(f"--fact {item!r} must be NAME=VALUE; the policy's facts are: {', '.join(policy.facts) or 'none'}")
-    if not fact or not fact.problem(text):
+    if not equals or name not in declared:
+        raise Misuse(f"--fact {item!r} must be NAME=VALUE; the policy's facts are: {', '.join(declared) or 'none'}")
+    if not declared[name].problem(text):
         return name, text
     try:
         value = loads(text)
     except NotJson:
         value = text
-    if strict and (problem := fact.problem(value)):
+    if problem := declared[name].problem(value):
         raise Misuse(f"--fact {name} does not fit its schema: {problem}")
     return name, value
 
 
 def _time(text: str) -> datetime:
     try:
-        time = datetime.fromisoformat(text)
-        if time.tzinfo:
-            return time.astimezone(UTC)
-    except (ValueError, OverflowError):
-        pass
-    raise argparse.ArgumentTypeError("write a time with its zone, such as 2026-01-05T12:00:00Z")
+        return parse_time(text)
+    except ValueError as error:  # argparse shows only this type's message
+        raise argparse.ArgumentTypeError(error) from None

@@ -64,6 +64,17 @@ def test_plan_against_says_what_moves_and_whether_the_prefix_changes(plan, write
     assert change["against"]["tools"] == [{"name": "export", "was": "loaded", "now": "deferred"}]
 
 
+def test_plan_against_takes_a_fact_that_only_the_old_policy_has(plan, write_policy):
+    old = write_policy("facts: {room: {type: integer}}\nbudgets: {schema_tokens: facts.room}", "old.yaml")
+    assert "old.yaml: `budgets.schema_tokens`" in plan("", "--against", old, code=1).err
+    report = json.loads(plan("", "--against", old, "--fact", "room=900", "--format", "json").out)
+    assert report["against"]["budget"] == 900
+
+
+def test_plan_warns_of_a_misspelled_scope(plan):
+    assert "did you mean `everyone`" in plan("", "--scope", "evryone").err
+
+
 def test_plan_exact_asks_the_api_to_count_what_is_resident(plan, monkeypatch):
     api = FakeAnthropic()
     with api.serve() as url:
@@ -125,6 +136,43 @@ def test_advise_reads_rotated_logs_in_any_order_and_passes_over_other_lines(load
     log.write_bytes(b"".join([b"Starting up\n[]\n", *lines[3:], b'{"event": "deci']))
     again = run("advise", log, tmp_path / "old.gz")
     assert (again.out, "skipped 3 lines" in again.err) == (whole, True)
+
+
+def advice_on(run, log):
+    (advice,) = json.loads(run("advise", log, "--format", "json").out)
+    return [[it["tool"] for it in advice[kind]] for kind in ("never_defer", "defer")]
+
+
+def open_with(engine, name):
+    """As under an adapter, where the framework's own search leaves no event."""
+    for _ in range(3):
+        session = engine.session(user="ana")
+        session.tools()
+        session.call(name, {}, handler=done)
+
+
+def test_advise_finds_an_opener_that_a_framework_searched_for(load, run, tmp_path):
+    open_with(load(TOOLS, DEFER_ALL, audit=str(tmp_path / "audit.log")), "refund")
+    assert advice_on(run, tmp_path / "audit.log") == [["refund"], []]
+
+
+@pytest.mark.parametrize(("words", "deferred"), [(1, []), (200, ["export"])])
+def test_advise_defers_nothing_that_costs_less_than_the_search_for_it(load, run, tmp_path, words, deferred):
+    open_with(load([TOOLS[1], tool("export", "word " * words)], audit=str(tmp_path / "audit.log")), "refund")
+    assert advice_on(run, tmp_path / "audit.log") == [[], deferred]
+
+
+def test_advise_takes_no_opener_from_a_session_that_began_before_the_log(load, run, tmp_path):
+    log = tmp_path / "audit.log"
+    engine = load(TOOLS, DEFER_ALL, audit=str(log))
+    sessions = [engine.session(user="ana") for _ in range(3)]
+    for session in sessions:
+        session.tools()
+    log.unlink()
+    for session in sessions:
+        session.call("tool_search", {"query": "refund"})
+        session.call("refund", {}, handler=done)
+    assert advice_on(run, log) == [[], []]
 
 
 def test_advise_says_when_there_is_nothing_to_read(run, tmp_path):

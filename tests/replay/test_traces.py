@@ -121,6 +121,12 @@ def test_observed_rules_are_reported_apart(tmp_path, report):
     ]
 
 
+def test_against_takes_a_fact_that_only_the_old_policy_has(tmp_path, report):
+    old, new = write_policy(tmp_path, VIP, "old.yaml"), write_policy(tmp_path, "")
+    found = report(new, write_trace(tmp_path, [refund(60)]), "--against", old, "--fact", "vip=false")
+    assert (found["changed"], found["not_compared"]) == (1, 0)
+
+
 def test_against_lists_the_calls_whose_verdict_changes(tmp_path, command, report):
     old = write_policy(tmp_path, CAP, "old.yaml")
     new = write_policy(tmp_path, VIP)

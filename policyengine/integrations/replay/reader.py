@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
-import gzip
-import sys
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from functools import partial
-from typing import IO
 
 from pydantic import ValidationError
 
-from policyengine.catalog.values import NotJson, loads
+from policyengine.catalog.values import NotJson
+from policyengine.integrations.lines import parse_line, read_lines
 from policyengine.integrations.replay.log import Log
 from policyengine.integrations.replay.records import Assembled, Assumed, Decided, Ended, Event, Loaded, Recorded, Run
 from policyengine.integrations.replay.scratch import Scratch
 
-# Characters. Sized for a long run with large results; a longer line is reported and skipped.
-MAX_LINE = 64 * 2**20
 _EVENTS: dict[str, type[Event]] = {
     "policy_loaded": Loaded,
     "tools_assembled": Assembled,
@@ -69,43 +63,19 @@ class Reader:
     def _numbered(self, file: str) -> Iterator[tuple[int, str]]:
         number = 0
         try:
-            for number, text in enumerate(_lines(file), 1):
+            for number, text in enumerate(read_lines(file), 1):
                 self.lines += 1
                 self._on_line()
                 yield number, text
-        except (OSError, EOFError, zlib.error) as error:
-            cause = getattr(error, "strerror", None) or error
-            self._on_bad_line(file, number + 1, f"the file cannot be read from here on: {cause}")
-
-
-def _lines(file: str) -> Iterator[str]:
-    """Of a line that is too long, only the beginning is kept."""
-    with _open(file) as stream:
-        read = partial(stream.readline, MAX_LINE)
-        for text in iter(read, ""):
-            yield text
-            while len(text) == MAX_LINE and not text.endswith("\n"):
-                text = read()
-
-
-def _open(file: str) -> IO[str]:
-    if file.endswith(".gz"):
-        return gzip.open(file, "rt", encoding="utf-8-sig", errors="surrogateescape")
-    source = sys.stdin.fileno() if file == "-" else file
-    return open(source, encoding="utf-8-sig", errors="surrogateescape", closefd=file != "-")
+        except OSError as error:
+            self._on_bad_line(file, number + 1, f"the file cannot be read from here on: {error.strerror or error}")
 
 
 def _parse(text: str) -> Run | Event | None:
     """None for a blank line, and for an event that does not bear on a call."""
-    if len(text) == MAX_LINE:
-        raise NotJson(f"the line is longer than {MAX_LINE // 2**20} MiB; split the run")
     if text.isspace():
         return None
-    try:
-        data = loads(text.rstrip())
-    except NotJson as error:
-        cause = str(error).replace("at line 1 column", "at column")
-        raise NotJson(f"{cause}; write one whole JSON object a line, in UTF-8") from None
+    data = parse_line(text)
     if not isinstance(data, dict) or not ("calls" in data or isinstance(data.get("event"), str)):
         raise NotJson("a line must be an object with `calls` (a trace) or `event` (an audit log)")
     model = Run if "calls" in data else _EVENTS.get(data["event"])

@@ -11,6 +11,8 @@ from typing import Any
 MIN_SESSIONS = 2
 # A loaded tool that is called in no more than this share of its sessions costs more than the odd search for it would.
 UNUSED_SHARE = 0.02
+# Tokens for `tool_search` with a short menu. Where nothing is deferred yet, a smaller saving is a loss.
+SEARCH_COST = 220
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,11 +28,12 @@ class Event:
     costs: tuple[int, ...] = ()
     query: str | None = None
     denied: bool = False
+    defers: bool = False  # whether `tools[]` has `tool_search`
 
 
 @dataclass(frozen=True)
 class Opener:
-    """A deferred tool that sessions search for and call in their first request."""
+    """A deferred tool that sessions call in their first request."""
 
     tool: str
     round_trips: int  # one for each session that did so
@@ -68,6 +71,8 @@ class Advice:
 @dataclass
 class _Session:
     policy: str
+    assembled: bool = False  # if not, it began before the log did
+    defers: bool = False
     loaded: set[str] = field(default_factory=set)
     called: set[str] = field(default_factory=set)
     opened_with: set[str] = field(default_factory=set)
@@ -83,9 +88,12 @@ def advise(policy: str, events: Iterable[Event], share: float) -> Advice:
     sessions = [_summarize(own) for own in by_session.values()]
     costs = {tool: cost for event in ordered for tool, cost in zip(event.tools, event.costs, strict=False)}
     # Advice that the newest policy has already taken is not given again.
-    newest = [session.loaded for session in sessions if session.policy == sessions[-1].policy]
-    openers = [it for it in _openers(sessions, costs, share) if any(it.tool not in loaded for loaded in newest)]
-    unused = [it for it in _unused(sessions, costs) if any(it.tool in loaded for loaded in newest)]
+    whole = [session for session in sessions if session.assembled]
+    newest = [session for session in whole if session.policy == whole[-1].policy]
+    openers = [it for it in _openers(whole, costs, share) if any(it.tool not in each.loaded for each in newest)]
+    unused = [it for it in _unused(whole, costs) if any(it.tool in each.loaded for each in newest)]
+    if not any(each.defers for each in newest) and sum(it.tokens or SEARCH_COST for it in unused) < SEARCH_COST:
+        unused = []
     failed = Counter((search.query, search.tools) for session in sessions for search in session.fruitless)
     fruitless = [Fruitless(query, hits, count) for (query, hits), count in failed.most_common()]
     searches = sum(event.kind == "tool_search" for event in ordered)
@@ -95,14 +103,12 @@ def advise(policy: str, events: Iterable[Event], share: float) -> Advice:
 def _summarize(events: Sequence[Event]) -> _Session:
     session = _Session(events[0].policy)
     first = next((event.request for event in events if event.kind != "tools_assembled"), None)
-    found: set[str] = set()
     for event in events:
         if event.kind == "tools_assembled":
+            session.assembled, session.defers = True, session.defers or event.defers
             session.loaded.update(event.tools)
-        elif event.kind == "tool_search":
-            found.update(event.tools)
-        elif event.request == first and not event.denied:
-            session.opened_with.update(found.intersection(event.tools))
+        elif event.kind == "decision" and event.request == first and not event.denied:
+            session.opened_with.update(event.tools)  # a framework's own search is not logged, so none is asked for
     session.opened_with -= session.loaded
     for event in reversed(events):  # so that `called` holds what came after each search
         if event.kind == "decision":
