@@ -1,30 +1,27 @@
 """The airline policy on tau-bench's records: what it denies, which runs it would have stopped, and how fast it decides.
 
-    python benchmarks/airline.py [--list]
+    python -m benchmarks.airline [--list]
 
 The records are read from OUTSIDE_DATA. `--list` shows each stopped write of a run that passed.
 """
 
 import argparse
 import json
-import os
-import statistics
 import sys
 import time
 from collections import Counter
 from contextlib import closing
 from datetime import datetime
-from pathlib import Path
 
+from benchmarks.timing import DATA, ROOT, percentiles, show, table
 from policyengine import Engine
 from policyengine.integrations.replay import NOT_JUDGED, Assumed, Reader, Replayer
 from policyengine.policy import load
 
-ROOT = Path(__file__).parents[1]
-DATA = Path(os.environ.get("OUTSIDE_DATA", ROOT.parent / "shared" / "data")) / "tau"
+TAU = DATA / "tau"
 POLICY = ROOT / "policies" / "airline"
-EXPECTED = DATA / "tau2-airline-ground-truth.jsonl"
-RECORDED = DATA / "tau1-airline-gpt4o-trajectories.jsonl"
+EXPECTED = TAU / "tau2-airline-ground-truth.jsonl"
+RECORDED = TAU / "tau1-airline-gpt4o-trajectories.jsonl"
 NOW = datetime.fromisoformat("2024-05-15T15:00:00-05:00")  # the written policy fixes the clock
 ROUNDS = 20
 
@@ -63,8 +60,8 @@ def report_recorded(runs, listing):
         print(f"\nRuns that {name}: an accepted write is stopped in {len(hit)} of {len(group)}")
         print(f"  in {sum(map(only_expected, hit))} of those, every stopped write is one that the task expects")
         rules = Counter(rule for run in hit for rule in {call["verdict"].rule for call in stopped(run)})
-        for rule, count in sorted(rules.items(), key=lambda item: (-item[1], item[0])):
-            print(f"  {count:3}  {rule}")
+        rows = sorted(rules.items(), key=lambda item: (-item[1], item[0]))
+        table(f"Runs that {name}, by the rule that stops a write", ["Rule", "Runs"], rows)
     for run in passed if listing else ():
         for call in stopped(run):
             print(f"task {run['task_id']} trial {run['trial']}:", call["name"], call["arguments"], call["verdict"].rule)
@@ -88,24 +85,23 @@ def report_speed(runs):
                         times["writes, with the check of their facts"].append(first)
                     if warm:
                         times["writes" if "facts" in call else "reads"].append(second)
-    print("\ndecide, in microseconds of CPU time")
-    for name, values in times.items():
-        print(f"  {name}: median {statistics.median(values):.1f}, p99 {statistics.quantiles(values, n=100)[98]:.1f}")
+    rows = [[name, *map(show, percentiles(samples))] for name, samples in times.items()]
+    table("`decide`, CPU time", ["Calls", "Median", "p99"], rows)
 
 
 def timed(session, call):
     name, arguments = call["name"], call["arguments"]
-    start = time.thread_time_ns()
+    start = time.thread_time()
     session.decide(name, arguments)
-    return (time.thread_time_ns() - start) / 1000
+    return time.thread_time() - start
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--list", action="store_true")
     options = parser.parse_args()
-    if not DATA.is_dir():
-        sys.exit(f"tau-bench's records are not in {DATA}; set OUTSIDE_DATA")
+    if not TAU.is_dir():
+        sys.exit(f"tau-bench's records are not in {TAU}; set OUTSIDE_DATA")
     report_expected(replayed(EXPECTED))
     runs = replayed(RECORDED)
     report_recorded(runs, options.list)

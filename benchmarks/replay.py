@@ -1,6 +1,6 @@
 """Replay's peak memory and speed as its input grows, on a policy with state, keys and limits.
 
-    python benchmarks/replay.py [CALLS ...]
+    python -m benchmarks.replay [CALLS ...]
 
 No record ever expires: every session, key and user's limit stays live to the end of the audit log.
 """
@@ -12,6 +12,8 @@ import sys
 import tempfile
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+
+from benchmarks.timing import show, table
 
 POLICY = """
 version: 1
@@ -70,6 +72,7 @@ def measure(folder, lines):
 
 
 def main():
+    rows = []
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "policy.yaml").write_text(POLICY)
@@ -77,8 +80,9 @@ def main():
         for calls in map(int, sys.argv[1:] or (10_000, 100_000, 1_000_000)):
             for kind in trace, audit:
                 report, peak, seconds = measure(folder, kind(calls // len(STEPS)))
-                verdicts = {effect: count for effect, count in report["verdicts"].items() if count}
-                print(f"{kind.__name__}: {report['calls']:,} calls, {peak:.0f} MB, {seconds:.1f} s of CPU; {verdicts}")
+                verdicts = ", ".join(f"{count:,} {effect}" for effect, count in report["verdicts"].items() if count)
+                rows.append([kind.__name__, f"{report['calls']:,}", f"{peak:.0f} MB", show(seconds), verdicts])
+    table("`policyengine replay`", ["Input", "Calls", "Peak memory", "CPU time", "Verdicts"], rows)
 
 
 if __name__ == "__main__":

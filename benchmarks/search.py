@@ -1,6 +1,6 @@
 """Tool search beside FastMCP's: how often each misses, how fast it is, and how ours grows with the catalog.
 
-    python benchmarks/search.py [--peers FOLDER] [--half held-out | tuning | all]
+    python -m benchmarks.search [--peers FOLDER] [--half held-out | tuning | all]
 
 FastMCP may be installed apart, with `pip install --target FOLDER fastmcp`. The query sets are read from OUTSIDE_DATA.
 Ranking was tuned on one half of each set, and the other half is what this reports unless told otherwise.
@@ -11,8 +11,6 @@ import asyncio
 import gc
 import hashlib
 import json
-import os
-import statistics
 import sys
 import tempfile
 import time
@@ -20,9 +18,9 @@ import tracemalloc
 from itertools import pairwise
 from pathlib import Path
 
+from benchmarks.timing import DATA, percentiles, show, table
 from policyengine import Engine
 
-DATA = Path(os.environ.get("OUTSIDE_DATA", Path(__file__).parents[2] / "shared" / "data"))
 SETS = ("metatool", "bfcl-live", "livemcpbench-agent")
 TOP = 5
 
@@ -67,47 +65,45 @@ def fastmcp(tools, index_only=False):
 
 
 def quality(half):
-    print(f"Queries with no right tool in the top {TOP} ({half})")
-    print(f"{'':20}{'queries':>8}{'FastMCP':>15}{'lexical':>15}{'hybrid':>15}")
-    counts, rates = [], []
+    counts, rates, rows = [], [], []
     for name in SETS:
         tools, queries = read_tools(DATA / "retrieval" / name / "tools.json"), read_queries(name, half)
         searches = (fastmcp(tools, index_only=True), ours(tools), ours(tools, "hybrid"))
         counts.append([sum(set(q["relevant"]).isdisjoint(search(q["query"])) for q in queries) for search in searches])
         rates.append([misses / len(queries) for misses in counts[-1]])
         cells = (f"{misses} ({rate:.1%})" for misses, rate in zip(counts[-1], rates[-1], strict=True))
-        print(f"{name:20}{len(queries):8}" + "".join(f"{cell:>15}" for cell in cells))
-    for label, rows in (("ratio, summed misses", counts), ("ratio, summed rates", rates)):
-        totals = [sum(column) for column in zip(*rows, strict=True)]
-        print(f"{label:28}" + "".join(f"{total / totals[0]:15.2f}" for total in totals))
+        rows.append([name, len(queries), *cells])
+    for label, figures in (("ratio, summed misses", counts), ("ratio, summed rates", rates)):
+        totals = [sum(column) for column in zip(*figures, strict=True)]
+        rows.append([label, "", *(f"{total / totals[0]:.2f}" for total in totals)])
+    title = f"Queries with no right tool in the top {TOP} ({half})"
+    table(title, ["Set", "Queries", "FastMCP", "lexical", "hybrid"], rows)
 
 
 def timings(search, queries):
-    """CPU milliseconds for each query, after one that builds the index."""
+    """CPU seconds for each query, after one that builds the index."""
     search(queries[0])
     spent = []
     for query in queries:
         start = time.process_time()
         search(query)
-        spent.append((time.process_time() - start) * 1000)
+        spent.append(time.process_time() - start)
     return spent
 
 
 def speed(tools, queries):
-    print(f"\nOne query on {len(tools):,} tools, CPU ms{'median':>12}{'p99':>10}")
     searches = {
         "FastMCP": fastmcp(tools),
         "FastMCP, index only": fastmcp(tools, index_only=True),
         "lexical": ours(tools),
         "hybrid": ours(tools, "hybrid"),
     }
-    for label, search in searches.items():
-        spent = timings(search, queries)
-        print(f"{label:32}{statistics.median(spent):12.2f}{statistics.quantiles(spent, n=100)[-1]:10.2f}")
+    rows = [[label, *map(show, percentiles(timings(search, queries)))] for label, search in searches.items()]
+    table(f"One query on {len(tools):,} tools, CPU time", ["Search", "Median", "p99"], rows)
 
 
 def growth(tools, queries):
-    print(f"\n{'Tools':>8}{'load, s':>10}{'tools[], s':>12}{'index, s':>10}{'query, ms':>11}{'peak MB':>9}")
+    rows = []
     for copies in (1, 10):
         catalog = {f"copy{number}": tools for number in range(copies)}
         gc.collect()
@@ -116,10 +112,11 @@ def growth(tools, queries):
         for step in (lambda s: None, lambda s: s.tools(deferral="bridge"), lambda s: s.search("first")):
             step(session)
             marks.append(time.process_time())
-        load, offer, index = (end - start for start, end in pairwise(marks))
-        query = statistics.median(timings(session.search, queries))
+        steps = [end - start for start, end in pairwise(marks)]
+        query, _ = percentiles(timings(session.search, queries))
         del session
-        print(f"{copies * len(tools):8,}{load:10.2f}{offer:12.2f}{index:10.2f}{query:11.2f}{peak(catalog):9.0f}")
+        rows.append([f"{copies * len(tools):,}", *map(show, [*steps, query]), f"{peak(catalog):.0f} MB"])
+    table("As the catalog grows, CPU time", ["Tools", "Load", "tools[]", "Index", "Query", "Peak memory"], rows)
 
 
 def peak(catalog):
