@@ -100,7 +100,8 @@ class Session:
 
     def explain(self, name: str, args: Arguments = _NO_ARGUMENTS) -> Explanation:
         """`decide`, with the verdict of every rule that covers the tool."""
-        return explain(self._prepare(name, args))
+        call = self._prepare(name, args)
+        return Explanation(ALLOW, []) if call.name == SEARCH else explain(call)
 
     def call(
         self, name: str, args: Arguments = _NO_ARGUMENTS, *, handler: Handler | None = None, ticket: str | None = None
@@ -201,7 +202,7 @@ class Session:
             await call.io.run(self._confirm, [call])
         outcome = await dispatch(call)
         if outcome.rule == "schema" and not call.refusal and (tool := call.policy.tools.get(call.name)):
-            outcome.message += self._view.reminder(call.policy, tool)
+            outcome.message = await call.io.run(self._view.correction, call.policy, tool, outcome.message)
         return outcome
 
     def _confirm(self, calls: Sequence[Call]) -> None:

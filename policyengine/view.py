@@ -89,14 +89,15 @@ class View:
         message = f"The tool has changed, so nothing was run. Call it again by this definition: {_spell(tool)}"
         return Decision("deny", "schema", message)
 
-    def reminder(self, policy: Policy, tool: Tool) -> str:
-        """The schema to send with a validation error, unless it is in `tools[]` or not for this model's eyes."""
+    def correction(self, policy: Policy, tool: Tool, problem: str) -> str:
+        """What the model reads of a validation error: with the schema, unless that is in `tools[]` or kept from it."""
         offer, visible = self.warm.offer, self._visible(policy)
-        loaded = offer and offer.loaded.get(tool.name) == tool.fingerprint
-        if loaded or (visible is not None and tool.name not in visible):
-            return ""
+        if visible is not None and tool.name not in visible:
+            return "The tool is not available here."
+        if offer and offer.loaded.get(tool.name) == tool.fingerprint:
+            return problem
         self._shown([tool])
-        return f"\nThe tool's definition: {_spell(tool)}"
+        return f"{problem}\nThe tool's definition: {_spell(tool)}"
 
     def budget(self, program: Program) -> int:
         try:

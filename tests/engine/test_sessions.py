@@ -73,7 +73,7 @@ def test_scoped_visibility_hides_a_tool_from_the_list_search_and_errors(local):
     )
     assert [tool["name"] for tool in session.tools()] == ["send"]
     assert "refund" not in [tool.name for tool in session.search("refund")]
-    assert "input_schema" not in session.call("refund", {}).text
+    assert "amount" not in session.call("refund", {"guess": 1}).text
 
 
 @pytest.mark.parametrize(
