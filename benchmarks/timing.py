@@ -21,7 +21,7 @@ def race(contenders, inputs=((),), rounds=15, seconds=0.03):
     times = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, function in contenders.items():
-            gc.collect(1)
+            gc.collect()  # so that nobody pays for another's garbage
             times[name].append(_run(function, batches[name]) / len(batches[name]))
     return {name: statistics.median(samples) for name, samples in times.items()}
 
