@@ -34,6 +34,8 @@ class Misuse(PolicyEngineError):
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(prog="policyengine", description="Govern the tool use of LLM agents.")
+    version = import_module("importlib.metadata").version("agent-policyengine") if "--version" in words else ""
+    parser.add_argument("--version", action="version", version=f"agent-policyengine {version}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")

@@ -98,7 +98,7 @@ def _event(line: dict[str, Any]) -> Event:
 
 
 def _describe(advice: Advice) -> list[str]:
-    lines = [f"Policy {advice.policy}: {advice.sessions:,} sessions, {advice.searches:,} searches"]
+    lines = [f"Policy {advice.policy}. Sessions: {advice.sessions:,}. Searches: {advice.searches:,}."]
     if advice.sessions < _FEW:
         lines.append("That is few sessions, so a tool that looks unused may only be rare.")
     lines += _section(

@@ -59,7 +59,12 @@ def _plan_each(options: argparse.Namespace) -> list[_Planned]:
     with ExitStack() as stack:
         engines = [stack.enter_context(trial_engine(path, tools)) for path in paths]
         facts = read_facts(options, *(engine.policy for engine in engines))
-        return [_planned(path, trial_session(it, options, facts)) for path, it in zip(paths, engines, strict=True)]
+        # With no scope, `visibility: scoped` would show nothing. The largest `tools[]` is the useful default.
+        sessions = [
+            trial_session(it, options, facts, it.policy.scope_names if it.policy.visibility == "scoped" else ())
+            for it in engines
+        ]
+        return list(map(_planned, paths, sessions))
 
 
 def _planned(path: str, session: Session) -> _Planned:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -37,9 +37,12 @@ def trial_engine(path: str, tools: Any, now: datetime | None = None) -> Engine:
     return Engine.load(path, tools=tools, clock=clock, store="memory", audit="off", search="lexical")
 
 
-def trial_session(engine: Engine, options: argparse.Namespace, facts: Mapping[str, Any]) -> Session:
+def trial_session(
+    engine: Engine, options: argparse.Namespace, facts: Mapping[str, Any], scopes: Iterable[str] = ()
+) -> Session:
+    """`scopes` are held where `--scope` names none."""
     try:
-        return engine.session(user=options.user or ANYONE, scopes=options.scope, facts=facts)
+        return engine.session(user=options.user or ANYONE, scopes=options.scope or scopes, facts=facts)
     except SessionError as error:
         raise Misuse(str(error)) from None
 
