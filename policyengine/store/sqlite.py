@@ -84,7 +84,9 @@ class SqliteStore(Store):
                 # Closing a descriptor drops the process's locks on that file, so an existing one is never opened here.
                 with suppress(FileExistsError):
                     self._path.touch(mode=0o600, exist_ok=False)
-            connection = sqlite3.connect(self._path or ":memory:", 0, isolation_level=None, check_same_thread=False)
+            connection = sqlite3.connect(
+                self._path or ":memory:", timeout=0, isolation_level=None, check_same_thread=False
+            )
             try:
                 connection.executescript("PRAGMA journal_mode = WAL; PRAGMA fullfsync = ON")
             except sqlite3.Error:

@@ -75,8 +75,8 @@ def test_plan_shows_every_scopes_tools_unless_some_are_named(run, tmp_path):
     (tmp_path / "tools.json").write_text(json.dumps([{"name": "a"}, {"name": "b"}]))
     text = "version: 1\nname: x\ncatalog: tools.json\nvisibility: scoped\nscopes: {a: {tools: a}, b: {tools: b}}"
     (policy := tmp_path / "scoped.yaml").write_text(text)
-    for words, names in [([], ["a", "b"]), (["--scope", "b"], ["b"])]:
-        assert [it["name"] for it in json.loads(run("plan", policy, "--format", "json", *words).out)["tools"]] == names
+    for words, shown in [([], ["a", "b"]), (["--scope", "b"], ["b"])]:
+        assert [it["name"] for it in json.loads(run("plan", policy, "--format", "json", *words).out)["tools"]] == shown
 
 
 def test_plan_warns_of_a_misspelled_scope(plan):
