@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import jiter
@@ -37,49 +37,50 @@ def plain(value: Any) -> Any:
     return copies([value])[1][0]
 
 
-def copies(value: dict[str, Any] | list[Any]) -> tuple[Any, Any]:
-    """A checked copy as it was sent, and the same with whole floats as ints. Usually they are one object."""
-    tally = [0, False]  # the size so far, and whether a whole float was met
-    try:
-        sent = _copy(value, 1, tally)
-    except UnicodeEncodeError:
-        raise NotJson("a string holds half of a surrogate pair") from None
-    return sent, integral(sent) if tally[1] else sent
+def copies(container: Any, depth: int = 1, size: int = 0) -> tuple[Any, Any, int]:
+    """A checked copy of a dict or list as it was sent, the same with whole floats as ints, and the size so far.
 
-
-def _copy(container: Any, depth: int, tally: list[int]) -> Any:
-    items: Iterable[tuple[Any, Any]]
-    copy = container.copy()
-    size = 8 * len(copy)
-    if type(copy) is dict:
-        try:
-            size += len("".join(copy).encode())
-        except TypeError:
-            raise NotJson("an object has a key that is not a string") from None
-        items = copy.items()
-    else:
-        items = enumerate(copy)
-    for key, item in items:
+    Usually the two copies are one object. Every call's arguments pass through here, so the common cases are inline.
+    """
+    sent, differences = container.copy(), None
+    keyed = type(sent) is dict
+    for key, item in sent.items() if keyed else enumerate(sent):
+        size += 8 if not keyed else 8 + len(key) if type(key) is str and key.isascii() else 8 + _size(key)
         kind = type(item)
         if kind is str:
-            size += len(item) if item.isascii() else len(item.encode())
-        elif kind is int or kind is bool or item is None:
-            pass
-        elif kind is float:
-            if item.is_integer():
-                tally[1] = True
-            elif not math.isfinite(item):
-                raise NotJson("numbers must be finite")
-        elif depth == MAX_DEPTH:
-            raise NotJson(f"values may be nested {MAX_DEPTH} levels deep at most")
-        elif kind is dict or kind is list:
-            copy[key] = _copy(item, depth + 1, tally)
-        else:
-            copy[key] = _copy([_builtin(item)], depth, tally)[0]
-    tally[0] += size
-    if tally[0] > MAX_SIZE:
+            size += len(item) if item.isascii() else _size(item)
+        elif kind is not int and kind is not bool and item is not None:
+            if kind is float and math.isfinite(item):
+                seen = int(item) if item.is_integer() else item
+            else:
+                item, seen, size = _inner(item, depth, size)
+                sent[key] = item
+            if seen is not item:
+                differences = differences or {}
+                differences[key] = seen
+    if size > MAX_SIZE:
         raise NotJson(f"the limit on size is {MAX_SIZE // 2**20} MiB")
-    return copy
+    if differences is None:
+        return sent, sent, size
+    return sent, sent | differences if keyed else [differences.get(at, item) for at, item in enumerate(sent)], size
+
+
+def _inner(item: Any, depth: int, size: int) -> tuple[Any, Any, int]:
+    if depth == MAX_DEPTH:
+        raise NotJson(f"values may be nested {MAX_DEPTH} levels deep at most")
+    if type(item) is dict or type(item) is list:
+        return copies(item, depth + 1, size)
+    [sent], [seen], size = copies([_builtin(item)], depth, size)
+    return sent, seen, size
+
+
+def _size(text: Any) -> int:
+    if not isinstance(text, str):
+        raise NotJson("an object has a key that is not a string")
+    try:
+        return len(text.encode())
+    except UnicodeEncodeError:
+        raise NotJson("a string holds half of a surrogate pair") from None
 
 
 def _builtin(item: Any) -> Any:
@@ -88,6 +89,8 @@ def _builtin(item: Any) -> Any:
         return dict(item)
     if isinstance(item, list | tuple):
         return list(item)
+    if isinstance(item, float) and not math.isfinite(item):
+        raise NotJson("numbers must be finite")
     if isinstance(item, str | int | float):
         return json.loads(json.dumps(item))
     raise NotJson(f"a {type(item).__name__} is not a JSON value")

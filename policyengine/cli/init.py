@@ -39,7 +39,7 @@ def run(options: argparse.Namespace) -> int:
     if not catalog.tools:
         reasons = [f"; {name}: {why}" for name, why in catalog.quarantined.items()]
         raise Misuse(printable(f"--tools gives no usable tool{''.join(reasons[:_SHOWN])}"))
-    name, example = Path(os.path.abspath(folder)).name.strip() or "agent", given is None
+    name, example = _policy_name(folder), given is None
     files = starter(name, catalog, example)
     if warnings := _about_tools(files["policy.yaml"], catalog):
         files = starter(name, catalog, example, {warning.code for warning in warnings})
@@ -54,6 +54,12 @@ def _about_tools(policy: str, catalog: Catalog) -> list[Finding]:
     with TemporaryDirectory() as scratch:
         _write(Path(scratch), {"policy.yaml": policy, CATALOG: "[]"})
         return [finding for finding in lint(scratch, catalog) if finding.code in _OF_TOOLS]
+
+
+def _policy_name(folder: Path) -> str:
+    """Policies of one name share their records, so a folder called `policy` takes its project's name."""
+    names = (part.strip() for part in reversed(Path(os.path.abspath(folder)).parts[1:]))
+    return next((name for name in names if name.lower() not in ("", "policy", "policies")), "agent")
 
 
 def _catalog_file(folder: Path, given: dict[str, list[Any]] | None) -> dict[str, str]:

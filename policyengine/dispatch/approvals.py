@@ -16,6 +16,8 @@ from policyengine.store.approvals import Row
 
 
 def check(call: Call) -> Decision | None:
+    if not (call.rules.approve or call.resumes):
+        return None
     call.asks = [rule for rule in call.rules.approve if _applies(call, rule)]
     rows = []
     if call.asks or call.ignored:  # rewording an ignored argument must not get round a rejection

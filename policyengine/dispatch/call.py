@@ -45,6 +45,7 @@ class Call(dict[str, Any]):
         "__dict__",
         "arguments",
         "caller",
+        "is_new",
         "name",
         "policy",
         "refusal",
@@ -92,6 +93,7 @@ class Call(dict[str, Any]):
         self.policy = caller.runtime.policy
         self.sent: dict[str, Any] | None = None  # the checked copy of the arguments
         self.refusal: Decision | None = None  # the session's own, made before dispatch
+        self.is_new = False  # true once the records have been looked at and none answers the call
         self.resumes: approvals.Row | None = None  # the approval that the call goes on from
 
     def again(self) -> Call:

@@ -10,34 +10,25 @@ from policyengine.dispatch import approvals, idempotency, limits, turns
 from policyengine.dispatch.call import Call, RuleError
 from policyengine.dispatch.outcome import ALLOW, Decision
 from policyengine.errors import PolicyEngineError
+from policyengine.policy.model import always
 
 _decision = partial(tuple.__new__, Decision)  # `Decision(...)` at half the cost, for the commonest refusal
 _BUSY = Decision("deny", "state", "Another call in this session is still running, so this one was not. Try it again.")
 
 
 def judge(call: Call) -> Decision:
-    """Each step returns a decision, or None to go on. A step is skipped where no rule of its section applies."""
+    """Each step gives a decision, or None to go on. A tool with only scopes and deny rules skips the other steps."""
     try:
         refusal = (
             call.refusal
             or _arguments(call)
             or (call.restriction and _restrict(call))
             or _scopes(call)
-            or ((call.resumes or (call.rules.approve and call.ticket)) and approvals.check_resumed(call))
-            or (call.rules.idempotency and idempotency.check(call))
+            or ((call.rules.keeps_records or call.resumes) and (_repeat(call) or _take_turn(call)))
+            or _deny(call)
+            or (call.is_new and (limits.check(call) or _state(call) or loggable(call) or approvals.check(call)))
         )
-        if refusal:
-            return refusal
-        rules = call.rules
-        refusal = (
-            ((rules.state or rules.failures) and _take_turn(call))
-            or (rules.deny and _deny(call))
-            or (rules.limits and limits.check(call))
-            or (rules.state and call["state"].prepare(rules.state))
-            or (rules.audit and loggable(call))
-            or ((rules.approve or call.resumes) and approvals.check(call))
-        )
-        if refusal and (call.claim or call.resumes):
+        if refusal and call.is_new:
             return _overtaken(call) or refusal
         return refusal or ALLOW
     except RuleError as error:
@@ -72,13 +63,12 @@ def _arguments(call: Call) -> Decision | None:
         return Decision("deny", "unknown_tool", message)
     try:
         arguments = call.arguments
-        call.sent, seen = copies(arguments if type(arguments) is dict else as_object(arguments))
+        call.sent, seen, _ = copies(arguments if type(arguments) is dict else as_object(arguments))
     except NotJson as error:
         return Decision("deny", "schema", f"The arguments are refused: {error}.")
-    tool = rules.tool
-    if not tool.is_valid(seen):
-        return Decision("deny", "schema", f"The arguments do not fit the schema: {tool.problem(seen)}")
-    call["args"] = tool.defaults | seen if tool.defaults else seen
+    if not rules.is_valid(seen):
+        return Decision("deny", "schema", f"The arguments do not fit the schema: {rules.tool.problem(seen)}")
+    call["args"] = rules.defaults | seen if rules.defaults else seen
     return None
 
 
@@ -104,9 +94,9 @@ def _scopes(call: Call) -> Decision | None:
     try:
         for rule in call.rules.scopes:
             if rule.id in held:
-                covered |= rule.when(call)
+                covered = rule.when is always or rule.when(call) or covered
             elif rule.granted:
-                covered |= rule.when(call) and rule.granted(call)
+                covered = (rule.when(call) and rule.granted(call)) or covered
     except Exception as error:
         raise RuleError(rule, error) from error
     if covered:
@@ -116,9 +106,22 @@ def _scopes(call: Call) -> Decision | None:
     return Decision("deny", "scopes", f"The session holds no scope that covers this call. {detail}")
 
 
+def _repeat(call: Call) -> Decision | None:
+    """Answer from the record of the approval that the call resumes, or of its idempotency key."""
+    resumed = (call.resumes or (call.rules.approve and call.ticket)) and approvals.check_resumed(call)
+    answer = resumed or idempotency.check(call)
+    call.is_new = not answer
+    return answer
+
+
+def _state(call: Call) -> Decision | None:
+    """An error in what a `state` rule can work out beforehand denies the call."""
+    return call["state"].prepare(call.rules.state) if call.rules.state else None
+
+
 def _take_turn(call: Call) -> Decision | None:
     """Reading `state` takes the session lock by itself, but the rules that follow the handler cannot wait for it."""
-    needed = call.rules.state or "state" in call.rules.reads
+    needed = call.rules.state or (call.rules.failures and "state" in call.rules.reads)
     return _BUSY if needed and not turns.take(call) else None
 
 
@@ -142,6 +145,8 @@ def _deny(call: Call) -> Decision | None:
 
 def loggable(call: Call) -> Decision | None:
     """Work out which arguments the log may hold."""
+    if not call.rules.audit:
+        return None
     try:
         named = [rule.args for rule in call.matching(call.rules.audit)]
     except RuleError as error:

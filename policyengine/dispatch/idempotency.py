@@ -30,6 +30,8 @@ class Claim:
 
 def check(call: Call) -> Decision | None:
     rules = call.rules.idempotency
+    if not rules:
+        return None
     if len(rules) == 1:  # lets the rule's own `when` read `call.digest`
         call.ignored = rules[0].ignore
     matched = call.matching(rules)

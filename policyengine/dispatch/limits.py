@@ -38,6 +38,8 @@ class Charge:
 
 
 def check(call: Call) -> Decision | None:
+    if not call.rules.limits:
+        return None
     charges, failure = [], None
     for rule in call.rules.limits:
         try:

@@ -100,7 +100,7 @@ def _admit(call: Call) -> Decision:
             return ALLOW
         except StoreError as error:
             decision = unavailable(error, "audit")
-    elif "args" in call and call.rules.audit and not call.ready:
+    elif "args" in call and not call.ready:
         loggable(call)
     ledger.settle(call, "never ran")
     return decision

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from policyengine import cel
@@ -12,6 +12,7 @@ from policyengine.policy.checker import Checker, Checks
 from policyengine.policy.document import Entry
 from policyengine.policy.expression import Expression, Message
 from policyengine.policy.format import ANSWER, OUTCOME, SECTIONS
+from policyengine.policy.model import always
 
 _CLASSES: dict[str, type[model.Rule]] = {
     "defer": model.Defer,
@@ -25,10 +26,6 @@ _CLASSES: dict[str, type[model.Rule]] = {
     "audit": model.Audit,
 }
 _SUPPLIED = (OUTCOME | ANSWER) - {"tool"}
-
-
-def always(names: Mapping[str, Any]) -> bool:
-    return True
 
 
 def supplied(reads: Iterable[str]) -> frozenset[str]:
@@ -60,7 +57,15 @@ class Builder(dict[str, model.ToolRules]):
             if entry.section != "defer":
                 reads |= paths
         sections = {section: tuple(rules) for section, rules in sections.items()}
-        rules = model.ToolRules(tool=tool, injected=tool.hidden, reads=frozenset(reads), **sections)
+        rules = model.ToolRules(
+            tool=tool,
+            is_valid=tool.is_valid,
+            defaults=tool.defaults,
+            keeps_records=any(sections[section] for section in sections.keys() - {"defer", "scopes", "deny"}),
+            injected=tool.hidden,
+            reads=frozenset(reads),
+            **sections,
+        )
         return self.setdefault(name, rules)
 
     def defer(self, name: str) -> tuple[Any, ...]:

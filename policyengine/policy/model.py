@@ -19,6 +19,11 @@ Condition = Callable[[Mapping[str, Any]], bool]  # a value that is not a bool is
 Template = Callable[[Mapping[str, Any]], str]
 
 
+def always(names: Mapping[str, Any]) -> bool:
+    """The condition of a rule that has none, or whose condition folds to true."""
+    return True
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Rule:
     name: str  # section.id
@@ -90,6 +95,9 @@ class ToolRules:
     """Every rule that covers one tool, each section in order of id. Rules that fold to false are left out."""
 
     tool: Tool  # as the model sees it: without injected arguments
+    is_valid: Callable[[Any], bool]  # this and the next are the tool's own, kept where a decision reads them fastest
+    defaults: dict[str, Any]
+    keeps_records: bool  # whether a dispatch section other than `scopes` and `deny` covers the tool
     injected: frozenset[str]
     reads: frozenset[str]  # what the dispatch sections read: roots and their first field, as `state`, `session.request`
     defer: tuple[Defer, ...]

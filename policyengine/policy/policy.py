@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import gc
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from policyengine import cel
+from policyengine.bulk import without_collections
 from policyengine.catalog import Catalog, Tool
 from policyengine.errors import Finding, PolicyError
 from policyengine.policy.build import Builder, supplied
@@ -22,19 +21,6 @@ from policyengine.policy.reader import BROKEN
 from policyengine.policy.selection import Selector
 
 _NO_TOOLS = Catalog({}, {}, {})
-
-
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """Nearly all that a load makes is kept, so the cycle collector's passes free nothing, and took half its time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-            gc.collect(1)  # one pass over what is new; left alone, it would make one for each young generation
 
 
 def load(path: str | os.PathLike[str], tools: Any = None, *, unavailable: Collection[str] = ()) -> Policy:
@@ -56,7 +42,7 @@ def catalog_files(path: str | os.PathLike[str]) -> dict[str, str]:
 class Draft:
     """A policy that has been read and checked, and may be wrong. `checker` is None if a file could not be parsed."""
 
-    @_without_collections()
+    @without_collections()
     def __init__(self, path: str, tools: Any, unavailable: Collection[str] = (), before: Policy | None = None) -> None:
         self.document = Document(path)
         self.checker: Checker | None = None
@@ -156,7 +142,7 @@ class Policy:
         """The names of the tools that these categories, names and globs select."""
         return self._selector.select((items,) if isinstance(items, str) else tuple(items))
 
-    @_without_collections()
+    @without_collections()
     def with_tools(self, definitions: Any) -> Policy:
         """The same rules on another catalog. A tool that they no longer fit is quarantined."""
         catalog = Catalog.parse(definitions)

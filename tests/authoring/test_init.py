@@ -45,6 +45,11 @@ def test_the_starter_is_sound_and_names_schemas_that_exist(sound):
         assert problems(file.parent / schema, read_yaml(file).plain()) == []
 
 
+def test_a_folder_called_policy_is_named_for_its_project(sound):
+    sound("billing/policy")
+    assert load("billing/policy").name == "billing"
+
+
 def test_every_real_catalog_gives_a_sound_starter(sound, data):
     patterns = "catalogs/*.json", "large/*.json", "tau/*-tools.json", "retrieval/*/tools.json"
     files = [file for pattern in patterns for file in sorted(data.glob(pattern))]
