@@ -68,11 +68,14 @@ def cases(folder):
 
     stateful = "state: {seen: {tools: read, key: args.n, value: result}}\n"
     stateful += "deny: {a: {tools: write, when: 'state.seen[args.n].n != args.n'}}"
-    session = load(folder, stateful).session(user="ana")
+    session = load(folder, stateful).session("large", user="ana")
     for n in range(10_000):
         session.call("read", SMALL | {"n": n})
     yield "`call` that reads 1 of 10,000 state entries", lambda: session.call("write", SMALL | {"n": 5000})
     yield "`call` that writes 1 of them", lambda: session.call("read", SMALL | {"n": 5000})
+    walking = stateful.replace("state.seen[args.n].n != args.n", "state.seen.exists(n, state.seen[n].n < 0)")
+    walker = load(folder, walking).session("large", user="ana")
+    yield "`call` that walks all of them", lambda: walker.call("write", SMALL)
 
 
 def measure(name, once):

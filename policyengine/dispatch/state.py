@@ -52,7 +52,8 @@ class State(_View):
     def __init__(self, call: Call) -> None:
         self._call = call
         self._rows: dict[Place, Row] = {}  # as this call's rules see them: without its own marks
-        self._values: dict[Place, Any] = {}
+        self._values: dict[Place, list[Any]] = {}  # the key and the value
+        self._keys: dict[str, list[Any]] = {}
         self._before: dict[Place, Row] = {}  # what an undo puts back
         self._attempts: dict[Place, Row] = {}
         self._due: list[tuple[Capture, Place]] = []
@@ -73,15 +74,17 @@ class State(_View):
             row = self._row(place)
             if row.doubt or row.epoch < self._row((place[0], WHOLE)).epoch:
                 raise _in_doubt(place[0])
-            self._values[place] = thaw(json.loads(row.entry)[1])
-        return self._values[place]
+            self._values[place] = thaw(json.loads(row.entry))
+        return self._values[place][1]
 
     def keys_of(self, name: str) -> list[Any]:
-        found = self._fetch(name, None)
-        if self._row((name, WHOLE)).epoch:
-            raise _in_doubt(name)
-        slots = sorted(slot for slot in found if slot not in (WHOLE, "") and self.entry((name, slot)) is not None)
-        return [json.loads(self._rows[name, slot].entry)[0] for slot in slots]
+        if name not in self._keys:
+            slots = sorted(self._fetch(name, None) - {WHOLE, ""})
+            if self._row((name, WHOLE)).epoch:
+                raise _in_doubt(name)
+            present = [(name, slot) for slot in slots if self.entry((name, slot)) is not None]
+            self._keys[name] = [self._values[place][0] for place in present]
+        return self._keys[name]
 
     def _row(self, place: Place) -> Row:
         if place not in self._rows:
@@ -118,6 +121,7 @@ class State(_View):
     def mark(self, sql: Sql) -> None:
         self._rows.update(self._attempts)
         self._values.clear()
+        self._keys.clear()
         marks = {place: self._rows[place] for _, place in self._due}
         for place, row in marks.items():
             marks[place] = row._replace(doubt=self._call.id, epoch=row.epoch + (place[1] == WHOLE))
