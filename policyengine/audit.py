@@ -22,12 +22,13 @@ from policyengine.errors import StoreError
 
 MASK = "***"
 _SECRET_KEY = re2.compile(
-    r"(?i)passw(or)?d|passphrase|secret|credential|authorization|cookie|(api|access|private|signing)[ _-]?key"
+    r"(?i)passw(or)?d|passphrase|passcode|secret|credential|authorization|cookie|(api|access|private|signing)[ _-]?key"
     r"|token($|[^s])|bearer|card[ _-]?number|(^|[^a-z])(pwd|pin|otp|jwt|auth|cvv|cvc|ssn)($|[^a-z])"
 )
 _SECRET_TEXT = re2.compile(
     r"\b(sk|rk|ghp|gho|ghs|ghu|github_pat|glpat|xox[a-z])[-_][\w-]{10,}|\bAKIA[0-9A-Z]{16}|\beyJ[\w-]+\.[\w-]+\.[\w-]*"
-    r"|(?i:\bbearer +[\w.~+/=-]{8,}|(password|passwd|secret|token|api[_-]?key)[\"']? *[=:] *[^\s&]+)"
+    r"|(?i:(\bbearer|authorization: *basic) +[\w.~+/=-]{8,}"
+    r"|(password|passwd|secret|token|api[_-]?key)[\"']? *[=:] *[^\s&]+)"
     r"|://[^\s/:@]+:[^\s/@]+@|-----BEGIN [A-Z ]*PRIVATE KEY(?s:.*)"
 )
 
@@ -45,7 +46,7 @@ def masked(value: Any) -> Any:
 
 @lru_cache(maxsize=4096)  # sized for the argument names of a large catalog
 def _is_secret(key: str) -> bool:
-    return _SECRET_KEY.search(key) is not None
+    return _SECRET_KEY.search(re2.sub("([a-z])([A-Z])", r"\1_\2", key)) is not None
 
 
 def warn(message: str) -> None:

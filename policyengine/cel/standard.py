@@ -137,7 +137,7 @@ define("matches .matches", "string string -> bool", lambda text, pattern: bool(r
 def _spelled(text: str, pattern: str, what: str) -> str:
     """Python's own conversions also take spaces, underscores and other scripts' digits."""
     if not re.fullmatch(pattern, text):
-        raise CelError(f"{text[:40]!r} is not {what}")
+        raise CelError(f"the text is not {what}")  # never quoted: it may be a fact, and the model reads this
     return text
 
 

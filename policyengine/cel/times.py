@@ -59,14 +59,14 @@ def duration_of(count: int) -> timedelta:
 def parse_timestamp(text: str) -> datetime:
     match = re.fullmatch(_TIMESTAMP, text)
     if not match:
-        raise CelError(f"{text[:40]!r} is not an RFC 3339 timestamp")
+        raise CelError("the text is not an RFC 3339 timestamp")
     whole, fraction, offset = match.groups("")
     return timestamp_at(nanos(datetime.fromisoformat(whole + offset)) + _share(fraction, SECOND))
 
 
 def parse_duration(text: str) -> timedelta:
     if not re.fullmatch(f"[+-]?(?:(?:{_DURATION_PART})+|0)", text):
-        raise CelError(f"{text[:40]!r} is not a duration")
+        raise CelError("the text is not a duration")
     parts = re.findall(_DURATION_PART, text)
     total = sum(int(whole or 0) * UNITS[unit] + _share(fraction, UNITS[unit]) for whole, fraction, unit in parts)
     return duration_of(-total if text[0] == "-" else total)
@@ -103,4 +103,4 @@ def zone(name: str) -> tzinfo:
     try:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):
-        raise CelError(f"{name[:40]!r} is not a time zone") from None
+        raise CelError("the text is not a time zone") from None

@@ -20,13 +20,14 @@ def check(call: Call) -> Decision | None:
         return None
     call.asks = [rule for rule in call.rules.approve if _applies(call, rule)]
     rows = []
-    if call.asks or call.ignored:  # rewording an ignored argument must not get round a rejection
+    if call.asks or _may_have_asked(call):
         call.current_request()
         rows = approvals.on_topic(call.caller.runtime.store, _topic(call), call.caller.runtime.now())
     if rejection := next((row for row in rows if _still_rejects(call, row)), None):
         return _declined(call, rejection)
     if not call.asks:
-        call.approval = call.resumes  # no longer needed, but using it up keeps `resume` to one run
+        # No longer needed, but using it up keeps `resume` to one run.
+        call.approval = call.resumes or next(iter(_bound(call, rows)), None)
         return None
     for row in _bound(call, rows):
         if _covers(call, row):
@@ -130,6 +131,12 @@ def change(sql: Sql, call: Call, row: Row, **details: Any) -> None:
 def accepts(call: Call, rule: Approve, by: str, groups: list[str]) -> bool:
     call["approver"] = {"id": by, "groups": groups}
     return rule.by is None or bool(call.value(rule, rule.by))
+
+
+def _may_have_asked(call: Call) -> bool:
+    """Whether a rule that does not ask now could have asked about this call before. The answer would still stand."""
+    changeable = call.ignored or not call.rules.reads.isdisjoint(("state", "facts", "now"))
+    return bool(changeable) and not all(rule.observe for rule in call.rules.approve)
 
 
 def _applies(call: Call, rule: Approve) -> bool:

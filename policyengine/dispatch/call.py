@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from policyengine.catalog.values import digest_plain, plain
 from policyengine.cel import CelError
+from policyengine.dispatch import turns
 from policyengine.dispatch.caller import Caller
 from policyengine.dispatch.facts import FactContext, Facts, Fields
 from policyengine.dispatch.outcome import Decision, Status
@@ -173,7 +174,9 @@ def _invoke_fact(call: Call, function: Callable[[FactContext], Any]) -> Any:
     tool = call.rules.tool
     about = Fields(name=tool.name, server=tool.server, description=tool.description, annotations=tool.annotations)
     # The function gets a copy of the arguments, so it cannot change what later rules see or what runs.
-    return call.io.resolve(function(FactContext(about, plain(call["args"]), Fields(call["session"]), call["state"])))
+    context = FactContext(about, plain(call["args"]), Fields(call["session"]), call["state"])
+    with turns.lent(call):
+        return call.io.resolve(function(context))
 
 
 def _state(call: Call) -> State:

@@ -13,13 +13,23 @@ _UNKNOWN = "The call may or may not have taken effect. Do not assume either: tel
 
 
 def conclude(call: Call, result: Any, error: BaseException | None) -> Outcome:
-    ending, outcome = _classify(call, result, error)
+    try:
+        return _conclude(call, result, error)
+    except BaseException:  # such as Ctrl-C: let the leases lapse, so that the outcome counts as unknown
+        call.caller.runtime.chores.drop(call.id)
+        raise
+
+
+def _conclude(call: Call, result: Any, error: BaseException | None) -> Outcome:
+    # Converted once, since an iterator inside it can be read only once.
+    value = results.jsonable(result) if call.committed or call.rules.failures else result
+    ending, outcome = _classify(call, result, value, error)
+    outcome._json = value
     details: dict[str, Any] = {}
     if ending == "succeeded" and call.state is not None and (failed := call.state.capture()):
         details["failed_captures"] = failed
     if call.committed or call.turn:
-        kept = results.jsonable(result) if call.claim and ending == "succeeded" else None
-        outcome.recorded = ledger.settle(call, ending, kept)
+        outcome.recorded = ledger.settle(call, ending, value)
         outcome.approval = call.approval and call.approval.id
     audit = call.caller.runtime.audit
     if audit.enabled:
@@ -27,7 +37,7 @@ def conclude(call: Call, result: Any, error: BaseException | None) -> Outcome:
         fields["status"] = outcome.status
         if outcome.rule:
             fields["rule"] = outcome.rule
-        if error:
+        if error is not None:
             fields["error"] = type(error).__name__
         if not outcome.recorded:
             fields["recorded"] = False
@@ -35,20 +45,20 @@ def conclude(call: Call, result: Any, error: BaseException | None) -> Outcome:
     return outcome
 
 
-def _classify(call: Call, result: Any, error: BaseException | None) -> tuple[ledger.Ending, Outcome]:
+def _classify(call: Call, result: Any, value: Any, error: BaseException | None) -> tuple[ledger.Ending, Outcome]:
     """Only `ToolError` and a `failures` rule prove that nothing happened."""
     errored = results.errored(result)
     keyed = call.claim.rule if call.claim else None
     failure = Outcome("failed", message=str(error) or "The tool failed.") if isinstance(error, ToolError) else None
     if error is None and (call.rules.failures or call.rules.state):
-        call["result"], call["call"]["errored"] = results.for_rules(result), errored
+        call["result"], call["call"]["errored"] = results.for_rules(value), errored
         failure = _failure(call, result)
     if failure and failure.status == "failed" and not (call.claim and call.claim.retries):
         failure.error = error  # a retry's failure says nothing of the first attempt, so that case goes on below
         return "nothing happened", failure
-    if not (failure or error or errored):
+    if error is None and not (failure or errored):
         return "succeeded", Outcome("ok", result)
-    cause = failure.message if failure else f"The tool raised {type(error).__name__}." if error else ""
+    cause = failure.message if failure else "" if error is None else f"The tool raised {type(error).__name__}."
     if keyed or failure or not isinstance(error, Exception | None):
         rule = (failure and failure.rule) or (keyed and keyed.name) or None
         return "unknown", Outcome("unknown", result, rule, f"{cause} {_UNKNOWN}".strip(), error=error)

@@ -33,13 +33,13 @@ def judge(call: Call) -> Decision:
         return refusal or ALLOW
     except RuleError as error:
         return error.decision
-    except PolicyEngineError as error:
+    except (PolicyEngineError, ValueError, RecursionError) as error:
         return unavailable(error)
-    except (ValueError, RecursionError) as error:  # a value that no hash or record can hold, such as 5,000 digits
+
+
+def unavailable(error: Exception, rule: str = "store") -> Decision:
+    if not isinstance(error, PolicyEngineError):  # a value that no hash or record can hold, such as 5,000 digits
         return Decision("deny", "schema", f"The arguments cannot be processed ({type(error).__name__}).")
-
-
-def unavailable(error: PolicyEngineError, rule: str = "store") -> Decision:
     return Decision("deny", rule, f"The call was not run, because {error}.")
 
 

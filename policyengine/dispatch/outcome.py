@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from policyengine.dispatch.results import text_of
@@ -34,6 +34,7 @@ class Outcome:
     error: BaseException | None = None  # what the handler raised
     references: list[dict[str, Any]] | None = None  # from `tool_search` under native deferral: send these, not `text`
     recorded: bool = True  # False if the store failed after the handler ran; the engine keeps trying
+    _json: Any = field(default=None, repr=False, compare=False)  # `result`, if it has been converted already
 
     @property
     def is_error(self) -> bool:
@@ -42,5 +43,5 @@ class Outcome:
     @property
     def text(self) -> str:
         head = f"Denied ({self.rule}): {self.message}" if self.status == "denied" and self.rule else self.message
-        body = "" if self.result is None else text_of(self.result)
+        body = "" if self.result is None else text_of(self.result if self._json is None else self._json)
         return "\n".join(part for part in (head, body) if part.strip()) or "Done."  # providers refuse blank text

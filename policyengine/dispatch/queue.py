@@ -10,7 +10,7 @@ from typing import Any
 
 from policyengine.audit import warn
 from policyengine.catalog import Tool
-from policyengine.catalog.values import plain
+from policyengine.catalog.values import plain, printable
 from policyengine.dispatch.approvals import accepts, change, withdraw
 from policyengine.dispatch.call import Call, RuleError
 from policyengine.dispatch.caller import Caller, Runtime, moment
@@ -183,8 +183,9 @@ async def consult(queue: Approvals, id: str, approver: Callable[[Approval], Any]
         while record.status == "pending" and (answer := await io.consult(approver, record, settled)) is not None:
             record = await io.run(queue.answer, id, answer)
     except Exception as error:
-        if not isinstance(error, ApprovalError):
-            warn(f"the approver failed with {type(error).__name__}; approval {id} stays in the queue")
+        if not await io.run(settled):
+            cause = printable(str(error)) if isinstance(error, ApprovalError) else type(error).__name__
+            warn(f"approval {id} stays in the queue, since the approver failed: {cause}")
     return await io.run(settled)
 
 

@@ -28,7 +28,8 @@ def errored(result: Any) -> bool:
     """MCP's `isError`, on a plain dict or on the SDK's class, where version 2 renamed it."""
     if isinstance(result, dict):
         return result.get("isError") is True
-    return getattr(result, "is_error", None) is True or getattr(result, "isError", None) is True
+    fields = vars(result) if type(result).__dictoffset__ else {}  # not getattr, which may run the result's own code
+    return fields.get("is_error") is True or fields.get("isError") is True
 
 
 def for_rules(result: Any) -> Any:

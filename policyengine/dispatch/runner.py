@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import time
 from contextlib import suppress
 from typing import Any
@@ -16,7 +17,7 @@ from policyengine.dispatch.decision import busy, judge, loggable, unavailable
 from policyengine.dispatch.outcome import ALLOW, Decision, Outcome
 from policyengine.dispatch.queue import Approvals, consult
 from policyengine.dispatch.waiting import BLOCKING, Awaiting
-from policyengine.errors import PolicyEngineError, StoreError
+from policyengine.errors import PolicyEngineError, StoreError, ToolError
 from policyengine.store import sessions
 
 _STORED_NAMES = frozenset({"state", "session.request", "session.*"})
@@ -92,7 +93,7 @@ def _admit(call: Call) -> Decision:
             decision = ledger.commit(call) if call.handler else _no_handler(call)
         elif decision.effect == "approve":
             call.approval, call.status = call.approval or approvals.ask(call, decision.message), "pending"
-    except PolicyEngineError as error:
+    except (PolicyEngineError, ValueError) as error:
         decision, call.status, call.ready = unavailable(error), "denied", None
     if decision is ALLOW:
         try:
@@ -154,14 +155,26 @@ async def _invoke(call: Call) -> tuple[Any, Exception | None]:
     arguments = copies(call.sent)[0] if call.committed or call.rules.failures else call.sent
     if call.rules.injected:
         arguments = arguments | idempotency.injected(call)
-    token = turns.ENCLOSING.set((*turns.ENCLOSING.get(), call)) if call.turn else None
     try:
-        return await call.io.invoke(call.handler, **arguments), None
+        with turns.lent(call):
+            return await call.io.invoke(call.handler, **arguments), None
+    except TypeError as error:
+        return None, _unless_started(call.handler, arguments, error)
     except Exception as error:
         return None, error
-    finally:
-        if token:
-            turns.ENCLOSING.reset(token)
+
+
+def _unless_started(handler: Any, arguments: dict[str, Any], error: TypeError) -> Exception:
+    """A handler that cannot take its arguments never began, so that is a definite failure."""
+    try:
+        signature = inspect.signature(handler, follow_wrapped=False)
+    except (TypeError, ValueError):
+        return error
+    try:
+        signature.bind(**arguments)
+    except TypeError as mismatch:
+        return ToolError(f"The host's handler does not fit this call, so nothing was run: {mismatch}.")
+    return error
 
 
 def _interrupted(call: Call, started: bool, cause: BaseException) -> None:

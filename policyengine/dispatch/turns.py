@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
@@ -14,8 +16,9 @@ if TYPE_CHECKING:
 # Seconds. Sized for a batch of slow tools ahead in the queue; past it the call returns `pending`.
 PATIENCE = 300.0
 
-# The calls whose handlers began this task while they held their session's lock.
-ENCLOSING: ContextVar[tuple[Call, ...]] = ContextVar("enclosing", default=())
+# The calls whose handlers or facts began this task while they held their session's lock.
+_ENCLOSING: ContextVar[tuple[Call, ...]] = ContextVar("enclosing", default=())
+_NOT_HELD = nullcontext()
 
 
 def take(call: Call) -> bool:
@@ -25,7 +28,7 @@ def take(call: Call) -> bool:
     call.current_request()
     runtime, key = call.caller.runtime, call.caller.key
     # A handler that makes calls of its own, as a sub-agent does, would wait for itself. Those queue among themselves.
-    name = "/".join([key, *(outer.id for outer in ENCLOSING.get() if outer.turn and outer.caller.key == key)])
+    name = "/".join([key, *(outer.id for outer in _ENCLOSING.get() if outer.turn and outer.caller.key == key)])
     with runtime.store.transaction(durable=False) as sql:
         now = runtime.now()
         taken = sessions.lock(sql, name, call.id, now, now + micros(runtime.lease))
@@ -35,6 +38,20 @@ def take(call: Call) -> bool:
     else:
         call.wait_for(lambda: take(call), PATIENCE)
     return taken
+
+
+def lent(call: Call) -> AbstractContextManager[None]:
+    """A block in which the host's code runs for this call, and may make calls of its own."""
+    return _lending(call) if call.turn else _NOT_HELD
+
+
+@contextmanager
+def _lending(call: Call) -> Iterator[None]:
+    token = _ENCLOSING.set((*_ENCLOSING.get(), call))
+    try:
+        yield
+    finally:
+        _ENCLOSING.reset(token)
 
 
 def keep_alive(call: Call) -> None:

@@ -10,10 +10,11 @@ import contextvars
 import inspect
 import os
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent import futures
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
+from types import AsyncGeneratorType
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -48,9 +49,10 @@ class Blocking:
 
     def resolve(self, value: Any) -> Any:
         """Wait for a value from inside `run`, where nothing can be awaited."""
-        if not hasattr(value, "__await__"):
+        if not _is_async(value):
             return value
-        return _submit(asyncio.run, _awaited(value)).result()  # in a thread, since this one may have a loop
+        [future] = _apart(partial(asyncio.run, _awaited(value)))  # this thread may have a loop of its own
+        return future.result()
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
@@ -69,7 +71,7 @@ class Blocking:
             return await lanes[0](self)
         waiter = _Threaded()
         try:
-            for future in [_submit(finish, lane(waiter)) for lane in lanes]:
+            for future in _apart(*(partial(finish, lane(waiter)) for lane in lanes)):
                 future.result()
         finally:
             waiter.abandoned.set_result(None)
@@ -90,7 +92,7 @@ class _Threaded(Blocking):
         return function(*args)
 
     async def consult(self, approver: Callable[[Any], Any], record: Any, settled: Callable[[], bool]) -> Any:
-        answer = _submit(finish, self.invoke(approver, record))
+        [answer] = _apart(partial(finish, self.invoke(approver, record)))
         futures.wait([answer, self.abandoned], return_when=futures.FIRST_COMPLETED)
         return await self.run(answer.result)
 
@@ -115,7 +117,7 @@ class Awaiting(Blocking):
             value = function(*args, **keywords)
         else:
             value = await self.run(_guarded, function, args, keywords)
-        return await _awaited(value) if hasattr(value, "__await__") else value
+        return await _awaited(value) if _is_async(value) else value
 
     async def consult(self, approver: Callable[[Any], Any], record: Any, settled: Callable[[], bool]) -> Any:
         answer = asyncio.ensure_future(Awaiting().invoke(approver, record))
@@ -128,7 +130,7 @@ class Awaiting(Blocking):
             answer.cancel()
 
     def resolve(self, value: Any) -> Any:
-        if not hasattr(value, "__await__"):
+        if not _is_async(value):
             return value
         self._fact = asyncio.run_coroutine_threadsafe(_awaited(value), self._loop)
         while not (self._fact.done() or self._loop.is_closed()):
@@ -157,20 +159,33 @@ def _guarded(function: Callable[..., Any], args: Any, keywords: Any) -> Any:
     """Call the host's sync code, whose work is not done until a generator has been read to its end."""
     try:
         value = function(*args, **keywords)
-        return list(value) if hasattr(value, "__next__") else value
+        return list(value) if hasattr(type(value), "__next__") else value
     except (StopIteration, asyncio.CancelledError, futures.CancelledError) as error:  # a future would misread these
         raise RuntimeError(type(error).__name__) from error
 
 
-async def _awaited(value: Awaitable[T]) -> T:
+def _is_async(value: Any) -> bool:
+    """Asks the type, since some results answer for any attribute."""
+    return hasattr(type(value), "__await__") or type(value) is AsyncGeneratorType
+
+
+async def _awaited(value: Any) -> Any:
     """A cancellation that nobody asked of this task is the host code's own failure."""
     try:
-        return await value
+        return [item async for item in value] if type(value) is AsyncGeneratorType else await value
     except asyncio.CancelledError as error:
         task = asyncio.current_task()
         if task is None or task.cancelling():
             raise
         raise RuntimeError("cancelled from within") from error
+
+
+def _apart(*work: Callable[[], T]) -> list[futures.Future[T]]:
+    """Start work in threads of its own. A pooled thread that waited for the same pool could wait for ever."""
+    threads = futures.ThreadPoolExecutor(MAX_THREADS, "policyengine")
+    started = [threads.submit(contextvars.copy_context().run, function) for function in work]
+    threads.shutdown(wait=False)
+    return started
 
 
 def _submit(function: Callable[..., T], *args: Any) -> futures.Future[T]:

@@ -91,6 +91,23 @@ def test_a_silent_async_approver_is_not_waited_for_once_the_record_is_settled(ho
     assert asyncio.run(host.session(GATED, approver=approver).acall("pay", TEN)).status == status
 
 
+UNSEEN = "state: {seen: {tools: send, value: true}}\napprove: {unseen: {tools: pay, when: '!has(state.seen)'}}"
+
+
+def test_a_rejection_stands_when_its_rule_stops_asking(host):
+    session = host.session(UNSEEN)
+    host.engine.approvals.reject(session.call("pay", TEN).approval, by="ben")
+    session.call("send")
+    assert session.call("pay", TEN).status == "denied"
+
+
+def test_a_call_uses_up_its_approval_when_its_rule_stops_asking(host):
+    session = host.session(UNSEEN)
+    id = approved(host, session)
+    session.call("send")
+    assert (session.call("pay", TEN).status, session.resume(id).status) == ("ok", "duplicate")
+
+
 def test_what_was_shown_is_what_runs(host):
     args, shown = {"amount": 10, "meta": {"to": ["ana"]}}, []
 

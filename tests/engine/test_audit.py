@@ -47,6 +47,7 @@ def test_secrets_reach_no_log(host, caplog):
     for amount in (1, 5, 10, "hunter2"):
         session.call("pay", args | {"amount": amount})
     session.call("send", {"to": "https://ana:hunter2@example.com", "region": "use Bearer hunter2hunter2"})
+    session.call("pay", {"amount": 4, "meta": {"userPin": "hunter2", "line": "Authorization: Basic hunter2hunter2"}})
     session.call("send", {"hunter2": "hunter2"})
     session.call("tool_search", {"query": "hunter2"})
     assert "hunter2" not in host.log.read_text() + caplog.text

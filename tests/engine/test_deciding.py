@@ -294,6 +294,14 @@ def test_a_tool_without_a_handler_uses_up_nothing(host):
     assert session.call("send", handler=lambda: "sent").text == "sent"
 
 
+def test_a_sync_batch_of_async_handlers_may_outnumber_the_threads(local):
+    async def send():
+        await asyncio.sleep(0.05)
+
+    outcomes = local.session("", handlers={"send": send}).call_all([("send", {})] * 600)
+    assert {outcome.status for outcome in outcomes} == {"ok"}
+
+
 def test_threads_get_their_own_answers(local):
     session = local.session("deny: {odd: {tools: pay, when: args.amount > 0, message: '${args.amount}'}}")
     numbers = itertools.count(1)

@@ -202,6 +202,41 @@ def test_a_generator_is_run_to_its_end_once(host):
     assert [outcome.result for outcome in outcomes] == [[0, 1], [0, 1]]
 
 
+class Dotted(dict):
+    __getattr__ = dict.__getitem__
+
+
+async def streamed(order):
+    yield order
+
+
+@pytest.mark.parametrize(
+    ("handler", "text"),
+    [(lambda order: Dotted(id=1), '{"id":1}'), (lambda order: {"ids": iter([1])}, '{"ids":[1]}'), (streamed, '["A"]')],
+)
+def test_an_unusual_result_reaches_the_model_and_the_record_whole(local, handler, text):
+    session = local.session(BY_ORDER)
+    assert session.call("cancel", {"order": "A"}, handler=handler).text == text
+    assert session.call("cancel", {"order": "A"}).text.endswith(text)
+
+
+def test_an_exception_that_is_falsy_is_no_success(local):
+    empty = type("Empty", (Exception,), {"__len__": lambda _: 0})()
+    assert local.session(BY_ORDER).call("refund", REFUND, handler=raising(empty)).status == "unknown"
+
+
+def test_a_handler_that_cannot_take_the_injected_key_has_definitely_not_run(local):
+    session = local.session(RETRIED)
+    outcome = session.call("refund", REFUND, handler=lambda order, amount: None)
+    assert (outcome.status, "'key'" in outcome.text) == ("failed", True)
+    assert session.call("refund", REFUND, handler=raising(TypeError())).status == "unknown"
+
+
+def test_a_number_that_no_record_can_hold_is_refused(local):
+    session = local.session("idempotency: {once: {tools: pay, key: call.digest, ignore: [meta]}}")
+    assert session.call("pay", {"amount": 1, "meta": {"n": 10**5000}}).rule == "schema"
+
+
 def test_a_late_failure_does_not_give_back_what_its_retry_used(host):
     session = host.session(RETRIED + "limits: {one: {tools: refund, max: 1, count: effects}}")
 

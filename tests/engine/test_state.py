@@ -147,6 +147,16 @@ def test_a_handler_may_make_calls_of_its_own(host):
     assert [refund(session, order).status for order in "AB"] == ["ok", "ok"]
 
 
+def test_a_fact_function_may_make_calls_of_its_own(local):
+    rules = """
+        facts: {open: {type: boolean}}
+        state: {last: {tools: [get_order, cancel], value: args.order}}
+        deny: {closed: {tools: cancel, when: '!facts.open'}}
+    """
+    session = local.session(rules, facts={"open": lambda about: session.call("get_order", about.args).status == "ok"})
+    assert session.call("cancel", A).status == "ok"
+
+
 def test_a_count_that_nested_calls_could_not_add_to_is_in_doubt(host):
     session = host.session(COUNTED.replace("tools: send, value", "tools: [pay, cancel], value"))
     session.call("pay", {"amount": 1}, handler=lambda amount: session.call("cancel", A).status)
