@@ -1,3 +1,4 @@
+import os
 import sqlite3
 import sys
 from contextlib import closing
@@ -18,7 +19,12 @@ TOOLS = [
 
 @pytest.fixture(scope="module")
 def folder():
-    hf_hub_download(MODEL, "onnx/model_quantized.onnx")
+    try:
+        hf_hub_download(MODEL, "onnx/model_quantized.onnx")
+    except OSError as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(f"the embedding model cannot be downloaded: {error}")
     return hf_hub_download(MODEL, "tokenizer.json").removesuffix("tokenizer.json")
 
 
