@@ -17,7 +17,6 @@ from policyengine.catalog.values import NotJson, dumps, plain
 from policyengine.dispatch.call import Restriction
 from policyengine.dispatch.caller import Caller
 from policyengine.dispatch.decision import as_object
-from policyengine.dispatch.facts import Facts
 from policyengine.dispatch.outcome import Decision, Outcome
 from policyengine.errors import PolicyEngineError, SessionError, StoreError
 from policyengine.policy import Policy
@@ -136,9 +135,7 @@ class View:
         self._log(policy, "tool_search", fields)
 
     def _names(self, policy: Policy) -> dict[str, Any]:
-        _, settled, complete = self._caller.facts(policy)
-        facts = settled if complete else Facts(policy.facts, self._caller.supplied, settled, None)
-        return {"session": self._caller.names, "facts": facts}
+        return {"session": self._caller.names, "facts": self._caller.facts(policy)}
 
     def _visible(self, policy: Policy) -> frozenset[str] | None:
         """The tools that this model may learn of, or None for all."""

@@ -13,6 +13,7 @@ import jiter
 # Models write arguments of a few levels and kilobytes. Past either limit a call is refused before any rule runs.
 MAX_DEPTH = 100
 MAX_SIZE = 16 * 2**20  # bytes of text, plus 8 for each value
+TOO_LARGE = f"the limit on size is {MAX_SIZE // 2**20} MiB"
 
 
 class NotJson(ValueError):
@@ -59,7 +60,7 @@ def copies(container: Any, depth: int = 1, size: int = 0) -> tuple[Any, Any, int
                 differences = differences or {}
                 differences[key] = seen
     if size > MAX_SIZE:
-        raise NotJson(f"the limit on size is {MAX_SIZE // 2**20} MiB")
+        raise NotJson(TOO_LARGE)
     if differences is None:
         return sent, sent, size
     return sent, sent | differences if keyed else [differences.get(at, item) for at, item in enumerate(sent)], size

@@ -167,6 +167,8 @@ def _binding(call: Call) -> str:
 
 
 def _bound(call: Call, rows: list[Row]) -> list[Row]:
+    if not rows:  # the usual case, and the binding hashes every argument
+        return []
     binding = _binding(call)
     return [row for row in rows if row.status != "rejected" and row.body["binding"] == binding]
 

@@ -11,7 +11,7 @@ from policyengine.catalog.values import digest_plain, plain
 from policyengine.cel import CelError
 from policyengine.dispatch import turns
 from policyengine.dispatch.caller import Caller
-from policyengine.dispatch.facts import FactContext, Facts, Fields
+from policyengine.dispatch.facts import FactContext, Fields
 from policyengine.dispatch.outcome import Decision, Status
 from policyengine.dispatch.state import State
 from policyengine.dispatch.waiting import BLOCKING, Blocking
@@ -166,8 +166,7 @@ def _session(call: Call) -> Mapping[str, Any]:
 
 
 def _facts(call: Call) -> Mapping[str, Any]:
-    policy, settled, complete = call.caller.facts(call.policy)
-    return settled if complete else Facts(policy.facts, call.caller.supplied, settled, partial(_invoke_fact, call))
+    return call.caller.facts(call.policy, partial(_invoke_fact, call))
 
 
 def _invoke_fact(call: Call, function: Callable[[FactContext], Any]) -> Any:

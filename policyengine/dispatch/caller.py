@@ -12,7 +12,7 @@ from typing import Any
 from policyengine.audit import AuditLog
 from policyengine.catalog.values import digest
 from policyengine.dispatch.chores import Chores
-from policyengine.dispatch.facts import settle_facts
+from policyengine.dispatch.facts import Facts, settle_facts
 from policyengine.errors import SessionError
 from policyengine.policy import Policy
 from policyengine.store import Store, sessions
@@ -100,8 +100,10 @@ class Caller:
             sessions.start_request(sql, self.key, request)
         self.names = {**self.names, "request": request}
 
-    def facts(self, policy: Policy) -> tuple[Policy, dict[str, Any], bool]:
-        """The facts that are plain, valid values under this policy, and whether that is all of them."""
-        if self._facts is None or self._facts[0] is not policy:
-            self._facts = (policy, *settle_facts(policy.facts, self.supplied))
-        return self._facts
+    def facts(self, policy: Policy, invoke: Callable[[Callable[..., Any]], Any] | None = None) -> Mapping[str, Any]:
+        """CEL's `facts`. Plain values are checked once for each policy; without `invoke`, a function is an error."""
+        known = self._facts
+        if known is None or known[0] is not policy:
+            known = self._facts = (policy, *settle_facts(policy.facts, self.supplied))
+        _, settled, complete = known
+        return settled if complete else Facts(policy.facts, self.supplied, settled, invoke)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import partial
 
-from policyengine.catalog.values import MAX_SIZE, NotJson, copies, loads
+from policyengine.catalog.values import MAX_SIZE, TOO_LARGE, NotJson, copies, loads
 from policyengine.dispatch import approvals, idempotency, limits, turns
 from policyengine.dispatch.call import Call, RuleError
 from policyengine.dispatch.outcome import ALLOW, Decision
@@ -75,7 +75,7 @@ def _arguments(call: Call) -> Decision | None:
 def as_object(arguments: object) -> dict[str, object]:
     if isinstance(arguments, str | bytes):
         if len(arguments) > MAX_SIZE:
-            raise NotJson(f"the limit on size is {MAX_SIZE // 2**20} MiB")
+            raise NotJson(TOO_LARGE)
         arguments = loads(arguments)
     if not isinstance(arguments, Mapping):
         raise NotJson("they must be a JSON object")

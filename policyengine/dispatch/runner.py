@@ -60,7 +60,7 @@ async def ask(call: Call) -> str | None:
 
 def _may_block(call: Call) -> bool:
     """Whether the call can reach the store or a fact function. If not, a thread would only slow it down."""
-    if call.resumes or _counts_calls(call):
+    if call.resumes or call.policy.counts_calls:
         return True
     if call.name not in call.policy.tools:
         return False
@@ -72,20 +72,16 @@ def _may_block(call: Call) -> bool:
 def in_order(call: Call) -> bool:
     """Whether the call's place in a batch can matter to the policy."""
     if call.name not in call.policy.tools:
-        return _counts_calls(call)
+        return call.policy.counts_calls
     rules = call.policy.rules[call.name]
-    return bool(rules.state) or "state" in rules.reads or _counts_calls(call)
-
-
-def _counts_calls(call: Call) -> bool:
-    return "call.seq" in call.policy.reads or "call.*" in call.policy.reads
+    return bool(rules.state) or "state" in rules.reads or call.policy.counts_calls
 
 
 def _admit(call: Call) -> Decision:
     """Judge the call and, if it may run, commit and log. Otherwise leave nothing held."""
     runtime = call.caller.runtime
     try:
-        if call.seq is None and _counts_calls(call):
+        if call.seq is None and call.policy.counts_calls:
             _count(call)
         decision = busy(call, judge(call))
         if decision is ALLOW:

@@ -120,6 +120,7 @@ class Policy:
             if names_search(rule) and any(item.value in ("query", "*") for item in rule["args"])
         )
         self.reads: frozenset[str] = supplied(checker.reads) | (before.reads if before else frozenset())
+        self.counts_calls = not self.reads.isdisjoint({"call.seq", "call.*"})
         self.untimed_keys: tuple[str, ...] = tuple(
             sorted({*_untimed(checker), *(before.untimed_keys if before else ())})
         )

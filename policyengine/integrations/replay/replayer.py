@@ -84,7 +84,7 @@ class Replayer:
         return call
 
     def _count(self, call: Replayed) -> int | None:
-        if self._policy.reads.isdisjoint({"call.seq", "call.*"}):
+        if not self._policy.counts_calls:
             return None
         request = digest([call.record.session, call.record.request])
         sessions.touch(self._store, request, "", "", "", 0)
