@@ -61,6 +61,7 @@ class Run:
         )
         self.engine = self.host.load(POLICY, lease="0.5s", store_timeout="2s", clock=partial(datetime.now, UTC))
         self.journal = folder / "journal"
+        self.kills = multiprocessing.RawArray("q", len(STEPS))
         self.descriptor = os.open(self.journal, os.O_CREAT | os.O_APPEND | os.O_WRONLY)
 
     def note(self, kind, **fields):
@@ -92,7 +93,8 @@ class Run:
             dice = random.Random(f"{self.seed}/{slot}/{made[slot]}")
             session = self.engine.session(f"s{sum(made) // CALLS_A_SESSION}", user="ana")
             if not sys.gettrace() and dice.random() < self.kill_rate:
-                self.die_in(dice.choice(STEPS), 1 + int(dice.expovariate(1 / 25)))
+                least_hit = min(dice.sample(STEPS, len(STEPS)), key=lambda step: self.kills[STEPS.index(step)])
+                self.die_in(least_hit, 1 + int(dice.expovariate(1 / 25)))
             with suppress(PolicyEngineError):
                 self.step(session, dice)
 
@@ -109,6 +111,7 @@ class Run:
             lines -= event == "line"
             if lines == 0:
                 self.note("kill", step=step, at=f"{file}:{frame.f_lineno}")
+                self.kills[STEPS.index(step)] += 1
                 os.kill(os.getpid(), signal.SIGKILL)
             return trace
 
@@ -146,6 +149,10 @@ class Run:
         if luck < 0.13:
             raise TimeoutError
         return dice.getrandbits(32)
+
+    def steps_never_hit(self):
+        """Steps are found by function name, so a rename would otherwise leave one untested."""
+        return sorted(set(STEPS) - {kill["step"] for kill in self.entries("kill")})
 
     def broken_promises(self):
         ran = self.entries("effect")
@@ -206,6 +213,7 @@ def main():
                 run = Run(Path(folder), store, options.calls, options.seed)
                 run.go(partial(crash, server) if name == "postgres" else None)
                 kills, broken = run.entries("kill"), run.broken_promises()
+                broken += [f"never killed in {step}" for step in run.steps_never_hit()]
                 print(f"{name}: {options.calls} calls, {len(run.entries('effect'))} effects")
                 print(f"  replies: {dict(Counter(it['status'] for it in run.entries('reply')))}")
                 print(f"  {len(kills)} kills, on {len({it['at'] for it in kills})} different lines")

@@ -11,7 +11,8 @@ def test_every_promise_holds_under_races_and_kills(request, tmp_path, store):
     midway = partial(crash, request.getfixturevalue("postgres")) if store.startswith("postgres") else None
     with closing(Run(tmp_path, store, calls=800)) as run:
         assert run.go(midway).broken_promises() == []
-        assert len(run.entries("kill")) > 10 and len(run.entries("effect")) > 100
+        assert run.steps_never_hit() == []
+        assert len(run.entries("effect")) > 100
 
 
 @pytest.mark.parametrize(

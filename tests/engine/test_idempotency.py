@@ -315,3 +315,18 @@ def test_a_call_cancelled_before_its_handler_starts_holds_nothing(host):
 
     asyncio.run(main())
     assert (host.ran, session.call("refund", REFUND).status) == ([], "ok")
+
+
+def test_a_call_overtaken_by_an_equal_one_is_a_duplicate_and_not_over_the_limit(host):
+    """The fact runs after the key was looked up, and lets an equal call in, which uses the whole limit."""
+    rules = """
+        facts: {closed: {type: boolean}}
+        idempotency: {once: {tools: pay, key: args.order}}
+        deny: {closed: {tools: pay, when: facts.closed}}
+        limits: {one: {tools: pay, max: 1}}
+        approve: {large: {tools: pay, when: args.amount > 100}}
+    """
+    args = {"order": "A", "amount": 5}
+    rival = host.session(rules, facts={"closed": False})
+    slow = host.engine.session("chat", user="ana", facts={"closed": lambda _: rival.call("pay", args).is_error})
+    assert (slow.call("pay", args).status, len(host.ran)) == ("duplicate", 1)
