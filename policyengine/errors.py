@@ -32,6 +32,7 @@ class Finding:
     hint: str = ""
     excerpt: str = ""
     length: int = 1
+    subject: str = ""  # for `unknown-tool`: the name that was not found
 
     def __str__(self) -> str:
         head = _visible(f"{self.file}:{self.line}:{self.column} {self.severity}[{self.code}]: {self.message}")

@@ -37,7 +37,7 @@ def test_the_package_exports_these_names():
         ),
         (Approvals, "answer approve count get may_answer note pending recent reject withdraw"),
         (Keys, "count get resolve unknown"),
-        (policyengine.Outcome, "approval error is_error message recorded references result rule status text"),
+        (policyengine.Outcome, "approval error errored is_error message recorded references result rule status text"),
         (policyengine.Answer, "approved by comment groups"),
         (policyengine.FactContext, "args session state tool"),
         (

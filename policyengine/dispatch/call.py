@@ -12,7 +12,7 @@ from policyengine.cel import CelError
 from policyengine.dispatch import turns
 from policyengine.dispatch.caller import Caller
 from policyengine.dispatch.facts import FactContext, Fields
-from policyengine.dispatch.outcome import Decision, Status
+from policyengine.dispatch.outcome import Decision, Errored, Status
 from policyengine.dispatch.state import State
 from policyengine.dispatch.waiting import BLOCKING, Blocking
 from policyengine.errors import PolicyEngineError
@@ -28,7 +28,6 @@ Restriction = tuple[tuple[str, ...], ...]  # lists of names, globs and categorie
 
 # Each `restrict` block in force in this task, with the key of its session.
 RESTRICTED: ContextVar[tuple[tuple[str, tuple[str, ...]], ...]] = ContextVar("restricted", default=())
-UNEVALUATED = "The rule could not be evaluated"
 
 
 class RuleError(Exception):
@@ -36,7 +35,7 @@ class RuleError(Exception):
 
     def __init__(self, rule: Rule, cause: Exception) -> None:
         reason = cause if isinstance(cause, CelError | PolicyEngineError) else f"{type(cause).__name__}: {cause}"
-        self.decision = Decision("deny", rule.name, f"{UNEVALUATED}: {reason}"[:1000])
+        self.decision = Errored("deny", rule.name, f"The rule could not be evaluated: {reason}"[:1000])
 
 
 class Call(dict[str, Any]):

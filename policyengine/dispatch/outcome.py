@@ -19,6 +19,10 @@ class Decision(NamedTuple):
     message: str = ""
 
 
+class Errored(Decision):
+    """A denial by a rule that could not be evaluated."""
+
+
 ALLOW = Decision("allow")
 
 
@@ -34,6 +38,7 @@ class Outcome:
     error: BaseException | None = None  # what the handler raised
     references: list[dict[str, Any]] | None = None  # from `tool_search` under native deferral: send these, not `text`
     recorded: bool = True  # False if the store failed after the handler ran; the engine keeps trying
+    errored: bool = False  # True if the call was denied because `rule` could not be evaluated
     _json: Any = field(default=None, repr=False, compare=False)  # `result`, if it has been converted already
 
     @property

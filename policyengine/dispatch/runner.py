@@ -14,7 +14,7 @@ from policyengine.dispatch.call import Call
 from policyengine.dispatch.caller import unique_id
 from policyengine.dispatch.conclusion import conclude
 from policyengine.dispatch.decision import busy, judge, loggable, unavailable
-from policyengine.dispatch.outcome import ALLOW, Decision, Outcome
+from policyengine.dispatch.outcome import ALLOW, Decision, Errored, Outcome
 from policyengine.dispatch.queue import Approvals, consult
 from policyengine.dispatch.waiting import BLOCKING, Awaiting
 from policyengine.errors import PolicyEngineError, StoreError, ToolError
@@ -142,7 +142,8 @@ def _refused(call: Call, decision: Decision) -> Outcome:
     message, record = decision.message, call.approval or call.resumes
     if decision.effect == "approve":
         message = f"Not run yet: this call waits for a person's approval. {message}"
-    return Outcome(call.status, call.result, decision.rule, message, record and record.id)
+    errored = isinstance(decision, Errored)
+    return Outcome(call.status, call.result, decision.rule, message, record and record.id, errored=errored)
 
 
 async def _invoke(call: Call) -> tuple[Any, Exception | None]:

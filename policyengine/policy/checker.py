@@ -140,7 +140,8 @@ class Checker:
             if rule.section != "audit":
                 self._report(item.finding("unknown-tool", f"only `audit` rules can name `{SEARCH}`", "remove it"))
         elif self.subject.tools is not None and not self._may_be_unavailable(name):
-            self._report(item.finding("unknown-tool", f"there is no tool or category `{name}`", self.nearest(name)))
+            finding = item.finding("unknown-tool", f"there is no tool or category `{name}`", self.nearest(name))
+            self._report(replace(finding, subject=name))
 
     def _may_be_unavailable(self, item: str) -> bool:
         return any(could_start(item, f"{server}__") for server in self.subject.unavailable)

@@ -14,7 +14,7 @@ from policyengine.policy.expression import Expression, Message
 from policyengine.policy.files import policy_files
 from policyengine.policy.format import BUDGETS, DECLARATIONS, SECTIONS, SETTINGS, Field
 from policyengine.policy.reader import BROKEN, read_file
-from policyengine.policy.source import Mistake, Node, Source, listing, suggest
+from policyengine.policy.source import Mistake, Node, Source, closest, listing, suggest
 from policyengine.policy.values import Kind, expected
 
 _GROUPS = ["budgets", *DECLARATIONS, *SECTIONS]
@@ -130,12 +130,13 @@ class Document:
         self, node: Node, owner: Node, label: str, fields: dict[str, Field], more: Iterable[str] = ()
     ) -> None:
         known = [*fields, *more]
-        hints = []
-        for key in node.keys.keys() - known:
-            hints.append(suggest(key, known, f"the keys are {listing(known, len(known))}"))
-            self.findings.append(node.keys[key].finding("unknown-key", f"{label} has no key `{key}`", hints[-1]))
+        unknown = node.keys.keys() - known
+        for key in unknown:
+            hint = suggest(key, known, f"the keys are {listing(known, len(known))}")
+            self.findings.append(node.keys[key].finding("unknown-key", f"{label} has no key `{key}`", hint))
+        misspelled = {closest(key, known) for key in unknown}
         for name, field in fields.items():
-            if field.required and name not in node.keys and f"did you mean `{name}`?" not in hints:
+            if field.required and name not in node.keys and name not in misspelled:
                 hint = "add `version: 1`" if name == "version" else f"add `{name}`. {field.doc}"
                 self.findings.append(owner.finding("missing-key", f"{label} needs `{name}`", hint))
 

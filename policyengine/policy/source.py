@@ -123,9 +123,14 @@ class Mistake(Exception):
         self.finding = finding
 
 
-def suggest(word: str, choices: Iterable[str], otherwise: str = "", cutoff: float = 0.6) -> str:
-    """Looser than the CEL checker's guess, which decides whether a name is a mistake. Here it is known to be one."""
-    from difflib import get_close_matches  # only a policy with mistakes pays for the import
+def closest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """Return the choice that `word` most resembles, or None if none is similar enough."""
+    from difflib import get_close_matches  # only input with mistakes pays for the import
 
-    close = get_close_matches(word[:100], choices, n=1, cutoff=cutoff)
-    return f"did you mean `{close[0]}`?" if close else otherwise
+    return next(iter(get_close_matches(word[:100], choices, n=1, cutoff=cutoff)), None)
+
+
+def suggest(word: str, choices: Iterable[str], otherwise: str = "", cutoff: float = 0.6) -> str:
+    """Return a "did you mean" hint, or `otherwise` if no choice is similar enough."""
+    meant = closest(word, choices, cutoff)
+    return otherwise if meant is None else f"did you mean `{meant}`?"

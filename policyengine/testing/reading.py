@@ -14,7 +14,7 @@ from policyengine.catalog.values import integral
 from policyengine.errors import Finding, PolicyError
 from policyengine.policy import Node, Policy, read_yaml
 from policyengine.policy.files import is_test, yaml_files
-from policyengine.policy.source import Source, listing, suggest
+from policyengine.policy.source import Source, closest, listing, suggest
 from policyengine.policy.values import expected
 from policyengine.testing import format
 from policyengine.testing.format import LAST, VERBS, File, Head, Part, Step, Who
@@ -137,12 +137,13 @@ class _Reader:
         try:
             return model.model_validate(data)
         except ValidationError as error:
-            found = [_finding(node, problem, keys) for problem in error.errors()]
-            meant = {finding.hint for finding in found if finding.code == "unknown-key"}
+            problems = error.errors()
+            unknown = [str(problem["loc"][-1]) for problem in problems if problem["type"] == "extra_forbidden"]
+            misspelled = {closest(key, keys) for key in unknown}
             self.findings += [
-                finding
-                for finding, problem in zip(found, error.errors(), strict=True)
-                if problem["type"] != "missing" or f"did you mean `{problem['loc'][-1]}`?" not in meant
+                _finding(node, problem, keys)
+                for problem in problems
+                if problem["type"] != "missing" or problem["loc"][-1] not in misspelled
             ]
             return None
 

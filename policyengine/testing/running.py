@@ -11,7 +11,6 @@ from typing import Any
 
 from policyengine.catalog import SEARCH
 from policyengine.catalog.values import printable
-from policyengine.dispatch.call import UNEVALUATED
 from policyengine.dispatch.outcome import Outcome
 from policyengine.errors import ApprovalError, PolicyEngineError, ToolError
 from policyengine.policy import Policy
@@ -154,7 +153,7 @@ class _Player:
         waits = outcome.approval if outcome.status == "pending" else None
         seen = _Seen(outcome, bool(runs), decision, self.engine.approvals.get(waits).rules if waits else [])
         seen.check(step)
-        self.probe.called(outcome, seen.ran, seen.erred, [*seen.asked, *seen.observed])
+        self.probe.called(outcome, seen.ran, outcome.errored, [*seen.asked, *seen.observed])
         if any(event["event"] == SEARCH for event in self.engine.events):
             self.probe.searched()
         return outcome
@@ -199,10 +198,6 @@ class _Seen:
     asked: list[str]  # the approval rules that it waits on
 
     @property
-    def erred(self) -> bool:
-        return self.outcome.status == "denied" and self.outcome.message.startswith(UNEVALUATED)
-
-    @property
     def observed(self) -> list[str]:
         return [note["rule"] for note in self.decision.get("observed", ())]
 
@@ -214,7 +209,7 @@ class _Seen:
             raise _Mismatch("expect", wanted, actual)
         if step.rule and step.rule not in (outcome.rule, *self.asked):
             raise _Mismatch("rule", wanted, actual)
-        if self.erred != step.error:
+        if outcome.errored != step.error:
             how = "that cannot be evaluated" if step.error else "that holds (write `error: true` if an error is meant)"
             raise _Mismatch("error" if step.error else "rule", f"{wanted}, a rule {how}", actual)
         if missing := [part for part in step.message if part not in text]:

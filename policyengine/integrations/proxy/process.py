@@ -106,7 +106,7 @@ class Proxy:
     def _names_fit(self, server: str, lists: dict[str, Any]) -> bool:
         """A misspelled name in a `deny` rule would have stopped the start, had this server been there for it."""
         findings = lint(str(self._settings.policy), lists)
-        wrong = [it for it in findings if it.code == "unknown-tool" and f"`{server}__" in it.message]
+        wrong = [it for it in findings if it.code == "unknown-tool" and it.subject.startswith(f"{server}__")]
         if wrong:
             self._misnamed.add(server)
             warn(f"the server `{server}` is left out until this is fixed and reloaded:\n{PolicyError(wrong)}")

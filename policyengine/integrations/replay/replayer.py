@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 from policyengine.audit import AuditLog
 from policyengine.catalog import SEARCH
 from policyengine.catalog.values import digest
-from policyengine.dispatch.call import UNEVALUATED
 from policyengine.dispatch.caller import EPOCH, Caller, Runtime
 from policyengine.dispatch.chores import Chores
 from policyengine.dispatch.decision import judge
-from policyengine.dispatch.outcome import Decision
+from policyengine.dispatch.outcome import Decision, Errored
 from policyengine.dispatch.runner import dispatch
 from policyengine.dispatch.waiting import finish
 from policyengine.errors import ToolError
@@ -91,7 +90,7 @@ class Replayer:
         return sessions.count_call(self._store, request)
 
     def _verdict(self, call: Replayed, decision: Decision) -> Verdict:
-        error = decision.message.startswith(UNEVALUATED)
+        error = isinstance(decision, Errored)
         unsure = [charge.rule for charge in call.charges if self._gaps.could_fill(call, charge)]
         if error and call.lacks:
             return Verdict(NOT_JUDGED, lacks=call.lacks)
