@@ -15,7 +15,7 @@ from datetime import datetime
 
 from benchmarks.timing import DATA, ROOT, percentiles, show, table
 from policyengine import Engine
-from policyengine.integrations.replay import NOT_JUDGED, Assumed, Reader, Replayer
+from policyengine.authoring.replay import NOT_JUDGED, Assumed, Reader, Replayer
 from policyengine.policy import load
 
 TAU = DATA / "tau"

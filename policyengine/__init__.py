@@ -14,10 +14,15 @@ from policyengine.errors import (
 )
 
 if TYPE_CHECKING:
+    from policyengine.assembly import Plan
+    from policyengine.catalog import Tool
+    from policyengine.dispatch.explain import Explanation, Verdict
     from policyengine.dispatch.facts import FactContext
-    from policyengine.dispatch.outcome import Decision, Outcome
-    from policyengine.dispatch.queue import Answer, Approval
+    from policyengine.dispatch.keys import Keys, UnknownCall
+    from policyengine.dispatch.queue import Answer, Approval, Approvals
+    from policyengine.dispatch.types import Decision, Effect, Outcome, Status
     from policyengine.engine import Engine
+    from policyengine.policy import Policy
     from policyengine.session import Session
     from policyengine.settings import Settings
 
@@ -25,30 +30,50 @@ __all__ = [
     "Answer",
     "Approval",
     "ApprovalError",
+    "Approvals",
     "Decision",
+    "Effect",
     "Engine",
+    "Explanation",
     "FactContext",
     "Finding",
+    "Keys",
     "Outcome",
+    "Plan",
+    "Policy",
     "PolicyEngineError",
     "PolicyError",
     "Session",
     "SessionError",
     "Settings",
+    "Status",
     "StoreError",
+    "Tool",
     "ToolError",
+    "UnknownCall",
+    "Verdict",
 ]
 
 # Imported on first use, so that `lint` does not pay for the runtime.
 _HOMES = {
     "Answer": "dispatch.queue",
     "Approval": "dispatch.queue",
-    "Decision": "dispatch.outcome",
+    "Approvals": "dispatch.queue",
+    "Decision": "dispatch.types",
+    "Effect": "dispatch.types",
     "Engine": "engine",
+    "Explanation": "dispatch.explain",
     "FactContext": "dispatch.facts",
-    "Outcome": "dispatch.outcome",
+    "Keys": "dispatch.keys",
+    "Outcome": "dispatch.types",
+    "Plan": "assembly",
+    "Policy": "policy",
     "Session": "session",
     "Settings": "settings",
+    "Status": "dispatch.types",
+    "Tool": "catalog",
+    "UnknownCall": "dispatch.keys",
+    "Verdict": "dispatch.explain",
 }
 
 if not TYPE_CHECKING:

@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING, Any, Literal
 from anthropic import APIError, BaseModel
 from anthropic.resources import AsyncMessages
 
-from policyengine.dispatch.results import is_mcp, jsonable
-from policyengine.dispatch.waiting import finish
+from policyengine._results import is_mcp, jsonable
+from policyengine._sync import run_sync
 
 if TYPE_CHECKING:
-    from policyengine.dispatch.outcome import Outcome
+    from policyengine import Outcome
     from policyengine.session import Deferral, Session
 
 __all__ = ["Run", "arun_agent", "run_agent"]
@@ -81,7 +81,7 @@ def run_agent(
 
     `messages` is a prompt, a history or an earlier run, and is left unchanged. Other keywords go to `messages.create`.
     """
-    return finish(_Loop(client, session, messages, deferral, cache, {"model": model, **create_kwargs}, False).run())
+    return run_sync(_Loop(client, session, messages, deferral, cache, {"model": model, **create_kwargs}, False).run())
 
 
 async def arun_agent(

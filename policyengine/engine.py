@@ -13,17 +13,17 @@ from typing import Any, Self
 from policyengine.assembly import Assembler, load_embedder
 from policyengine.audit import AuditLog
 from policyengine.catalog import Catalog
+from policyengine.dispatch.background import BackgroundTasks
 from policyengine.dispatch.caller import Caller, Runtime, checked_name, micros, unique_id
-from policyengine.dispatch.chores import Chores
+from policyengine.dispatch.executor import AsyncExecutor
+from policyengine.dispatch.keys import Keys
 from policyengine.dispatch.queue import Approval, Approvals
-from policyengine.dispatch.unknown import Keys
-from policyengine.dispatch.waiting import Awaiting
 from policyengine.errors import Finding, PolicyError, StoreError
 from policyengine.policy import Policy, load
 from policyengine.session import Handler, Session
 from policyengine.settings import Settings
 from policyengine.store import open_store, retention
-from policyengine.view import Shelf
+from policyengine.toolset import CatalogSnapshot
 
 Approver = Callable[[Approval], Any]  # gives an `Answer`, or None to leave the record pending; may be async
 Clock = Callable[[], datetime]
@@ -49,7 +49,7 @@ class Engine:
             raise settings.error("clock", message="it must return an aware datetime", hint="use datetime.now(UTC)")
         self.settings, handlers = settings, {} if handlers is None else handlers
         self._embedder = load_embedder(settings.search_model) if settings.search == "hybrid" else None
-        self._shelf = Shelf(Assembler(policy, self._embedder))
+        self._snapshot = CatalogSnapshot(Assembler(policy, self._embedder))
         self._catalog: Catalog | None = None  # the host's tools, where it gave any
         self._changing = threading.Lock()
         self._next_sweep = 0
@@ -58,9 +58,9 @@ class Engine:
         except StoreError as error:
             raise settings.error("store", message=str(error)) from error
         audit = AuditLog(settings.audit_target, clock)
-        chores = Chores(tick=min(settings.lease.total_seconds() / 8, 0.25))
+        background = BackgroundTasks(tick=min(settings.lease.total_seconds() / 8, 0.25))
         self._runtime = Runtime(
-            policy, store, audit, clock, settings.lease, settings.retention, chores, handlers, approver
+            policy, store, audit, clock, settings.lease, settings.retention, background, handlers, approver
         )
         self.approvals = Approvals(self._runtime)
         self.keys = Keys(self._runtime)
@@ -118,13 +118,13 @@ class Engine:
         id = unique_id() if id is None else checked_name("id", id)
         held = [scopes] if isinstance(scopes, str) else scopes
         caller = Caller(self._runtime, id, checked_name("user", user), held, facts or {}, marks_requests)
-        session = Session(caller, self._shelf)
+        session = Session(caller, self._snapshot)
         if caller.verified and self._runtime.now() >= self._next_sweep:
             self._start_sweep()
         return session
 
     async def asession(self, id: str | None = None, **options: Any) -> Session:
-        return await Awaiting().run(partial(self.session, id, **options))
+        return await AsyncExecutor().run(partial(self.session, id, **options))
 
     def set_tools(self, definitions: Any, *, unavailable: Iterable[str] = ()) -> None:
         """Swap the catalog, atomically. A tool that no longer fits its rules is quarantined.
@@ -134,7 +134,7 @@ class Engine:
         catalog = Catalog.parse(definitions)
         with self._changing:
             self._adopt(self.policy.with_tools(catalog))
-            self._catalog, self._shelf.unavailable = catalog, frozenset(unavailable)
+            self._catalog, self._snapshot.unavailable = catalog, frozenset(unavailable)
 
     def reload(self) -> None:
         """Read the policy again, atomically. A bad one raises `PolicyError`, and the last good one stays."""
@@ -152,7 +152,7 @@ class Engine:
         retention.sweep(runtime.store, self.policy.name, now, now - micros(runtime.retention))
 
     def close(self) -> None:
-        self._runtime.chores.flush()
+        self._runtime.background.flush()
         self._runtime.store.close()
         self._runtime.audit.close()
 
@@ -163,7 +163,7 @@ class Engine:
         self.close()
 
     def _adopt(self, policy: Policy) -> None:
-        self._shelf.assembler, self._runtime.policy = Assembler(policy, self._embedder), policy
+        self._snapshot.assembler, self._runtime.policy = Assembler(policy, self._embedder), policy
         self._runtime.audit.note("policy_loaded", policy.digest, _summary(policy))
 
     def _start_sweep(self) -> None:

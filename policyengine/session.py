@@ -8,22 +8,24 @@ from functools import partial
 from types import MappingProxyType
 from typing import Any, Literal
 
+from policyengine._json import NotJson, as_object, digest
+from policyengine._sync import run_sync
+from policyengine._text import printable
 from policyengine.assembly import Plan
 from policyengine.audit import masked
 from policyengine.catalog import CALL, SEARCH, Tool
-from policyengine.catalog.values import NotJson, digest, printable
 from policyengine.dispatch import queue
 from policyengine.dispatch.call import RESTRICTED, Call, Restriction
 from policyengine.dispatch.caller import Caller, checked_name, unique_id
-from policyengine.dispatch.decision import as_object, judge, unavailable
+from policyengine.dispatch.decision import judge, unavailable
+from policyengine.dispatch.executor import SYNC, AsyncExecutor, SyncExecutor
 from policyengine.dispatch.explain import Explanation, explain
-from policyengine.dispatch.outcome import ALLOW, Decision, Outcome
-from policyengine.dispatch.runner import ask, dispatch, in_order
-from policyengine.dispatch.waiting import BLOCKING, Awaiting, Blocking, finish
+from policyengine.dispatch.pipeline import ask, dispatch, in_order
+from policyengine.dispatch.types import ALLOW, Decision, Outcome
 from policyengine.errors import PolicyEngineError, StoreError
 from policyengine.policy import Policy
+from policyengine.toolset import CatalogSnapshot, Toolset
 from policyengine.tracing import find_tracer, traced
-from policyengine.view import Shelf, View
 
 Format = Literal["anthropic", "openai", "openai-responses", "mcp"]
 Deferral = Literal["native", "bridge", "append"]
@@ -39,15 +41,15 @@ class Session:
     A method that may wait for the store has an async twin, whose name begins with `a`.
     """
 
-    def __init__(self, caller: Caller, shelf: Shelf, view: str = "", bounds: Restriction = ()) -> None:
+    def __init__(self, caller: Caller, snapshot: CatalogSnapshot, view: str = "", bounds: Restriction = ()) -> None:
         self._caller, self._bounds = caller, bounds
-        self._view = View(caller, shelf, view, bounds)
-        self._warm = self._view.warm
+        self._toolset = Toolset(caller, snapshot, view, bounds)
+        self._warm = self._toolset.warm
         self._tracer = find_tracer()
         self._unread = bool(view)  # `child` must not block, so a sub-agent reads its warm set on first use
         if not view:
             with suppress(StoreError):  # calls that need no store go on without it
-                self._view.catch_up()
+                self._toolset.catch_up()
 
     @property
     def id(self) -> str:
@@ -74,7 +76,7 @@ class Session:
     def steps(self) -> int | None:
         """How many model turns the policy allows one run, if it says."""
         steps = self._caller.runtime.policy.budgets.steps
-        return None if steps is None else self._view.budget(steps)
+        return None if steps is None else self._toolset.budget(steps)
 
     def tools(
         self, format: Format = "anthropic", deferral: Deferral | None = None, *, fixed: bool = True
@@ -83,15 +85,15 @@ class Session:
 
         With `fixed=False` it follows the current catalog instead, for a client that keeps its own prefix.
         """
-        return self._view.tools(format, deferral, fixed)
+        return self._toolset.tools(format, deferral, fixed)
 
     def plan(self) -> Plan:
         """What a new `tools[]` would cost, and why each tool is loaded or deferred. Changes and logs nothing."""
-        return self._view.plan(self._view.shelf.assembler)
+        return self._toolset.plan(self._toolset.snapshot.assembler)
 
     def search(self, query: str, limit: int | None = None) -> list[Tool]:
         """The best tools for a query, which join the warm set."""
-        return self._view.search(query, limit)
+        return self._toolset.search(query, limit)
 
     def decide(self, name: str, args: Arguments = _NO_ARGUMENTS) -> Decision:
         """What `call` would do now. Changes and logs nothing."""
@@ -110,19 +112,19 @@ class Session:
 
         `ticket` is for a host that resumes by calling again: with the same ticket and arguments, that is `resume`.
         """
-        return finish(self._start(BLOCKING, self._ticketed(name, args, ticket), handler))
+        return run_sync(self._start(SYNC, self._ticketed(name, args, ticket), handler))
 
     def ask(self, name: str, args: Arguments = _NO_ARGUMENTS, *, ticket: str | None = None) -> str | None:
         """Ask for the approval that `call` would need, and run nothing. Gives the record's id while it waits."""
-        return finish(ask(self._ticketed(name, args, ticket)))
+        return run_sync(ask(self._ticketed(name, args, ticket)))
 
     def call_all(self, calls: Iterable[tuple[str, Arguments]]) -> list[Outcome]:
         """Run one model turn's calls, with one outcome each. Those that use `state` run in order, the rest at once."""
-        return finish(self._run_all(BLOCKING, calls))
+        return run_sync(self._run_all(SYNC, calls))
 
     def resume(self, approval: str, *, handler: Handler | None = None) -> Outcome:
         """Go on with a call that was `pending`: under its original request, by today's policy, once."""
-        return finish(self._resume(BLOCKING, approval, handler))
+        return run_sync(self._resume(SYNC, approval, handler))
 
     def new_request(self, request: str | None = None) -> None:
         """Mark the user's next turn. Give the host's own id, and a re-run of that request is recognised."""
@@ -140,36 +142,36 @@ class Session:
     def child(self, name: str, tools: str | Iterable[str] | None = None) -> Session:
         """A sub-agent: its own `tools[]`, this session's state and limits, and no more rights than it has now."""
         bounds = self._restriction() + (() if tools is None else (_items(tools),))
-        return Session(self._caller, self._view.shelf, digest([self._warm.view, name, bounds])[:32], bounds)
+        return Session(self._caller, self._toolset.snapshot, digest([self._warm.view, name, bounds])[:32], bounds)
 
     async def atools(
         self, format: Format = "anthropic", deferral: Deferral | None = None, *, fixed: bool = True
     ) -> list[dict[str, Any]]:
-        return await Awaiting().run(self._view.tools, format, deferral, fixed)
+        return await AsyncExecutor().run(self._toolset.tools, format, deferral, fixed)
 
     async def adecide(self, name: str, args: Arguments = _NO_ARGUMENTS) -> Decision:
         call = self._prepare(name, args)
-        call.io = Awaiting()
+        call.io = AsyncExecutor()
         return ALLOW if call.name == SEARCH else await call.io.run(judge, call)
 
     async def acall(
         self, name: str, args: Arguments = _NO_ARGUMENTS, *, handler: Handler | None = None, ticket: str | None = None
     ) -> Outcome:
-        return await self._start(Awaiting(), self._ticketed(name, args, ticket), handler)
+        return await self._start(AsyncExecutor(), self._ticketed(name, args, ticket), handler)
 
     async def aask(self, name: str, args: Arguments = _NO_ARGUMENTS, *, ticket: str | None = None) -> str | None:
         call = self._ticketed(name, args, ticket)
-        call.io = Awaiting()
+        call.io = AsyncExecutor()
         return await ask(call)
 
     async def acall_all(self, calls: Iterable[tuple[str, Arguments]]) -> list[Outcome]:
-        return await self._run_all(Awaiting(), calls)
+        return await self._run_all(AsyncExecutor(), calls)
 
     async def aresume(self, approval: str, *, handler: Handler | None = None) -> Outcome:
-        return await self._resume(Awaiting(), approval, handler)
+        return await self._resume(AsyncExecutor(), approval, handler)
 
     async def anew_request(self, request: str | None = None) -> None:
-        await Awaiting().run(self.new_request, request)
+        await AsyncExecutor().run(self.new_request, request)
 
     def _restriction(self) -> Restriction:
         return self._bounds + tuple(items for session, items in RESTRICTED.get() if session == self._caller.key)
@@ -179,7 +181,7 @@ class Session:
         if type(name) is not str or name not in call.policy.tools:
             resolve(call)
         if call.name in self._warm.shown and (tool := call.policy.tools.get(call.name)) and self._warm.is_stale(tool):
-            call.refusal = self._view.refusal(tool)
+            call.refusal = self._toolset.refusal(tool)
         return call
 
     def _ticketed(self, name: str, args: Any, ticket: str | None) -> Call:
@@ -189,7 +191,7 @@ class Session:
         return call
 
     def _start(
-        self, io: Blocking, call: Call, handler: Handler | None, confirm: bool = True
+        self, io: SyncExecutor, call: Call, handler: Handler | None, confirm: bool = True
     ) -> Coroutine[Any, Any, Outcome]:
         call.io, call.handler = io, handler
         work = self._run(call, confirm)
@@ -197,25 +199,25 @@ class Session:
 
     async def _run(self, call: Call, confirm: bool) -> Outcome:
         if call.name == SEARCH:
-            return await call.io.run(self._view.answer, call.arguments)
+            return await call.io.run(self._toolset.answer, call.arguments)
         if confirm and (call.refusal or self._unread):
             await call.io.run(self._confirm, [call])
         outcome = await dispatch(call)
         if outcome.rule == "schema" and not call.refusal and (tool := call.policy.tools.get(call.name)):
-            outcome.message = await call.io.run(self._view.correction, call.policy, tool, outcome.message)
+            outcome.message = await call.io.run(self._toolset.correction, call.policy, tool, outcome.message)
         return outcome
 
     def _confirm(self, calls: Sequence[Call]) -> None:
         """Another worker may have shown the model the new schema already. If not, these refusals now do."""
         self._unread = False
         with suppress(PolicyEngineError):
-            self._view.catch_up()
+            self._toolset.catch_up()
         known = [(call, tool) for call in calls if (tool := call.policy.tools.get(call.name))]
         for call, tool in known:
-            call.refusal = self._view.refusal(tool)
+            call.refusal = self._toolset.refusal(tool)
         self._warm.add((tool.name, tool.fingerprint) for call, tool in known if call.refusal)
 
-    async def _run_all(self, io: Blocking, requested: Iterable[tuple[str, Arguments]]) -> list[Outcome]:
+    async def _run_all(self, io: SyncExecutor, requested: Iterable[tuple[str, Arguments]]) -> list[Outcome]:
         calls = [self._prepare(name, args) for name, args in requested]
         if self._unread or any(call.refusal for call in calls):
             await io.run(self._confirm, calls)
@@ -224,14 +226,14 @@ class Session:
             lanes.setdefault(-1 if call.name == SEARCH or in_order(call) else index, []).append(index)
         outcomes: dict[int, Outcome] = {}
 
-        async def run(lane: list[int], waiter: Blocking) -> None:
+        async def run(lane: list[int], waiter: SyncExecutor) -> None:
             for index in lane:
                 outcomes[index] = await self._start(waiter, calls[index], None, confirm=False)
 
         await io.gather([partial(run, lane) for lane in lanes.values()])
         return [outcomes[index] for index in range(len(calls))]
 
-    async def _resume(self, io: Blocking, approval: str, handler: Handler | None) -> Outcome:
+    async def _resume(self, io: SyncExecutor, approval: str, handler: Handler | None) -> Outcome:
         try:
             row = await io.run(queue.find, self._caller.runtime, approval)
         except StoreError as error:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Awaitable
 from typing import Any
 
-from policyengine.dispatch.outcome import Outcome
+from policyengine.dispatch.types import Outcome
 
 
 def find_tracer() -> Any:

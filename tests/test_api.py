@@ -6,9 +6,7 @@ import inspect
 import pytest
 
 import policyengine
-from policyengine import anthropic, cel
-from policyengine.dispatch.queue import Approvals
-from policyengine.dispatch.unknown import Keys
+from policyengine import Approvals, Keys, anthropic, cel
 
 
 def public(thing):
@@ -20,9 +18,10 @@ def public(thing):
 
 
 def test_the_package_exports_these_names():
-    assert " ".join(getattr(policyengine, name).__name__ for name in policyengine.__all__) == (
-        "Answer Approval ApprovalError Decision Engine FactContext Finding Outcome PolicyEngineError PolicyError "
-        "Session SessionError Settings StoreError ToolError"
+    assert " ".join(name for name in policyengine.__all__ if getattr(policyengine, name)) == (
+        "Answer Approval ApprovalError Approvals Decision Effect Engine Explanation FactContext Finding Keys Outcome "
+        "Plan Policy PolicyEngineError PolicyError Session SessionError Settings Status StoreError Tool ToolError "
+        "UnknownCall Verdict"
     )
 
 

@@ -16,7 +16,8 @@ import jsonschema_rs
 import pytest
 
 from policyengine import Settings
-from policyengine.policy import lint, read_yaml
+from policyengine.authoring.lint import lint
+from policyengine.policy import read_yaml
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -15,8 +15,8 @@ from examples.inventory.scripted import TASK, scripted_client
 from examples.inventory.service import serving
 from examples.inventory.tools import make_handlers
 from policyengine import Engine, PolicyError, cli
+from policyengine._text import printable
 from policyengine.anthropic import Run, run_agent
-from policyengine.catalog.values import printable
 from policyengine.integrations.terminal import TerminalApprover
 
 POLICY = Path(__file__).parents[2] / "policies" / "inventory"

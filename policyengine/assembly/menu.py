@@ -6,8 +6,8 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from policyengine._json import dumps
 from policyengine.catalog import CALL, SEARCH, Tool
-from policyengine.catalog.values import dumps
 
 # A schema is some 400 tokens, so this many is already a whole default budget. A model's larger `limit` is cut to it.
 MAX_RESULTS = 20

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from policyengine._json import dumps
 from policyengine.assembly.wire import Offer, wire_tool
 from policyengine.catalog import CALL, Tool
-from policyengine.catalog.values import dumps
 
 _MISS = (
     "No tool matches. Search again with other words for the action and its object, in the language of the tools' "

@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from policyengine._json import dumps
 from policyengine.assembly.budget import Plan
 from policyengine.assembly.menu import BUILT_IN
 from policyengine.bulk import without_collections
 from policyengine.catalog import CALL, Tool
 from policyengine.catalog.schema import canonical
-from policyengine.catalog.values import dumps
 from policyengine.errors import SessionError
 
 # The deferral forms that each format can carry, its default first.

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
+from policyengine._json import dumps
 from policyengine.catalog.schema import COMBINATORS, Schema, branches, declared, normalize
-from policyengine.catalog.values import dumps
 
 # A provider refuses these at the root, or, as with `title`, the tool's name says the same.
 _LEFT_OUT = {*COMBINATORS, "$ref", "not", "enum", "const", "title"}

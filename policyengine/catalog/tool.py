@@ -12,10 +12,10 @@ from typing import Any
 
 import jsonschema_rs
 
+from policyengine._json import NotJson, copies, digest, dumps, integral
 from policyengine.catalog.flat import flatten
-from policyengine.catalog.problems import explain
 from policyengine.catalog.schema import Schema, UnusableTool, branches, check_fan_out, declared, normalize, validator
-from policyengine.catalog.values import NotJson, copies, digest, dumps, integral
+from policyengine.catalog.validation import explain
 
 SEARCH, CALL = "tool_search", "tool_call"
 

@@ -8,16 +8,20 @@ from __future__ import annotations
 
 from collections import ChainMap
 
-from policyengine.cel import extensions, standard, targets  # noqa: F401 (each adds its functions to the table)
 from policyengine.cel.checker import check
 from policyengine.cel.env import NOT_CONSTANT, Checked, Env, merge
+from policyengine.cel.errors import CODES, CelError, CelSyntaxError, CostError, Diagnostic
+from policyengine.cel.functions import (
+    extensions,  # noqa: F401 (each adds its functions to the table)
+    standard,  # noqa: F401 (each adds its functions to the table)
+    targets,  # noqa: F401 (each adds its functions to the table)
+)
 from policyengine.cel.lowering import Program, build
 from policyengine.cel.parser import parse
-from policyengine.cel.problems import CODES, CelError, CelSyntaxError, CostError, Problem
+from policyengine.cel.runtime import TYPE_NAMES, TypeValue, UInt, to_text
 from policyengine.cel.schema import from_schema
 from policyengine.cel.tree import Node, walk
 from policyengine.cel.types import BOOL, DOUBLE, DYN, INT, NUMBER, STRING, TIMESTAMP, Type, list_of, map_of, record
-from policyengine.cel.values import TYPE_NAMES, TypeValue, UInt, to_text
 
 __all__ = [
     "BOOL",
@@ -33,9 +37,9 @@ __all__ = [
     "CelSyntaxError",
     "Checked",
     "CostError",
+    "Diagnostic",
     "Env",
     "Node",
-    "Problem",
     "Program",
     "Type",
     "TypeValue",

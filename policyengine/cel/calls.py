@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from policyengine.cel.overloads import FUNCTIONS
-from policyengine.cel.standard import divide_exactly
+from policyengine.cel.functions.registry import FUNCTIONS
+from policyengine.cel.functions.standard import divide_exactly
+from policyengine.cel.runtime import NUMERIC
 from policyengine.cel.tree import Node, Typed
 from policyengine.cel.types import BOOL, DYN, EMPTY_LIST, INT, NUMBER, SIMPLE, STRING, Type, join, list_of, map_of
-from policyengine.cel.values import NUMERIC
 
 _STRINGS = list_of(STRING)
 _KEEP_NUMBER = {"+", "-", "*", "/", "%", "math.abs", "math.sign"}
@@ -31,24 +31,24 @@ def typed_call(node: Node, args: tuple[Typed, ...]) -> Typed | None:
     if name in _ITEM_KINDS and first.kinds == {"list"} and not first.item.possible & _ITEM_KINDS[name]:
         return None
     # An argument that may not fit its type does no harm if the result is of these kinds whatever it is.
-    worst = tuple([(arg.type if arg.sure else DYN).possible for arg in args])
-    sure = worst == possible or results == _results(name, worst)
+    worst = tuple([(arg.type if arg.type_is_exact else DYN).possible for arg in args])
+    type_is_exact = worst == possible or results == _results(name, worst)
     if results == ("item",):
         found = first.item if "list" in first.possible else first
         found = join([found, INT]) if name == ".sum" else found  # an empty sum is 0
-        return Typed(node, "call", name, args, replace(found, enum=None), sure=False)
+        return Typed(node, "call", name, args, replace(found, enum=None), type_is_exact=False)
     if results == ("dyn",):
         return Typed(node, "call", name, args, join([DYN, NUMBER]) if "number" in first.kinds else DYN)
     if results == ("list",):
         found = join(arg.type if arg.type is EMPTY_LIST else list_of(arg.type.item) for arg in args)
-        return Typed(node, "call", name, args, found, sure=False)
+        return Typed(node, "call", name, args, found, type_is_exact=False)
     found = join([_STRINGS if result == "strings" else SIMPLE[result] for result in results])
     if name in _KEEP_NUMBER and any("number" in arg.type.kinds for arg in args):
         if "int" in found.kinds:
             found = NUMBER if found.kinds <= NUMBER.possible else join([found, NUMBER])
         if name == "/":
-            return Typed(node, "apply", divide_exactly, args, found, sure)
-    call = Typed(node, "call", name, args, found, sure)
+            return Typed(node, "apply", divide_exactly, args, found, type_is_exact)
+    call = Typed(node, "call", name, args, found, type_is_exact)
     call.about = args[0].about if name in (".lowerAscii", ".upperAscii", ".trim", "string") else ""
     return call
 
@@ -66,7 +66,11 @@ def _results(name: str, possible: tuple[frozenset[str], ...]) -> tuple[str, ...]
 
 def _as_double(arg: Typed) -> Typed:
     """A whole number from JSON arrives as an int, but `math.floor` must take 5 as it takes 5.5."""
-    return Typed(arg, "apply", _widen, (arg,), arg.type, sure=False) if arg.type.possible >= NUMBER.possible else arg
+    return (
+        Typed(arg, "apply", _widen, (arg,), arg.type, type_is_exact=False)
+        if arg.type.possible >= NUMBER.possible
+        else arg
+    )
 
 
 def _widen(value: Any) -> Any:
@@ -93,9 +97,9 @@ def loop_variables(node: Node, container: Typed, first: int) -> list[Typed]:
     if "map" in of.containers:
         options.append([of.key, of.value] if count == 2 else [of.key])
     variables = []
-    sure = container.sure and "dyn" not in of.kinds
+    type_is_exact = container.type_is_exact and "dyn" not in of.kinds
     for position in range(count):
-        variable = Typed(node, "local", first + position, (), join(each[position] for each in options), sure)
+        variable = Typed(node, "local", first + position, (), join(each[position] for each in options), type_is_exact)
         variable.path, variable.free = (variable.value,), frozenset({variable.value})
         variable.about = container.about
         variables.append(variable)

@@ -7,17 +7,17 @@ from copy import copy
 from dataclasses import replace
 from typing import Any
 
-from policyengine.cel import advice, equality, guards
+from policyengine.cel import diagnostics, equality, narrowing
 from policyengine.cel.calls import either_type, loop_type, loop_variables, typed_call
+from policyengine.cel.cost import MAX_DEPTH, MAX_NODES, Meter
 from policyengine.cel.env import Checked, Env
-from policyengine.cel.limits import MAX_DEPTH, MAX_NODES, Meter
+from policyengine.cel.errors import CelError, CostError, Diagnostic
+from policyengine.cel.functions.registry import FUNCTIONS
 from policyengine.cel.lowering import build, runner
-from policyengine.cel.notes import Note, Notes, excused, out_of_scope, problem_at
-from policyengine.cel.overloads import FUNCTIONS
-from policyengine.cel.problems import CelError, CostError, Problem
+from policyengine.cel.pending import Pending, PendingDiagnostic, excused, out_of_scope, problem_at
+from policyengine.cel.runtime import NUMERIC, TYPE_NAMES
 from policyengine.cel.tree import NOTHING, Node, Typed
 from policyengine.cel.types import BOOL, DYN, EMPTY_LIST, INT, NUMBER, Type, join, list_of, map_of, type_of
-from policyengine.cel.values import NUMERIC, TYPE_NAMES
 
 # Steps spent on folding in one check, a tenth of a second. What costs more is left for run time.
 FOLDING_COST = 1_000_000
@@ -34,7 +34,7 @@ def check(tree: Node, env: Env, expect: Type | None = None, given: Node | None =
     except (_TooComplexError, RecursionError):  # the second, from a schema with thousands of layers
         message = f"with its variables written out, this passes {MAX_NODES:,} operations or {MAX_DEPTH} levels"
         problem = problem_at(tree, "too-complex", message, "use fewer layers of variables")
-        return Checked(_failing(tree, message), frozenset(checker.reads), [Note(problem)])
+        return Checked(_failing(tree, message), frozenset(checker.reads), [PendingDiagnostic(problem)])
     if expect:
         checker.require(tree, typed, expect.possible, str(expect))
     notes = excused(checker.notes, premise.if_true, premise.truth is not False) if premise else checker.notes
@@ -59,7 +59,7 @@ def _failing(node: Node, message: str) -> Typed:
 class _Checker:
     def __init__(self, env: Env) -> None:
         self.env = env
-        self.notes: Notes = []
+        self.notes: Pending = []
         self.reads: set[str] = set()
         self.scope: list[tuple[str, Typed]] = []  # comprehensions' variables, innermost last
         self.depth = 0
@@ -78,7 +78,7 @@ class _Checker:
             self.read(typed, "*")
         return typed
 
-    def apart(self, visit: Callable[[Node], Typed], node: Node) -> tuple[Typed, Notes]:
+    def apart(self, visit: Callable[[Node], Typed], node: Node) -> tuple[Typed, Pending]:
         """Visit a branch, holding back its notes until it is known what guards it."""
         outer, self.notes = self.notes, []
         typed = visit(node)
@@ -89,13 +89,13 @@ class _Checker:
         if len(owner.path) == 1 and isinstance(owner.path[0], str):
             self.reads.add(f"{owner.path[0]}.{field}")
 
-    def report(self, problem: Problem, *suspects: Typed) -> None:
+    def report(self, problem: Diagnostic, *suspects: Typed) -> None:
         """`suspects` are the values whose type is at fault: a test of `type(...)` on one of them excuses it."""
-        self.notes.append(Note(problem, guards.on("type tested", *suspects)))
+        self.notes.append(PendingDiagnostic(problem, narrowing.on("type tested", *suspects)))
 
     def require(self, node: Node, typed: Typed, kinds: frozenset[str], expected: str, hint: str = "") -> bool:
         if not typed.type.possible & kinds:
-            self.report(advice.wrong_type(node, typed.type, expected, hint), typed)
+            self.report(diagnostics.wrong_type(node, typed.type, expected, hint), typed)
             return False
         if "null" not in kinds:
             self.require_value(node, typed)
@@ -103,7 +103,7 @@ class _Checker:
 
     def require_value(self, node: Node, typed: Typed) -> None:
         if "null" in typed.type.kinds and typed.path and "dyn" not in typed.type.kinds:
-            self.notes.append(Note(advice.unguarded_null(node), guards.on("not null", typed)))
+            self.notes.append(PendingDiagnostic(diagnostics.unguarded_null(node), narrowing.on("not null", typed)))
 
     def fold(self, node: Node, typed: Typed, quietly: bool = False) -> Typed:
         """Work out an operation on constants. One that fails stays as it is, to fail at run time too."""
@@ -118,7 +118,7 @@ class _Checker:
             return typed
         except (CelError, OverflowError) as error:
             if not quietly:
-                self.report(advice.failure(node, error))
+                self.report(diagnostics.failure(node, error))
             return typed
         folded = _constant(node, value)
         if ("number" in typed.type.kinds and type(value) is int) or typed.kind == "list" or typed.value == "dyn":
@@ -140,8 +140,8 @@ class _Checker:
         if name in env.constants:
             typed = _constant(node, env.constants[name])
         elif name in env.names:
-            typed = Typed(node, "name", name, (), env.names[name], sure=name in env.validated)
-            typed.total, typed.free = typed.sure, frozenset({name})
+            typed = Typed(node, "name", name, (), env.names[name], type_is_exact=name in env.validated)
+            typed.cannot_fail, typed.free = typed.type_is_exact, frozenset({name})
         elif name in TYPE_NAMES:
             return _constant(node, TYPE_NAMES[name])
         else:
@@ -155,7 +155,9 @@ class _Checker:
         if name in env.hidden:
             self.report(problem_at(node, "hidden-name", f"`{name}` is not visible here", env.hidden[name]))
         else:
-            self.report(advice.unknown_name(node, env.names, [*env.constants, *env.definitions, *dict(self.scope)]))
+            self.report(
+                diagnostics.unknown_name(node, env.names, [*env.constants, *env.definitions, *dict(self.scope)])
+            )
         return _failing(node, f"unknown name `{name}`")
 
     def definition(self, name: str) -> Typed:
@@ -176,7 +178,7 @@ class _Checker:
     def field(self, node: Node, place: Node, owner: Typed, name: str) -> Typed:
         """`owner.name`, or `owner['name']`."""
         self.read(owner, name)
-        hint = advice.instead_of_field(name, owner.type)
+        hint = diagnostics.instead_of_field(name, owner.type)
         self.require(node.args[0], owner, _MAP, f"an object with a field `{name}`", hint)
         path = (*owner.path, name) if owner.path else ()
         guard = frozenset({("present", path)}) if path else NOTHING
@@ -184,26 +186,26 @@ class _Checker:
         if owner.kind == "const" and present:
             typed = _constant(node, owner.value[name])
         else:
-            typed = Typed(node, "select", name, (owner,), found or DYN, owner.sure)
-            typed.total = bool(present) and owner.total and owner.surely(_MAP)
+            typed = Typed(node, "select", name, (owner,), found or DYN, owner.type_is_exact)
+            typed.cannot_fail = bool(present) and owner.cannot_fail and owner.surely(_MAP)
             if found and present is None and owner.type.shape and name in owner.type.shape.fields:
-                self.notes.append(Note(advice.unguarded(place, node.args[0], name), unless=guard))
+                self.notes.append(PendingDiagnostic(diagnostics.unguarded(place, node.args[0], name), unless=guard))
         typed.path = path
-        typed.about = name if owner.about or (owner.kind == "name" and owner.sure) else ""
+        typed.about = name if owner.about or (owner.kind == "name" and owner.type_is_exact) else ""
         return typed
 
     def declared(
-        self, place: Node, written: Node, owner: Typed, name: str, guard: guards.Guards, doubt: bool
+        self, place: Node, written: Node, owner: Typed, name: str, guard: narrowing.Guards, doubt: bool
     ) -> tuple[Type | None, bool | None]:
         """A field's type, and whether it is always present (True), never (False) or sometimes (None)."""
         shape, site = owner.type.shape, (place.origin, place.at, "field")
         if shape and name in shape.fields:
             self.notes.append(site)
             return shape.fields[name](), name in shape.required or None
-        problem = advice.unknown_field(place, written, shape, name) if shape else None
+        problem = diagnostics.unknown_field(place, written, shape, name) if shape else None
         if problem and doubt and owner.kind == "const":  # a table may lack an entry on purpose
             problem = replace(problem, severity="warning")
-        self.notes.append(Note(problem, guard, site, doubt) if problem else site)
+        self.notes.append(PendingDiagnostic(problem, guard, site, doubt) if problem else site)
         if not shape:
             return None, None
         return shape.rest() if shape.rest else None, False if shape.closed else None
@@ -217,7 +219,7 @@ class _Checker:
         """`has(owner.name)`, or `'name' in owner`."""
         self.read(owner, name)
         _, present = self.declared(place, written, owner, name, NOTHING, doubt=True)
-        if present is not None and owner.total and owner.surely(_MAP):
+        if present is not None and owner.cannot_fail and owner.surely(_MAP):
             typed = _constant(typed, present)
         if owner.path:
             typed.if_true = frozenset({("present", (*owner.path, name))})
@@ -235,7 +237,7 @@ class _Checker:
         elif kinds == _MAP and not owner.type.key.possible & NUMERIC:
             fits = self.require(node.args[1], key, owner.type.key.possible, f"a {owner.type.key} key")
         found = join(owner.type.item if kind == "list" else owner.type.value for kind in sorted(kinds))
-        typed = Typed(node, "index", None, (owner, key), found, owner.sure and "dyn" not in owner.type.kinds)
+        typed = Typed(node, "index", None, (owner, key), found, owner.type_is_exact and "dyn" not in owner.type.kinds)
         if owner.path and (key.path or (key.kind == "const" and key.surely(INT.kinds))):
             typed.path = (*owner.path, key.path or key.value)
         typed.about = owner.about
@@ -244,28 +246,28 @@ class _Checker:
     def call(self, node: Node) -> Typed:
         args = tuple([self.visit(arg) for arg in node.args])
         if node.value not in FUNCTIONS:
-            self.report(problem := advice.unknown_function(node))
+            self.report(problem := diagnostics.unknown_function(node))
             return _failing(node, problem.message)
         call = typed_call(node, args)
         if call is None:
-            self.report(advice.no_overload(node, FUNCTIONS[node.value], args), *args)
+            self.report(diagnostics.no_overload(node, FUNCTIONS[node.value], args), *args)
             return Typed(node, "call", node.value, args, DYN)
         if node.value not in ("type", "dyn"):
             for written, arg in zip(node.args, args, strict=True):
                 self.require_value(written, arg)
-        problems: list[Problem] = []
+        problems: list[Diagnostic] = []
         if node.value[-1].isalpha():
-            problems += advice.on_call(node, args)
-            self.notes += [*map(Note, problems), *equality.on_search(node, args)]
+            problems += diagnostics.on_call(node, args)
+            self.notes += [*map(PendingDiagnostic, problems), *equality.on_search(node, args)]
         elif call.value == "/":
-            self.notes += advice.on_division(node, args, self.env.validated)
+            self.notes += diagnostics.on_division(node, args, self.env.validated)
         return self.fold(node, call, quietly=bool(problems))
 
     def equals(self, node: Node) -> Typed:
         left, right = self.visit(node.args[0]), self.visit(node.args[1])
         self.notes += equality.on_equality(node, left, right)
         typed = Typed(node, "==", None, (left, right), BOOL)
-        typed.if_true, typed.if_false = guards.of_equality(left, right)
+        typed.if_true, typed.if_false = narrowing.of_equality(left, right)
         return self.fold(node, typed)
 
     def membership(self, node: Node) -> Typed:
@@ -277,7 +279,7 @@ class _Checker:
             return self.fold(node, typed, quietly=not fits) if typed.kind == "in" else typed
         self.read(container, "*")
         self.notes += equality.on_membership(node, item, container)
-        typed.if_true, typed.if_false = guards.of_membership(item, container)
+        typed.if_true, typed.if_false = narrowing.of_membership(item, container)
         return self.fold(node, typed, quietly=not fits)
 
     def condition(self, node: Node, hint: str = "") -> Typed:
@@ -297,7 +299,7 @@ class _Checker:
         """An operand matters only when no other decides the result, so each one guards all the others."""
         decisive = node.kind == "||"
         operands, held = zip(*[self.apart(self.condition, arg) for arg in node.args], strict=True)
-        if_true, if_false = guards.of_logic(decisive, operands)
+        if_true, if_false = narrowing.of_logic(decisive, operands)
         decided = any(each.truth is decisive for each in operands)
         for operand, notes in zip(operands, held, strict=True):
             self.notes += excused(notes, if_false if decisive else if_true, not decided or operand.truth is decisive)
@@ -316,12 +318,12 @@ class _Checker:
         self.notes += excused(no_notes, test.if_false, reached=test.truth is not True)
         either = either_type(yes, no)
         if test.truth is None:
-            typed = Typed(node, "?:", None, (test, yes, no), either, yes.sure and no.sure)
+            typed = Typed(node, "?:", None, (test, yes, no), either, yes.type_is_exact and no.type_is_exact)
         else:
             typed = copy(yes if test.truth else no)
             if "number" in either.kinds and "int" in typed.type.possible:
                 typed.type = join([typed.type, NUMBER])  # it divides as it would have unfolded
-        typed.if_true, typed.if_false = guards.of_choice(test, yes, no)
+        typed.if_true, typed.if_false = narrowing.of_choice(test, yes, no)
         return typed
 
     def collection(self, node: Node) -> Typed:
@@ -330,7 +332,7 @@ class _Checker:
             found = list_of(join(arg.type for arg in args)) if args else EMPTY_LIST
         else:
             found = map_of(join(arg.type for arg in args[::2]), join(arg.type for arg in args[1::2]))
-        return self.fold(node, Typed(node, node.kind, None, args, found, all(arg.sure for arg in args)))
+        return self.fold(node, Typed(node, node.kind, None, args, found, all(arg.type_is_exact for arg in args)))
 
     def loop(self, node: Node) -> Typed:
         macro, names = node.value
@@ -349,8 +351,8 @@ class _Checker:
             parts.append(part)
         del self.scope[-len(names) :]
         found = loop_type(macro, variables[0].type, parts[-1].type)
-        sure = found is BOOL or (variables[0].sure and parts[-1].sure)
-        typed = Typed(node, "loop", (macro, numbers), (container, *parts), found, sure)
+        type_is_exact = found is BOOL or (variables[0].type_is_exact and parts[-1].type_is_exact)
+        typed = Typed(node, "loop", (macro, numbers), (container, *parts), found, type_is_exact)
         typed.free = container.free | typed.free.difference(numbers)
         if macro == "filter":
             typed.about = container.about

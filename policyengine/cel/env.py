@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from policyengine.cel.notes import Note, Notes, standing
-from policyengine.cel.problems import Problem
+from policyengine.cel.errors import Diagnostic
+from policyengine.cel.pending import Pending, PendingDiagnostic, standing
 from policyengine.cel.tree import Node, Typed
 from policyengine.cel.types import Type
 
@@ -24,14 +24,14 @@ class Env:
     hidden: Mapping[str, str] = field(default_factory=dict)  # name -> a hint on why it is not visible here
     validated: Collection[str] = ("args",)  # names whose values are known to fit their types
     # Each definition is checked once, when it is first used: its tree, its notes and what it reads.
-    checked: dict[str, tuple[Typed, Notes, set[str]]] = field(default_factory=dict, init=False, repr=False)
+    checked: dict[str, tuple[Typed, Pending, set[str]]] = field(default_factory=dict, init=False, repr=False)
 
 
 @dataclass(frozen=True)
 class Checked:
     tree: Typed
     reads: frozenset[str]  # names and their first fields; `args.*` when one is used whole or with a computed key
-    notes: Notes
+    notes: Pending
 
     @property
     def type(self) -> Type:
@@ -42,11 +42,11 @@ class Checked:
         return self.tree.value if self.tree.kind == "const" else NOT_CONSTANT
 
     @property
-    def problems(self) -> list[Problem]:
+    def problems(self) -> list[Diagnostic]:
         """What is wrong for this tool, whatever others the expression covers. `merge` gives the rest."""
-        return standing([note for note in self.notes if isinstance(note, Note) and not note.doubt])
+        return standing([note for note in self.notes if isinstance(note, PendingDiagnostic) and not note.doubt])
 
 
-def merge(results: Iterable[Checked]) -> list[Problem]:
+def merge(results: Iterable[Checked]) -> list[Diagnostic]:
     """The problems of one expression over several tools. A test that makes sense for one of them is no mistake."""
     return standing([note for result in results for note in result.notes])

@@ -5,36 +5,37 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from policyengine.cel.advice import described, spelled
-from policyengine.cel.notes import Note, Notes, problem_at
-from policyengine.cel.problems import CelError, Problem, Severity, did_you_mean, listing
-from policyengine.cel.targets import url_host
+from policyengine._text import listing
+from policyengine.cel.diagnostics import described, spelled
+from policyengine.cel.errors import CelError, Diagnostic, Severity, did_you_mean
+from policyengine.cel.functions.targets import url_host
+from policyengine.cel.pending import Pending, PendingDiagnostic, problem_at
+from policyengine.cel.runtime import NUMERIC, equal, to_text
 from policyengine.cel.tree import Node, Typed
 from policyengine.cel.types import Type, type_of
-from policyengine.cel.values import NUMERIC, equal, to_text
 
 # A function -> the letters that its result never holds.
 _LOST_LETTERS = {".lowerAscii": "[A-Z]", ".upperAscii": "[a-z]", "urlHost": "[A-Z]"}
 
 
-def on_search(node: Node, args: tuple[Typed, ...]) -> Notes:
+def on_search(node: Node, args: tuple[Typed, ...]) -> Pending:
     if node.value not in (".contains", ".startsWith", ".endsWith") or args[1].kind != "const":
         return []
     problem = _wrong_case(args[0], node.args[1], args[1].value)
-    return [Note(problem)] if problem else []
+    return [PendingDiagnostic(problem)] if problem else []
 
 
-def on_equality(node: Node, left: Typed, right: Typed) -> Notes:
+def on_equality(node: Node, left: Typed, right: Typed) -> Pending:
     if left.kind == "const" and right.kind != "const":
         return _never_given(right, node.args[0], left.value) + _compared(node.args[1], right.type, node.args[0], left)
     notes = _never_given(left, node.args[1], right.value) if right.kind == "const" else []
     return notes + _compared(node.args[0], left.type, node.args[1], right)
 
 
-def on_membership(node: Node, item: Typed, container: Typed) -> Notes:
+def on_membership(node: Node, item: Typed, container: Typed) -> Pending:
     subject, written = node.args
     kinds = container.type.containers
-    notes: Notes = []
+    notes: Pending = []
     if container.kind == "const" and kinds == {"list"}:
         places = written.args if written.kind == "list" else [written] * len(container.value)
         pairs = list(zip(places, container.value, strict=True))
@@ -54,7 +55,7 @@ def on_membership(node: Node, item: Typed, container: Typed) -> Notes:
     return notes + _compared(None, container.type.item if kinds == {"list"} else container.type.key, subject, item)
 
 
-def _never_given(call: Typed, place: Node, text: Any) -> Notes:
+def _never_given(call: Typed, place: Node, text: Any) -> Pending:
     """Text that a function's result is compared with, and that the function cannot give."""
     if call.kind != "call" or not isinstance(text, str):
         return []
@@ -62,10 +63,10 @@ def _never_given(call: Typed, place: Node, text: Any) -> Notes:
     if call.value == "urlHost" and text and not _is_host(text):
         hint = "write the host alone, in lower case; for subdomains, use `endsWith('.example.com')`"
         problem = problem_at(place, "never-equal", f"`urlHost` never gives `{text[:80]}`", hint, "warning")
-    return [Note(problem)] if problem else []
+    return [PendingDiagnostic(problem)] if problem else []
 
 
-def _wrong_case(call: Typed, place: Node, text: Any) -> Problem | None:
+def _wrong_case(call: Typed, place: Node, text: Any) -> Diagnostic | None:
     lost = _LOST_LETTERS.get(call.value) if call.kind == "call" else None
     if not (lost and isinstance(text, str) and re.search(lost, text)):
         return None
@@ -80,16 +81,16 @@ def _is_host(text: str) -> bool:
         return False
 
 
-def _compared(subject: Node | None, type: Type, place: Node, other: Typed) -> Notes:
+def _compared(subject: Node | None, type: Type, place: Node, other: Typed) -> Pending:
     return _verdict(place, _mismatch(subject, type, place, other.type, [other.value] * (other.kind == "const")))
 
 
-def _verdict(place: Node, problem: Problem | None) -> Notes:
+def _verdict(place: Node, problem: Diagnostic | None) -> Pending:
     site = (place.origin, place.start, "equality")
-    return [Note(problem, site=site, doubt=True) if problem else site]
+    return [PendingDiagnostic(problem, site=site, doubt=True) if problem else site]
 
 
-def _mismatch(subject: Node | None, type: Type, place: Node, other: Type, known: list[Any]) -> Problem | None:
+def _mismatch(subject: Node | None, type: Type, place: Node, other: Type, known: list[Any]) -> Diagnostic | None:
     """Why a value of `type` never equals what is written at `place`; `known` holds its value, if it is a constant."""
     if type is not other and not _may_equal(type, other, known):
         name = spelled(subject) if subject else "each member"

@@ -10,8 +10,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from policyengine.cel.problems import CelSyntaxError, Problem
-from policyengine.cel.values import UInt
+from policyengine.cel.errors import CelSyntaxError, Diagnostic
+from policyengine.cel.runtime import UInt
 
 _TOKEN = re.compile(
     r"""(?:[\t\n\f\r ]++|//[^\n]*+)*+(?:
@@ -81,7 +81,7 @@ def tokenize(text: str, origin: Any, terminals: Mapping[str, str]) -> list[Token
             try:
                 kind, value = "literal", _literal(group, value)
             except _BadTokenError as bad:
-                raise CelSyntaxError(Problem(origin, start, end, "cel-syntax", *bad.args)) from None
+                raise CelSyntaxError(Diagnostic(origin, start, end, "cel-syntax", *bad.args)) from None
         tokens.append(Token(kind, terminals[kind], value, start, end, origin))
     last = tokens[-1].end if tokens else 0
     return [*tokens, Token("$END", "$END", "", max(last - 1, 0), last, origin)]

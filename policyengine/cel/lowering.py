@@ -14,11 +14,11 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from policyengine.cel import values
-from policyengine.cel.limits import Meter
-from policyengine.cel.overloads import FUNCTIONS
-from policyengine.cel.problems import CelError, CostError
-from policyengine.cel.standard import matches_given
+from policyengine.cel import runtime
+from policyengine.cel.cost import Meter
+from policyengine.cel.errors import CelError, CostError
+from policyengine.cel.functions.registry import FUNCTIONS
+from policyengine.cel.functions.standard import matches_given
 from policyengine.cel.tree import Node, Typed, walk
 
 Program = Callable[[Mapping[str, Any]], Any]
@@ -38,11 +38,11 @@ _GROWING = {"+", ".replace", ".join"}
 _INSTANT = {"size", ".size", "type", ".startsWith", ".endsWith", ".charAt", "dyn", "-", "*", "/", "%", *_ORDERINGS}
 
 _RUNNERS: dict[str, Callable[..., Any]] = {
-    "==": values.equal,
-    "in": values.contains,
-    "index": values.index,
+    "==": runtime.equal,
+    "in": runtime.contains,
+    "index": runtime.index,
     "list": lambda *items: list(items),
-    "map": values.make_map,
+    "map": runtime.make_map,
 }
 
 
@@ -150,7 +150,7 @@ class _Lowering:
             case "name":
                 key = self.constant(node.value)
                 return (
-                    self.call(values.lookup, _NAMES, key) if self.careful else ast.Subscript(_NAMES, key, _LOAD, **_AT)
+                    self.call(runtime.lookup, _NAMES, key) if self.careful else ast.Subscript(_NAMES, key, _LOAD, **_AT)
                 )
             case "select":
                 return self.select(node.args[0], self.constant(node.value))
@@ -178,17 +178,17 @@ class _Lowering:
         return self.call(Meter.once, self.meter(), self.constant(slot), _thunk(body))
 
     def condition(self, node: Typed) -> ast.expr:
-        return self.visit(node) if node.surely(_BOOL) else self.call(values.as_bool, self.visit(node))
+        return self.visit(node) if node.surely(_BOOL) else self.call(runtime.as_bool, self.visit(node))
 
     def select(self, owner: Typed, key: ast.expr) -> ast.expr:
         """With a string for a key, Python raises for anything but a map."""
         if self.careful or owner.kind not in ("name", "local", "select", "index"):
-            return self.call(values.index, self.visit(owner), key)
+            return self.call(runtime.index, self.visit(owner), key)
         return ast.Subscript(self.visit(owner), key, _LOAD, **_AT)
 
     def has(self, node: Typed) -> ast.expr:
         owner, field = self.visit(node.args[0]), self.constant(node.value)
-        return _compare(field, ast.In(), owner) if node.args[0].surely(_MAP) else self.call(values.has, owner, field)
+        return _compare(field, ast.In(), owner) if node.args[0].surely(_MAP) else self.call(runtime.has, owner, field)
 
     def logic(self, node: Typed) -> ast.expr:
         operands = [self.condition(arg) for arg in node.args]
@@ -196,22 +196,22 @@ class _Lowering:
             return operands[0]
         if self.careful:
             thunks = ast.Tuple([_thunk(operand) for operand in operands], _LOAD, **_AT)
-            return self.call(values.settle, self.constant(node.kind == "||"), thunks)
+            return self.call(runtime.settle, self.constant(node.kind == "||"), thunks)
         return ast.BoolOp(ast.Or() if node.kind == "||" else ast.And(), operands, **_AT)
 
     def membership(self, node: Typed) -> ast.expr:
         item, container = node.args
         if container.kind == "const" and isinstance(container.value, list):
-            members = values.Members(container.value)
+            members = runtime.Members(container.value)
             only_text = all(type(each) is str for each in container.value)
             if members.hashed and not self.careful and (only_text or item.surely(_HASHED)):
                 return _compare(self.visit(item), ast.In(), self.constant(members.hashed))
             return self.call(members.has, self.visit(item), *([self.meter()] if self.loops else []))
         if self.loops and _is_invariant(container):
-            hashed = self.once(("in", container), lambda: self.call(values.Members, self.visit(container)))
-            return self.call(values.Members.has, hashed, self.visit(item), self.meter())
+            hashed = self.once(("in", container), lambda: self.call(runtime.Members, self.visit(container)))
+            return self.call(runtime.Members.has, hashed, self.visit(item), self.meter())
         if self.loops:
-            return self.call(values.contains_metered, self.visit(item), self.visit(container), self.meter())
+            return self.call(runtime.contains_metered, self.visit(item), self.visit(container), self.meter())
         if item.surely(_STRING) and container.surely(_MAP | {"list"}):
             return _compare(self.visit(item), ast.In(), self.visit(container))
         return self.operation(node)
@@ -247,7 +247,7 @@ class _Lowering:
     def loop(self, node: Typed) -> ast.expr:
         (macro, numbers), (container, *parts) = node.value, node.args
         steps, pairs = self.constant(sum(part.size for part in parts)), self.constant(len(numbers) == 2)
-        turns = self.call(values.turns, self.meter(), self.visit(container), steps, pairs)
+        turns = self.call(runtime.turns, self.meter(), self.visit(container), steps, pairs)
         names: list[ast.expr] = [_name(f"v{number}", _STORE) for number in numbers]
         target = ast.Tuple(names, _STORE, **_AT) if len(names) == 2 else names[0]
         builds = macro.startswith(("map", "transform"))
@@ -263,7 +263,7 @@ class _Lowering:
         match macro:
             case "all" | "exists" if self.careful:
                 thunks = ast.GeneratorExp(_thunk(tests[0]), every, **_AT)
-                return self.call(values.settle, self.constant(macro == "exists"), thunks)
+                return self.call(runtime.settle, self.constant(macro == "exists"), thunks)
             case "all" | "exists":
                 return self.call(all if macro == "all" else any, ast.GeneratorExp(tests[0], every, **_AT))
             case "exists_one" | "existsOne":
@@ -274,7 +274,7 @@ class _Lowering:
                 built = ast.ListComp(result, passing, **_AT)
         if builds and not parts[-1].surely(_FIXED_SIZE):
             built = self.call(Meter.weigh, _METER, built)
-        return self.call(values.merge_maps, built) if macro == "transformMapEntry" else built
+        return self.call(runtime.merge_maps, built) if macro == "transformMapEntry" else built
 
 
 def _is_invariant(node: Typed) -> bool:
@@ -292,7 +292,7 @@ def _ordered_as_in_python(left: Typed, right: Typed) -> bool:
 
 
 def _only_overload(node: Typed) -> Callable[..., Any] | None:
-    if not all(arg.sure and len(arg.type.possible) == 1 for arg in node.args):
+    if not all(arg.type_is_exact and len(arg.type.possible) == 1 for arg in node.args):
         return None
     overload = FUNCTIONS[node.value].overloads.get(tuple(min(arg.type.possible) for arg in node.args))
     return overload.run if overload else None

@@ -13,9 +13,9 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
+from policyengine.cel.cost import MAX_DEPTH, MAX_LENGTH
+from policyengine.cel.errors import CelSyntaxError, Diagnostic
 from policyengine.cel.lexer import Token, tokenize
-from policyengine.cel.limits import MAX_DEPTH, MAX_LENGTH
-from policyengine.cel.problems import CelSyntaxError, Problem
 from policyengine.cel.tree import Node
 
 # Each macro's forms: the number of its arguments -> how many of them are variables.
@@ -49,7 +49,7 @@ def parse(text: str, origin: Any = None) -> Node:
     """Every node keeps `origin`, which must be hashable, so that a problem can be traced to its file."""
     if len(text) > MAX_LENGTH:
         message = f"an expression may have {MAX_LENGTH:,} characters; this one has {len(text):,}"
-        raise CelSyntaxError(Problem(origin, 0, 1, "too-complex", message, "move long lists into constants"))
+        raise CelSyntaxError(Diagnostic(origin, 0, 1, "too-complex", message, "move long lists into constants"))
     grammar, terminals, refusal = _grammar()
     parser = grammar.parse_interactive("")
     tokens = tokenize(text, origin, terminals)
@@ -60,7 +60,7 @@ def parse(text: str, origin: Any = None) -> Node:
             raise _unexpected(text, tokens[:position], token) from None
     if tree.depth > MAX_DEPTH:
         message = f"an expression may be {MAX_DEPTH} levels deep; this one is {tree.depth:,}"
-        raise CelSyntaxError(Problem(origin, 0, 1, "too-complex", message, "split it into several rules"))
+        raise CelSyntaxError(Diagnostic(origin, 0, 1, "too-complex", message, "split it into several rules"))
     return tree
 
 
@@ -88,7 +88,7 @@ def _grammar() -> tuple[Any, dict[str, str], type[Exception]]:
 
 
 def _refuse(place: Node | Token, message: str, hint: str = "") -> CelSyntaxError:
-    return CelSyntaxError(Problem(place.origin, place.start, place.end, "cel-syntax", message, hint))
+    return CelSyntaxError(Diagnostic(place.origin, place.start, place.end, "cel-syntax", message, hint))
 
 
 def _unexpected(text: str, before: list[Token], token: Token) -> CelSyntaxError:

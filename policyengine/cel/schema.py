@@ -8,8 +8,8 @@ from functools import partial, reduce
 from typing import Any
 from urllib.parse import unquote
 
+from policyengine.cel.runtime import kind_of
 from policyengine.cel.types import DYN, SIMPLE, STRING, Lazy, Shape, Type, join, loosen
-from policyengine.cel.values import kind_of
 
 # References and combinators around one value; real schemas use a handful. Deeper ones are not checked.
 MAX_NESTING = 24

@@ -51,14 +51,16 @@ class Node:
 class Typed(Node):
     """A node with what the checker knows of it."""
 
-    __slots__ = ("about", "each", "free", "if_false", "if_true", "path", "size", "sure", "total", "type")
+    __slots__ = ("about", "cannot_fail", "each", "free", "if_false", "if_true", "path", "size", "type", "type_is_exact")
     args: tuple[Typed, ...]
 
-    def __init__(self, source: Node, kind: str, value: Any, args: tuple[Typed, ...], type: Type, sure: bool = True):
+    def __init__(
+        self, source: Node, kind: str, value: Any, args: tuple[Typed, ...], type: Type, type_is_exact: bool = True
+    ):
         Node.__init__(self, kind, value, args, source.start, source.end, source.at, source.origin)
         self.type = type
-        self.sure = sure and not type.loose  # any value that it has at run time fits `type`
-        self.total = kind == "const"  # it is never an error
+        self.type_is_exact = type_is_exact and not type.loose  # any value that it has at run time fits `type`
+        self.cannot_fail = kind == "const"  # it is never an error
         self.path: Path = ()
         self.about = ""  # the name of the argument that it comes from
         self.if_true: frozenset[Guard] = NOTHING
@@ -77,7 +79,7 @@ class Typed(Node):
         return self.value if self.kind == "const" and type(self.value) is bool else None
 
     def surely(self, kinds: frozenset[str]) -> bool:
-        return self.sure and self.type.kinds <= kinds
+        return self.type_is_exact and self.type.kinds <= kinds
 
 
 def walk(tree: Node) -> Iterator[Node]:

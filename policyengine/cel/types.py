@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from policyengine.cel.values import TypeValue, kind_of
+from policyengine.cel.runtime import TypeValue, kind_of
 
 _EVERY_KIND = frozenset(TypeValue.__members__)
 

@@ -12,11 +12,12 @@ from typing import Any
 
 import yaml
 
-from policyengine.catalog.values import NotJson, printable
+from policyengine._json import NotJson
+from policyengine._text import printable
+from policyengine.authoring.advise import Advice, Event, advise
+from policyengine.authoring.lines import parse_line, read_lines
 from policyengine.cli import Misuse
 from policyengine.cli.options import add_format
-from policyengine.integrations.advice import Advice, Event, advise
-from policyengine.integrations.lines import parse_line, read_lines
 
 _SHOWN = 15  # rows of each list in the text report; JSON has them all
 _FEW = 30  # with fewer sessions than this, a tool in one session of ten may well not have been seen

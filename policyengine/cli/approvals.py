@@ -5,10 +5,10 @@ from __future__ import annotations
 import argparse
 from datetime import UTC, datetime
 
+from policyengine import Answer, Approval
 from policyengine.cli import Misuse
 from policyengine.cli.deployment import add_deployment, open_engine
 from policyengine.cli.options import add_format
-from policyengine.dispatch.queue import Answer, Approval
 from policyengine.engine import Engine
 from policyengine.integrations import display
 from policyengine.integrations.terminal import login_name

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from policyengine._text import printable
 from policyengine.catalog.tool import full_name
-from policyengine.catalog.values import printable
 from policyengine.cli import Misuse
 from policyengine.cli.options import add_format
 from policyengine.cli.proxy import add_config, load_proxy

@@ -7,14 +7,13 @@ import json
 import sys
 from dataclasses import asdict
 
-from policyengine.catalog.values import NotJson, printable
+from policyengine import Explanation
+from policyengine._json import NotJson, as_object
+from policyengine._text import printable, suggest
 from policyengine.cli import Misuse
 from policyengine.cli.options import add_format, add_policy, read_tools
 from policyengine.cli.session import add_now, add_session, read_facts, scope_hints, trial_engine, trial_session
-from policyengine.dispatch.decision import as_object
-from policyengine.dispatch.explain import Explanation
 from policyengine.policy import Policy
-from policyengine.policy.source import suggest
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from policyengine.catalog.values import printable
+from policyengine._text import printable
 from policyengine.errors import Finding
 
 

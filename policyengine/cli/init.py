@@ -12,13 +12,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from policyengine._text import printable
+from policyengine.authoring.lint import lint
+from policyengine.authoring.scaffold import read, starter
 from policyengine.catalog import Catalog
-from policyengine.catalog.values import printable
 from policyengine.cli import Misuse
 from policyengine.cli.options import add_tools, read_tools
-from policyengine.cli.starter import read, starter
 from policyengine.errors import Finding, PolicyError
-from policyengine.policy import lint
 from policyengine.policy.files import policy_files, read_catalogs
 from policyengine.schemas import schema_files
 

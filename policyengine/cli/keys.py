@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from policyengine.catalog.values import NotJson, loads, plain
+from policyengine._json import NotJson, loads, plain
 from policyengine.cli import Misuse
 from policyengine.cli.approvals import add_action, add_by, whereabouts
 from policyengine.cli.deployment import open_engine

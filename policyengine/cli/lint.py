@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import argparse
 
+from policyengine.authoring.lint import lint
 from policyengine.cli.findings import FORMATS
 from policyengine.cli.options import add_format, add_policy, read_tools
 from policyengine.errors import PolicyError
-from policyengine.policy import lint
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

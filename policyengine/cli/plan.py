@@ -9,8 +9,9 @@ from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from policyengine._json import dumps
+from policyengine._text import printable
 from policyengine.assembly import SEARCH, Plan
-from policyengine.catalog.values import dumps, printable
 from policyengine.cli.options import add_format, add_policy, read_tools
 from policyengine.cli.session import add_session, read_facts, scope_hints, trial_engine, trial_session
 from policyengine.errors import PolicyEngineError, SessionError

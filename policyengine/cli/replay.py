@@ -14,13 +14,13 @@ from contextlib import ExitStack, closing
 from dataclasses import asdict
 from typing import Any
 
-from policyengine.catalog.values import printable
+from policyengine._text import printable
+from policyengine.authoring.replay import NOT_JUDGED, Assumed, Reader, Recorded, Replayer, Tally, Verdict
+from policyengine.authoring.replay.tally import Row
 from policyengine.cli import Misuse
 from policyengine.cli.options import add_format, add_policy, read_tools
 from policyengine.cli.session import add_now, add_session, read_facts, scope_hints
 from policyengine.errors import PolicyEngineError
-from policyengine.integrations.replay import NOT_JUDGED, Assumed, Reader, Recorded, Replayer, Tally, Verdict
-from policyengine.integrations.replay.tally import Row
 from policyengine.policy import Policy, load
 
 # Enough bad lines to show a pattern. The rest are only counted.

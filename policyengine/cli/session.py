@@ -7,14 +7,14 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
-from policyengine.catalog.values import NotJson, loads
+from policyengine._json import NotJson, loads
+from policyengine._text import suggest
 from policyengine.cli import Misuse
 from policyengine.engine import Engine
 from policyengine.errors import SessionError
 from policyengine.policy import Policy
+from policyengine.policy.kinds import parse_time
 from policyengine.policy.model import Fact
-from policyengine.policy.source import suggest
-from policyengine.policy.values import parse_time
 from policyengine.session import Session
 
 ANYONE = "anyone"  # the user where none is named

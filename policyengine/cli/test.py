@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from policyengine.catalog.values import printable
+from policyengine._text import printable
 from policyengine.cli import Misuse
 from policyengine.cli.findings import as_json, as_text
 from policyengine.cli.options import add_format, add_policy, read_tools

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from policyengine.catalog.values import digest
+from policyengine._json import digest
 from policyengine.dispatch import idempotency
 from policyengine.dispatch.call import Call, RuleError
 from policyengine.dispatch.caller import micros, unique_id
-from policyengine.dispatch.outcome import Decision
+from policyengine.dispatch.types import Decision
 from policyengine.policy.model import Approve
 from policyengine.store import Sql, approvals, keys
 from policyengine.store.approvals import Row

@@ -7,14 +7,14 @@ from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from policyengine.catalog.values import digest_plain, plain
+from policyengine._json import digest_plain, plain
 from policyengine.cel import CelError
-from policyengine.dispatch import turns
+from policyengine.dispatch import leases
 from policyengine.dispatch.caller import Caller
+from policyengine.dispatch.executor import SYNC, SyncExecutor
 from policyengine.dispatch.facts import FactContext, Fields
-from policyengine.dispatch.outcome import Decision, Errored, Status
 from policyengine.dispatch.state import State
-from policyengine.dispatch.waiting import BLOCKING, Blocking
+from policyengine.dispatch.types import Decision, Errored, Status
 from policyengine.errors import PolicyEngineError
 from policyengine.policy.model import Approve, Deny, Rule, ToolRules
 from policyengine.store import approvals, sessions
@@ -59,7 +59,7 @@ class Call(dict[str, Any]):
 
     # Kept when the call starts again after a wait.
     id = ""  # empty under `decide`, which takes no lock and writes nothing
-    io: Blocking = BLOCKING
+    io: SyncExecutor = SYNC
     handler: Callable[..., Any] | None = None
     request: str | None = None  # read from the store when first needed
     seq: int | None = None
@@ -173,7 +173,7 @@ def _invoke_fact(call: Call, function: Callable[[FactContext], Any]) -> Any:
     about = Fields(name=tool.name, server=tool.server, description=tool.description, annotations=tool.annotations)
     # The function gets a copy of the arguments, so it cannot change what later rules see or what runs.
     context = FactContext(about, plain(call["args"]), Fields(call["session"]), call["state"])
-    with turns.lent(call):
+    with leases.lent(call):
         return call.io.resolve(function(context))
 
 

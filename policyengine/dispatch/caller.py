@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from policyengine._json import digest
 from policyengine.audit import AuditLog
-from policyengine.catalog.values import digest
-from policyengine.dispatch.chores import Chores
+from policyengine.dispatch.background import BackgroundTasks
 from policyengine.dispatch.facts import Facts, settle_facts
 from policyengine.errors import SessionError
 from policyengine.policy import Policy
@@ -50,7 +50,7 @@ class Runtime:
     clock: Callable[[], datetime]
     lease: timedelta
     retention: timedelta
-    chores: Chores
+    background: BackgroundTasks
     handlers: Mapping[str, Callable[..., Any]]
     approver: Callable[..., Any] | None
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from functools import partial
 
-from policyengine.catalog.values import MAX_SIZE, TOO_LARGE, NotJson, copies, loads
-from policyengine.dispatch import approvals, idempotency, limits, turns
+from policyengine._json import NotJson, as_object, copies
+from policyengine.dispatch import approvals, idempotency, leases, limits
 from policyengine.dispatch.call import Call, RuleError
-from policyengine.dispatch.outcome import ALLOW, Decision
+from policyengine.dispatch.types import ALLOW, Decision
 from policyengine.errors import PolicyEngineError
 from policyengine.policy.model import always
 
@@ -72,16 +71,6 @@ def _arguments(call: Call) -> Decision | None:
     return None
 
 
-def as_object(arguments: object) -> dict[str, object]:
-    if isinstance(arguments, str | bytes):
-        if len(arguments) > MAX_SIZE:
-            raise NotJson(TOO_LARGE)
-        arguments = loads(arguments)
-    if not isinstance(arguments, Mapping):
-        raise NotJson("they must be a JSON object")
-    return dict(arguments)
-
-
 def _restrict(call: Call) -> Decision | None:
     if all(call.name in call.policy.select(items) for items in call.restriction):
         return None
@@ -122,7 +111,7 @@ def _state(call: Call) -> Decision | None:
 def _take_turn(call: Call) -> Decision | None:
     """Reading `state` takes the session lock by itself, but the rules that follow the handler cannot wait for it."""
     needed = call.rules.state or (call.rules.failures and "state" in call.rules.reads)
-    return _BUSY if needed and not turns.take(call) else None
+    return _BUSY if needed and not leases.take(call) else None
 
 
 def _deny(call: Call) -> Decision | None:

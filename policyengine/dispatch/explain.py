@@ -7,7 +7,7 @@ from typing import Literal
 
 from policyengine.dispatch.call import Call, RuleError
 from policyengine.dispatch.decision import judge
-from policyengine.dispatch.outcome import Decision
+from policyengine.dispatch.types import Decision
 from policyengine.policy.model import Deny, Rule, Scope
 
 

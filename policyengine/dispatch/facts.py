@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from policyengine.catalog.values import NotJson, plain
+from policyengine._json import NotJson, plain
 from policyengine.cel import CelError
 from policyengine.policy.model import Fact
 

@@ -6,11 +6,11 @@ import uuid
 from dataclasses import dataclass, field
 from typing import Any
 
-from policyengine.catalog.values import digest
+from policyengine._json import digest
 from policyengine.dispatch.call import Call
 from policyengine.dispatch.caller import micros
-from policyengine.dispatch.outcome import Decision
-from policyengine.dispatch.stored import identity
+from policyengine.dispatch.codec import identity
+from policyengine.dispatch.types import Decision
 from policyengine.policy.model import Idempotency
 from policyengine.store import Sql, keys
 

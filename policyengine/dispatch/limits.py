@@ -12,8 +12,8 @@ from typing import Any
 from policyengine.cel import CelError
 from policyengine.dispatch.call import Call, RuleError
 from policyengine.dispatch.caller import micros
-from policyengine.dispatch.outcome import Decision
-from policyengine.dispatch.stored import identity
+from policyengine.dispatch.codec import identity
+from policyengine.dispatch.types import Decision
 from policyengine.errors import StoreError
 from policyengine.policy.model import Limit
 from policyengine.store import Sql, limits

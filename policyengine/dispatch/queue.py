@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from policyengine._json import plain
+from policyengine._text import printable
 from policyengine.audit import warn
 from policyengine.catalog import Tool
-from policyengine.catalog.values import plain, printable
 from policyengine.dispatch.approvals import accepts, change, withdraw
 from policyengine.dispatch.call import Call, RuleError
 from policyengine.dispatch.caller import Caller, Runtime, moment
-from policyengine.dispatch.waiting import Blocking
+from policyengine.dispatch.executor import SyncExecutor
 from policyengine.errors import ApprovalError, PolicyEngineError
 from policyengine.store import approvals, sessions
 from policyengine.store.approvals import Row, Status
@@ -170,7 +171,7 @@ class Approvals:
         return [name for name in row.body["rules"] if name not in refusing]
 
 
-async def consult(queue: Approvals, id: str, approver: Callable[[Approval], Any], io: Blocking) -> bool:
+async def consult(queue: Approvals, id: str, approver: Callable[[Approval], Any], io: SyncExecutor) -> bool:
     """Ask until the record is settled, or the approver has no more to say. It may be answered elsewhere meanwhile."""
 
     def settled() -> bool:

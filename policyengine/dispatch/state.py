@@ -13,10 +13,10 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from policyengine.catalog.values import digest, integral
+from policyengine._json import digest, integral
 from policyengine.cel import CelError
-from policyengine.dispatch import turns
-from policyengine.dispatch.stored import freeze, thaw
+from policyengine.dispatch import leases
+from policyengine.dispatch.codec import freeze, thaw
 from policyengine.policy.model import Capture
 from policyengine.store import Sql
 from policyengine.store import state as rows
@@ -93,7 +93,7 @@ class State(_View):
 
     def _fetch(self, name: str, slots: tuple[str, str] | None) -> set[str]:
         call = self._call
-        if not turns.take(call):
+        if not leases.take(call):
             raise CelError("another call is using the session's state")
         found = rows.get(call.caller.runtime.store, call.caller.key, name, slots)
         for slot in (*found, *(slots or ())):

@@ -6,8 +6,8 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from policyengine import Outcome
 from policyengine.assembly import BUILT_IN
-from policyengine.dispatch.outcome import Outcome
 from policyengine.session import Session
 
 

@@ -16,8 +16,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import Any
 
-from policyengine.dispatch.queue import Answer, Approval
-from policyengine.dispatch.unknown import UnknownCall
+from policyengine import Answer, Approval, UnknownCall
 
 # Letters and marks that Python calls printable and that fonts draw as nothing.
 _BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0e\uffa0\U000e0100-\U000e01ef]")

@@ -14,8 +14,8 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command, interrupt
 
+from policyengine import Outcome
 from policyengine.assembly import BUILT_IN
-from policyengine.dispatch.outcome import Outcome
 from policyengine.integrations.adapter import Offered, question, waits
 from policyengine.session import Session
 

@@ -13,7 +13,7 @@ from agents.sandbox import SandboxAgent
 from agents.tool import set_function_tool_failure_error_function
 from agents.tool_context import ToolContext
 
-from policyengine.catalog.values import dumps
+from policyengine._json import dumps
 from policyengine.errors import SessionError, ToolError
 from policyengine.integrations.adapter import Offered, Shown
 from policyengine.session import Session

@@ -14,7 +14,7 @@ from pydantic_ai.messages import ModelResponse, ToolReturn
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool, WrapperToolset
 from pydantic_core import SchemaValidator, core_schema
 
-from policyengine.catalog.values import dumps
+from policyengine._json import dumps
 from policyengine.errors import ToolError
 from policyengine.integrations.adapter import Offered, question, waits
 from policyengine.session import Session

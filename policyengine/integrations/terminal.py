@@ -11,7 +11,7 @@ import time
 from collections import deque
 from collections.abc import Iterable
 
-from policyengine.dispatch.queue import Answer, Approval, Approvals
+from policyengine import Answer, Approval, Approvals
 from policyengine.engine import Engine
 from policyengine.integrations import display
 

@@ -9,13 +9,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from policyengine._text import closest, listing, suggest
 from policyengine.errors import Finding, PolicyError
 from policyengine.policy.expression import Expression, Message
 from policyengine.policy.files import policy_files
-from policyengine.policy.format import BUDGETS, DECLARATIONS, SECTIONS, SETTINGS, Field
+from policyengine.policy.kinds import Kind, expected
 from policyengine.policy.reader import BROKEN, read_file
-from policyengine.policy.source import Mistake, Node, Source, closest, listing, suggest
-from policyengine.policy.values import Kind, expected
+from policyengine.policy.source import Node, ReadError, Source
+from policyengine.policy.spec import BUDGETS, DECLARATIONS, SECTIONS, SETTINGS, Field
 
 _GROUPS = ["budgets", *DECLARATIONS, *SECTIONS]
 # Keys that show a file to be of another kind. Its other keys are then not reported one by one.
@@ -53,7 +54,7 @@ class Entry:
 
 
 class Document:
-    """Reading never raises: what is wrong is in `findings`, and `whole` says whether every file could be parsed."""
+    """Reading never raises: what is wrong is in `findings`, and `parsed_ok` says whether every file could be parsed."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -61,12 +62,12 @@ class Document:
         self.sources: dict[str, Source] = {}
         self.top = _mapping(Source(path))
         self.groups = {name: _mapping(Source(path)) for name in _GROUPS}
-        self.whole = self._read_files()
+        self.parsed_ok = self._read_files()
         self.settings = self._fields(self.top, SETTINGS)
         self.budgets = self._fields(self.groups["budgets"], BUDGETS)
         self.facts, self.constants, self.variables = (self._declarations(name) for name in DECLARATIONS)
         self.rules = {section: self._rules(section) for section in SECTIONS}
-        if self.whole and "name" not in self.top.keys:
+        if self.parsed_ok and "name" not in self.top.keys:
             self.findings.append(self.top.finding("missing-key", "no file gives `name`", "add `name: my-agent` to one"))
 
     def entries(self) -> Iterable[Entry]:
@@ -143,7 +144,7 @@ class Document:
     def _read(self, kind: Kind, node: Node) -> Any:
         try:
             return BROKEN if node.value is BROKEN else kind.read(node, self.findings)
-        except Mistake as mistake:
+        except ReadError as mistake:
             self.findings.append(mistake.finding)
             return BROKEN
 

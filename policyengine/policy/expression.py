@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from policyengine import cel
 from policyengine.errors import Finding
 from policyengine.policy.reader import quoted_form
-from policyengine.policy.source import Mistake, Node
+from policyengine.policy.source import Node, ReadError
 
 # A message is a few sentences for a model or an approver. A longer one is refused.
 MAX_MESSAGE = 10_000
@@ -34,9 +34,9 @@ class Expression:
         try:
             self.tree = cel.parse(text, self)
         except cel.CelSyntaxError as error:
-            raise Mistake(self.finding(error.problem, _cut_short(node))) from None
+            raise ReadError(self.finding(error.problem, _cut_short(node))) from None
 
-    def finding(self, problem: cel.Problem, hint: str = "") -> Finding:
+    def finding(self, problem: cel.Diagnostic, hint: str = "") -> Finding:
         span = self.offset + problem.start, self.offset + problem.end
         return self.node.finding(problem.code, problem.message, hint or problem.hint, problem.severity, span)
 
@@ -50,12 +50,12 @@ class Message:
 def read_expression(node: Node) -> Expression:
     if isinstance(node.value, (list, dict)):
         message = f"YAML reads this as a {'list' if isinstance(node.value, list) else 'mapping'}, not as CEL"
-        raise Mistake(node.finding("bad-value", message, quoted_form(node.source, node.start)))
+        raise ReadError(node.finding("bad-value", message, quoted_form(node.source, node.start)))
     if not isinstance(node.value, str):
         return Expression(node, json.dumps(node.value))
     if control := _CONTROL.search(node.value) or _unescaped(node):
         message = "inside double quotes, YAML turns this escape into a control character before CEL sees it"
-        raise Mistake(node.finding("yaml-escape", message, quoted_form(node.source, node.start), span=control.span()))
+        raise ReadError(node.finding("yaml-escape", message, quoted_form(node.source, node.start), span=control.span()))
     expression = Expression(node, node.value)
     if "//" in node.value:
         _refuse_folded_comments(node)
@@ -73,7 +73,9 @@ def _refuse_folded_comments(node: Node) -> None:
     for token in _TOKEN.finditer(node.value):
         if token[0].startswith("//") and "\n" in node.source.text[slice(*node.locate(*token.span()))]:
             message = "YAML joins these lines, so the `//` comment swallows the next one"
-            raise Mistake(node.finding("cut-short", message, "write the expression as a `|` block", span=token.span()))
+            raise ReadError(
+                node.finding("cut-short", message, "write the expression as a `|` block", span=token.span())
+            )
 
 
 def _cut_short(node: Node) -> str:
@@ -86,7 +88,7 @@ def _cut_short(node: Node) -> str:
 def read_message(node: Node, findings: list[Finding]) -> Message:
     text: str = node.value
     if len(text) > MAX_MESSAGE:
-        raise Mistake(node.finding("too-large", f"a message may have {MAX_MESSAGE:,} characters", "shorten it"))
+        raise ReadError(node.finding("too-large", f"a message may have {MAX_MESSAGE:,} characters", "shorten it"))
     comment = _COMMENT.match(node.source.text, node.end)
     if comment and comment[1].strip() and not node.style:
         message, hint = "YAML reads ` #` as a comment, so the message ends here", quoted_form(node.source, node.end)
@@ -107,4 +109,4 @@ def _closing_brace(node: Node, start: int) -> int:
         if depth == 0:
             return token.start()
     hint = _cut_short(node) or "add `}`, or write ${'${'} for the characters themselves"
-    raise Mistake(node.finding("bad-template", "this `${` is never closed", hint, span=(start, start + 2)))
+    raise ReadError(node.finding("bad-template", "this `${` is never closed", hint, span=(start, start + 2)))

@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from policyengine import cel
+from policyengine._json import dumps, integral
+from policyengine._text import suggest
 from policyengine.catalog.schema import UnusableTool, normalize, validator
-from policyengine.catalog.values import dumps, integral
 from policyengine.errors import Finding
+from policyengine.policy.kinds import Kind, expected
 from policyengine.policy.model import Fact
-from policyengine.policy.source import Mistake, Node, suggest
-from policyengine.policy.values import Kind, expected
+from policyengine.policy.source import Node, ReadError
 
 # JSON Schema passes over a keyword that it does not know, so a near miss of one of these is reported.
 _KEYWORDS = ("type", "default", "enum", "items", "properties", "required", "description", "minimum", "maximum")
@@ -23,7 +24,7 @@ def _read(node: Node, findings: list[Finding]) -> tuple[Fact, cel.Type]:
         schema = normalize(node.plain())
         check = validator(schema)
     except UnusableTool as error:
-        raise Mistake(node.finding("bad-value", f"the fact cannot be used: {error}")) from None
+        raise ReadError(node.finding("bad-value", f"the fact cannot be used: {error}")) from None
     for key in node.keys.keys() - schema.keys():
         if not key.startswith("$") and key != "definitions" and (hint := suggest(key, set(_KEYWORDS) - {key})):
             findings.append(node.keys[key].finding("unknown-key", f"JSON Schema has no keyword `{key}`", hint))
@@ -37,7 +38,7 @@ def _read(node: Node, findings: list[Finding]) -> tuple[Fact, cel.Type]:
 
     fact = Fact(problem, "default" in schema, integral(schema.get("default")))
     if fact.has_default and (why := problem(fact.default)):
-        raise Mistake(node.value["default"].finding("bad-value", f"the default does not fit the schema: {why}"))
+        raise ReadError(node.value["default"].finding("bad-value", f"the default does not fit the schema: {why}"))
     return fact, cel.from_schema(schema, label="this fact")
 
 

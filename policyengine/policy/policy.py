@@ -10,15 +10,15 @@ from policyengine import cel
 from policyengine.bulk import without_collections
 from policyengine.catalog import Catalog, Tool
 from policyengine.errors import Finding, PolicyError
-from policyengine.policy.build import Builder, supplied
-from policyengine.policy.checker import Checker, Subject, names_search
+from policyengine.policy.check import Checker, Subject, names_search
+from policyengine.policy.compile import Builder, supplied
 from policyengine.policy.document import Document
-from policyengine.policy.drift import loosened
 from policyengine.policy.files import read_catalogs
 from policyengine.policy.model import Budgets, Defer, Fact, ToolRules
-from policyengine.policy.names import Names
 from policyengine.policy.reader import BROKEN
+from policyengine.policy.reconcile import loosened
 from policyengine.policy.selection import Selector
+from policyengine.policy.symbols import SymbolTable
 
 _NO_TOOLS = Catalog({}, {}, {})
 
@@ -34,7 +34,7 @@ def load(path: str | os.PathLike[str], tools: Any = None, *, unavailable: Collec
 def catalog_files(path: str | os.PathLike[str]) -> dict[str, str]:
     """The files that a policy's `catalog` names, by server, whether or not they exist yet."""
     document = Document(os.fspath(path))
-    if not document.whole or document.settings["catalog"] is BROKEN:
+    if not document.parsed_ok or document.settings["catalog"] is BROKEN:
         raise PolicyError(sorted(document.findings))
     return document.catalog_files()
 
@@ -48,7 +48,7 @@ class Draft:
         self.checker: Checker | None = None
         stated = self._stated_catalog()
         self.catalog = stated if tools is None else self._parse(lambda: tools)
-        if self.document.whole:
+        if self.document.parsed_ok:
             self.checker = self._check(stated, unavailable, before)
         self.findings = sorted({*self.document.findings, *(self.checker.findings if self.checker else ())})
 
@@ -78,16 +78,21 @@ class Draft:
         catalogs = [catalog for catalog in (stated, self.catalog) if catalog]
         tools = {name: tool for catalog in catalogs for name, tool in catalog.tools.items()}
         known = {name for catalog in catalogs for name in catalog.quarantined}
-        excused: set[str] = set()
+        quarantinable: set[str] = set()
         earlier: dict[str, Tool] = {}
         if before:
-            excused = {*before.with_tools(self.catalog or _NO_TOOLS)._broken, *(before._sound.keys() - tools.keys())}
+            quarantinable = {
+                *before.with_tools(self.catalog or _NO_TOOLS)._broken,
+                *(before._last_valid.keys() - tools.keys()),
+            }
             # To save a tool's new definition in the policy's own catalog is to accept it.
             saved = stated.tools if stated else {}
             earlier = before._earlier({name: it for name, it in tools.items() if _differs(it, saved.get(name))})
-            tools, known = before._sound | tools, known | before._known
-        subject = Subject(tools if catalogs else None, known, excused, excused, _still_away(unavailable, tools))
-        return _check(self.document, Names(self.document), subject, earlier)
+            tools, known = before._last_valid | tools, known | before._known
+        subject = Subject(
+            tools if catalogs else None, known, quarantinable, quarantinable, _still_away(unavailable, tools)
+        )
+        return _check(self.document, SymbolTable(self.document), subject, earlier)
 
 
 class Policy:
@@ -101,10 +106,10 @@ class Policy:
         self._unavailable: Collection[str] = before._unavailable if before else checker.subject.unavailable
         self._known: set[str] = {*checker.subject.known, *checker.tools, *(before._known if before else ())}
         # The last definition of each tool that the rules did fit, whether or not it is here now.
-        self._sound: dict[str, Tool] = dict(checker.before.tools if checker.before else {})
-        self._sound |= {name: tool for name, tool in checker.tools.items() if name not in checker.broken}
+        self._last_valid: dict[str, Tool] = dict(checker.before.tools if checker.before else {})
+        self._last_valid |= {name: tool for name, tool in checker.tools.items() if name not in checker.broken}
         # The first such definition since the files were read. A tool may always go back to it.
-        self._first: dict[str, Tool] = self._sound | (before._first if before else {})
+        self._first: dict[str, Tool] = self._last_valid | (before._first if before else {})
 
         self.name: str = document.settings["name"]
         self.digest: str = before.digest if before else document.digest()
@@ -147,8 +152,8 @@ class Policy:
     def with_tools(self, definitions: Any) -> Policy:
         """The same rules on another catalog. A tool that they no longer fit is quarantined."""
         catalog = Catalog.parse(definitions)
-        tools, earlier = self._sound | catalog.tools, self._earlier(catalog.tools)
-        changed = {name for name, tool in catalog.tools.items() if _differs(tool, self._sound.get(name))}
+        tools, earlier = self._last_valid | catalog.tools, self._earlier(catalog.tools)
+        changed = {name for name, tool in catalog.tools.items() if _differs(tool, self._last_valid.get(name))}
         unavailable = _still_away(self._unavailable, tools)
         subject = Subject(tools, catalog.quarantined, tools, changed, unavailable, trusted=True)
         return Policy(_check(self._document, self._names, subject, earlier), catalog, self)
@@ -168,12 +173,12 @@ class Policy:
         """The last sound definition of each of these tools that has changed, other than by going back."""
         return {
             name: old
-            for name, old in self._sound.items()
+            for name, old in self._last_valid.items()
             if name in tools and _differs(tools[name], old) and _differs(tools[name], self._first[name])
         }
 
 
-def _check(document: Document, names: Names, subject: Subject, earlier: dict[str, Tool]) -> Checker:
+def _check(document: Document, names: SymbolTable, subject: Subject, earlier: dict[str, Tool]) -> Checker:
     before = _recheck(document, names, earlier) if earlier else None
     checker = Checker(document, names, subject, before)
     for name, finding in loosened(before, checker) if before else ():
@@ -181,8 +186,8 @@ def _check(document: Document, names: Names, subject: Subject, earlier: dict[str
     return checker
 
 
-def _recheck(document: Document, names: Names, tools: dict[str, Tool]) -> Checker:
-    return Checker(document, names, Subject(tools, excused=tools, trusted=True))
+def _recheck(document: Document, names: SymbolTable, tools: dict[str, Tool]) -> Checker:
+    return Checker(document, names, Subject(tools, quarantinable=tools, trusted=True))
 
 
 def _still_away(servers: Collection[str], tools: dict[str, Tool]) -> set[str]:

@@ -12,7 +12,7 @@ import yaml
 from yaml.reader import Reader, ReaderError
 
 from policyengine.errors import Finding, PolicyError
-from policyengine.policy.source import Mistake, Node, Source
+from policyengine.policy.source import Node, ReadError, Source
 
 # 10,000 rules take about 1 MB. A larger file is refused before it is parsed.
 MAX_BYTES = 16 * 1024 * 1024
@@ -51,7 +51,7 @@ def read_file(file: str, findings: list[Finding]) -> Node | None:
     """Read as much as can be read, adding to `findings`. None means that the file is of no use."""
     try:
         return _Composer(_open(file), findings).document()
-    except Mistake as mistake:
+    except ReadError as mistake:
         findings.append(mistake.finding)
         return None
 
@@ -62,19 +62,19 @@ def _open(file: str) -> Source:
         with open(file, "rb") as stream:
             data = stream.read(MAX_BYTES + 1)
     except OSError as error:
-        raise Mistake(source.finding("unreadable", f"cannot read the file: {error.strerror}")) from None
+        raise ReadError(source.finding("unreadable", f"cannot read the file: {error.strerror}")) from None
     if len(data) > MAX_BYTES:
-        raise Mistake(source.finding("too-large", f"the file is over {MAX_BYTES >> 20} MB", "split it into a folder"))
+        raise ReadError(source.finding("too-large", f"the file is over {MAX_BYTES >> 20} MB", "split it into a folder"))
     try:
         source.text = Reader(data).buffer[:-1].removeprefix("\ufeff")
     except ReaderError as error:
         source.text = data.decode(errors="replace")
         message = f"the file is not YAML text: {error.reason} (0x{error.character:02x})"
-        raise Mistake(source.finding("encoding", message, "save it as UTF-8", start=error.position)) from None
+        raise ReadError(source.finding("encoding", message, "save it as UTF-8", start=error.position)) from None
     if hidden := _OLD_LINE_BREAK.search(source.text):
         # The parser ends a line here and most editors do not, so a comment could hide a rule.
         message, hint = f"U+{ord(hidden[0]):04X} is an invisible line break", "remove it"
-        raise Mistake(source.finding("encoding", message, hint, start=hidden.start()))
+        raise ReadError(source.finding("encoding", message, hint, start=hidden.start()))
     return source
 
 
@@ -117,7 +117,7 @@ class _Composer:
         try:
             self.next()
             if isinstance(self.next(), yaml.StreamEndEvent):
-                raise Mistake(self.source.finding("empty-file", "the file is empty"))
+                raise ReadError(self.source.finding("empty-file", "the file is empty"))
             root = self.node(self.next(), 0)
             self.next()
             while not isinstance(self.next(), yaml.StreamEndEvent):
@@ -125,7 +125,7 @@ class _Composer:
                     raise self.mistake(event, "yaml-syntax", "a file holds one document", "move this to its own file")
                 self.next()
         except yaml.MarkedYAMLError as error:
-            raise Mistake(self.syntax_error(error)) from None
+            raise ReadError(self.syntax_error(error)) from None
         return root
 
     def syntax_error(self, error: Any) -> Finding:
@@ -146,8 +146,10 @@ class _Composer:
             hint = "check the indentation, and that each key ends with `: `"
         return self.source.finding("yaml-syntax", f"{error.problem} {error.context or ''}".strip(), hint, start=start)
 
-    def mistake(self, event: Any, code: str, message: str, hint: str = "") -> Mistake:
-        return Mistake(self.source.finding(code, message, hint, "error", event.start_mark.index, event.end_mark.index))
+    def mistake(self, event: Any, code: str, message: str, hint: str = "") -> ReadError:
+        return ReadError(
+            self.source.finding(code, message, hint, "error", event.start_mark.index, event.end_mark.index)
+        )
 
     def broken(self, node: Node, code: str, message: str, hint: str = "") -> Node:
         self.findings.append(node.finding(code, message, hint))

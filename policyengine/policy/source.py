@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
-from policyengine.cel.problems import Severity
-from policyengine.cel.problems import listing as listing
+from policyengine.cel.errors import Severity
 from policyengine.errors import Finding
 
 # What comes before a scalar's first character: an anchor, then a quote or the header of a block.
@@ -116,21 +114,8 @@ class Node:
         return spans[first][0], spans[max(first, min(last, len(spans)) - 1)][1]
 
 
-class Mistake(Exception):
+class ReadError(Exception):
     """Abandons the reading of one value or file. The caller records the finding and goes on to the next."""
 
     def __init__(self, finding: Finding) -> None:
         self.finding = finding
-
-
-def closest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
-    """Return the choice that `word` most resembles, or None if none is similar enough."""
-    from difflib import get_close_matches  # only input with mistakes pays for the import
-
-    return next(iter(get_close_matches(word[:100], choices, n=1, cutoff=cutoff)), None)
-
-
-def suggest(word: str, choices: Iterable[str], otherwise: str = "", cutoff: float = 0.6) -> str:
-    """Return a "did you mean" hint, or `otherwise` if no choice is similar enough."""
-    meant = closest(word, choices, cutoff)
-    return otherwise if meant is None else f"did you mean `{meant}`?"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import datetime
 from typing import Any, Literal
 
-from policyengine.dispatch.outcome import Effect, Status
+from policyengine import Effect, Status
 from policyengine.settings.section import Section
 
 

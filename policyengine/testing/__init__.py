@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from policyengine.catalog.values import printable
+from policyengine._text import printable
 from policyengine.policy import Policy, load
 from policyengine.testing.reading import Script, read_scripts
 from policyengine.testing.running import Failure, play

@@ -8,7 +8,7 @@ from dataclasses import fields, replace
 from functools import partial
 from typing import Any, TypeVar
 
-from policyengine.dispatch.outcome import Outcome
+from policyengine import Outcome
 from policyengine.policy import Policy
 from policyengine.policy.model import Audit, Capture, Defer, Program, Rule, Scope, ToolRules
 

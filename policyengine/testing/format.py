@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
-from policyengine.dispatch.outcome import Status
-from policyengine.policy.values import parse_time
+from policyengine import Status
+from policyengine.policy.kinds import parse_time
 from policyengine.settings.section import Duration
 
 START = datetime(2026, 1, 5, 12, tzinfo=UTC)  # a Monday noon, so that no test depends on when it is run

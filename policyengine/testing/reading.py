@@ -9,13 +9,14 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from policyengine._json import integral
+from policyengine._text import closest, listing, suggest
 from policyengine.catalog import CALL, SEARCH
-from policyengine.catalog.values import integral
 from policyengine.errors import Finding, PolicyError
 from policyengine.policy import Node, Policy, read_yaml
 from policyengine.policy.files import is_test, yaml_files
-from policyengine.policy.source import Source, closest, listing, suggest
-from policyengine.policy.values import expected
+from policyengine.policy.kinds import expected
+from policyengine.policy.source import Source
 from policyengine.testing import format
 from policyengine.testing.format import LAST, VERBS, File, Head, Part, Step, Who
 

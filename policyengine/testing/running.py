@@ -9,12 +9,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from policyengine import Outcome
+from policyengine._text import listing, printable
 from policyengine.catalog import SEARCH
-from policyengine.catalog.values import printable
-from policyengine.dispatch.outcome import Outcome
 from policyengine.errors import ApprovalError, PolicyEngineError, ToolError
 from policyengine.policy import Policy
-from policyengine.policy.source import listing
 from policyengine.session import Session
 from policyengine.testing import format
 from policyengine.testing.coverage import Probe

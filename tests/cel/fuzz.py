@@ -10,7 +10,7 @@ import warnings
 from random import Random
 
 from policyengine import cel
-from policyengine.cel.overloads import FUNCTIONS
+from policyengine.cel.functions.registry import FUNCTIONS
 from policyengine.cel.parser import MACROS
 from tests.cel.generate import SCHEMA, arguments, expression
 

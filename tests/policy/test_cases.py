@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from policyengine.policy import lint
+from policyengine.authoring.lint import lint
 
 MARKER = re.compile(r"[~^] *\^* (error|warning)\[([\w-]+)\] ?(.*)")
 COVERAGE = {"unscoped-tool", "no-approval", "no-idempotency"}

@@ -37,7 +37,8 @@ def test_the_wrong_example_gives_its_code_and_the_right_one_none(code, label, wr
 
 
 def test_every_code_has_a_section():
-    source = "".join(file.read_text("utf-8") for file in (ROOT / "policyengine/policy").glob("*.py"))
+    files = [file for folder in ("policy", "authoring/lint") for file in (ROOT / "policyengine" / folder).rglob("*.py")]
+    source = "".join(file.read_text("utf-8") for file in files)
     used = re.findall(r'(?:finding|warning|broken|mistake|_refusal)\(\s*(?:[\w.]+,\s*)?"([a-z-]+)",', source)
     assert {*used, *cel.CODES, "unknown-fact"} == SECTIONS.keys()
 

@@ -7,8 +7,9 @@ import re
 import time
 from pathlib import Path
 
+from policyengine.authoring.lint import lint
 from policyengine.errors import PolicyError
-from policyengine.policy import lint, load
+from policyengine.policy import load
 
 HERE = Path(__file__).parent
 SECONDS = float(os.environ.get("FUZZ_SECONDS", 0))

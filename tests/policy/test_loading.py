@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from policyengine.authoring.lint import lint
 from policyengine.catalog import Tool
 from policyengine.errors import PolicyError
-from policyengine.policy import catalog_files, lint, load
+from policyengine.policy import catalog_files, load
 
 EXAMPLE = Path(__file__).parent / "example.yaml"
 FORCE = "deny:\n  a: {tools: '*', when: has(args.delta) && args.delta > 5}\n"

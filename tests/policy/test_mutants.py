@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from policyengine.policy import lint, load
+from policyengine.authoring.lint import lint
+from policyengine.policy import load
 
 SERVERS = ["github-all", "slack", "postgres", "playwright", "notion", "filesystem", "memory", "git", "time", "fetch"]
 # For each type: a sound test of a value, and tests that suit another type.

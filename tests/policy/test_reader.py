@@ -3,8 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from policyengine.authoring.lint import lint
 from policyengine.errors import Finding, PolicyError
-from policyengine.policy import lint, load, parse_duration, read_yaml
+from policyengine.policy import load, parse_duration, read_yaml
 
 EXAMPLE = Path(__file__).parent / "example.yaml"
 

@@ -1,6 +1,6 @@
 import pytest
 
-from policyengine.policy import lint
+from policyengine.authoring.lint import lint
 
 BOTH, WRITE = {"no-approval", "no-idempotency"}, {"no-idempotency"}
 NAMES = {

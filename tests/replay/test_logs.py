@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from policyengine import Answer, Engine, ToolError
-from policyengine.integrations.replay import NOT_JUDGED, Assumed, Reader, Replayer
+from policyengine.authoring.replay import NOT_JUDGED, Assumed, Reader, Replayer
 from policyengine.policy import load
 from tests.replay.shop import LOG_ALL, write_policy
 

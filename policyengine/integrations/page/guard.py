@@ -10,8 +10,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from policyengine._json import digest
 from policyengine.audit import warn
-from policyengine.catalog.values import digest
 from policyengine.engine import Engine
 from policyengine.integrations.page.identity import Person, Proxy, Tokens, same
 from policyengine.settings.serve import is_loopback, page_url

@@ -10,8 +10,8 @@ from typing import Any
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
+from policyengine import Answer, Approval
 from policyengine.audit import warn
-from policyengine.dispatch.queue import Answer, Approval
 from policyengine.errors import ApprovalError, PolicyError
 from policyengine.integrations import display
 from policyengine.integrations.page.visit import Visit

@@ -18,9 +18,8 @@ from anyio.to_thread import run_sync
 from mcp import MCPError, types
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
-from policyengine.catalog.values import digest
-from policyengine.dispatch.outcome import Outcome
-from policyengine.dispatch.queue import Answer, Approval, Approvals
+from policyengine import Answer, Approval, Approvals, Outcome
+from policyengine._json import digest
 from policyengine.errors import ApprovalError
 from policyengine.integrations.display import describe, spelled
 from policyengine.integrations.proxy.sessions import Context

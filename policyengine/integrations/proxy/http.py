@@ -19,8 +19,8 @@ from mcp.server.transport_security import TransportSecuritySettings
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
+from policyengine._json import MAX_SIZE
 from policyengine.audit import warn
-from policyengine.catalog.values import MAX_SIZE
 from policyengine.settings import Settings
 from policyengine.settings.proxy import expanded
 

@@ -13,6 +13,7 @@ import anyio
 from anyio.to_thread import run_sync
 
 from policyengine.audit import warn
+from policyengine.authoring.lint import lint
 from policyengine.catalog import Catalog
 from policyengine.engine import Engine
 from policyengine.errors import PolicyEngineError, PolicyError
@@ -22,7 +23,7 @@ from policyengine.integrations.proxy.http import Listener
 from policyengine.integrations.proxy.server import Front
 from policyengine.integrations.proxy.stdio import serve_stdio
 from policyengine.integrations.proxy.upstream import Upstream, first_error
-from policyengine.policy import Policy, lint, load
+from policyengine.policy import Policy, load
 from policyengine.session import Handler
 from policyengine.settings import Settings
 

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from policyengine.catalog.values import dumps
-from policyengine.dispatch.outcome import Outcome
-from policyengine.dispatch.results import is_mcp
+from policyengine import Outcome
+from policyengine._json import dumps
+from policyengine._results import is_mcp
 
 Json = dict[str, Any]
 

@@ -12,8 +12,8 @@ from mcp.server.models import InitializationOptions
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
-from policyengine.dispatch.outcome import Outcome
-from policyengine.dispatch.results import is_mcp
+from policyengine import Outcome
+from policyengine._results import is_mcp
 from policyengine.engine import Engine
 from policyengine.errors import PolicyEngineError
 from policyengine.integrations.proxy.asking import Asker

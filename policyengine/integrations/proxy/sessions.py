@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 from collections import OrderedDict
 from contextlib import suppress
 from typing import Any
@@ -11,7 +12,6 @@ from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
 from mcp.server.context import ServerRequestContext
 
 from policyengine.audit import warn
-from policyengine.dispatch.caller import unique_id
 from policyengine.engine import Engine
 from policyengine.errors import SessionError, StoreError
 from policyengine.integrations.terminal import login_name
@@ -30,7 +30,7 @@ class Sessions:
         stated = expanded(engine.settings, engine.settings.session.model_dump(exclude={"facts"}), "session")
         self._engine, self._user, self._scopes = engine, stated["user"], frozenset(stated["scopes"])
         self._name = stated["id"]
-        self._nameless = unique_id()  # the id of the stdio client's session, if nothing names it
+        self._nameless = secrets.token_hex(12)  # the id of the stdio client's session, if nothing names it
         self._cached: OrderedDict[tuple[str, frozenset[str]], Session] = OrderedDict()
         if unknown := sorted(self._scopes - engine.policy.scope_names):
             known = ", ".join(sorted(engine.policy.scope_names)) or "none"

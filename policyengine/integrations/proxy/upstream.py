@@ -18,8 +18,8 @@ from mcp.shared.message import SessionMessage
 from mcp.types.methods import validate_server_result
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
+from policyengine._text import printable
 from policyengine.audit import masked, warn
-from policyengine.catalog.values import printable
 from policyengine.errors import ToolError
 from policyengine.integrations.proxy.transports import transport, watched
 from policyengine.settings import Settings

@@ -6,7 +6,7 @@ import asyncio
 import time
 from threading import Thread
 
-from policyengine.dispatch.queue import Approval
+from policyengine import Approval
 from policyengine.engine import Engine
 from policyengine.integrations.slack.channel import Channel
 

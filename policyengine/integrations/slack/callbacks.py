@@ -21,7 +21,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import request_response
 from starlette.types import Receive, Scope, Send
 
-from policyengine.dispatch.queue import Answer, Approval
+from policyengine import Answer, Approval
 from policyengine.engine import Engine
 from policyengine.errors import ApprovalError, PolicyEngineError
 from policyengine.integrations.slack.channel import Channel, in_step, was_asked

@@ -15,8 +15,8 @@ from slack_sdk import WebClient
 from slack_sdk.errors import SlackApiError, SlackClientError
 from slack_sdk.web import SlackResponse
 
+from policyengine import Approval
 from policyengine.audit import warn
-from policyengine.dispatch.queue import Approval
 from policyengine.engine import Engine
 from policyengine.errors import PolicyEngineError
 from policyengine.integrations import display

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from policyengine.dispatch.queue import Approval
+from policyengine import Approval
 from policyengine.integrations import display
 
 Block = dict[str, Any]

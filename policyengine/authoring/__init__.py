@@ -1,0 +1,1 @@
+"""Tools for policy authors: lint, replay, advise and scaffolding. The runtime never imports this package."""

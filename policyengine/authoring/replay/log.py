@@ -1,0 +1,85 @@
+"""Audit events, put back together as calls.
+
+A call's events can be hours apart and in different files, so they are gathered in a scratch store and then read back in
+order of time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from policyengine.authoring.replay.records import Assembled, Assumed, Decided, Ended, Event, Loaded, Recorded
+from policyengine.authoring.replay.scratch import Scratch
+from policyengine.dispatch.caller import EPOCH, micros
+
+_ENGINE = ""  # in `starts`, beside the ids of sessions, which are never empty
+_SCHEMA = (
+    "CREATE TABLE events (file, line, body)",
+    "CREATE TABLE calls (id PRIMARY KEY, policy, approval, ran, time, event) WITHOUT ROWID",
+    "CREATE INDEX by_approval ON calls (approval, ran, time, event) WHERE approval IS NOT NULL",
+    "CREATE TABLE endings (id PRIMARY KEY, ending) WITHOUT ROWID",
+    "CREATE TABLE policies (digest PRIMARY KEY, name)",
+    "CREATE TABLE starts (id, time, PRIMARY KEY (id, time)) WITHOUT ROWID",
+)
+# A call that waits is decided again when it goes on. Its last decision stands for it.
+_KEEP_LAST = """
+    INSERT INTO calls VALUES (?, ?, ?, ?, ?, last_insert_rowid()) ON CONFLICT (id) DO UPDATE
+    SET approval = excluded.approval, ran = excluded.ran, time = excluded.time, event = excluded.event
+    WHERE (excluded.ran, excluded.time) >= (ran, time)
+"""
+_KEEP_AGREED = "INSERT INTO endings VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET ending = NULL WHERE ending IS NOT ?"
+# Calls that share an approval are one call, asked again or resumed. The one that ran, or else the last, stands for it.
+_IN_ORDER = """
+    SELECT file, line, body, ending, name FROM calls
+    JOIN events ON events.rowid = event LEFT JOIN endings USING (id) LEFT JOIN policies ON digest = policy
+    WHERE NOT EXISTS (
+        SELECT 1 FROM calls AS other WHERE other.approval = calls.approval
+        AND (other.ran, other.time, other.event) > (calls.ran, calls.time, calls.event)
+    )
+    ORDER BY time, event
+"""
+
+
+class Log:
+    def __init__(self, store: Scratch) -> None:
+        self._store = store
+        self._files: dict[str, int] = {}
+        self.foreign = 0  # calls that were left out, as another policy's
+        self.cut: datetime | None = None  # the time of its first call, if no engine's start comes before that
+        for statement in _SCHEMA:
+            store(statement)
+
+    def add(self, event: Event, file: str, line: int, text: str) -> None:
+        if isinstance(event, Decided):
+            self._store(
+                "INSERT INTO events VALUES (?, ?, ?)", self._files.setdefault(file, len(self._files)), line, text
+            )
+            ran, time = event.effect == "allow", micros(event.time - EPOCH)
+            self._store(_KEEP_LAST, event.call, event.policy, event.approval, ran, time)
+        elif isinstance(event, Ended):
+            self._store(_KEEP_AGREED, event.call, event.ending, event.ending)
+        else:
+            if isinstance(event, Loaded):
+                self._store("INSERT OR REPLACE INTO policies VALUES (?, ?)", event.policy, event.name)
+            started = event.session if isinstance(event, Assembled) else _ENGINE
+            self._store("INSERT OR IGNORE INTO starts VALUES (?, ?)", started, micros(event.time - EPOCH))
+
+    def calls(self, policy: str, assumed: Assumed) -> Iterator[Recorded]:
+        """Several policies may share a log. If this one is among them, the others' calls are left out."""
+        shared = self._store("SELECT 1 FROM policies WHERE name = ?", policy)
+        files, first = list(self._files), True
+        for file, line, text, ending, name in self._store.stream(_IN_ORDER):
+            if shared and name not in (policy, None):
+                self.foreign += 1
+                continue
+            event = Decided.model_validate_json(text)
+            if first and not self._has_start(_ENGINE, event.time):
+                self.cut = event.time
+            record = event.recorded(files[file], line, assumed, ending)
+            record.starts_afresh, record.cut, first = first, self.cut, False
+            record.session_cut = bool(self.cut) and not self._has_start(event.session, event.time)
+            yield record
+
+    def _has_start(self, id: str, by: datetime) -> bool:
+        return bool(self._store("SELECT 1 FROM starts WHERE id = ? AND time <= ? LIMIT 1", id, micros(by - EPOCH)))

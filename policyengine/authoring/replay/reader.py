@@ -1,0 +1,88 @@
+"""Files of JSON Lines as a stream of recorded calls. Each line says whether it is a trace's or an audit log's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+
+from pydantic import ValidationError
+
+from policyengine._json import NotJson
+from policyengine.authoring.lines import parse_line, read_lines
+from policyengine.authoring.replay.log import Log
+from policyengine.authoring.replay.records import Assembled, Assumed, Decided, Ended, Event, Loaded, Recorded, Run
+from policyengine.authoring.replay.scratch import Scratch
+
+_EVENTS: dict[str, type[Event]] = {
+    "policy_loaded": Loaded,
+    "tools_assembled": Assembled,
+    "decision": Decided,
+    "outcome": Ended,
+}
+
+
+class Reader:
+    """`on_bad_line` gets the file, the line and the cause. `on_line` is called for every line, to show progress."""
+
+    def __init__(
+        self,
+        assumed: Assumed,
+        on_bad_line: Callable[[str, int, str], None],
+        on_line: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._assumed, self._on_bad_line, self._on_line = assumed, on_bad_line, on_line
+        self.lines = 0
+        self.notes: list[str] = []
+
+    def calls(self, files: Iterable[str], policy: str) -> Iterator[Recorded]:
+        """The traces' calls as they are read, then the logs' in order of time. `policy` is the policy's name."""
+        with closing(Scratch()) as store:
+            log = Log(store)
+            for file in files:
+                yield from self._read(file, log)
+            yield from log.calls(policy, self._assumed)
+        if log.foreign:
+            self.notes.append(f"{log.foreign:,} calls of policies other than `{policy}` were left out.")
+        if log.cut:
+            self.notes.append(
+                "The log begins midway, after `policy_loaded`. Give the earlier files too, to judge more calls."
+            )
+
+    def _read(self, file: str, log: Log) -> Iterator[Recorded]:
+        for number, text in self._numbered(file):
+            try:
+                line = _parse(text)
+            except NotJson as error:
+                self._on_bad_line(file, number, str(error))
+                continue
+            if isinstance(line, Run):
+                yield from line.recorded(file, number, self._assumed)
+            elif line:
+                log.add(line, file, number, text)
+
+    def _numbered(self, file: str) -> Iterator[tuple[int, str]]:
+        number = 0
+        try:
+            for number, text in enumerate(read_lines(file), 1):
+                self.lines += 1
+                self._on_line()
+                yield number, text
+        except OSError as error:
+            self._on_bad_line(file, number + 1, f"the file cannot be read from here on: {error.strerror or error}")
+
+
+def _parse(text: str) -> Run | Event | None:
+    """None for a blank line, and for an event that does not bear on a call."""
+    if text.isspace():
+        return None
+    data = parse_line(text)
+    if not isinstance(data, dict) or not ("calls" in data or isinstance(data.get("event"), str)):
+        raise NotJson("a line must be an object with `calls` (a trace) or `event` (an audit log)")
+    model = Run if "calls" in data else _EVENTS.get(data["event"])
+    try:
+        return model.model_validate(data) if model else None
+    except ValidationError as error:
+        problem = error.errors()[0]
+        path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"])
+        cause = "Input should be an object" if problem["type"] == "model_type" else problem["msg"]
+        raise NotJson(f"`{path[1:]}`: {cause}") from None

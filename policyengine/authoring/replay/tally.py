@@ -1,0 +1,46 @@
+"""Counts of verdicts. Their size depends on the policy, not on how many calls there are."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+from policyengine.authoring.replay.records import Recorded
+from policyengine.authoring.replay.replayer import NOT_JUDGED, Verdict
+
+EFFECTS = ("allow", "approve", "duplicate", "deny", NOT_JUDGED)
+
+
+@dataclass
+class Row:
+    effect: str
+    rule: str | None
+    lacks: str | None
+    error: bool
+    observed: bool
+    first: str  # the place of the first such call
+    calls: int = 0
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.calls = 0
+        self.effects = Counter(dict.fromkeys(EFFECTS, 0))
+        self._rows: dict[tuple[str, str | None, str | None, bool, bool], Row] = {}
+
+    def add(self, record: Recorded, verdict: Verdict) -> None:
+        self.calls += 1
+        self.effects[verdict.effect] += 1
+        self._count(record, (verdict.effect, verdict.rule, verdict.lacks, verdict.error, False))
+        for rule, effect in verdict.observed:
+            self._count(record, (effect, rule, None, False, True))
+
+    @property
+    def rows(self) -> list[Row]:
+        """By effect, the most frequent first. What `observe` rules would have done comes last."""
+        return sorted(self._rows.values(), key=lambda row: (row.observed, EFFECTS.index(row.effect), -row.calls))
+
+    def _count(self, record: Recorded, key: tuple[str, str | None, str | None, bool, bool]) -> None:
+        if key not in self._rows:
+            self._rows[key] = Row(*key, record.place)
+        self._rows[key].calls += 1

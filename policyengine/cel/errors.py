@@ -1,0 +1,74 @@
+"""What can go wrong with an expression: before it runs (`Diagnostic`) and while it runs (`CelError`)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Severity = Literal["error", "warning"]
+
+# A record or schema with a noun of its own adds `unknown-{noun}`.
+CODES = {
+    "cel-syntax": "The text is not a CEL expression.",
+    "too-complex": "The expression is too long or too deep, or its variables expand too far.",
+    "unknown-name": "No name, constant or variable is called this.",
+    "hidden-name": "The name exists, but not in this place.",
+    "unknown-argument": "The tool does not declare this argument.",
+    "unknown-field": "The object does not declare this field.",
+    "unknown-function": "No function is called this.",
+    "wrong-type": "An operator, function or setting does not take a value of this type.",
+    "not-boolean": "A condition is not true or false.",
+    "never-equal": "The two sides can never be equal.",
+    "not-in-enum": "The value is not one that the schema allows.",
+    "empty-list": "Nothing is in an empty list.",
+    "bad-regex": "The pattern is not valid RE2.",
+    "bad-duration": "The text is not a duration.",
+    "bad-timestamp": "The text is not an RFC 3339 time, or not a time zone.",
+    "always-fails": "This part is an error whatever the call.",
+    "unguarded-optional": "An optional value is read without `has()`.",
+    "unguarded-null": "A value that may be null is used without a test for null.",
+    "unsafe-prefix": "`startsWith` is used on a path, command or URL.",
+}
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    """One mistake. `start` and `end` are offsets into the text that was parsed with this `origin`."""
+
+    origin: Any
+    start: int
+    end: int
+    code: str
+    message: str
+    hint: str = ""
+    severity: Severity = "error"
+
+
+class CelError(Exception):
+    """An expression has no value. The text names the cause."""
+
+
+class CostError(CelError):
+    """An evaluation passed its cost limit. No operator absorbs this."""
+
+
+class CelSyntaxError(CelError):
+    """The text is not an expression, or is past a limit."""
+
+    def __init__(self, problem: Diagnostic) -> None:
+        super().__init__(problem)
+        self.problem = problem
+
+    def __str__(self) -> str:
+        text = f"{self.problem.message} (at character {self.problem.start + 1})"
+        return f"{text}; {self.problem.hint}" if self.problem.hint else text
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A hint that names the nearest choice, or nothing when none is near."""
+    from difflib import get_close_matches  # only a faulty policy pays for the import
+
+    by_lower = {choice.lower(): choice for choice in sorted(choices)}
+    near = get_close_matches(word.lower()[:100], by_lower, n=1, cutoff=0.7)
+    return f"did you mean `{by_lower[near[0]]}`?" if near else ""

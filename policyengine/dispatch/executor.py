@@ -1,0 +1,192 @@
+"""The two ways to wait. Dispatch is written once, as a coroutine over one of these.
+
+`SyncExecutor` never suspends, so `run_sync` runs that coroutine to its end with no event loop.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import inspect
+import os
+import time
+from collections.abc import Callable, Coroutine, Sequence
+from concurrent import futures
+from contextlib import suppress
+from functools import cache, partial
+from types import AsyncGeneratorType
+from typing import Any, TypeVar
+
+from policyengine._sync import run_sync
+
+T = TypeVar("T")
+Lane = Callable[["SyncExecutor"], Coroutine[Any, Any, None]]
+
+# Threads start on demand. Sized for many slow sync handlers at once; past it, further work queues.
+MAX_THREADS = 512
+
+
+class SyncExecutor:
+    """Waits in the caller's thread."""
+
+    async def run(self, function: Callable[..., T], *args: Any) -> T:
+        """Do work that may wait for the store."""
+        return function(*args)
+
+    async def complete(self, function: Callable[..., T], *args: Any) -> T:
+        """Like `run`, for work that must be done even if the caller is cancelled before it starts."""
+        return function(*args)
+
+    async def invoke(self, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+        """Call the host's code, sync or async."""
+        return self.resolve(_guarded(function, args, keywords))
+
+    def resolve(self, value: Any) -> Any:
+        """Wait for a value from inside `run`, where nothing can be awaited."""
+        if not _is_async(value):
+            return value
+        [future] = _apart(partial(asyncio.run, _awaited(value)))  # this thread may have a loop of its own
+        return future.result()
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    async def clean_up(self, function: Callable[..., None], *args: Any) -> None:
+        """Do work that must happen although the call was interrupted."""
+        function(*args)
+
+    async def consult(self, approver: Callable[[Any], Any], record: Any, settled: Callable[[], bool]) -> Any:
+        """Ask an approver. A waiter that can do so gives up once the record is `settled` some other way."""
+        return await self.invoke(approver, record)
+
+    async def gather(self, lanes: Sequence[Lane]) -> None:
+        """Run each lane at once, with a waiter of its own."""
+        if len(lanes) == 1:
+            return await lanes[0](self)
+        waiter = _Threaded()
+        try:
+            for future in _apart(*(partial(run_sync, lane(waiter)) for lane in lanes)):
+                future.result()
+        finally:
+            waiter.abandoned.set_result(None)
+
+
+SYNC = SyncExecutor()
+
+
+class _Threaded(SyncExecutor):
+    """Ctrl-C reaches only the thread that gathers the lanes. This passes it on, except to a running handler."""
+
+    def __init__(self) -> None:
+        self.abandoned: futures.Future[None] = futures.Future()
+
+    async def run(self, function: Callable[..., T], *args: Any) -> T:
+        if self.abandoned.done():
+            raise KeyboardInterrupt
+        return function(*args)
+
+    async def consult(self, approver: Callable[[Any], Any], record: Any, settled: Callable[[], bool]) -> Any:
+        [answer] = _apart(partial(run_sync, self.invoke(approver, record)))
+        futures.wait([answer, self.abandoned], return_when=futures.FIRST_COMPLETED)
+        return await self.run(answer.result)
+
+
+class AsyncExecutor(SyncExecutor):
+    """Waits in worker threads, so the event loop never does. One instance serves one call at a time."""
+
+    _work: futures.Future[Any] | None = None
+    _fact: futures.Future[Any] | None = None
+    _loop: asyncio.AbstractEventLoop
+
+    async def run(self, function: Callable[..., T], *args: Any) -> T:
+        self._loop = asyncio.get_running_loop()
+        self._work = work = _submit(function, *args)
+        return await asyncio.wrap_future(work)
+
+    async def complete(self, function: Callable[..., T], *args: Any) -> T:
+        return await asyncio.shield(asyncio.wrap_future(_submit(function, *args)))
+
+    async def invoke(self, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+        if inspect.iscoroutinefunction(function):
+            value = function(*args, **keywords)
+        else:
+            value = await self.run(_guarded, function, args, keywords)
+        return await _awaited(value) if _is_async(value) else value
+
+    async def consult(self, approver: Callable[[Any], Any], record: Any, settled: Callable[[], bool]) -> Any:
+        answer = asyncio.ensure_future(AsyncExecutor().invoke(approver, record))
+        try:
+            while not (await asyncio.wait([answer], timeout=0.5))[0]:
+                if await self.run(settled):
+                    return None
+            return answer.result()
+        finally:
+            answer.cancel()
+
+    def resolve(self, value: Any) -> Any:
+        if not _is_async(value):
+            return value
+        self._fact = asyncio.run_coroutine_threadsafe(_awaited(value), self._loop)
+        while not (self._fact.done() or self._loop.is_closed()):
+            with suppress(TimeoutError):
+                self._fact.exception(timeout=1)
+        return self._fact.result(timeout=0)
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    async def clean_up(self, function: Callable[..., None], *args: Any) -> None:
+        """A thread cannot be cancelled. If one is still committing or running the handler, the cleaning follows it."""
+        if self._fact:
+            self._fact.cancel()
+        if self._work and not self._work.done():
+            self._work.add_done_callback(lambda _: function(*args))
+        else:
+            with suppress(asyncio.CancelledError):
+                await self.complete(function, *args)
+
+    async def gather(self, lanes: Sequence[Lane]) -> None:
+        await asyncio.gather(*(lane(AsyncExecutor()) for lane in lanes))
+
+
+def _guarded(function: Callable[..., Any], args: Any, keywords: Any) -> Any:
+    """Call the host's sync code, whose work is not done until a generator has been read to its end."""
+    try:
+        value = function(*args, **keywords)
+        return list(value) if hasattr(type(value), "__next__") else value
+    except (StopIteration, asyncio.CancelledError, futures.CancelledError) as error:  # a future would misread these
+        raise RuntimeError(type(error).__name__) from error
+
+
+def _is_async(value: Any) -> bool:
+    """Asks the type, since some results answer for any attribute."""
+    return hasattr(type(value), "__await__") or type(value) is AsyncGeneratorType
+
+
+async def _awaited(value: Any) -> Any:
+    """A cancellation that nobody asked of this task is the host code's own failure."""
+    try:
+        return [item async for item in value] if type(value) is AsyncGeneratorType else await value
+    except asyncio.CancelledError as error:
+        task = asyncio.current_task()
+        if task is None or task.cancelling():
+            raise
+        raise RuntimeError("cancelled from within") from error
+
+
+def _apart(*work: Callable[[], T]) -> list[futures.Future[T]]:
+    """Start work in threads of its own. A pooled thread that waited for the same pool could wait for ever."""
+    threads = futures.ThreadPoolExecutor(MAX_THREADS, "policyengine")
+    started = [threads.submit(contextvars.copy_context().run, function) for function in work]
+    threads.shutdown(wait=False)
+    return started
+
+
+def _submit(function: Callable[..., T], *args: Any) -> futures.Future[T]:
+    return _threads(os.getpid()).submit(contextvars.copy_context().run, function, *args)
+
+
+@cache
+def _threads(_pid: int) -> futures.ThreadPoolExecutor:
+    """Our own pool, since a fact may need the loop's; and one a process, since threads do not survive a fork."""
+    return futures.ThreadPoolExecutor(MAX_THREADS, "policyengine")
