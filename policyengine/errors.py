@@ -15,6 +15,8 @@ from dataclasses import dataclass
 from typing import Literal
 from unicodedata import category, east_asian_width
 
+from policyengine._text import printable
+
 # Characters shown on each side of a mistake, to fit a terminal. The rest of a longer line is cut.
 _CONTEXT = 70
 
@@ -51,7 +53,7 @@ class Finding:
 
 def _visible(text: str) -> str:
     """Policies and catalogs are quoted to a terminal, so controls are spelled out."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text.replace("\t", "    "))
+    return printable(text.replace("\t", "    "))
 
 
 def _width(text: str) -> int:

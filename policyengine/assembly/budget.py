@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from policyengine.assembly.menu import BUILT_IN, search_tool
-from policyengine.bulk import without_collections
 from policyengine.catalog import CALL, SEARCH, Tool
 from policyengine.policy.model import Defer
 
@@ -35,7 +34,6 @@ class Plan:
         return self.tokens > self.budget
 
 
-@without_collections()
 def make_plan(
     tools: Sequence[Tool],
     rules: Mapping[str, Sequence[Defer]],

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from policyengine.assembly.embedding import Embedder
 from policyengine.assembly.lexical import HUMP, Lexical
 from policyengine.assembly.menu import MAX_RESULTS
-from policyengine.bulk import without_collections
 from policyengine.catalog import Tool
 
 # A query is a few words, or at worst a user's whole message. The rest is ignored.
@@ -26,7 +25,6 @@ _QUOTES = " \t\n`'\""
 
 
 class Index:
-    @without_collections()
     def __init__(self, tools: Sequence[Tool], embedder: Embedder | None) -> None:
         self._tools = tools
         self._lexical = Lexical(tools)

@@ -13,7 +13,6 @@ from typing import Any
 from policyengine._json import dumps
 from policyengine.assembly.budget import Plan
 from policyengine.assembly.menu import BUILT_IN
-from policyengine.bulk import without_collections
 from policyengine.catalog import CALL, Tool
 from policyengine.catalog.schema import canonical
 from policyengine.errors import SessionError
@@ -71,7 +70,6 @@ class Offer:
         return marshal.dumps(self._definitions)
 
 
-@without_collections()
 def make_offer(plan: Plan, tools: Mapping[str, Tool], format: str, deferral: str | None) -> Offer:
     if format not in FORMS:
         raise ValueError(f"unknown format {format!r}; choose from {', '.join(FORMS)}")

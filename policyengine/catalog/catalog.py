@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from policyengine.bulk import without_collections
 from policyengine.catalog.schema import UnusableTool
 from policyengine.catalog.tool import MAX_NAME, Tool, as_mapping, full_name, unwrap
 from policyengine.errors import Finding, PolicyError
@@ -25,7 +24,6 @@ class Catalog:
     aliases: dict[str, str]  # wire name -> name, where they differ
 
     @classmethod
-    @without_collections()
     def parse(cls, definitions: Any) -> Catalog:
         if isinstance(definitions, Catalog):
             return definitions

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from policyengine._text import suggest
+
 Severity = Literal["error", "warning"]
 
 # A record or schema with a noun of its own adds `unknown-{noun}`.
@@ -66,9 +68,5 @@ class CelSyntaxError(CelError):
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """A hint that names the nearest choice, or nothing when none is near."""
-    from difflib import get_close_matches  # only a faulty policy pays for the import
-
-    by_lower = {choice.lower(): choice for choice in sorted(choices)}
-    near = get_close_matches(word.lower()[:100], by_lower, n=1, cutoff=0.7)
-    return f"did you mean `{by_lower[near[0]]}`?" if near else ""
+    """Suggest a name with a strict cutoff, since a suggestion can decide that a name is a mistake."""
+    return suggest(word, choices, cutoff=0.7)

@@ -17,6 +17,7 @@ from itertools import islice
 from typing import Any
 
 from policyengine import Answer, Approval, UnknownCall
+from policyengine._text import escape
 
 # Letters and marks that Python calls printable and that fonts draw as nothing.
 _BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0e\uffa0\U000e0100-\U000e01ef]")
@@ -72,14 +73,8 @@ def inert(text: str) -> str:
     if text.isascii() and text.isprintable():
         return text
     hidden = (char for char in set(text) - _ORDINARY if not char.isprintable() or _BLANK.match(char))
-    visible = text.translate({ord(char): spelled(char) for char in hidden})
-    return _STRAY.sub(lambda match: spelled(match[0]), visible)
-
-
-def spelled(char: str) -> str:
-    """A character as JSON escapes it, so that a value which holds it still reads back the same."""
-    escape = json.dumps(char)[1:-1]
-    return escape if escape != char else f"\\u{ord(char):04x}"
+    visible = text.translate({ord(char): escape(char) for char in hidden})
+    return _STRAY.sub(lambda match: escape(match[0]), visible)
 
 
 def label(text: str, room: int = MAX_LABEL) -> str:

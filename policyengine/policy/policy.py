@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from policyengine import cel
-from policyengine.bulk import without_collections
 from policyengine.catalog import Catalog, Tool
 from policyengine.errors import Finding, PolicyError
 from policyengine.policy.check import Checker, Subject, names_search
@@ -42,7 +41,6 @@ def catalog_files(path: str | os.PathLike[str]) -> dict[str, str]:
 class Draft:
     """A policy that has been read and checked, and may be wrong. `checker` is None if a file could not be parsed."""
 
-    @without_collections()
     def __init__(self, path: str, tools: Any, unavailable: Collection[str] = (), before: Policy | None = None) -> None:
         self.document = Document(path)
         self.checker: Checker | None = None
@@ -148,7 +146,6 @@ class Policy:
         """The names of the tools that these categories, names and globs select."""
         return self._selector.select((items,) if isinstance(items, str) else tuple(items))
 
-    @without_collections()
     def with_tools(self, definitions: Any) -> Policy:
         """The same rules on another catalog. A tool that they no longer fit is quarantined."""
         catalog = Catalog.parse(definitions)

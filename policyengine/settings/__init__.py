@@ -6,7 +6,6 @@ import os
 from collections.abc import Collection
 from dataclasses import replace
 from datetime import timedelta
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,6 +13,7 @@ from platformdirs import user_state_path
 from pydantic import Field, PrivateAttr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, InitSettingsSource, SettingsConfigDict, SettingsError
 
+from policyengine._text import closest, suggest
 from policyengine.errors import Finding, PolicyError
 from policyengine.policy import read_yaml
 from policyengine.policy.source import Node
@@ -170,8 +170,8 @@ def _describe(error: Any) -> tuple[str, str]:
     """Never quotes the value, which may hold a password."""
     if error["type"] != "extra_forbidden":
         return error["msg"].removeprefix("Value error, "), ""
-    close = get_close_matches(str(error["loc"][0]), Settings.model_fields, 1) if len(error["loc"]) == 1 else None
-    return "there is no such setting", f"did you mean `{close[0]}`?" if close else "check its spelling"
+    known = Settings.model_fields if len(error["loc"]) == 1 else ()
+    return "there is no such setting", suggest(str(error["loc"][0]), known, "check its spelling")
 
 
 def _finding(
@@ -193,7 +193,7 @@ def _misspelled_variables() -> list[Finding]:
     known = [name.upper() for name in (*Settings.model_fields, "config")]
     names = {it: it.removeprefix(PREFIX).split("__")[0] for it in os.environ if it.startswith(PREFIX)}
     return [
-        Finding(variable, 1, 1, "error", "bad-setting", "there is no such setting", f"did you mean {PREFIX}{close[0]}?")
+        Finding(variable, 1, 1, "error", "bad-setting", "there is no such setting", f"did you mean {PREFIX}{meant}?")
         for variable, name in names.items()
-        if name.upper() not in known and (close := get_close_matches(name, known, 1, cutoff=0.8))
+        if name.upper() not in known and (meant := closest(name, known, cutoff=0.8))
     ]

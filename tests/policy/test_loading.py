@@ -1,5 +1,4 @@
 import copy
-import gc
 import json
 import shutil
 from datetime import timedelta
@@ -320,12 +319,3 @@ def test_a_link_with_a_tests_name_does_not_hide_its_target(write, tmp_path):
     (tmp_path / "deny.yaml").write_text("version: 1\ndeny: {a: {tools: '*'}}")
     (tmp_path / "a_test.yaml").symlink_to("deny.yaml")
     assert load(tmp_path).rule_names == ("deny.a",)
-
-
-@pytest.mark.parametrize("on", [False, True])
-def test_loading_leaves_the_collector_as_it_was(on, tmp_path):
-    gc.enable() if on else gc.disable()
-    try:
-        assert codes(load, tmp_path) and gc.isenabled() is on
-    finally:
-        gc.enable()
