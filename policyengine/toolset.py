@@ -20,6 +20,7 @@ from policyengine.dispatch.types import Decision, Outcome
 from policyengine.errors import PolicyEngineError, SessionError, StoreError
 from policyengine.policy import Policy
 from policyengine.policy.model import Program
+from policyengine.policy.sections import Scope
 
 
 @dataclass(slots=True)
@@ -161,7 +162,7 @@ def _costs(policy: Policy, names: Iterable[str]) -> list[int]:
 def _scoped(policy: Policy, held: frozenset[str], names: Mapping[str, Any]) -> Iterable[str]:
     """A scope's `when` may read arguments, which are not known yet, so only holding the scope counts."""
     for name in policy.tools:
-        for scope in policy.rules[name].scopes:
+        for scope in policy.rules[name].of(Scope):
             with suppress(Exception):  # a grant that errs gives nothing
                 if scope.id in held or (scope.granted and scope.granted(names)):
                     yield name

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from policyengine.assembly.menu import BUILT_IN, search_tool
 from policyengine.catalog import CALL, SEARCH, Tool
-from policyengine.policy.model import Defer
+from policyengine.policy.sections import Defer
 
 
 @dataclass(frozen=True, slots=True)

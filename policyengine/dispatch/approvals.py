@@ -10,15 +10,15 @@ from policyengine.dispatch import idempotency
 from policyengine.dispatch.call import Call, RuleError
 from policyengine.dispatch.caller import micros, unique_id
 from policyengine.dispatch.types import Decision
-from policyengine.policy.model import Approve
+from policyengine.policy.sections import Approve
 from policyengine.store import Sql, approvals, keys
 from policyengine.store.approvals import Row
 
 
 def check(call: Call) -> Decision | None:
-    if not (call.rules.approve or call.resumes):
+    if not (call.rules.of(Approve) or call.resumes):
         return None
-    call.asks = [rule for rule in call.rules.approve if _applies(call, rule)]
+    call.asks = [rule for rule in call.rules.of(Approve) if _applies(call, rule)]
     rows = []
     if call.asks or _may_have_asked(call):
         call.current_request()
@@ -136,7 +136,7 @@ def accepts(call: Call, rule: Approve, by: str, groups: list[str]) -> bool:
 def _may_have_asked(call: Call) -> bool:
     """Whether a rule that does not ask now could have asked about this call before. The answer would still stand."""
     changeable = call.ignored or not call.rules.reads.isdisjoint(("state", "facts", "now"))
-    return bool(changeable) and not all(rule.observe for rule in call.rules.approve)
+    return bool(changeable) and not all(rule.observe for rule in call.rules.of(Approve))
 
 
 def _applies(call: Call, rule: Approve) -> bool:

@@ -16,7 +16,8 @@ from policyengine.dispatch.facts import FactContext, Fields
 from policyengine.dispatch.state import State
 from policyengine.dispatch.types import Decision, Errored, Status
 from policyengine.errors import PolicyEngineError
-from policyengine.policy.model import Approve, Deny, Rule, ToolRules
+from policyengine.policy.model import Rule, ToolRules
+from policyengine.policy.sections import Approve, Observable
 from policyengine.store import approvals, sessions
 
 if TYPE_CHECKING:
@@ -136,7 +137,7 @@ class Call(dict[str, Any]):
     def matching(self, rules: Sequence[R]) -> list[R]:
         return [rule for rule in rules if self.value(rule, rule.when)]
 
-    def explain(self, rule: Deny, otherwise: str) -> str:
+    def explain(self, rule: Observable, otherwise: str) -> str:
         """The rule's message. One that cannot be rendered must not hide the verdict."""
         try:
             return rule.message(self) if rule.message else otherwise

@@ -10,6 +10,7 @@ from policyengine.dispatch.call import Call, RuleError
 from policyengine.dispatch.types import ALLOW, Decision
 from policyengine.errors import PolicyEngineError
 from policyengine.policy.model import always
+from policyengine.policy.sections import Approve, Audit, Capture, Defer, Deny, Failure, Scope
 
 _decision = partial(tuple.__new__, Decision)  # `Decision(...)` at half the cost, for the commonest refusal
 _BUSY = Decision("deny", "state", "Another call in this session is still running, so this one was not. Try it again.")
@@ -23,7 +24,10 @@ def judge(call: Call) -> Decision:
             or _arguments(call)
             or (call.restriction and _restrict(call))
             or _scopes(call)
-            or ((call.rules.keeps_records or call.resumes) and (_repeat(call) or _take_turn(call)))
+            or (
+                (call.rules.sections.keys() - {Defer, Scope, Deny} or call.resumes)
+                and (_repeat(call) or _take_turn(call))
+            )
             or _deny(call)
             or (call.is_new and (limits.check(call) or _state(call) or loggable(call) or approvals.check(call)))
         )
@@ -65,9 +69,9 @@ def _arguments(call: Call) -> Decision | None:
         call.sent, seen, _ = copies(arguments if type(arguments) is dict else as_object(arguments))
     except NotJson as error:
         return Decision("deny", "schema", f"The arguments are refused: {error}.")
-    if not rules.is_valid(seen):
+    if not rules.tool.is_valid(seen):
         return Decision("deny", "schema", f"The arguments do not fit the schema: {rules.tool.problem(seen)}")
-    call["args"] = rules.defaults | seen if rules.defaults else seen
+    call["args"] = rules.tool.defaults | seen if rules.tool.defaults else seen
     return None
 
 
@@ -81,7 +85,7 @@ def _scopes(call: Call) -> Decision | None:
     """Every scope that might be held is evaluated, so that an error denies whatever the others say."""
     held, covered = call.caller.scopes, False
     try:
-        for rule in call.rules.scopes:
+        for rule in call.rules.of(Scope):
             if rule.id in held:
                 covered = rule.when is always or rule.when(call) or covered
             elif rule.granted:
@@ -90,14 +94,14 @@ def _scopes(call: Call) -> Decision | None:
         raise RuleError(rule, error) from error
     if covered:
         return None
-    needed = " or ".join([rule.id for rule in call.rules.scopes])
+    needed = " or ".join([rule.id for rule in call.rules.of(Scope)])
     detail = f"It takes {needed}." if needed else "The policy has none for this tool."
     return Decision("deny", "scopes", f"The session holds no scope that covers this call. {detail}")
 
 
 def _repeat(call: Call) -> Decision | None:
     """Answer from the record of the approval that the call resumes, or of its idempotency key."""
-    resumed = (call.resumes or (call.rules.approve and call.ticket)) and approvals.check_resumed(call)
+    resumed = (call.resumes or (call.rules.of(Approve) and call.ticket)) and approvals.check_resumed(call)
     answer = resumed or idempotency.check(call)
     call.is_new = not answer
     return answer
@@ -105,19 +109,19 @@ def _repeat(call: Call) -> Decision | None:
 
 def _state(call: Call) -> Decision | None:
     """An error in what a `state` rule can work out beforehand denies the call."""
-    return call["state"].prepare(call.rules.state) if call.rules.state else None
+    return call["state"].prepare(call.rules.of(Capture)) if call.rules.of(Capture) else None
 
 
 def _take_turn(call: Call) -> Decision | None:
     """Reading `state` takes the session lock by itself, but the rules that follow the handler cannot wait for it."""
-    needed = call.rules.state or (call.rules.failures and "state" in call.rules.reads)
+    needed = call.rules.has(Capture) or (call.rules.has(Failure) and "state" in call.rules.reads)
     return _BUSY if needed and not leases.take(call) else None
 
 
 def _deny(call: Call) -> Decision | None:
     """A rule that is true outranks one that errs; otherwise the first by id is reported."""
     denial = failure = None
-    for rule in call.rules.deny:
+    for rule in call.rules.of(Deny):
         try:
             if (denial and not rule.observe) or not rule.when(call):
                 continue
@@ -134,10 +138,10 @@ def _deny(call: Call) -> Decision | None:
 
 def loggable(call: Call) -> Decision | None:
     """Work out which arguments the log may hold."""
-    if not call.rules.audit:
+    if not call.rules.of(Audit):
         return None
     try:
-        named = [rule.args for rule in call.matching(call.rules.audit)]
+        named = [rule.args for rule in call.matching(call.rules.of(Audit))]
     except RuleError as error:
         return error.decision
     call.logged = None if None in named else frozenset().union(*filter(None, named))

@@ -8,7 +8,8 @@ from typing import Literal
 from policyengine.dispatch.call import Call, RuleError
 from policyengine.dispatch.decision import judge
 from policyengine.dispatch.types import Decision
-from policyengine.policy.model import Deny, Rule, Scope
+from policyengine.policy.model import Rule
+from policyengine.policy.sections import Approve, Audit, Capture, Deny, Idempotency, Limit, Observable, Scope
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,8 @@ def explain(call: Call) -> Explanation:
     if "args" not in call:
         return Explanation(decision, [])
     it = call.rules
-    early = [rule for rule in it.state if not rule.late_when]
-    rules = (*it.scopes, *it.idempotency, *it.deny, *it.limits, *it.approve, *early, *it.audit)
+    early = [rule for rule in it.of(Capture) if not rule.late_when]
+    rules = (*it.of(Scope), *it.of(Idempotency), *it.of(Deny), *it.of(Limit), *it.of(Approve), *early, *it.of(Audit))
     return Explanation(decision, [_verdict(call, rule) for rule in rules])
 
 
@@ -48,7 +49,7 @@ def _detail(call: Call, rule: Rule) -> str:
         if rule.id in call.caller.scopes:
             return "held"
         return "granted" if rule.granted and call.value(rule, rule.granted) else "not held"
-    if not isinstance(rule, Deny):
+    if not isinstance(rule, Observable):
         return ""
     detail = next((charge.summary for charge in call.charges if charge.rule is rule), None) or call.explain(rule, "")
     return f"{detail} (observed only)".strip() if rule.observe else detail

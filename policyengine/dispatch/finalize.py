@@ -9,6 +9,7 @@ from policyengine.dispatch import transactions
 from policyengine.dispatch.call import Call
 from policyengine.dispatch.types import Outcome
 from policyengine.errors import ToolError
+from policyengine.policy.sections import Capture, Failure
 
 _UNKNOWN = "The call may or may not have taken effect. Do not assume either: tell the user."
 
@@ -23,7 +24,7 @@ def conclude(call: Call, result: Any, error: BaseException | None) -> Outcome:
 
 def _conclude(call: Call, result: Any, error: BaseException | None) -> Outcome:
     # Converted once, since an iterator inside it can be read only once.
-    value = _results.jsonable(result) if call.committed or call.rules.failures else result
+    value = _results.jsonable(result) if call.committed or call.rules.of(Failure) else result
     ending, outcome = _classify(call, result, value, error)
     outcome._json = value
     details: dict[str, Any] = {}
@@ -51,7 +52,7 @@ def _classify(call: Call, result: Any, value: Any, error: BaseException | None) 
     errored = _results.errored(result)
     keyed = call.claim.rule if call.claim else None
     failure = Outcome("failed", message=str(error) or "The tool failed.") if isinstance(error, ToolError) else None
-    if error is None and (call.rules.failures or call.rules.state):
+    if error is None and (call.rules.has(Failure, Capture)):
         call["result"], call["call"]["errored"] = _results.for_rules(value), errored
         failure = _failure(call, result)
     if failure and failure.status == "failed" and not (call.claim and call.claim.retries):
@@ -68,7 +69,7 @@ def _classify(call: Call, result: Any, value: Any, error: BaseException | None) 
 
 def _failure(call: Call, result: Any) -> Outcome | None:
     unsure = None
-    for rule in call.rules.failures:
+    for rule in call.rules.of(Failure):
         try:
             if rule.when(call):
                 return Outcome("failed", result, rule.name, "The tool failed.")

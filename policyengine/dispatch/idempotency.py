@@ -11,7 +11,7 @@ from policyengine.dispatch.call import Call
 from policyengine.dispatch.caller import micros
 from policyengine.dispatch.codec import identity
 from policyengine.dispatch.types import Decision
-from policyengine.policy.model import Idempotency
+from policyengine.policy.sections import Idempotency
 from policyengine.store import Sql, keys
 
 # Seconds that a repeat waits for the first call. Sized for an ordinary API call; past it the repeat is `pending`.
@@ -29,7 +29,7 @@ class Claim:
 
 
 def check(call: Call) -> Decision | None:
-    rules = call.rules.idempotency
+    rules = call.rules.of(Idempotency)
     if not rules:
         return None
     if len(rules) == 1:  # lets the rule's own `when` read `call.digest`
@@ -117,7 +117,7 @@ def claim(call: Call, sql: Sql, claim: Claim, reserved: list[Any]) -> None:
 
 def injected(call: Call) -> dict[str, str]:
     """The hidden arguments. The backend may require them even where no rule matched; a fresh key is then right."""
-    values = {name: str(uuid.uuid4()) for name in call.rules.injected}
+    values = {name: str(uuid.uuid4()) for name in call.rules.tool.hidden}
     if call.claim and call.claim.rule and call.claim.rule.inject:
         values[call.claim.rule.inject] = call.claim.body["injected"]
     return values

@@ -15,7 +15,7 @@ from policyengine.dispatch.caller import micros
 from policyengine.dispatch.codec import identity
 from policyengine.dispatch.types import Decision
 from policyengine.errors import StoreError
-from policyengine.policy.model import Limit
+from policyengine.policy.sections import Approve, Capture, Limit
 from policyengine.store import Sql, limits
 
 SCALE = 10**6  # amounts are summed exactly, to six decimal places
@@ -38,10 +38,10 @@ class Charge:
 
 
 def check(call: Call) -> Decision | None:
-    if not call.rules.limits:
+    if not call.rules.of(Limit):
         return None
     charges, failure = [], None
-    for rule in call.rules.limits:
+    for rule in call.rules.of(Limit):
         try:
             if call.value(rule, rule.when):
                 charges.append(call.value(rule, partial(_charge, call.policy.name, rule)))
@@ -54,7 +54,7 @@ def check(call: Call) -> Decision | None:
     try:
         if charges and not call.caller.verified:
             call.current_request()
-        if call.id and not (failure or call.rules.approve or call.rules.state):
+        if call.id and not (failure or call.rules.has(Approve, Capture)):
             return None  # the commit comes next, and sums each window itself
         return refuse(call, exceeded(call, call.caller.runtime.store)) or failure
     except StoreError:

@@ -18,6 +18,7 @@ from policyengine.dispatch.finalize import conclude
 from policyengine.dispatch.queue import Approvals, consult
 from policyengine.dispatch.types import ALLOW, Decision, Errored, Outcome
 from policyengine.errors import PolicyEngineError, StoreError, ToolError
+from policyengine.policy.sections import Approve, Capture, Failure, Idempotency, Limit
 from policyengine.store import sessions
 
 _STORED_NAMES = frozenset({"state", "session.request", "session.*"})
@@ -45,7 +46,7 @@ async def dispatch(call: Call) -> Outcome:
 
 async def ask(call: Call) -> str | None:
     """Put the question that the call would put, and run nothing. Gives the record's id while it waits."""
-    if call.name not in call.policy.tools or not call.policy.rules[call.name].approve:
+    if call.name not in call.policy.tools or not call.policy.rules[call.name].of(Approve):
         return None
     decision = await call.io.run(judge, call)
     if decision.effect != "approve":
@@ -65,7 +66,7 @@ def _may_block(call: Call) -> bool:
     if call.name not in call.policy.tools:
         return False
     rules = call.policy.rules[call.name]
-    stored = rules.idempotency or rules.limits or rules.approve or rules.state or _STORED_NAMES & rules.reads
+    stored = rules.has(Idempotency, Limit, Approve, Capture) or _STORED_NAMES & rules.reads
     return bool(stored) or (call.caller.has_functions and "facts" in rules.reads)
 
 
@@ -74,7 +75,7 @@ def in_order(call: Call) -> bool:
     if call.name not in call.policy.tools:
         return call.policy.counts_calls
     rules = call.policy.rules[call.name]
-    return bool(rules.state) or "state" in rules.reads or call.policy.counts_calls
+    return bool(rules.of(Capture)) or "state" in rules.reads or call.policy.counts_calls
 
 
 def _admit(call: Call) -> Decision:
@@ -149,8 +150,8 @@ def _refused(call: Call, decision: Decision) -> Outcome:
 async def _invoke(call: Call) -> tuple[Any, Exception | None]:
     assert call.handler is not None and call.sent is not None
     # What is recorded afterwards must describe the call that was judged, whatever the handler does to its arguments.
-    arguments = copies(call.sent)[0] if call.committed or call.rules.failures else call.sent
-    if call.rules.injected:
+    arguments = copies(call.sent)[0] if call.committed or call.rules.of(Failure) else call.sent
+    if call.rules.tool.hidden:
         arguments = arguments | idempotency.injected(call)
     try:
         with leases.lent(call):

@@ -17,6 +17,7 @@ from policyengine.dispatch.call import Call, RuleError
 from policyengine.dispatch.caller import Caller, Runtime, moment
 from policyengine.dispatch.executor import SyncExecutor
 from policyengine.errors import ApprovalError, PolicyEngineError
+from policyengine.policy.sections import Approve
 from policyengine.store import approvals, sessions
 from policyengine.store.approvals import Row, Status
 
@@ -164,7 +165,7 @@ class Approvals:
             call.rules = call.policy.rules_for(Tool.parse(row.body["definition"], row.body["server"]))
         call["args"] = call.rules.tool.defaults | plain(row.body["args"])
         try:
-            asked = [rule for rule in call.rules.approve if rule.name in row.body["rules"]]
+            asked = [rule for rule in call.rules.of(Approve) if rule.name in row.body["rules"]]
             refusing = {rule.name for rule in asked if not accepts(call, rule, by, groups)}
         except RuleError as error:
             raise ApprovalError(f"{error.decision.rule}: {error.decision.message}") from error

@@ -17,7 +17,7 @@ from policyengine._json import digest, integral
 from policyengine.cel import CelError
 from policyengine.dispatch import leases
 from policyengine.dispatch.codec import freeze, thaw
-from policyengine.policy.model import Capture
+from policyengine.policy.sections import Capture
 from policyengine.store import Sql
 from policyengine.store import state as rows
 from policyengine.store.state import Row

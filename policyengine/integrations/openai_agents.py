@@ -16,6 +16,7 @@ from agents.tool_context import ToolContext
 from policyengine._json import dumps
 from policyengine.errors import SessionError, ToolError
 from policyengine.integrations.adapter import Offered, Shown
+from policyengine.policy.sections import Approve
 from policyengine.session import Session
 
 __all__ = ["definitions", "govern", "waiting_on"]
@@ -143,7 +144,7 @@ def _governed(tool: FunctionTool, session: Session, shown: Shown) -> FunctionToo
     # Another catalog's schema for the tool may be outside the strict subset.
     governed.strict_json_schema &= bool(known and known.tool.schema == tool.params_json_schema)
     governed.params_json_schema = shown.schema
-    if known and known.approve:  # with any function here, the SDK pauses on arguments that it cannot parse
+    if known and known.has(Approve):  # with any function here, the SDK pauses on arguments that it cannot parse
         governed.needs_approval = needs_approval
     _invokers.add(invoke)
     return governed

@@ -11,10 +11,12 @@ from policyengine.catalog import SEARCH, Tool
 from policyengine.errors import Finding
 from policyengine.policy.document import Document, Entry
 from policyengine.policy.expression import Expression
+from policyengine.policy.fields import ANSWER, DISPATCH, OUTCOME, Field
 from policyengine.policy.kinds import CEL
+from policyengine.policy.sections import SECTIONS
 from policyengine.policy.selection import Selector, could_start, is_glob, respellings
 from policyengine.policy.source import Node
-from policyengine.policy.spec import ANSWER, BUDGETS, DISPATCH, OUTCOME, SECTIONS, Field
+from policyengine.policy.spec import BUDGETS
 from policyengine.policy.symbols import SymbolTable, ToolSymbols
 
 Checks = dict[Expression, cel.Checked]

@@ -11,20 +11,10 @@ from policyengine.policy import model
 from policyengine.policy.check import Checker, Checks
 from policyengine.policy.document import Entry
 from policyengine.policy.expression import Expression, Message
+from policyengine.policy.fields import ANSWER, OUTCOME
 from policyengine.policy.model import always
-from policyengine.policy.spec import ANSWER, OUTCOME, SECTIONS
+from policyengine.policy.sections import SECTIONS
 
-_CLASSES: dict[str, type[model.Rule]] = {
-    "defer": model.Defer,
-    "scopes": model.Scope,
-    "idempotency": model.Idempotency,
-    "deny": model.Deny,
-    "limits": model.Limit,
-    "approve": model.Approve,
-    "state": model.Capture,
-    "failures": model.Rule,
-    "audit": model.Audit,
-}
 _SUPPLIED = (OUTCOME | ANSWER) - {"tool"}
 
 
@@ -48,25 +38,15 @@ class Builder(dict[str, model.ToolRules]):
         self._programs: dict[int, model.Program] = {}
 
     def __missing__(self, name: str) -> model.ToolRules:
-        tool = self._tools[name]
-        sections: dict[str, Any] = {section: [] for section in _CLASSES}
+        sections: dict[type[model.Rule], list[model.Rule]] = {}
         reads: set[str] = set()
         for entry, checks in self._applied[name]:
             rule, paths = self._shared(entry, checks)
-            sections[entry.section].append(rule)
-            if entry.section != "defer":
+            sections.setdefault(type(rule), []).append(rule)
+            if SECTIONS[entry.section].phase != "assemble":
                 reads |= paths
-        sections = {section: tuple(rules) for section, rules in sections.items()}
-        rules = model.ToolRules(
-            tool=tool,
-            is_valid=tool.is_valid,
-            defaults=tool.defaults,
-            keeps_records=any(sections[section] for section in sections.keys() - {"defer", "scopes", "deny"}),
-            injected=tool.hidden,
-            reads=frozenset(reads),
-            **sections,
-        )
-        return self.setdefault(name, rules)
+        frozen = {section: tuple(rules) for section, rules in sections.items()}
+        return self.setdefault(name, model.ToolRules(tool=self._tools[name], sections=frozen, reads=frozenset(reads)))
 
     def defer(self, name: str) -> tuple[Any, ...]:
         """Assembly needs these for every tool at once, so they can be had without the rest."""
@@ -95,7 +75,7 @@ class Builder(dict[str, model.ToolRules]):
         if rule.section == "state":
             fields["into"] = fields["into"] or rule.id
             fields |= {f"late_{name}": _is_late(checks.get(rule[name])) for name in ("when", "key")}
-        return _CLASSES[rule.section](name=rule.name, id=rule.id, **fields)
+        return SECTIONS[rule.section].rule(name=rule.name, id=rule.id, **fields)
 
     def _program(self, checked: cel.Checked, boolean: bool = False) -> model.Program:
         if checked.constant is True:

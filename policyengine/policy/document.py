@@ -12,11 +12,13 @@ from typing import Any
 from policyengine._text import closest, listing, suggest
 from policyengine.errors import Finding, PolicyError
 from policyengine.policy.expression import Expression, Message
+from policyengine.policy.fields import Field
 from policyengine.policy.files import policy_files
 from policyengine.policy.kinds import Kind, expected
 from policyengine.policy.reader import BROKEN, read_file
+from policyengine.policy.sections import SECTIONS
 from policyengine.policy.source import Node, ReadError, Source
-from policyengine.policy.spec import BUDGETS, DECLARATIONS, SECTIONS, SETTINGS, Field
+from policyengine.policy.spec import BUDGETS, DECLARATIONS, SETTINGS
 
 _GROUPS = ["budgets", *DECLARATIONS, *SECTIONS]
 # Keys that show a file to be of another kind. Its other keys are then not reported one by one.

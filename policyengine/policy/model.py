@@ -9,8 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from datetime import timedelta
-from typing import Any, Literal
+from typing import Any, TypeVar, cast
 
 from policyengine.catalog import Tool
 
@@ -31,84 +30,24 @@ class Rule:
     when: Condition
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Defer(Rule):
-    mode: Literal["always", "never", "auto"]
-    priority: int | None
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Scope(Rule):
-    granted: Condition | None
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Deny(Rule):
-    message: Template | None
-    observe: bool
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Approve(Deny):
-    by: Condition | None
-    timeout: timedelta
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Limit(Deny):
-    max: Program
-    amount: Program
-    per: Program
-    window: timedelta | None
-    count: Literal["attempts", "effects"]
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Idempotency(Rule):
-    key: Program
-    ignore: frozenset[str]
-    inject: str | None
-    ttl: timedelta
-    shared: bool
-    retry: bool
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Capture(Rule):
-    """A `state` rule. A late expression reads `result` or `call.errored`, so it has no value before the call runs."""
-
-    into: str
-    key: Program | None
-    value: Program
-    at: Literal["success", "attempt"]
-    late_when: bool
-    late_key: bool
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Audit(Rule):
-    args: frozenset[str] | None  # None is '*'
+R = TypeVar("R", bound=Rule)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ToolRules:
-    """Every rule that covers one tool, each section in order of id. Rules that fold to false are left out."""
+    """Every rule that covers one tool. Rules whose condition folds to false are left out."""
 
     tool: Tool  # as the model sees it: without injected arguments
-    is_valid: Callable[[Any], bool]  # this and the next are the tool's own, kept where a decision reads them fastest
-    defaults: dict[str, Any]
-    keeps_records: bool  # whether a dispatch section other than `scopes` and `deny` covers the tool
-    injected: frozenset[str]
+    sections: Mapping[type[Rule], tuple[Rule, ...]]  # only those that have a rule, each in order of id
     reads: frozenset[str]  # what the dispatch sections read: roots and their first field, as `state`, `session.request`
-    defer: tuple[Defer, ...]
-    scopes: tuple[Scope, ...]
-    idempotency: tuple[Idempotency, ...]
-    deny: tuple[Deny, ...]
-    limits: tuple[Limit, ...]
-    approve: tuple[Approve, ...]
-    state: tuple[Capture, ...]
-    failures: tuple[Rule, ...]
-    audit: tuple[Audit, ...]
+
+    def of(self, section: type[R]) -> tuple[R, ...]:
+        """Return one section's rules, given their class."""
+        return cast("tuple[R, ...]", self.sections.get(section, ()))
+
+    def has(self, *sections: type[Rule]) -> bool:
+        """Return whether a rule of any of these sections covers the tool."""
+        return any(self.sections.get(section) for section in sections)
 
 
 @dataclass(frozen=True, slots=True)

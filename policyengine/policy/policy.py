@@ -13,9 +13,10 @@ from policyengine.policy.check import Checker, Subject, names_search
 from policyengine.policy.compile import Builder, supplied
 from policyengine.policy.document import Document
 from policyengine.policy.files import read_catalogs
-from policyengine.policy.model import Budgets, Defer, Fact, ToolRules
+from policyengine.policy.model import Budgets, Fact, ToolRules
 from policyengine.policy.reader import BROKEN
 from policyengine.policy.reconcile import loosened
+from policyengine.policy.sections import Defer
 from policyengine.policy.selection import Selector
 from policyengine.policy.symbols import SymbolTable
 

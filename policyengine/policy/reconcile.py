@@ -9,8 +9,9 @@ from policyengine._text import listing
 from policyengine.errors import Finding
 from policyengine.policy.check import Checker
 from policyengine.policy.document import Entry
+from policyengine.policy.sections import SECTIONS
 
-_GUARDING = ("scopes", "deny", "approve", "idempotency", "limits", "state", "failures")
+_GUARDING = [name for name, section in SECTIONS.items() if section.restrains]
 
 
 def loosened(before: Checker, after: Checker) -> Iterator[tuple[str, Finding]]:

@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 
 from policyengine import Outcome
 from policyengine.policy import Policy
-from policyengine.policy.model import Audit, Capture, Defer, Program, Rule, Scope, ToolRules
+from policyengine.policy.model import Program, Rule, ToolRules
+from policyengine.policy.sections import Audit, Capture, Defer, Scope
 
 R = TypeVar("R", bound=Rule)
 
@@ -69,11 +70,8 @@ class Probe:
 
     def _watch_tool(self, name: str) -> ToolRules:
         rules = self._plain.rules[name]
-        sections = {it.name: getattr(rules, it.name) for it in fields(rules)}
-        watched: dict[str, Any] = {
-            section: tuple(map(self._watch, value)) for section, value in sections.items() if type(value) is tuple
-        }
-        return replace(rules, **watched)
+        watched = {section: tuple(map(self._watch, each)) for section, each in rules.sections.items()}
+        return replace(rules, sections=watched)
 
     def _watch(self, rule: R) -> R:
         programs = {it.name: value for it in fields(rule) if callable(value := getattr(rule, it.name))}

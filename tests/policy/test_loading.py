@@ -10,6 +10,7 @@ from policyengine.authoring.lint import lint
 from policyengine.catalog import Tool
 from policyengine.errors import PolicyError
 from policyengine.policy import catalog_files, load
+from policyengine.policy.sections import Approve, Audit, Capture, Deny, Failure, Idempotency, Limit, Scope
 
 EXAMPLE = Path(__file__).parent / "example.yaml"
 FORCE = "deny:\n  a: {tools: '*', when: has(args.delta) && args.delta > 5}\n"
@@ -34,17 +35,18 @@ def test_every_section_compiles_to_rules_that_run(tools):
     rules = policy.rules["adjust_stock"]
     names = {"args": {"sku": "A", "delta": -20}, "state": {"stock": {}}, "session": {"user": "ana"}}
 
-    assert rules.deny[0].when(names) is True
-    assert rules.deny[0].message(names) == "Call get_stock for A first."
-    assert rules.approve[0].when(names) is True
-    assert rules.approve[0].by({**names, "approver": {"id": "ana"}}) is False
-    assert (rules.limits[0].amount(names), rules.limits[0].max(names), rules.limits[0].per(names)) == (20, 500, "ana")
-    assert (rules.idempotency[0].ignore, rules.idempotency[0].ttl) == ({"reason"}, timedelta(hours=24))
-    assert rules.injected == {"idempotency_key"} and "idempotency_key" not in rules.tool.arguments
-    assert rules.audit[0].args == {"sku", "delta", "reason"}
+    assert rules.of(Deny)[0].when(names) is True
+    assert rules.of(Deny)[0].message(names) == "Call get_stock for A first."
+    assert rules.of(Approve)[0].when(names) is True
+    assert rules.of(Approve)[0].by({**names, "approver": {"id": "ana"}}) is False
+    [limit] = rules.of(Limit)
+    assert (limit.amount(names), limit.max(names), limit.per(names)) == (20, 500, "ana")
+    assert (rules.of(Idempotency)[0].ignore, rules.of(Idempotency)[0].ttl) == ({"reason"}, timedelta(hours=24))
+    assert rules.tool.hidden == {"idempotency_key"} and "idempotency_key" not in rules.tool.arguments
+    assert rules.of(Audit)[0].args == {"sku", "delta", "reason"}
     assert {"state", "session.request", "call.digest"} <= rules.reads
-    assert policy.rules["get_stock"].failures[0].when({"result": "Error: down"}) is True
-    assert policy.rules["get_stock"].failures[0].when({"result": {"units": 1}}) is False
+    assert policy.rules["get_stock"].of(Failure)[0].when({"result": "Error: down"}) is True
+    assert policy.rules["get_stock"].of(Failure)[0].when({"result": {"units": 1}}) is False
     assert policy.budgets.schema_tokens({"facts": {"channel": "web"}}) == 8000
     assert policy.facts["channel"].default == "cli" and "string" in policy.facts["channel"].problem(5)
     assert list(policy.defer) == ["get_stock", "github__delete_repo", "read_file"]
@@ -56,9 +58,13 @@ def test_a_rule_is_specialised_to_each_tool(write, tools):
     rule = "deny:\n  a: {tools: '*', when: has(args.sku) && args.sku == 'X', message: '${tool.name}: ${args.sku}'}"
     policy = load(write(rule), tools)
 
-    assert [name for name in policy.tools if policy.rules[name].deny] == ["adjust_stock", "delete_product", "get_stock"]
+    assert [name for name in policy.tools if policy.rules[name].of(Deny)] == [
+        "adjust_stock",
+        "delete_product",
+        "get_stock",
+    ]
     for name in ("get_stock", "delete_product"):
-        assert policy.rules[name].deny[0].message({"args": {"sku": "X"}}) == f"{name}: X"
+        assert policy.rules[name].of(Deny)[0].message({"args": {"sku": "X"}}) == f"{name}: X"
 
 
 def test_tools_that_a_rule_cannot_tell_apart_share_one_program(write, tools):
@@ -72,7 +78,7 @@ def test_state_rules_say_which_expressions_need_the_result(write, tools):
       a: {tools: get_stock, when: '!call.errored', key: args.sku, value: result.units}
       b: {tools: get_stock, key: string(result.units), value: 'null'}
     """
-    captures = load(write(rules), tools).rules["get_stock"].state
+    captures = load(write(rules), tools).rules["get_stock"].of(Capture)
     assert [(rule.late_when, rule.late_key) for rule in captures] == [(True, False), (False, True)]
 
 
@@ -143,7 +149,7 @@ def test_a_changed_tool_is_quarantined_alone_until_it_fits_again(tools):
     assert "get_stock" in policy.tools and policy.select("writes") == {"delete_product"}
     with pytest.raises(KeyError):
         policy.rules["adjust_stock"]
-    assert policy.with_tools(tools).rules["adjust_stock"].approve
+    assert policy.with_tools(tools).rules["adjust_stock"].of(Approve)
 
 
 def test_renaming_a_guarded_argument_cannot_switch_a_rule_off(write, tools):
@@ -158,7 +164,7 @@ def test_renaming_a_guarded_argument_cannot_switch_a_rule_off(write, tools):
 
 def test_new_tools_come_under_the_rules(write, tools):
     policy = load(write(FORCE)).with_tools(tools)
-    assert policy.rules["adjust_stock"].deny[0].when({"args": {"delta": 6}}) is True
+    assert policy.rules["adjust_stock"].of(Deny)[0].when({"args": {"delta": 6}}) is True
 
 
 def test_a_reload_passes_over_gone_and_changed_tools_but_not_mistakes(tmp_path, tools, monkeypatch):
@@ -179,7 +185,7 @@ def test_rules_can_be_built_for_a_tool_outside_the_catalog(tools):
     policy, definition = load(EXAMPLE), copy.deepcopy(tools[""][1])
     rules = policy.rules_for(Tool.parse(definition))
 
-    assert [rule.name for rule in rules.scopes + rules.approve] == ["scopes.stock:write", "approve.large-change"]
+    assert [rule.name for rule in rules.of(Scope) + rules.of(Approve)] == ["scopes.stock:write", "approve.large-change"]
     assert codes(policy.rules_for, Tool.parse(renamed(definition, "delta", "change"))) == ["unknown-argument"]
 
 
@@ -194,7 +200,7 @@ def test_rules_about_a_server_that_is_down_wait_for_its_tools(write, tools):
     path, own = write(rules), tools[""]
     policy = load(path, own, unavailable=["github"]).reloaded(own)
 
-    assert len(policy.with_tools(tools).rules["github__delete_repo"].deny) == 2
+    assert len(policy.with_tools(tools).rules["github__delete_repo"].of(Deny)) == 2
     assert codes(lambda: load(path, own, unavailable=["git"])) == ["unknown-tool"]
 
 
@@ -216,7 +222,7 @@ def test_a_tool_named_like_a_glob_cannot_take_a_rule_from_the_others(write):
     served = {"srv": [{"name": name} for name in ("*", "delete_*", "delete_all", "a[0]")]}
     policy = load(write("deny: {a: {tools: srv__delete_*}}"), served)
 
-    assert policy.rules["srv__delete_all"].deny
+    assert policy.rules["srv__delete_all"].of(Deny)
     assert policy.select("srv__*") == policy.tools.keys()
     assert policy.select(["srv__[*]", "srv__a[0]"]) == {"srv__*", "srv__a[0]"}
 

@@ -82,9 +82,9 @@ def test_durations_need_a_unit_and_a_sane_size():
 def test_carets_stay_under_the_mistake_whatever_comes_before_it():
     finding = Finding("a.yaml", 7, 6, "error", "x", "bad \x1b[2J", "fix it", "\t在庫\x07 oops!", 4)
     assert str(finding).split("\n") == [
-        r"a.yaml:7:6 error[x]: bad \x1b[2J",
-        r"    7 |     在庫\x07 oops!",
-        r"      |              ^^^^ fix it",
+        r"a.yaml:7:6 error[x]: bad \u001b[2J",
+        r"    7 |     在庫\u0007 oops!",
+        r"      |                ^^^^ fix it",
     ]
 
 

@@ -16,7 +16,8 @@ from policyengine.dispatch.caller import Runtime, micros
 from policyengine.dispatch.codec import freeze
 from policyengine.dispatch.limits import SCALE, Charge
 from policyengine.dispatch.state import WHOLE
-from policyengine.policy.model import Idempotency, Limit, Program, Rule
+from policyengine.policy.model import Program, Rule
+from policyengine.policy.sections import Capture, Idempotency, Limit
 from policyengine.store import keys, limits, state
 
 if TYPE_CHECKING:
@@ -35,10 +36,10 @@ class Gaps:
 
     def skip(self, call: Replayed) -> None:
         """The call was not judged, so it may or may not have run."""
-        for name in {rule.into for rule in _may_match(call, call.rules.state)}:
+        for name in {rule.into for rule in _may_match(call, call.rules.of(Capture))}:
             self._lose_state(call, name)
-        self.doubt_limits(call, call.rules.limits)
-        for rule in _may_match(call, call.rules.idempotency):
+        self.doubt_limits(call, call.rules.of(Limit))
+        for rule in _may_match(call, call.rules.of(Idempotency)):
             call.ignored = rule.ignore
             self._add(_key(call, rule, _part(call, rule.key)), 1, rule.ttl)
 

@@ -23,6 +23,7 @@ from policyengine.dispatch.pipeline import dispatch
 from policyengine.dispatch.types import Decision, Errored
 from policyengine.errors import ToolError
 from policyengine.policy import Policy
+from policyengine.policy.sections import Approve, Audit, Capture, Deny, Failure, Idempotency, Limit
 from policyengine.session import resolve
 from policyengine.store import sessions
 
@@ -107,7 +108,7 @@ class Replayer:
     def _remember(self, call: Replayed, verdict: Verdict) -> None:
         """A call that needs approval is taken to get it if, in the record, it ran."""
         rules = call.rules = self._policy.rules[call.name]
-        if not (rules.state or rules.limits or rules.idempotency):
+        if not (rules.has(Capture, Limit, Idempotency)):
             return
         if verdict.effect == NOT_JUDGED:
             self._gaps.skip(call)
@@ -123,20 +124,25 @@ class Replayer:
         call.handler = partial(_stand_in, record)
         run_sync(dispatch(call))
         if call.lacks or not has_ending:
-            for rule in rules.state:
+            for rule in rules.of(Capture):
                 self._gaps.doubt_state(call, rule.into)
         if not has_ending:
-            self._gaps.doubt_limits(judged, [rule for rule in rules.limits if rule.count == "effects"])
+            self._gaps.doubt_limits(judged, [rule for rule in rules.of(Limit) if rule.count == "effects"])
 
     def _player(self, tool: str, has_result: bool, has_ending: bool) -> Policy:
         """The policy less the rules that have had their say, and those that this record cannot feed."""
         key = tool, has_result, has_ending
         if key not in self._players:
             rules = self._policy.rules[tool]
-            limits = tuple(rule for rule in rules.limits if has_ending or rule.count == "attempts")
-            failures = rules.failures if has_result else ()
+            limits = tuple(rule for rule in rules.of(Limit) if has_ending or rule.count == "attempts")
+            failures = rules.of(Failure) if has_result else ()
             player = self._players[key] = copy.copy(self._policy)
-            player.rules = {tool: replace(rules, deny=(), approve=(), audit=(), limits=limits, failures=failures)}
+            player.rules = {
+                tool: replace(
+                    rules,
+                    sections={**rules.sections, Deny: (), Approve: (), Audit: (), Limit: limits, Failure: failures},
+                )
+            }
         return self._players[key]
 
 

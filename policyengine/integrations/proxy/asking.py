@@ -20,8 +20,9 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from policyengine import Answer, Approval, Approvals, Outcome
 from policyengine._json import digest
+from policyengine._text import escape
 from policyengine.errors import ApprovalError
-from policyengine.integrations.display import describe, spelled
+from policyengine.integrations.display import describe
 from policyengine.integrations.proxy.sessions import Context
 from policyengine.session import Session
 from policyengine.settings.proxy import ProxySettings
@@ -163,5 +164,5 @@ def _ticket(state: str, session: Session, params: types.CallToolRequestParams) -
 
 def _prompt(record: Approval) -> str:
     """Some clients render Markdown, so the record goes in a code block that nothing in it can close."""
-    details = describe(record, ROOM).replace("`", spelled("`"))
+    details = describe(record, ROOM).replace("`", escape("`"))
     return f"Accept to run this call, or decline to refuse it.\n```\n{details}\n```"

@@ -20,6 +20,7 @@ from policyengine.integrations.proxy.asking import Asker
 from policyengine.integrations.proxy.results import with_notice, with_room_for_notice
 from policyengine.integrations.proxy.sessions import Context, Sessions
 from policyengine.integrations.proxy.upstream import PROGRESS, NoAnswer
+from policyengine.policy.sections import Approve, Idempotency
 from policyengine.tracing import find_tracer
 
 # As many as the SDK allows sessions of the handshake era. Past it, a client is refused news of list changes.
@@ -114,4 +115,4 @@ class Front(Server[Any]):
         if tool is None or not tool.output_schema:
             return None
         rules = policy.rules[tool.name]
-        return with_room_for_notice(tool.output_schema) if rules.idempotency or rules.approve else tool.output_schema
+        return with_room_for_notice(tool.output_schema) if rules.has(Idempotency, Approve) else tool.output_schema

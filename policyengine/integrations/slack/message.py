@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from policyengine import Approval
+from policyengine._text import escape
 from policyengine.integrations import display
 
 Block = dict[str, Any]
@@ -51,7 +52,7 @@ def escaped(text: str) -> str:
 
 def _code(text: str) -> str:
     """For use between backticks, the one mark that Slack heeds there."""
-    return escaped(text).replace("`", display.spelled("`"))
+    return escaped(text).replace("`", escape("`"))
 
 
 def _room(written: Callable[[int], str]) -> int:

@@ -1,0 +1,245 @@
+"""The rule sections: for each, the class of its compiled rules and its row in `SECTIONS`.
+
+The parser, the checker, the compiler, the editor schema and dispatch all derive their lists of sections from this
+table. A section that dispatch evaluates also has a module of the same name in `dispatch/sections/`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Literal
+
+from policyengine import cel
+from policyengine.policy import kinds
+from policyengine.policy.fields import ANSWER, ASSEMBLY, DISPATCH, OUTCOME, Field
+from policyengine.policy.kinds import CEL, DURATION, FLAG, NAMES, TEXT, choice
+from policyengine.policy.model import Condition, Program, Rule, Template
+
+# When a section's rules are evaluated. `dispatch/pipeline.py` orders the phases from `authorize` to `finalize`.
+Phase = Literal["load", "assemble", "authorize", "deduplicate", "check", "approve", "finalize"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Section:
+    """One top-level key of a policy that holds rules by id. No flag has a default, so none can be forgotten."""
+
+    doc: str
+    rule: type[Rule]  # its own subclass, with an attribute for each field other than `tools`
+    phase: Phase
+    uses_store: bool
+    restrains: bool  # whether a tool that escaped one of its rules would be less restricted
+    fields: dict[str, Field]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Defer(Rule):
+    mode: Literal["always", "never", "auto"]
+    priority: int | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Scope(Rule):
+    granted: Condition | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Observable(Rule):
+    """A rule that can stop a call. With `observe`, it only logs what it would have done."""
+
+    message: Template | None
+    observe: bool
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Deny(Observable):
+    pass
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Approve(Observable):
+    by: Condition | None
+    timeout: timedelta
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Limit(Observable):
+    max: Program
+    amount: Program
+    per: Program
+    window: timedelta | None
+    count: Literal["attempts", "effects"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Idempotency(Rule):
+    key: Program
+    ignore: frozenset[str]
+    inject: str | None
+    ttl: timedelta
+    shared: bool
+    retry: bool
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Capture(Rule):
+    """A `state` rule. A late expression reads `result` or `call.errored`, so it has no value before the call runs."""
+
+    into: str
+    key: Program | None
+    value: Program
+    at: Literal["success", "attempt"]
+    late_when: bool
+    late_key: bool
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Failure(Rule):
+    pass
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Audit(Rule):
+    args: frozenset[str] | None  # None is '*'
+
+
+def _fields(sees: frozenset[str] = DISPATCH, /, **fields: Field) -> dict[str, Field]:
+    """Add `tools` and `when`, which every rule has, to a section's own fields."""
+    tools = Field(NAMES, "A category, a tool's name or a glob, or a list of them.", required=True)
+    when = Field(CEL, "CEL: the rule applies only if this is true.", gives=cel.BOOL, sees=sees)
+    return {"tools": tools, "when": when, **fields}
+
+
+def _number(doc: str, default: int | None = None) -> Field:
+    def negative(value: Any) -> str:
+        return "this may not be negative" if isinstance(value, int | float) and value < 0 else ""
+
+    return Field(CEL, f"A number or CEL: {doc}", default, default is None, cel.NUMBER, refuses=negative)
+
+
+def _blank(key: Any) -> str:
+    parts = key if isinstance(key, list) and key else [key]
+    return "a key may not be null or empty" if any(part in (None, "", []) for part in parts) else ""
+
+
+_OBSERVE = Field(FLAG, "Log what the rule would have done, and enforce nothing.", False)
+_REFUSAL = Field(kinds.MESSAGE, "What the model reads. `${...}` holds CEL.")
+
+SECTIONS = {
+    "categories": Section(
+        doc="Named sets of tools.",
+        rule=Rule,
+        phase="load",
+        uses_store=False,
+        restrains=False,
+        fields=_fields(frozenset({"tool"})),
+    ),
+    "defer": Section(
+        doc="Which schemas stay behind a search.",
+        rule=Defer,
+        phase="assemble",
+        uses_store=False,
+        restrains=False,
+        fields=_fields(
+            ASSEMBLY,
+            mode=Field(choice("always", "never", "auto"), "`never` beats `always`, which beats `auto`.", "auto"),
+            priority=Field(kinds.INTEGER, "When not everything fits, the highest is loaded first."),
+        ),
+    ),
+    "scopes": Section(
+        doc="A call needs one scope that covers it and that the session holds.",
+        rule=Scope,
+        phase="authorize",
+        uses_store=False,
+        restrains=True,
+        fields=_fields(
+            granted=Field(
+                CEL, "True, or CEL: who holds the scope without the host's say.", gives=cel.BOOL, sees=ASSEMBLY
+            ),
+        ),
+    ),
+    "deny": Section(
+        doc="Calls that are refused.",
+        rule=Deny,
+        phase="check",
+        uses_store=False,
+        restrains=True,
+        fields=_fields(message=_REFUSAL, observe=_OBSERVE),
+    ),
+    "approve": Section(
+        doc="Calls that a person must agree to first.",
+        rule=Approve,
+        phase="approve",
+        uses_store=True,
+        restrains=True,
+        fields=_fields(
+            message=Field(kinds.MESSAGE, "What the approver reads. `${...}` holds CEL."),
+            by=Field(CEL, "CEL over `approver`: who may answer.", gives=cel.BOOL, sees=ANSWER),
+            timeout=Field(DURATION, "How long the question stays open.", "15m"),
+            observe=_OBSERVE,
+        ),
+    ),
+    "idempotency": Section(
+        doc="Side effects that run at most once for a key.",
+        rule=Idempotency,
+        phase="deduplicate",
+        uses_store=True,
+        restrains=True,
+        fields=_fields(
+            key=Field(CEL, "CEL: calls with equal keys are the same call.", required=True, refuses=_blank),
+            ignore=Field(NAMES, "Arguments that may differ in a repeat.", []),
+            inject=Field(TEXT, "An argument to hide from the model and fill with a key for the backend."),
+            ttl=Field(DURATION, "How long a success is remembered.", "24h"),
+            shared=Field(FLAG, "Leave the user out of the key.", False),
+            retry=Field(FLAG, "After an unknown outcome, run again with the same injected key.", False),
+        ),
+    ),
+    "limits": Section(
+        doc="Caps on a count or a sum.",
+        rule=Limit,
+        phase="check",
+        uses_store=True,
+        restrains=True,
+        fields=_fields(
+            max=_number("the cap."),
+            amount=_number("what one call adds.", 1),
+            per=Field(CEL, "CEL: each value has its own sum.", "session.id", refuses=_blank),
+            window=Field(DURATION, "A sliding window. Without one, the sum is for good."),
+            count=Field(choice("attempts", "effects"), "With `effects`, a definite failure is given back.", "attempts"),
+            message=_REFUSAL,
+            observe=_OBSERVE,
+        ),
+    ),
+    "state": Section(
+        doc="What a session remembers.",
+        rule=Capture,
+        phase="check",
+        uses_store=True,
+        restrains=True,
+        fields=_fields(
+            OUTCOME,
+            value=Field(CEL, "CEL: what to remember. Null forgets.", required=True, sees=OUTCOME),
+            key=Field(CEL, "CEL: the entry to write, read as `state.name[key]`.", sees=OUTCOME, refuses=_blank),
+            into=Field(TEXT, "The name under `state`. The default is the rule's id."),
+            at=Field(choice("success", "attempt"), "`attempt` writes before the call runs.", "success"),
+        ),
+    ),
+    "failures": Section(
+        doc="Results that mean that the call failed and nothing happened.",
+        rule=Failure,
+        phase="finalize",
+        uses_store=False,
+        restrains=True,
+        fields=_fields(OUTCOME),
+    ),
+    "audit": Section(
+        doc="Which argument values the log may hold.",
+        rule=Audit,
+        phase="check",
+        uses_store=False,
+        restrains=False,
+        fields=_fields(
+            args=Field(NAMES, "Names of arguments, or '*'.", required=True),
+        ),
+    ),
+}
