@@ -54,7 +54,7 @@ class Engine:
         self._changing = threading.Lock()
         self._next_sweep = 0
         try:
-            store = open_store(settings.store, settings.store_timeout.total_seconds())
+            store = open_store(settings.store, settings.store_timeout.total_seconds(), settings.store_pool)
         except StoreError as error:
             raise settings.error("store", message=str(error)) from error
         audit = AuditLog(settings.audit_target, clock)

@@ -55,6 +55,8 @@ class Settings(BaseSettings):
     """How long after a worker falls silent its running calls count as unknown."""
     store_timeout: Duration = timedelta(seconds=5)
     """How long a call waits for a locked or unreachable store before it is denied."""
+    store_pool: int = Field(8, ge=1)
+    """The most PostgreSQL connections that one process opens."""
     search: Literal["lexical", "hybrid"] = "lexical"
     """How `tool_search` ranks tools."""
     search_model: str | None = None

@@ -11,7 +11,7 @@ from policyengine.store.sqlite import SqliteStore
 __all__ = ["Sql", "Store", "open_store"]
 
 
-def open_store(url: str, timeout: float) -> Store:
+def open_store(url: str, timeout: float, pool_size: int) -> Store:
     """Connect to the store that the `store` setting names, creating its tables if need be."""
     store: Store
     if url == "memory":
@@ -23,7 +23,7 @@ def open_store(url: str, timeout: float) -> Store:
             from policyengine.store.postgres import PostgresStore
         except ImportError as error:
             raise StoreError("a PostgreSQL store needs the `postgres` extra of agent-policyengine") from error
-        store = PostgresStore(url, timeout)
+        store = PostgresStore(url, timeout, pool_size)
     try:
         store.prepare()
     except StoreError:

@@ -16,13 +16,10 @@ from psycopg_pool import ConnectionPool
 from policyengine.errors import StoreError
 from policyengine.store.base import Sql, Store
 
-# No connection is held while a handler runs, so a few serve many calls. Further calls queue for `store_timeout`.
-POOL_SIZE = 8
-
 
 class PostgresStore(Store):
-    def __init__(self, url: str, timeout: float) -> None:
-        self._url, self._timeout = url, timeout
+    def __init__(self, url: str, timeout: float, pool_size: int) -> None:
+        self._url, self._timeout, self._pool_size = url, timeout, pool_size
         self._options: dict[str, Any] = {
             "autocommit": True,
             "connect_timeout": math.ceil(timeout),
@@ -65,7 +62,7 @@ class PostgresStore(Store):
         """Lend a connection that has run a first statement, passing over any that a server restart left dead."""
         try:
             pool = self._pool()
-            for spare in reversed(range(POOL_SIZE + 1)):
+            for spare in reversed(range(self._pool_size + 1)):
                 with pool.connection() as connection:
                     try:
                         rows = _execute(connection, statement, *values)
@@ -84,7 +81,7 @@ class PostgresStore(Store):
             pool = ConnectionPool(
                 self._url,
                 min_size=1,
-                max_size=POOL_SIZE,
+                max_size=self._pool_size,
                 kwargs=self._options,
                 configure=self._configure,
                 timeout=self._timeout,
