@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from policyengine.cel.errors import Diagnostic
+from policyengine.cel.objects import ObjectPath, objects_read
 from policyengine.cel.pending import Pending, PendingDiagnostic, standing
 from policyengine.cel.tree import Node, Typed
 from policyengine.cel.types import Type
@@ -40,6 +42,11 @@ class Checked:
     @property
     def constant(self) -> Any:
         return self.tree.value if self.tree.kind == "const" else NOT_CONSTANT
+
+    @cached_property
+    def objects(self) -> frozenset[ObjectPath]:
+        """The paths of the objects nested in `args` whose fields are read or tested. `*` is any item or map value."""
+        return objects_read(self.tree, "args")
 
     @property
     def problems(self) -> list[Diagnostic]:

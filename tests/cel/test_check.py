@@ -44,6 +44,7 @@ SCHEMA = {
     "$defs": {"tree": object_of(["label", "children"], label=TEXT, children={"items": {"$ref": "#/$defs/tree"}})},
 }
 DEFINITIONS = {"has_region": "has(args.region)", "abroad": "args.region != 'eu'", "units": "math.abs(args.count)"}
+DEFINITIONS["chosen"] = "args.options"
 
 
 def env(schema=SCHEMA, tool="pay"):
@@ -264,6 +265,25 @@ def test_only_what_is_certain_is_folded(text, constant):
 def test_reads_name_what_was_touched_even_if_it_was_folded_away():
     checked = cel.check(cel.parse("tool.name == 'x' && units > size(state) || has(args.both.left)"), env())
     assert checked.reads == {"tool", "tool.name", "units", "args", "args.count", "args.both", "state", "state.*"}
+
+
+@pytest.mark.parametrize(
+    ("text", "objects"),
+    [
+        ("args.count > 1 && size(args.blob) > 1 && args.name in args.paths && result.id > 1", []),
+        ("has(args.options.force)", ["options"]),
+        ("'force' in args['options']", ["options"]),
+        ("args.counts[args.name] > 1", ["counts"]),
+        ("args.tree.children[0].label == ''", ["tree", "tree.children.*"]),
+        ("args.lines.filter(l, true).exists(i, l, l.sku == '')", ["lines.*"]),
+        ("args.blob.all(key, value, value.a.b > 1)", ["blob.*", "blob.*.a"]),
+        ("(args.lines + [args.pay]).map(l, {'k': l}).exists(m, has(m.k.card))", ["lines.*", "pay"]),
+        ("(args.count > 1 ? args.extra : dyn(args.blob)).known == 1", ["blob", "extra"]),
+        ("args.paths.exists(p, chosen.force == 1)", ["options"]),
+    ],
+)
+def test_objects_are_the_nested_arguments_whose_fields_are_read(text, objects):
+    assert sorted(".".join(path) for path in cel.check(cel.parse(text), env()).objects) == objects
 
 
 def test_a_schema_too_layered_to_read_is_not_taken_to_be_closed():
