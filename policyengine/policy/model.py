@@ -8,7 +8,7 @@ remaining names (`session`, `facts`, `args`, `state`, `now`, `call`, `result`, `
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 from policyengine.catalog import Tool
@@ -23,13 +23,26 @@ def always(names: Mapping[str, Any]) -> bool:
     return True
 
 
+@dataclass(frozen=True, slots=True)
+class ConstantText:
+    """A message template with no expression in it."""
+
+    text: str
+
+    def __call__(self, names: Mapping[str, Any]) -> str:
+        return self.text
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Rule:
+    """One compiled rule. Each section has a subclass in `sections.py`."""
+
     name: str  # section.id
     id: str
     when: Condition
 
 
+T = TypeVar("T")
 R = TypeVar("R", bound=Rule)
 
 
@@ -40,6 +53,7 @@ class ToolRules:
     tool: Tool  # as the model sees it: without injected arguments
     sections: Mapping[type[Rule], tuple[Rule, ...]]  # only those that have a rule, each in order of id
     reads: frozenset[str]  # what the dispatch sections read: roots and their first field, as `state`, `session.request`
+    _derived: dict[object, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def of(self, section: type[R]) -> tuple[R, ...]:
         """Return one section's rules, given their class."""
@@ -48,6 +62,13 @@ class ToolRules:
     def has(self, *sections: type[Rule]) -> bool:
         """Return whether a rule of any of these sections covers the tool."""
         return any(self.sections.get(section) for section in sections)
+
+    def derive(self, build: Callable[[ToolRules], T]) -> T:
+        """Return `build(self)`, which is computed once and lives as long as these rules do."""
+        derived: T | None = self._derived.get(build)
+        if derived is None:
+            derived = self._derived[build] = build(self)
+        return derived
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,11 +1,12 @@
 """The rule sections: for each, the class of its compiled rules and its row in `SECTIONS`.
 
 The parser, the checker, the compiler, the editor schema and dispatch all derive their lists of sections from this
-table. A section that dispatch evaluates also has a module of the same name in `dispatch/sections/`.
+table. A section that dispatch evaluates also has a module of the same name in `dispatch/steps/`.
 """
 
 from __future__ import annotations
 
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Literal
@@ -41,6 +42,10 @@ class Defer(Rule):
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Scope(Rule):
     granted: Condition | None
+
+    def is_held(self, scopes: Container[str], names: Mapping[str, Any]) -> bool:
+        """Return whether the host gave the session this scope, or the policy grants it. Raises if `granted` errs."""
+        return self.id in scopes or (self.granted is not None and self.granted(names))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -91,6 +96,7 @@ class Capture(Rule):
     at: Literal["success", "attempt"]
     late_when: bool
     late_key: bool
+    late_value: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
