@@ -44,7 +44,7 @@ def fill(path):
         {numbers.format(1_000_000)} INSERT INTO pe_keys SELECT lower(hex(randomblob(20))), policy, status, owner, until,
             updated, body FROM (SELECT * FROM pe_keys LIMIT 1), n ORDER BY 1;
         {numbers.format(100_000)} INSERT INTO pe_limits SELECT bucket, at + i, seq + i, policy, owner, amount,
-            total + i * amount, expires FROM (SELECT * FROM pe_limits LIMIT 1), n;
+            total + i * amount, expires, session FROM (SELECT * FROM pe_limits LIMIT 1), n;
         PRAGMA wal_checkpoint(TRUNCATE);
     """)
     connection.close()

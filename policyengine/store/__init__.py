@@ -12,7 +12,7 @@ __all__ = ["Sql", "Store", "open_store"]
 
 
 def open_store(url: str, timeout: float, pool_size: int) -> Store:
-    """Connect to the store that the `store` setting names, creating its tables if need be."""
+    """Connect to the store that the `store` setting names, and create or migrate its tables."""
     store: Store
     if url == "memory":
         store = SqliteStore(None, timeout)

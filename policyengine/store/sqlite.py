@@ -1,10 +1,11 @@
-"""SQLite in WAL mode: one connection a process, shared by its threads."""
+"""The SQLite store, in WAL mode. Each process has one connection, which its threads share."""
 
 from __future__ import annotations
 
 import os
 import random
 import sqlite3
+import stat
 import threading
 import time
 import weakref
@@ -18,10 +19,16 @@ from policyengine.store.base import Sql, Store
 
 _jitter = random.SystemRandom()
 
+# No usual umask gives this mode, so a file that has it was shared with its group on purpose.
+_SHARED_WITH_GROUP = 0o660
+
 
 class SqliteStore(Store):
+    """A store for the processes of one machine. With no path, it is held in memory."""
+
     def __init__(self, path: Path | None, timeout: float) -> None:
-        self._path, self._timeout = path, timeout
+        self._path = path
+        self._timeout = timeout
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
         self._durable: bool | None = None
@@ -49,18 +56,26 @@ class SqliteStore(Store):
         finally:
             self._lock.release()
 
+    def scrub(self) -> None:
+        """Empty the write-ahead log. `secure_delete` overwrites deleted text, but the log keeps the older pages."""
+        deadline = time.monotonic() + self._timeout
+        while self("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:  # true if another process is using the log
+            if time.monotonic() > deadline:
+                raise self._failure("a long-running reader prevents emptying the write-ahead log")
+            _back_off()
+
     def close(self) -> None:
         with self._lock:
             self._disconnect()
 
     def _acquire(self, statement: str, values: Sequence[Any], durable: bool | None = None) -> list[Any]:
-        """Run a first statement and keep the connection.
+        """Lock the connection and run a first statement, retrying while the database is busy. The caller unlocks.
 
-        SQLite's own wait backs off so far that a busy store starves a worker, and it would block this process's
-        readers meanwhile.
+        SQLite's own busy handler backs off so far that a busy store starves a worker, and it would block this
+        process's readers meanwhile.
         """
         deadline = time.monotonic() + self._timeout
-        while self._lock.acquire(timeout=self._timeout):
+        while self._lock.acquire(timeout=max(deadline - time.monotonic(), 0)):
             try:
                 connection = self._connect()
                 if durable is not None and durable != self._durable:
@@ -74,7 +89,7 @@ class SqliteStore(Store):
                 busy = getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
                 if not busy or time.monotonic() > deadline:
                     raise self._failure(error) from error
-            time.sleep(_jitter.uniform(0.0002, 0.003))
+            _back_off()
         raise self._failure("database is locked")
 
     def _connect(self) -> sqlite3.Connection:
@@ -88,11 +103,14 @@ class SqliteStore(Store):
                 self._path or ":memory:", timeout=0, isolation_level=None, check_same_thread=False
             )
             try:
-                connection.executescript("PRAGMA journal_mode = WAL; PRAGMA fullfsync = ON")
-            except sqlite3.Error:
+                connection.executescript("PRAGMA journal_mode = WAL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON")
+                if self._path:
+                    _make_private(self._path)
+            except (sqlite3.Error, OSError):
                 connection.close()
                 raise
-            self._connection, self._durable = connection, None
+            self._connection = connection
+            self._durable = None
         return self._connection
 
     def _disconnect(self) -> None:
@@ -104,13 +122,28 @@ class SqliteStore(Store):
         return StoreError(f"the store is unavailable: {cause}")
 
 
+def _back_off() -> None:
+    time.sleep(_jitter.uniform(0.0002, 0.003))
+
+
+def _make_private(database: Path) -> None:
+    """Remove other users' access to a database and its side files. A file that another user owns is left as it is."""
+    for suffix in ("", "-wal", "-shm"):
+        file = Path(f"{database.resolve()}{suffix}")
+        with suppress(FileNotFoundError, PermissionError):
+            status = file.stat()
+            mode = stat.S_IMODE(status.st_mode)
+            if stat.S_ISREG(status.st_mode) and mode & 0o077 and mode != _SHARED_WITH_GROUP:
+                file.chmod(mode & 0o700)
+
+
 # A connection that crosses a fork corrupts the database, so each is closed first and reopened on demand.
 _stores: weakref.WeakSet[SqliteStore] = weakref.WeakSet()
 _registry = threading.Lock()
 _paused: list[SqliteStore] = []
 
 
-def _pause() -> None:
+def _before_fork() -> None:
     _registry.acquire()
     _paused.extend(_stores)
     for store in _paused:
@@ -118,11 +151,11 @@ def _pause() -> None:
         store._disconnect()
 
 
-def _proceed() -> None:
+def _after_fork() -> None:
     while _paused:
         _paused.pop()._lock.release()
     _registry.release()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_pause, after_in_parent=_proceed, after_in_child=_proceed)
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

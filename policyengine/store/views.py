@@ -1,4 +1,8 @@
-"""What a session's model has been shown: its fixed `tools[]`, stored once by hash, and its warm set."""
+"""What a session's model has been shown: its fixed `tools[]`, stored once by hash, and its warm set.
+
+`session` is a hash of the policy's name and the session's id, so no policy can reach another's rows. An offer is
+addressed by the hash of its content, and is shared.
+"""
 
 from __future__ import annotations
 
@@ -8,16 +12,17 @@ from policyengine.store.base import Sql
 
 
 def offers(sql: Sql, session: str, view: str) -> dict[str, str]:
-    """The hash of the fixed `tools[]` for each wire form, oldest first."""
+    """Return the hash of the fixed `tools[]` for each wire form, oldest first."""
     return dict(sql("SELECT form, offer FROM pe_views WHERE session = ? AND view = ? ORDER BY position", session, view))
 
 
 def offer(sql: Sql, digest: str) -> str | None:
+    """Return the serialized `tools[]` with this hash, or None if it has been pruned."""
     return next((body for (body,) in sql("SELECT body FROM pe_offers WHERE id = ?", digest)), None)
 
 
 def fix(sql: Sql, session: str, view: str, form: str, digest: str, body: Callable[[], str]) -> str:
-    """Fix `tools[]` unless another worker was first. Returns the hash that holds."""
+    """Store the session's `tools[]` unless another worker already has. Return the hash of the stored one."""
     fixed = offers(sql, session, view)
     if form in fixed:
         return fixed[form]
@@ -28,13 +33,14 @@ def fix(sql: Sql, session: str, view: str, form: str, digest: str, body: Callabl
 
 
 def warm(sql: Sql, session: str, view: str) -> dict[str, str]:
-    """Each found tool's fingerprint, in the order of finding."""
+    """Return the fingerprint of each tool that a search has found, in the order found."""
     return dict(
         sql("SELECT tool, fingerprint FROM pe_warm WHERE session = ? AND view = ? ORDER BY position", session, view)
     )
 
 
 def add_warm(sql: Sql, session: str, view: str, fingerprints: Mapping[str, str]) -> None:
+    """Append tools to the warm set. A tool that is already there keeps its position."""
     last = sql("SELECT coalesce(max(position), 0) FROM pe_warm WHERE session = ? AND view = ?", session, view)[0][0]
     for position, (tool, fingerprint) in enumerate(fingerprints.items(), last + 1):
         sql(

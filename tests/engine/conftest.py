@@ -3,7 +3,7 @@ import os
 import pytest
 
 from tests.engine.host import Host
-from tests.postgres import Postgres, binaries
+from tests.postgres import Pgbouncer, Postgres, binaries, pgbouncer_program
 
 
 @pytest.fixture(scope="session")
@@ -14,11 +14,19 @@ def postgres():
         yield server
 
 
+@pytest.fixture(scope="session")
+def pgbouncer(postgres):
+    if pgbouncer_program() is None and not os.environ.get("CI"):
+        pytest.skip("pgbouncer is not installed")
+    with Pgbouncer(postgres) as pooler:
+        yield pooler
+
+
 @pytest.fixture(params=["sqlite", "postgres"])
 def store(request, tmp_path):
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path}/store.db"
-    return request.getfixturevalue("postgres").new_database()
+    return request.getfixturevalue(request.param).new_database()
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from policyengine.store.base import VERSION
+from policyengine.store.migrations import VERSION
 from tests.engine.host import Host, raising
 from tests.engine.test_store import connect
 from tests.postgres import Postgres, binaries
