@@ -5,7 +5,7 @@ from policyengine.assembly.budget import Entry, Plan
 from policyengine.assembly.embedding import Embedder, load_embedder
 from policyengine.assembly.menu import BUILT_IN
 from policyengine.assembly.reply import Found
-from policyengine.assembly.wire import Offer, wire_tool
+from policyengine.assembly.wire import Offer, definition_text, wire_tool
 from policyengine.catalog import CALL, SEARCH
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "Found",
     "Offer",
     "Plan",
+    "definition_text",
     "load_embedder",
     "wire_tool",
 ]

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from policyengine._json import dumps
-from policyengine.assembly.wire import Offer, wire_tool
+from policyengine.assembly.wire import Offer, definition_text
 from policyengine.catalog import CALL, Tool
 
 _MISS = (
@@ -66,7 +65,7 @@ def _definitions(tools: list[Tool], offer: Offer) -> list[str]:
         tools = [tool for tool in tools if tool.name in offer.loaded]
     if tools:
         how = f"through {CALL}" if offer.deferral == "bridge" and offer.deferred else "by name"
-        lines += [f"Call these {how}:", *(dumps(wire_tool(tool, "anthropic")) for tool in tools)]
+        lines += [f"Call these {how}:", *map(definition_text, tools)]
     return lines
 
 

@@ -10,11 +10,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import jsonschema_rs
+
 from policyengine._json import dumps
 from policyengine.assembly.budget import Plan
 from policyengine.assembly.menu import BUILT_IN
 from policyengine.catalog import CALL, Tool
-from policyengine.catalog.schema import canonical
+from policyengine.catalog.schema import Schema, canonical
 from policyengine.errors import SessionError
 
 # The deferral forms that each format can carry, its default first.
@@ -87,23 +89,44 @@ def make_offer(plan: Plan, tools: Mapping[str, Tool], format: str, deferral: str
 
 
 def wire_tool(tool: Tool, format: str) -> dict[str, Any]:
-    """One definition, as a copy that the caller may change."""
-    head = {"name": tool.wire_name, "description": tool.description} if tool.description else {"name": tool.wire_name}
+    """Return one definition in an API's format, as a copy that the caller may change."""
+    head = _name_and_description(tool)
     sent: dict[str, Any]
     match format:
         case "anthropic":
-            sent = {**head, "input_schema": tool.wire_schema}
+            sent = tool.anthropic_form or {**head, "input_schema": tool.wire_schema}
         case "openai":
             sent = {"type": "function", "function": {**head, "parameters": tool.wire_schema}}
         case "openai-responses":  # strict is this API's default, and most schemas are outside its subset
             sent = {"type": "function", **head, "parameters": tool.wire_schema, "strict": False}
         case "mcp":
             extras = {key: tool.definition.get(key) for key in ("title", "annotations", "_meta")}
-            extras["outputSchema"] = tool.output_schema
+            extras["outputSchema"] = _mcp_output_schema(tool)
             sent = {**head, "inputSchema": tool.wire_schema, **canonical({k: v for k, v in extras.items() if v})}
         case _:
             raise ValueError(f"unknown format {format!r}; choose from {', '.join(FORMS)}")
     return dict(json.loads(dumps(sent)))
+
+
+def definition_text(tool: Tool) -> str:
+    """Return a definition for the model to read in a tool result. It always includes the schema."""
+    return dumps({**_name_and_description(tool), "input_schema": tool.wire_schema})
+
+
+def _name_and_description(tool: Tool) -> dict[str, str]:
+    return {"name": tool.wire_name, "description": tool.description} if tool.description else {"name": tool.wire_name}
+
+
+def _mcp_output_schema(tool: Tool) -> Schema | None:
+    """Return the output schema if every MCP client accepts it. One that does not would refuse the whole list."""
+    schema = tool.output_schema
+    if schema is None or schema.get("type") != "object":
+        return None
+    try:
+        jsonschema_rs.Draft7Validator({key: value for key, value in schema.items() if key != "$schema"}, offline=True)
+    except jsonschema_rs.ValidationError:
+        return None
+    return schema if all(isinstance(part, dict) for part in schema.get("properties", {}).values()) else None
 
 
 def _fingerprints(tools: list[Tool]) -> dict[str, str]:

@@ -1,52 +1,63 @@
-"""Many tools under one set of names. A tool that cannot be used is set aside, and the others go on."""
+"""A set of tools with unique names. An unusable tool is quarantined, and does not affect the others."""
 
 from __future__ import annotations
 
 import json
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from policyengine.catalog.definitions import listed, unwrap
+from policyengine.catalog.functions import FunctionTool, function_error, function_tool, is_function
 from policyengine.catalog.schema import UnusableTool
-from policyengine.catalog.tool import MAX_NAME, Tool, as_mapping, full_name, unwrap
+from policyengine.catalog.tool import MAX_NAME, Tool, full_name
 from policyengine.errors import Finding, PolicyError
 
-_SHAPES = "give a list of tool definitions, a `tools/list` result, or a map of server to either"
+_SHAPES = "give a list of tool definitions or functions, a `tools/list` result, or a map of server to either"
 
 
 @dataclass(frozen=True)
 class Catalog:
+    """The tools that a policy governs."""
+
     tools: dict[str, Tool]  # by name, sorted
-    quarantined: dict[str, str]  # name -> why; never a name that is in `tools`
+    quarantined: dict[str, str]  # name -> reason; never a name that is in `tools`
     aliases: dict[str, str]  # wire name -> name, where they differ
+    handlers: dict[str, Callable[..., Any]] = field(default_factory=dict)  # for the tools given as functions
 
     @classmethod
     def parse(cls, definitions: Any) -> Catalog:
+        """Read definitions and functions. Raises `PolicyError` for what is no catalog, and for an unusable function."""
         if isinstance(definitions, Catalog):
             return definitions
         servers = by_server(definitions)
         tools: dict[str, Tool] = {}
         quarantined: dict[str, str] = {}
-        on_wire: dict[str, str] = {}
-        for server in sorted(servers):  # the host is first, so no third party can take or spoil one of its names
-            for name, given in sorted(_by_name(server, servers[server]).items()):
+        handlers: dict[str, Callable[..., Any]] = {}
+        by_wire_name: dict[str, str] = {}
+        for server in sorted(servers):  # the host is first, so no server can take or quarantine one of its names
+            for name, entries in sorted(_by_name(server, servers[server]).items()):
                 if name in tools or name in quarantined or (server and _owner(name, servers) != server):
                     quarantined[f"{name} (from {server})"] = "the name belongs to the host or to another server"
                     continue
+                function = _only_function(name, entries)
                 try:
-                    tools[name] = _only(given, server, on_wire)
-                    on_wire[tools[name].wire_name] = name
+                    tools[name] = _only_tool([function.definition] if function else entries, server, by_wire_name)
                 except UnusableTool as error:
                     quarantined[name] = str(error)
-        aliases = {alias: name for alias, name in sorted(on_wire.items()) if alias != name}
-        return cls(dict(sorted(tools.items())), dict(sorted(quarantined.items())), aliases)
+                    continue
+                by_wire_name[tools[name].wire_name] = name
+                if function:
+                    handlers[name] = function.handler
+        aliases = {alias: name for alias, name in sorted(by_wire_name.items()) if alias != name}
+        return cls(dict(sorted(tools.items())), dict(sorted(quarantined.items())), aliases, handlers)
 
 
 def read_definitions(path: str | os.PathLike[str]) -> Any:
-    """The JSON in a catalog file, checked only for being a catalog."""
+    """Return the JSON in a catalog file. Raises `PolicyError` unless it has the shape of a catalog."""
     file = os.fspath(path)
     try:
         definitions = json.loads(Path(path).read_bytes())
@@ -65,56 +76,54 @@ def read_definitions(path: str | os.PathLike[str]) -> Any:
 
 
 def by_server(definitions: Any, file: str = "<tools>") -> dict[str, list[Any]]:
-    """Any accepted shape as a map of server to definitions, with the host's own under the empty name."""
-    if (listed := _listed(definitions)) is not None:
-        if listed and not any(isinstance(as_mapping(item), Mapping) for item in listed):
-            raise _refusal(f"the list holds {type(listed[0]).__name__}, not tool definitions", _SHAPES, file)
-        return {"": listed}
+    """Return any accepted shape as a map of server to definitions, with the host's own under the empty name."""
+    if (entries := listed(definitions)) is not None:
+        if entries and not any(isinstance(entry, Mapping) or is_function(entry) for entry in entries):
+            raise _refusal(f"the list holds {type(entries[0]).__name__}, not tool definitions", _SHAPES, file)
+        return {"": entries}
     if not isinstance(definitions, Mapping):
         raise _refusal(f"a catalog cannot be of type {type(definitions).__name__}", _SHAPES, file)
     servers = {}
     for server, value in definitions.items():
-        if not isinstance(server, str) or (listed := _listed(value)) is None:
+        if not isinstance(server, str) or (entries := listed(value)) is None:
             raise _refusal(f"{server!r} is not a server with a list of tools", _SHAPES, file)
-        servers[server] = listed
+        servers[server] = entries
     return servers
 
 
-def _listed(value: Any) -> list[Any] | None:
-    """The definitions in a list or a `tools/list` result, or None for anything else."""
-    value = as_mapping(value)
-    if not isinstance(value, Mapping):
-        return list(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes) else None
-    if "jsonrpc" in value:
-        return _listed(value.get("result"))
-    # A map of servers may have one that is named `tools`.
-    if isinstance(value.get("tools"), list) and all(_listed(value[key]) is None for key in value if key != "tools"):
-        return list(value["tools"])
-    return None
-
-
-def _by_name(server: str, definitions: list[Any]) -> dict[str, list[Any]]:
+def _by_name(server: str, entries: list[Any]) -> dict[str, list[Any]]:
+    """Group a server's entries by full name, with each function as a `FunctionTool`."""
     named: dict[str, list[Any]] = {}
-    for definition in definitions:
+    for entry in entries:
+        function = function_tool(entry) if is_function(entry) else None
         try:
-            name = unwrap(definition)["name"][: MAX_NAME + 1]
+            name = unwrap(function.definition if function else entry)["name"][: MAX_NAME + 1]
         except UnusableTool:
             name = "(unnamed)"
-        named.setdefault(full_name(server, name if name.isprintable() else ascii(name)), []).append(definition)
+        named.setdefault(full_name(server, name if name.isprintable() else ascii(name)), []).append(function or entry)
     return named
 
 
 def _owner(name: str, servers: Collection[str]) -> str:
-    """A rule on `a__b__*` means the server `a__b`, so the server `a` may not name a tool `b__c`."""
+    """Return the server that a name belongs to. `a__b__*` means the server `a__b`, so `a` cannot have a tool `b__c`."""
     return [name[: gap.start()] for gap in re.finditer("(?=__)", name) if name[: gap.start()] in servers][-1]
 
 
-def _only(definitions: list[Any], server: str, taken: Collection[str]) -> Tool:
-    """To keep the first of two different tools with one name would make the catalog's order matter."""
+def _only_function(name: str, entries: list[Any]) -> FunctionTool | None:
+    """Return the function among the entries of one name, if any. A clash is a bug in the host, so it is an error."""
+    function = next((entry for entry in entries if isinstance(entry, FunctionTool)), None)
+    if function and not all(isinstance(entry, FunctionTool) and entry.source == function.source for entry in entries):
+        hint = "rename one, or put them under different servers; to run a JSON definition, use `handlers`"
+        raise function_error(function.source, f"two tools are named `{name}`", hint)
+    return function
+
+
+def _only_tool(definitions: list[Any], server: str, wire_names: Collection[str]) -> Tool:
+    """Parse the definitions of one name, which must agree: keeping the first would make their order matter."""
     tool, *others = (Tool.parse(definition, server) for definition in definitions)
     if any(other.definition != tool.definition for other in others):
         raise UnusableTool("it is defined twice, differently; rename one, or give each its own server")
-    if tool.wire_name in taken:
+    if tool.wire_name in wire_names:
         raise UnusableTool(f"another tool is already sent as `{tool.wire_name}`")
     return tool
 

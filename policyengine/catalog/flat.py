@@ -1,4 +1,4 @@
-"""A tool's schema as providers take it: one object, with no combinator at its root."""
+"""Flatten a tool's schema to what providers accept: one object, with no combinator at its root."""
 
 from __future__ import annotations
 
@@ -6,20 +6,20 @@ from collections.abc import Collection
 from typing import Any
 
 from policyengine._json import dumps
-from policyengine.catalog.schema import COMBINATORS, Schema, branches, declared, normalize
+from policyengine.catalog.schema import COMBINATORS, Schema, declared, normalize, root_parts
 
-# A provider refuses these at the root, or, as with `title`, the tool's name says the same.
+# Providers refuse these at the root, except `title`, which only repeats the tool's name.
 _LEFT_OUT = {*COMBINATORS, "$ref", "not", "enum", "const", "title"}
 
 
 def flatten(schema: Schema, arguments: Collection[str], defaults: Collection[str]) -> Schema:
-    """What cannot be merged is left to validation, which keeps to the whole schema."""
-    always = list(branches(schema, ["allOf"]))
-    roots = reversed(list(branches(schema, ())))  # the root, over whatever it is a `$ref` to
+    """Merge the root's branches. What cannot be merged is left out, and validation still enforces it."""
+    always = list(root_parts(schema, ["allOf"]))
+    roots = reversed(list(root_parts(schema, ())))  # the root, over whatever it is a `$ref` to
     flat = {key: value for part in roots for key, value in part.items() if key not in _LEFT_OUT}
     for part in always:
         flat = {key: part[key] for key in ("patternProperties", "additionalProperties") if key in part} | flat
-    certain, possible = declared(always), declared(branches(schema, (*COMBINATORS, "then", "else")))
+    certain, possible = declared(always), declared(root_parts(schema, (*COMBINATORS, "then", "else")))
     properties = {
         name: _merged("allOf", certain.get(name, [])) or _merged("anyOf", possible.get(name, [])) for name in arguments
     }
@@ -33,7 +33,8 @@ def flatten(schema: Schema, arguments: Collection[str], defaults: Collection[str
 
 
 def _merged(keyword: str, schemas: list[Any]) -> Any:
-    """One schema for an argument, however many branches declare it."""
+    """Return one schema for an argument, however many branches declare it."""
+    schemas = [{"not": {}} if schema is False else schema for schema in schemas]  # MCP clients demand objects
     if len(schemas) == 1 and schemas[0] is not True:  # nearly always, and quicker
         return schemas[0]
     distinct = list({dumps(schema): schema for schema in schemas if schema not in ({}, True)}.values())
@@ -41,7 +42,7 @@ def _merged(keyword: str, schemas: list[Any]) -> Any:
 
 
 def _choices(part: Schema) -> str:
-    """In words, what the alternatives of a root combinator require."""
+    """Say in words what the alternatives of a root combinator require."""
     options = [option for keyword in ("anyOf", "oneOf") for option in part.get(keyword, ())]
     needs = [" and ".join(option.get("required", ())) if isinstance(option, dict) else "" for option in options]
     return f"Give {'; or '.join(dict.fromkeys(needs))}." if needs and all(needs) else ""

@@ -12,28 +12,28 @@ from typing import Any, NoReturn
 
 import jsonschema_rs
 
-from policyengine.catalog.drafts import NOTES, upgraded
+from policyengine.catalog.drafts import ANNOTATIONS, upgraded, with_null
 
 Schema = dict[str, Any]
 
-# The largest real schemas have a few dozen definitions. Past this the tool is quarantined, since the validator
+# The largest real schemas have a few dozen definitions. A tool with more is quarantined, since the validator
 # follows a chain of references on the native stack.
 MAX_DEFINITIONS = 500
-# Sized for a choice among every country or currency, written as `oneOf`. Past this the tool is quarantined.
+# Sized for a choice among every country or currency, written as `oneOf`. A tool with more is quarantined.
 MAX_FAN_OUT = 2000
 
-# Only lookaround and backreferences backtrack; other patterns run in linear time. Past this the argument is refused.
+# Only lookaround and backreferences backtrack; other patterns run in linear time. Past this, the value is refused.
 _PATTERNS = jsonschema_rs.FancyRegexOptions(backtrack_limit=10_000)
 
 COMBINATORS = ("allOf", "anyOf", "oneOf")
 _DECLARING = {*COMBINATORS, "if", "then", "else", "dependentSchemas"}  # these may name more of an object's properties
-_SAME_VALUE = {*_DECLARING, "not"}  # these judge the value, not a part
+_SAME_VALUE = {*_DECLARING, "not"}  # these apply to the value itself
 _LISTS = {*COMBINATORS, "prefixItems"}
 _MAPS = {"properties", "patternProperties", "dependentSchemas"}
 _SINGLES = {"if", "then", "else", "not", "items", "contains", "propertyNames"}
 _SINGLES |= {"additionalProperties", "unevaluatedProperties", "unevaluatedItems"}
 _FIRST = ("type", "title", "description", "enum", "const", "default", "properties", "required")
-_PLAIN = {"format", "pattern", "multipleOf", "uniqueItems", "dependentRequired", "$ref", *NOTES}
+_PLAIN = {"format", "pattern", "multipleOf", "uniqueItems", "dependentRequired", "$ref", *ANNOTATIONS}
 _PLAIN |= {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "contentEncoding", "contentMediaType"}
 _PLAIN |= {end + part for end in ("min", "max") for part in ("Length", "Items", "Properties", "Contains")}
 # Anything else asserts nothing, and the newest models refuse keywords that they do not know.
@@ -43,10 +43,11 @@ _HERE = "json-schema:///"  # the address of a schema that has no `$id`
 
 
 class UnusableTool(ValueError):
-    """Says why a tool is quarantined."""
+    """The reason why a tool is quarantined."""
 
 
 def validator(schema: Schema) -> jsonschema_rs.Draft202012Validator:
+    """Compile a normalized schema. Raises `UnusableTool` if it is invalid."""
     try:
         return jsonschema_rs.Draft202012Validator(
             schema, offline=True, validate_formats=False, pattern_options=_PATTERNS
@@ -56,39 +57,27 @@ def validator(schema: Schema) -> jsonschema_rs.Draft202012Validator:
         raise UnusableTool(f"its schema is invalid at `/{place}`: {error.message[:200]}") from None
 
 
-def normalize(schema: Schema, hidden: Collection[str] = (), *, sendable: bool = False) -> Schema:
-    """Every `$ref` of the result points into its `$defs`, which holds only what is reached.
+def is_keyword(key: object) -> bool:
+    """Whether a key of a schema means something in any draft."""
+    return key in _KEYWORDS or key in ("$defs", "definitions", "dependencies")
+
+
+def normalize(schema: Schema, hidden: Collection[str] = (), *, sendable: bool = False, nullable: bool = True) -> Schema:
+    """Return the 2020-12 form. Every `$ref` in it points into its `$defs`, which holds only what is referenced.
 
     `hidden` arguments are no longer declared or required. `sendable` restates what a provider would refuse.
+    `nullable` says whether to honour OpenAPI's keyword of that name.
     """
-    return _Rewrite(schema, hidden, sendable).run()
+    return _Rewrite(schema, hidden, sendable, nullable).run()
 
 
-def branches(schema: Schema, keywords: Collection[str] = _DECLARING) -> Iterator[Schema]:
-    """The root of a normalized schema, and each part that applies to the same object by `$ref` or these keywords."""
-    return _applied(schema, schema.get("$defs", {}), keywords)
+def root_parts(schema: Schema, keywords: Collection[str] = _DECLARING) -> Iterator[Schema]:
+    """Yield the `branches` of a normalized schema's root."""
+    return branches(schema, schema.get("$defs", {}), keywords)
 
 
-def declared(parts: Iterable[Schema]) -> dict[str, list[Any]]:
-    """Each top-level name, with the schemas that these branches give it. To require a name is to declare it."""
-    names: dict[str, list[Any]] = {}
-    for part in parts:
-        for name, given in part.get("properties", {}).items():
-            names.setdefault(name, []).append(given)
-        for name in (*part.get("required", ()), *part.get("dependentSchemas", ())):
-            names.setdefault(name, [])
-    return names
-
-
-def check_fan_out(schema: Schema) -> None:
-    """References that double at each step, or go round in a circle, would keep the validator busy for ever."""
-    definitions = schema.get("$defs", {})
-    for start in (schema, *definitions.values()):
-        if next(islice(_applied(start, definitions, _SAME_VALUE), MAX_FAN_OUT, None), None) is not None:
-            raise UnusableTool(f"its schema applies more than {MAX_FAN_OUT:,} parts to one value")
-
-
-def _applied(start: Any, definitions: Schema, keywords: Collection[str]) -> Iterator[Schema]:
+def branches(start: Any, definitions: Schema, keywords: Collection[str] = _DECLARING) -> Iterator[Schema]:
+    """Yield a subschema, and each part that applies to the same value through `$ref` or these keywords."""
     waiting = [start]
     for part in waiting:
         if isinstance(part, dict):
@@ -100,8 +89,27 @@ def _applied(start: Any, definitions: Schema, keywords: Collection[str]) -> Iter
                     waiting.extend(value if key in _LISTS else value.values() if key in _MAPS else [value])
 
 
+def declared(parts: Iterable[Schema]) -> dict[str, list[Any]]:
+    """Return each property name, with the schemas that these parts give it. A required name counts as declared."""
+    names: dict[str, list[Any]] = {}
+    for part in parts:
+        for name, given in part.get("properties", {}).items():
+            names.setdefault(name, []).append(given)
+        for name in (*part.get("required", ()), *part.get("dependentSchemas", ())):
+            names.setdefault(name, [])
+    return names
+
+
+def check_fan_out(schema: Schema) -> None:
+    """Refuse references that are circular or double at each step, on which validation would never end."""
+    definitions = schema.get("$defs", {})
+    for start in (schema, *definitions.values()):
+        if next(islice(branches(start, definitions, _SAME_VALUE), MAX_FAN_OUT, None), None) is not None:
+            raise UnusableTool(f"its schema applies more than {MAX_FAN_OUT:,} subschemas to one value")
+
+
 def canonical(value: Any) -> Any:
-    """The same JSON value, whatever the order of its keys and however its whole numbers were written."""
+    """Return a JSON value with its keys sorted and its whole numbers as integers."""
     if isinstance(value, dict):
         return {key: canonical(value[key]) for key in sorted(value)}
     if isinstance(value, list):
@@ -110,9 +118,11 @@ def canonical(value: Any) -> Any:
 
 
 class _Rewrite:
-    def __init__(self, root: Schema, hidden: Collection[str], sendable: bool) -> None:
+    def __init__(self, root: Schema, hidden: Collection[str], sendable: bool, nullable: bool) -> None:
         self.root = {key: value for key, value in root.items() if key != "$schema"}
-        self.hidden, self.sendable = hidden, sendable
+        self.hidden = hidden
+        self.sendable = sendable
+        self.nullable = nullable
         # The drafts differ in how they name a place that a `$ref` can lead to.
         self.draft = jsonschema_rs.Draft7 if "/draft-0" in str(root.get("$schema")) else jsonschema_rs.Draft202012
         self.registry: jsonschema_rs.Registry | None = None
@@ -126,7 +136,9 @@ class _Rewrite:
         return result
 
     def part(self, schema: Any, bases: tuple[str, ...], top: bool) -> Any:
-        """`bases` holds each `$id` on the way here. `top` says that this part judges the arguments as a whole."""
+        """Rewrite a subschema. `bases` holds each `$id` above it, and `top` says that it applies to the root."""
+        if schema == []:  # PHP's and Lua's empty object
+            return {}
         if not isinstance(schema, dict):
             return schema
         if "$dynamicRef" in schema or "$recursiveRef" in schema:
@@ -134,6 +146,8 @@ class _Rewrite:
         if isinstance(schema.get("$id"), str) and not schema["$id"].startswith("#"):  # a fragment is only a label
             bases = (*bases, schema["$id"])
         schema = upgraded(schema)
+        if self.nullable and not top:
+            schema = with_null(schema)
         result: Schema = {}
         for key in sorted(schema.keys() & _KEYWORDS.keys(), key=_KEYWORDS.__getitem__):
             value, still_top = schema[key], top and key in _SAME_VALUE
@@ -160,7 +174,7 @@ class _Rewrite:
                 resolver = resolver.lookup(base).resolver
             found = resolver.lookup(reference)
         except (jsonschema_rs.ReferencingError, ValueError, TypeError) as error:
-            raise UnusableTool(f"its schema has a `$ref` that leads nowhere: {str(error)[:200]}") from None
+            raise UnusableTool(f"its schema has a `$ref` that cannot be resolved: {str(error)[:200]}") from None
         key = (found.resolver.base_uri, reference.partition("#")[2], top and bool(self.hidden))
         if key not in self.names:
             if len(self.names) == MAX_DEFINITIONS:
@@ -175,18 +189,18 @@ class _Rewrite:
 
 
 def _refuse(uri: str) -> NoReturn:
-    raise ValueError("nothing outside the schema is ever fetched")
+    raise ValueError("external references are never fetched")
 
 
 def _ordered(names: Collection[str], schema: Schema) -> list[str]:
-    """Models write arguments in the order shown, and `required` is the one place where JSON keeps the author's."""
+    """Order properties as `required` does, then by name. Models write arguments in the order shown."""
     required = schema.get("required")
     first = [name for name in map(str, required) if name in names] if isinstance(required, list) else []
     return list(dict.fromkeys([*first, *sorted(names)]))
 
 
 def _restated(schema: Schema) -> Schema:
-    """One level, with the same meaning. Anthropic refuses some property names, and OpenAI an array with no `items`."""
+    """Restate one level for providers: Anthropic refuses some property names, and OpenAI an array without `items`."""
     for name in [name for name in schema.get("properties", ()) if not _LEGAL_KEY.fullmatch(name)]:
         pattern = "^" + re.sub(r"[\\^$.*+?()[\]{}|]", r"\\\g<0>", name) + "$"
         schema.setdefault("patternProperties", {})[pattern] = schema["properties"].pop(name)

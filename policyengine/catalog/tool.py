@@ -1,118 +1,137 @@
-"""One tool: what it is called, what is sent for it, and which arguments fit."""
+"""One tool: its names, the schema that is sent for it, and which arguments are valid."""
 
 from __future__ import annotations
 
 import hashlib
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import jsonschema_rs
 
-from policyengine._json import NotJson, copies, digest, dumps, integral
+from policyengine._json import digest, dumps, integral
+from policyengine.catalog.definitions import HINTS, in_mcp_shape
 from policyengine.catalog.flat import flatten
-from policyengine.catalog.schema import Schema, UnusableTool, branches, check_fan_out, declared, normalize, validator
+from policyengine.catalog.location import Location, Path, closing_schema
+from policyengine.catalog.schema import Schema, UnusableTool, check_fan_out, normalize, root_parts, validator
+from policyengine.catalog.spelling import canonicalizer
 from policyengine.catalog.validation import explain
 
-SEARCH, CALL = "tool_search", "tool_call"
+SEARCH = "tool_search"
+CALL = "tool_call"
 
-# The largest real definitions are about 10 KB. Past this a tool is quarantined: it alone would fill a context window.
+# The largest real definitions are about 10 KB. A larger tool than this is quarantined: it would fill a context window.
 MAX_BYTES = 256_000
-# MCP allows 128, and a server's name goes before it. A longer name is quarantined.
+# MCP allows 128, and a server's name goes before it. A tool with a longer name is quarantined.
 MAX_NAME = 256
-# The most that any format puts around a name, description and schema, beyond Anthropic's form, with a comma.
+# The most bytes that any format adds to Anthropic's form of a definition, counting a comma.
 _ENVELOPE = len('"type":"function","strict":false,') - len("input_schema") + len("parameters") + 1
 
-_LEGAL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")  # what Anthropic, OpenAI and MCP all take
-_HINTS = {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": False, "openWorldHint": True}
+_LEGAL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")  # accepted by Anthropic, OpenAI and MCP alike
 
 
 def full_name(server: str, name: str) -> str:
+    """Return the name by which a policy knows a server's tool."""
     return f"{server}__{name}" if server else name
-
-
-def as_mapping(value: Any) -> Any:
-    """An SDK's object as the JSON that it stands for."""
-    return value.model_dump(mode="json", by_alias=True, exclude_none=True) if hasattr(value, "model_dump") else value
-
-
-def unwrap(definition: Any) -> Mapping[str, Any]:
-    """The object that holds the name, whichever API the definition was written for."""
-    definition = as_mapping(definition)
-    if isinstance(definition, Mapping):
-        definition = definition.get("function", definition)
-    if not isinstance(definition, Mapping) or not isinstance(definition.get("name"), str) or not definition["name"]:
-        raise UnusableTool("a definition must be an object with a `name`")
-    return definition
 
 
 @dataclass(frozen=True, eq=False)
 class Tool:
-    """Build one with `Tool.parse`. Nothing in it may be changed: threads and sessions share it."""
+    """A tool's definition. Build one with `Tool.parse`, and never mutate it: threads and sessions share it."""
 
     name: str
     server: str
     definition: dict[str, Any] = field(repr=False)
     hidden: frozenset[str] = frozenset()
+    closed_paths: frozenset[Path] = field(default=frozenset(), repr=False)
 
     @classmethod
     def parse(cls, definition: Any, server: str = "") -> Tool:
-        """Raises `UnusableTool` unless the tool can be both sent and validated."""
-        shaped = _mcp_shaped(unwrap(definition))
+        """Read a definition. Raises `UnusableTool` unless the tool can be both sent and validated."""
+        shaped = in_mcp_shape(definition)
         tool = cls(full_name(server, shaped["name"]), server, shaped)
         if tool.name in (SEARCH, CALL):
-            raise UnusableTool("the engine answers to this name itself; rename the tool")
+            raise UnusableTool("this name is reserved by the engine; rename the tool")
         if len(tool.name) > MAX_NAME or not tool.name.isprintable():
             raise UnusableTool(f"its name must be at most {MAX_NAME} printable characters")
         if len(dumps(shaped).encode()) > MAX_BYTES:
-            raise UnusableTool(f"its definition passes {MAX_BYTES:,} bytes")
+            raise UnusableTool(f"its definition exceeds {MAX_BYTES:,} bytes")
         validator(tool.normal)
         check_fan_out(tool.normal)
-        for part in branches(tool.normal, ["allOf"]):
+        for part in root_parts(tool.normal, ["allOf"]):
             if "object" not in part.get("type", "object"):
                 raise UnusableTool("its schema must describe an object of named arguments")
         return tool
 
     def without(self, names: Iterable[str]) -> Tool:
-        """The tool as a model sees it when the engine fills these arguments."""
+        """Return the tool as a model sees it when the engine injects these arguments."""
         hidden = self.hidden.union(names)
         return self if hidden == self.hidden else replace(self, hidden=hidden)
 
+    def closing(self, paths: Iterable[Path]) -> Tool:
+        """Return a tool that also refuses undeclared keys in the objects at, and on the way to, these paths.
+
+        A path is a tuple of keys, where `*` is any list item or map value. An object stays open if its schema accepts
+        other keys or declares no properties. The fingerprint and the wire form do not change.
+        """
+        closed_paths = self.closed_paths.union(filter(None, paths))
+        return self if closed_paths == self.closed_paths else replace(self, closed_paths=closed_paths)
+
     @property
     def local_name(self) -> str:
+        """The name without its server's prefix."""
         return str(self.definition["name"])
 
     @property
     def description(self) -> str:
+        """The description, which may be empty."""
         return str(self.definition["description"])
+
+    @property
+    def anthropic_form(self) -> dict[str, Any] | None:
+        """The typed definition of a tool that Anthropic defines. That API fixes its name, so a server's has none."""
+        return None if self.server else self.definition.get("anthropic")
 
     @cached_property
     def schema(self) -> Schema:
+        """The input schema as it was given."""
         return dict(self.definition["inputSchema"])
 
     @cached_property
+    def normal(self) -> Schema:
+        """The schema in 2020-12 form and without hidden arguments. Calls and rules are checked against it."""
+        return normalize(self.schema, self.hidden)
+
+    @cached_property
     def output_schema(self) -> Schema | None:
-        """A broken one is dropped: the tool can be called without it."""
+        """The output schema. An invalid one is dropped, since the tool can be called without it."""
         schema: Schema | None = self.definition.get("outputSchema")
+        if not schema:
+            return None
         try:
-            return schema if schema and validator(normalize(schema)) else None
+            normal = normalize(schema)
+            validator(normal)
+            check_fan_out(normal)
         except UnusableTool:
             return None
+        return schema
 
     @cached_property
     def annotations(self) -> dict[str, Any]:
-        return {**_HINTS, **self.definition.get("annotations", {})}
+        """MCP's annotations, with its defaults filled in."""
+        return {**HINTS, **self.definition.get("annotations", {})}
 
     @cached_property
     def fingerprint(self) -> str:
+        """A hash of the input schema."""
         return digest(self.schema)
 
     @cached_property
     def wire_name(self) -> str:
-        """An alias depends on the name alone, so no other tool's coming or going can change it."""
+        """The name that is sent: an alias if providers would refuse the real one. No other tool affects it."""
         if _LEGAL_NAME.fullmatch(self.name):
             return self.name
         stem = re.sub(r"[^a-zA-Z0-9_-]+", "_", self.name)[:55].strip("_") or "tool"
@@ -120,88 +139,86 @@ class Tool:
 
     @cached_property
     def wire_schema(self) -> Schema:
-        return flatten(self.normal, self._declared, self.defaults)
+        """The schema that is sent."""
+        return flatten(self.normal, self._root.names, self._valid_defaults)
 
     @cached_property
     def size(self) -> int:
-        """UTF-8 bytes sent for this tool, in the wordiest format."""
+        """The UTF-8 bytes sent for this tool, in the most verbose format."""
         sent = {"name": self.wire_name, "description": self.description, "input_schema": self.wire_schema}
         return len(dumps(sent).encode()) + _ENVELOPE
 
     def tokens(self, bytes_per_token: float) -> int:
+        """Estimate the tokens that the definition costs."""
         return math.ceil(self.size / bytes_per_token)
 
     @cached_property
     def arguments(self) -> frozenset[str]:
-        return frozenset(self._declared)
+        """The names of the declared arguments."""
+        return frozenset(self._root.names)
 
     @cached_property
     def closed(self) -> bool:
-        return not self._takes_any and not self._patterns
+        """Whether the declared arguments are the only ones accepted."""
+        return not self._root.accepts_any_key and not self._root.patterns
 
     @cached_property
     def defaults(self) -> dict[str, Any]:
-        """Those that hold whichever branch of the schema applies, and that the schema itself would accept."""
-        always = [part.get("properties", {}) for part in branches(self.normal, ["allOf"])]
-        schemas = [(name, schema) for part in reversed(always) for name, schema in part.items()]
-        given = {name: it["default"] for name, it in schemas if isinstance(it, dict) and "default" in it}
-        if not given:
-            return {}
-        check = validator({"allOf": [{"properties": part} for part in always], "$defs": self.normal.get("$defs", {})})
-        return {name: integral(value) for name, value in given.items() if check.is_valid({name: value})}
+        """The arguments' defaults that are valid and hold in every branch of the schema."""
+        return self._valid_defaults
+
+    @cached_property
+    def null_defaults(self) -> frozenset[str]:
+        """The arguments whose default is null. `call.digest` counts them, and stores hold those digests."""
+        return frozenset(name for name, value in self._valid_defaults.items() if value is None)
 
     @cached_property
     def is_valid(self) -> Callable[[Any], bool]:
+        """A function that says whether arguments are valid."""
         return self._validator.is_valid
 
     def problem(self, args: Any) -> str:
-        """Where and why the arguments do not fit, for the model. Empty if they do."""
-        return explain(self._validator, self.normal, self._declared, args)
+        """Tell the model where and why arguments are invalid. Returns "" for valid ones."""
+        return explain(self._validator, self.normal, self._root.names, args)
 
     @cached_property
-    def normal(self) -> Schema:
-        """The schema in 2020-12 form and without hidden arguments: what calls and rules are checked against."""
-        return normalize(self.schema, self.hidden)
+    def canonical(self) -> Callable[[Any], Any] | None:
+        """A function from valid arguments to a copy with each UUID and the like in one spelling. Usually None."""
+        return canonicalizer(self.normal)
 
     @cached_property
-    def _declared(self) -> list[str]:
-        return list(declared(branches(self.normal)))
+    def _root(self) -> Location:
+        return Location.root(self.normal)
 
-    @property
-    def _takes_any(self) -> bool:
-        keywords = ("additionalProperties", "unevaluatedProperties")
-        return any(part.get(key, False) is not False for part in branches(self.normal) for key in keywords)
-
-    @property
-    def _patterns(self) -> list[str]:
-        return [pattern for part in branches(self.normal) for pattern in part.get("patternProperties", ())]
+    @cached_property
+    def _valid_defaults(self) -> dict[str, Any]:
+        """Defaults are inputs of stored hashes, so which of them count is fixed: `nullable` plays no part in it."""
+        given = {}
+        for properties in reversed(_unconditional_properties(self.normal)):
+            for name, schema in properties.items():
+                if isinstance(schema, dict) and "default" in schema:
+                    given[name] = schema["default"]
+        if not given:
+            return {}
+        strict = self.normal
+        if 'nullable":' in dumps(self.schema):
+            strict = normalize(self.schema, self.hidden, nullable=False)
+        parts = [{"properties": properties} for properties in _unconditional_properties(strict)]
+        check = validator({"allOf": parts, "$defs": strict.get("$defs", {})})
+        return {name: integral(value) for name, value in given.items() if check.is_valid({name: value})}
 
     @cached_property
     def _validator(self) -> jsonschema_rs.Draft202012Validator:
-        names: Schema = {"not": {"enum": sorted(self.hidden)}} if self.hidden else {}
-        if self.closed:
-            names = {"enum": self._declared}
-        elif not self._takes_any:
-            names["anyOf"] = [{"enum": self._declared}, *({"pattern": pattern} for pattern in self._patterns)]
+        names = self._root.allowed_keys()
+        if self.hidden and not self.closed:
+            names["not"] = {"enum": sorted(self.hidden)}
         if "propertyNames" in self.normal:
             names["allOf"] = [self.normal["propertyNames"]]
-        return validator({**self.normal, "type": "object", "propertyNames": names})
+        schema = {**self.normal, "type": "object", "propertyNames": names}
+        if self.closed_paths:
+            schema["allOf"] = [*schema.get("allOf", ()), closing_schema(self._root, self.closed_paths)]
+        return validator(schema)
 
 
-def _mcp_shaped(given: Mapping[str, Any]) -> dict[str, Any]:
-    """A private copy, without the fields that have the wrong type and can be done without."""
-    schemas = [given[key] for key in ("inputSchema", "input_schema", "parameters") if given.get(key) is not None]
-    if not schemas and given.get("type") not in (None, "custom", "function"):
-        raise UnusableTool("it is one of a provider's built-in tools, which have no schema to check")
-    shaped = {"name": given["name"], "description": "", "inputSchema": as_mapping(schemas[0]) if schemas else {}}
-    kinds = {"description": str, "title": str, "outputSchema": dict, "annotations": dict, "_meta": dict}
-    shaped |= {key: given[key] for key, kind in kinds.items() if isinstance(given.get(key), kind)}
-    if not isinstance(shaped["inputSchema"], Mapping):
-        raise UnusableTool("its schema must be an object")
-    if "annotations" in shaped:
-        hints = {**dict.fromkeys(_HINTS, bool), "title": str}
-        shaped["annotations"] = {k: v for k, v in shaped["annotations"].items() if isinstance(v, hints.get(k, object))}
-    try:
-        return dict(copies(shaped)[0])
-    except NotJson as error:
-        raise UnusableTool(f"its definition cannot be sent as JSON: {error}") from None
+def _unconditional_properties(schema: Schema) -> list[Schema]:
+    return [part.get("properties", {}) for part in root_parts(schema, ["allOf"])]

@@ -1,4 +1,4 @@
-"""Why arguments do not fit a schema, in words that let a model put them right."""
+"""Explain why arguments are invalid, so that a model can correct them."""
 
 from __future__ import annotations
 
@@ -13,13 +13,14 @@ from jsonschema_rs import Draft202012Validator, ValidationError, ValidationError
 from policyengine._json import dumps
 from policyengine.catalog.schema import Schema
 
-# To explain a miss, the validator tries every branch at every level of a recursive schema, which takes exponential
+# To explain a failure, the validator tries every branch at every level of a recursive schema, which takes exponential
 # time. Deeper arguments are still validated, and are refused without the details.
 _MAX_EXPLAINED_DEPTH = 6
 _MAX_REASONS = 5
 
 
 def explain(check: Draft202012Validator, schema: Schema, declared: Iterable[str], args: Any) -> str:
+    """Return the first few reasons why arguments are invalid, or "" if they are valid."""
     if _is_recursive(schema) and _is_deeper(args, _MAX_EXPLAINED_DEPTH):
         return "" if check.is_valid(args) else "they do not fit the schema, and are nested too deep to say where"
     errors = islice(check.iter_errors(args), _MAX_REASONS)
@@ -30,6 +31,9 @@ def _reason(error: ValidationError, declared: Iterable[str]) -> str:
     match error.kind:
         case ValidationErrorKind.PropertyNames(inner) if not error.instance_path:
             return _undeclared(str(inner.instance), declared)
+        case ValidationErrorKind.PropertyNames(inner) if isinstance(inner.kind, ValidationErrorKind.Enum):
+            fields = _shortened(dumps(inner.kind.options))
+            return _placed(error, f"`{_shortened(str(inner.instance))}` is not a field here (fields: {fields})")
         case ValidationErrorKind.AdditionalProperties(names) if not error.instance_path:
             return _undeclared(names[0], declared)
         case ValidationErrorKind.AnyOf(forms) | ValidationErrorKind.OneOfNotValid(forms):
@@ -48,7 +52,7 @@ def _placed(error: ValidationError, message: str) -> str:
 
 
 def _shortened(text: str) -> str:
-    """A message quotes the value first and gives the reason last, so it is the middle that goes."""
+    """Cut out the middle of a long message, which quotes the value first and gives the reason last."""
     return text if len(text) <= 300 else f"{text[:100]}…{text[-199:]}"
 
 

@@ -17,7 +17,8 @@ from tests.assembly.helpers import assert_accepted, done, names, sent, tool, wit
 
 STRING, INTEGER = {"type": "string"}, {"type": "integer"}
 SCHEMA = {"type": "object", "properties": {"sku": STRING}, "required": ["sku"]}
-MCP = {"name": "get", "description": "Reads.", "inputSchema": SCHEMA}
+HEAD = {"name": "get", "description": "Reads."}
+MCP = {**HEAD, "inputSchema": SCHEMA}
 
 
 def parse(schema):
@@ -33,6 +34,17 @@ def parse(schema):
         {"tools": [MCP], "nextCursor": None},
         {"jsonrpc": "2.0", "id": 1, "result": {"tools": [MCP]}},
         {"": (MCP,)},
+        {"result": {"tools": [MCP]}},
+        {"functions": [{**HEAD, "parameters": SCHEMA}]},
+        {"function_declarations": [{**HEAD, "parameters": SCHEMA}]},
+        {"tools": [{"functionDeclarations": [{**HEAD, "parametersJsonSchema": SCHEMA}]}]},
+        {
+            "toolConfig": {
+                "tools": [{"toolSpec": {**HEAD, "inputSchema": {"json": SCHEMA}}}],
+                "toolChoice": {"auto": {}},
+            }
+        },
+        [{**HEAD, "parameters_json_schema": SCHEMA, "outer_typed_dict_key": None, "kind": "function"}],
         [mcp.types.Tool.model_validate(MCP)],
         mcp.types.ListToolsResult.model_validate({"tools": [MCP]}),
     ],
@@ -47,7 +59,71 @@ def test_what_is_no_catalog_is_refused_with_the_accepted_shapes(definitions):
         Catalog.parse(definitions)
 
 
-def test_a_server_may_be_named_tools():
+def test_geminis_schema_dialect_keeps_its_meaning():
+    tags = {"type": "ARRAY", "items": {"type": "STRING", "max_length": 1}, "maxItems": "1"}
+    parsed = Tool.parse({"name": "tag", "parameters": {"type": "OBJECT", "properties": {"tags": tags}}})
+    assert [parsed.is_valid({"tags": value}) for value in (["a"], ["ab"], ["a", "b"])] == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"args_schema": SCHEMA}, "under 'args_schema'"),
+        ({"arguments": [{"name": "sku"}]}, "under 'arguments'"),
+        ({"parameters": {"sku": STRING}}, "a map of arguments"),
+    ],
+)
+def test_arguments_in_an_unknown_shape_are_not_read_as_no_arguments(fields, cause):
+    assert cause in Catalog.parse([{**HEAD, **fields}]).quarantined["get"]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {},
+        {"inputSchema": []},
+        {"inputSchema": {"type": "object", "properties": [], "required": {}}},
+        {"inputSchema": {"properties": {"a": [], "b": False, "c": {"type": "array", "items": []}}}},
+        {"description": "Cut short \ud83d", "inputSchema": {"properties": {"a": {"description": "\ud83d"}}}},
+        *({"outputSchema": odd} for odd in ({}, [], {"type": "array"}, {"type": "object", "properties": []})),
+        {"outputSchema": {"$ref": "#"}},
+    ],
+    ids=range(10),
+)
+def test_an_odd_tool_is_usable_and_is_listed_as_mcp_clients_require(load, fields):
+    session = load([{"name": "odd", **fields}]).session(user="ana")
+    [listed] = json.loads(sent(session.tools(format="mcp")))
+    assert "outputSchema" not in listed
+    assert all(isinstance(part, dict) for part in listed["inputSchema"]["properties"].values())
+    assert session.call("odd", {}, handler=done).status == "ok"
+
+
+@pytest.mark.parametrize(
+    ("typed", "args"),
+    [
+        ({"type": "bash_20250124", "name": "bash"}, {"command": "ls"}),
+        (
+            {"type": "text_editor_20250728", "name": "str_replace_based_edit_tool", "max_characters": 9},
+            {"command": "view", "path": "/a", "view_range": [1, -1]},
+        ),
+        ({"type": "memory_20250818", "name": "memory"}, {"command": "rename", "old_path": "a", "new_path": "b"}),
+        (
+            {"type": "computer_20251124", "name": "computer", "display_width_px": 8, "display_height_px": 6},
+            {"action": "left_click", "coordinate": [1, 2]},
+        ),
+    ],
+)
+def test_anthropics_client_tools_are_sent_typed_and_validated(load, typed, args):
+    session = load([typed]).session(user="ana")
+    assert session.tools() == [typed]
+    assert args.keys() <= session.tools(format="openai")[0]["function"]["parameters"]["properties"].keys()
+    assert session.call(typed["name"], args, handler=done).status == "ok"
+    assert session.call(typed["name"], {**args, "other": 1}, handler=done).rule == "schema"
+
+
+def test_a_server_may_be_named_like_a_wrapper():
+    assert list(Catalog.parse({"functions": [MCP]}).tools) == ["functions__get"]
+    assert list(Catalog.parse({"result": [MCP]}).tools) == ["result__get"]
     assert list(Catalog.parse({"tools": [MCP], "other": [MCP]}).tools) == ["other__get", "tools__get"]
     assert list(Catalog.parse({"tools": {"tools": [MCP]}}).tools) == ["tools__get"]
 
@@ -110,7 +186,7 @@ UNUSABLE = {
     "control characters": tool("a\x1b[2J"),
     "long name": tool("x" * 300),
     "huge": tool("bad", "x" * 300_000),
-    "half a surrogate": tool("bad", "\ud800"),
+    "half a surrogate in the name": tool("bad\ud800"),
     "built in": {"type": "web_search_20250305", "name": "web_search"},
     "array root": with_schema({"type": "array"}),
     "schema as text": with_schema("{}"),
@@ -232,7 +308,7 @@ AWKWARD = {
         "definitions": {"text": {"$id": "#text", **STRING}},
     },
     "labels": {**DRAFT_7, "$id": "#root", "properties": {"a": LABELLED, "b": {}}, "definitions": {"text": STRING}},
-    "nullable": {"properties": {"a": {**STRING, "nullable": True}, "b": {"type": ["array", "null"]}}},
+    "null": {"properties": {"a": {**STRING, "nullable": False}, "b": {"type": ["array", "null"]}}},
 }
 
 
