@@ -235,7 +235,7 @@ class _SchemaGenerator(GenerateJsonSchema):
 
     def decimal_schema(self, schema: Any) -> Schema:
         if self.mode == "serialization":
-            return {}  # a number for rules, and text for the model
+            return {}  # rules see a number, but an MCP client would validate the text that the model is sent
         forms: list[Schema] = super().decimal_schema(schema)["anyOf"]
         return next(form for form in forms if form["type"] == "number")
 

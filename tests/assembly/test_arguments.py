@@ -37,7 +37,7 @@ def test_a_closed_object_refuses_undeclared_keys(schema, path, wrap):
     closed = original.closing([("a", *path)])
     undeclared = {"a": wrap({"Force": True})}
     assert original.is_valid(undeclared)
-    assert '`Force` is not a field here (fields: [' in closed.problem(undeclared)
+    assert "`Force` is not a field here (fields: [" in closed.problem(undeclared)
     assert closed.is_valid({"a": wrap({"force": True}), "b": {"Force": True}})
     assert (closed.fingerprint, closed.wire_schema) == (original.fingerprint, original.wire_schema)
 
