@@ -21,6 +21,7 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from policyengine._text import printable
 from policyengine.audit import masked, warn
 from policyengine.errors import ToolError
+from policyengine.integrations.proxy.running import mark_started
 from policyengine.integrations.proxy.transports import transport, watched
 from policyengine.settings import Settings
 
@@ -72,6 +73,7 @@ class Upstream:
 
     async def call(self, tool: str, /, **arguments: Any) -> dict[str, Any]:
         """Raises `ToolError` only where the call certainly did not run, and `NoAnswer` where it may have."""
+        mark_started()
         client = self._client or await self._reconnected()
         seconds = self._limits.call_timeout.total_seconds()
         self._running += 1
