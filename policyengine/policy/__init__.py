@@ -1,4 +1,17 @@
-"""YAML to a checked, compiled policy, and the findings on the way."""
+"""The policy compiler, from YAML files to rules that run.
+
+`load` runs five stages, each a function in the module of its name, with immutable data between them:
+
+| Stage       | Takes                              | Returns                                                   |
+|-------------|------------------------------------|-----------------------------------------------------------|
+| `parse`     | the text of each file              | a `ParsedFile` for each                                   |
+| `link`      | the parsed files                   | one `Document`, with its symbol table                     |
+| `check`     | the document and its `Tools`       | a `CheckedDocument`: typed trees, findings, quarantines   |
+| `reconcile` | the previous check and the new one | the new one, with tools that loosen a rule in quarantine  |
+| `compile`   | the reconciled check               | a `CompiledPolicy`                                        |
+
+Only `compile` raises for a mistake in the policy, so that one run reports them all.
+"""
 
 from policyengine.policy.kinds import parse_duration
 from policyengine.policy.policy import Policy, catalog_files, load

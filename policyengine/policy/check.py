@@ -1,345 +1,261 @@
-"""Check every rule against each tool that it covers."""
+"""Stage 3: type-check every rule against each tool that it covers."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from policyengine import cel
-from policyengine._text import listing, suggest
-from policyengine.catalog import SEARCH, Tool
-from policyengine.errors import Finding
-from policyengine.policy.document import Document, Entry
+from policyengine.policy.checked import EVERY_NAME, CheckedDocument, Coverage, Variants
 from policyengine.policy.expression import Expression
-from policyengine.policy.fields import ANSWER, DISPATCH, OUTCOME, Field
+from policyengine.policy.fields import DISPATCH, Field
+from policyengine.policy.grouping import Group, Grouper
 from policyengine.policy.kinds import CEL
+from policyengine.policy.link import Document
+from policyengine.policy.parse import ParsedRule
+from policyengine.policy.report import Report, describe_missing_argument
+from policyengine.policy.section_checks import check_audit, check_idempotency
 from policyengine.policy.sections import SECTIONS
-from policyengine.policy.selection import Selector, could_start, is_glob, respellings
-from policyengine.policy.source import Node
+from policyengine.policy.selection import Selector, ToolNames, is_glob
 from policyengine.policy.spec import BUDGETS
-from policyengine.policy.symbols import SymbolTable, ToolSymbols
+from policyengine.policy.symbols import ToolSymbols
+from policyengine.policy.tools import Tools
 
-Checks = dict[Expression, cel.Checked]
-Found = dict[ToolSymbols, cel.Checked]
-_ANYWHERE = Field(CEL, "", sees=OUTCOME | ANSWER)
-# Names compared for suggestions, about a second's work. Past it, an unknown tool is reported without one.
-_SUGGESTION_WORK = 30_000
-_BY_TOOL = ("args.", "tool.", "result")  # the paths whose types or values differ between tools
+_VARIABLE = Field(CEL, "", sees=EVERY_NAME)
 
 
-@dataclass(frozen=True)
-class Subject:
-    """The tools to check against, and who pays when a rule does not fit one."""
+def check(document: Document, tools: Tools) -> CheckedDocument:
+    """Check a document against tools. Mistakes become findings or quarantines in the result, and are never raised."""
+    earlier_findings = (*document.findings, *tools.findings)
+    if not document.parsed_ok:  # the names that its rules use may be in the file that could not be parsed
+        return CheckedDocument(document, tools, findings=earlier_findings)
 
-    tools: Mapping[str, Tool] | None  # None: there is no catalog, so any name may be right
-    known: Collection[str] = ()  # names that exist and cannot be checked
-    quarantinable: Collection[str] = ()  # an error against one of these quarantines it, and is not a finding
-    changed: Collection[str] = ()  # the quarantinable tools that pay when an error is no single tool's
-    unavailable: Collection[str] = ()  # servers whose tools are not known just now
-    trusted: bool = False  # the policy has loaded before, so rules that cover none of the tools need no look
+    report = Report(tools)
+    names = ToolNames(document, tools)
+    checker = _Checker(document, tools, names, report)
+    coverage = {rule: checker.check_rule(rule) for rule in document.rules["categories"]}
+    categories = {rule.id: checker.members(rule, covered) for rule, covered in coverage.items()}
+    checker.define_categories(categories)
+    checker.hide_injected_arguments()  # rules are typed against what the model can send, so this comes first
+    coverage |= {rule: checker.check_rule(rule) for rule in document.all_rules() if rule not in coverage}
+    check_idempotency(document.rules["idempotency"], coverage, tools, names, report)
+    check_audit(document.rules["audit"], coverage, tools, names, report)
+    budgets = checker.check_budgets()
+    checker.check_unused_variables()
+    return CheckedDocument(
+        document=document,
+        tools=tools,
+        symbols=checker.symbols,
+        categories=categories,
+        coverage=coverage,
+        budgets=budgets,
+        reads=frozenset(checker.reads),
+        findings=(*earlier_findings, *report.findings.values()),
+        quarantined=report.quarantined,
+        rule_errors=tuple(report.rule_errors),
+    )
 
 
-@dataclass
-class Coverage:
-    selected: list[str]
-    live: dict[str, Checks] = field(default_factory=dict)  # the selected tools for which `when` can hold
-    never: bool = False  # `when` is false for every tool, and not through a mistake that has been reported
+class _Checker:
+    """The working state of one `check`."""
 
-
-class Checker:
-    def __init__(self, document: Document, names: SymbolTable, subject: Subject, before: Checker | None = None) -> None:
-        """`before` has checked the same rules against the earlier definitions of the tools that changed."""
-        self.document, self.names, self.subject, self.before = document, names, subject, before
-        self.findings: list[Finding] = []
-        self.broken: dict[str, Finding] = {}
+    def __init__(self, document: Document, tools: Tools, names: ToolNames, report: Report) -> None:
+        self._document = document
+        self._tools = tools
+        self._names = names
+        self._report = report
+        ratio = document.bytes_per_token
+        self.symbols = {name: ToolSymbols(tool, ratio) for name, tool in tools.definitions.items()}
         self.reads: set[str] = set()
-        self.coverage: dict[Entry, Coverage] = {}
-        self.budgets: dict[str, cel.Checked] = {}
-        self._reported: set[Hashable] = set()
-        self._compared = 0
-        ratio = document.budgets["bytes_per_token"]
-        self.bytes_per_token = float(ratio if isinstance(ratio, int | float) else BUDGETS["bytes_per_token"].default)
-        self.tools = subject.tools or {}
-        self.any_tool = ToolSymbols(None, self.bytes_per_token)
-        self.views = {name: ToolSymbols(tool, self.bytes_per_token) for name, tool in self.tools.items()}
-        self.selector = Selector(self.views)
+        self._any_tool = ToolSymbols(None, ratio)
+        self._grouper = Grouper(self.symbols)
+        self._selector = Selector(tools.definitions)
+        self._selections: dict[tuple[str, ...], Group] = {}
 
-        self._categories = {rule.id: rule["tools"] or [] for rule in document.rules["categories"]}
-        self.selector = Selector(self.views, {rule.id: self._category(rule) for rule in document.rules["categories"]})
-        self._hide_injected()
-        for rule in document.entries():
-            if rule.section != "categories":
-                self._rule(rule)
-        self._idempotency()
-        self._audit()
-        self._rest()
-
-    def alone(self, expression: Expression, view: ToolSymbols) -> cel.Checked:
-        """One expression for one tool, out of its rule."""
-        return cel.check(expression.tree, self.names.env(view, _ANYWHERE.sees))
-
-    def reads_of(self, expression: Expression | None) -> frozenset[str]:
-        """What one expression reads for any tool, through variables too."""
-        return self.alone(expression, self.any_tool).reads if expression else frozenset()
-
-    def always(self, rule: Entry, tool: str) -> bool:
-        """Whether the rule matches every call to a tool that it covers."""
-        when = rule["when"]
-        return self.coverage[rule].live[tool][when].constant is True if when else rule.fields["when"] is None
-
-    def covered(self, section: str) -> set[str]:
-        """The tools on which some rule of the section is enforced."""
-        rules = [rule for rule in self.document.rules[section] if not rule["observe"]]
-        return {name for rule in rules for name in self.coverage[rule].live}
-
-    def always_denied(self) -> set[str]:
-        rules = [rule for rule in self.document.rules["deny"] if not rule["observe"]]
-        return {name for rule in rules for name in self.coverage[rule].live if self.always(rule, name)}
-
-    def _category(self, rule: Entry) -> list[str]:
-        members = []
-        for name, checks in self._rule(rule).live.items():
-            try:
-                if not rule["when"] or _holds(checks[rule["when"]]):
-                    members.append(name)
-            except Exception as error:
-                message = f"`when` fails for `{name}`: {error}"
-                self._blame([name], rule["when"].node.finding("always-fails", message, "guard it with has()"))
-        if is_glob(rule.id):
-            self._report(rule.key.finding("bad-name", f"`{rule.id}` would take the place of a glob", "rename it"))
-        if rule.id in self.tools and rule.id not in members:
-            message = f"`{rule.id}` is both a category and a tool outside it"
-            self._blame([rule.id], rule.key.finding("bad-name", message, "rename the category"))
+    def members(self, category: ParsedRule, coverage: Coverage) -> frozenset[str]:
+        """Return the tools in a category, and check its name."""
+        members = coverage.live
+        if when := category["when"]:
+            matching = [group for group, result in coverage.expressions[when] if self._holds(when, result, group)]
+            members = self._grouper.union(matching).names
+        name = category.id
+        if is_glob(name):
+            self._report.add(category.key.finding("bad-name", f"`{name}` would take the place of a glob", "rename it"))
+        if name in self.symbols and name not in members:
+            message = f"`{name}` is both a category and a tool outside it"
+            self._report.add_for_tools([name], category.key.finding("bad-name", message, "rename the category"))
         return members
 
-    def _hide_injected(self) -> None:
-        """Rules are typed against what the model can send, so this comes before any of them."""
-        for rule in self.document.rules["idempotency"]:
-            if rule["inject"]:
-                views = [self.views[name] for name in self._select(rule)]
-                if rule["when"]:
-                    found = self._check(rule["when"], SECTIONS["idempotency"].fields["when"], views)
-                    views = [view for view in views if found[view].constant is not False]
-                for view in views:
-                    assert view.tool
-                    self.views[view.name] = ToolSymbols(view.tool.without([rule["inject"]]), self.bytes_per_token)
+    def define_categories(self, categories: dict[str, frozenset[str]]) -> None:
+        """Let the rules that are checked from now on name these categories."""
+        self._selector = Selector(self._tools.definitions, categories)
+        self._selections = {}
 
-    def _select(self, rule: Entry) -> list[str]:
-        items = rule["tools"] or []
-        for item in items:
-            self._check_item(rule, item)
-        return sorted(self.selector.select(tuple(item.value for item in items)))
+    def hide_injected_arguments(self) -> None:
+        """Remove each argument that an `idempotency` rule injects from the tools that the rule can apply to."""
+        for rule in self._document.rules["idempotency"]:
+            if not rule["inject"]:
+                continue
+            group = self._select(rule)
+            if rule["when"]:
+                group = self._where_possible(self._check_group(rule["when"], _field(rule, "when"), group))
+            for name in group.names:
+                before = self.symbols[name]
+                assert before.tool
+                self.symbols[name] = ToolSymbols(before.tool.without([rule["inject"]]), before.bytes_per_token)
+            self._grouper = Grouper(self.symbols)  # it has grouped tools by their old schemas
 
-    def _check_item(self, rule: Entry, item: Node) -> None:
-        name, categories = item.value, self._categories
-        if name in self.tools or name in self.subject.known or self.subject.trusted:
-            return
-        if is_glob(name) and ("," not in name or self.selector.select((name,))):  # or else it is a list in quotes
-            return
-        if name in categories and (name != rule.id or rule.section != "categories"):
-            if rule.section == "categories":
-                self._report(item.finding("bad-value", "a category may not list another", "list its tools here"))
-        elif name == SEARCH:
-            if rule.section != "audit":
-                self._report(item.finding("unknown-tool", f"only `audit` rules can name `{SEARCH}`", "remove it"))
-        elif self.subject.tools is not None and not self._may_be_unavailable(name):
-            finding = item.finding("unknown-tool", f"there is no tool or category `{name}`", self.nearest(name))
-            self._report(replace(finding, subject=name))
-
-    def _may_be_unavailable(self, item: str) -> bool:
-        return any(could_start(item, f"{server}__") for server in self.subject.unavailable)
-
-    def _is_partial(self, rule: Entry) -> bool:
-        """Whether the rule may cover tools that are not known just now. What no known tool has, they might."""
-        items = (inner for item in rule["tools"] or () for inner in self._categories.get(item.value, [item]))
-        return bool(self.subject.unavailable) and any(self._may_be_unavailable(item.value) for item in items)
-
-    def nearest(self, name: str) -> str:
-        """A hint for a name or glob that selects nothing."""
-        self._compared += len(self.tools)
-        if self._compared > _SUGGESTION_WORK + len(self.tools):
-            return ""
-        if "," in name:
-            return "write several as a list, each in its own quotes: ['get_*', 'list_*']"
-        if name.startswith("!"):
-            return "to leave a tool out, write `when: tool.name != '...'`"
-        if meant := next((glob for glob in respellings(name) if self.selector.select((glob,))), ""):
-            return f"did you mean `{meant}`?"
-        if served := [other for other, tool in self.tools.items() if name in (tool.local_name, tool.wire_name)]:
-            return f"did you mean {listing(served)}?"
-        return suggest(name, [*self.tools, *self._categories], "check it against the catalog")
-
-    def _rule(self, rule: Entry) -> Coverage:
-        coverage = self.coverage[rule] = Coverage(self._select(rule))
-        live = coverage.live = {name: {} for name in coverage.selected}
+    def check_rule(self, rule: ParsedRule) -> Coverage:
+        """Check `when` for the selected tools, and the other expressions for the tools where `when` can be true."""
+        selected = self._select(rule)
+        live = selected
+        always = selected.names if rule.fields["when"] is None else frozenset()
+        never = False
+        expressions = {}
         for name, expression in rule.expressions():
-            spec = SECTIONS[rule.section].fields[name]
-            if rule.section == "state" and rule["at"] == "attempt":
-                spec = replace(spec, sees=DISPATCH)
-            guard, reported = None if name == "when" else rule["when"], len(self.findings)
-            found = self._check(expression, spec, [self.views[tool] for tool in live], guard)
-            if self._is_partial(rule):
-                found |= self._check(expression, spec, [self.any_tool], guard)
-            self._judge(expression, spec, found, rule)
-            if not self.subject.trusted and all(tool in self.subject.quarantinable for tool in live):
-                alone = self._check(expression, spec, [self.any_tool], guard)
-                self._judge(expression, spec, alone, rule)
-                found = found or alone
-            for tool in list(live):
-                checked = live[tool][expression] = found[self.views[tool]]
-                if name == "when" and checked.constant is False:
-                    del live[tool]
-            if name == "when" and reported == len(self.findings):
-                coverage.never = all(checked.constant is False for checked in found.values())
-        return coverage
+            findings_before = len(self._report.findings)
+            variants, results = self._check_field(rule, name, expression, live)
+            expressions[expression] = variants
+            if name == "when":
+                live = self._where_possible(variants)
+                always = self._grouper.union(group for group, result in variants if result.constant is True).names
+                is_clean = len(self._report.findings) == findings_before
+                never = is_clean and all(result.constant is False for result in results)
+        return Coverage(selected.names, live.names, always, never, expressions)
+
+    def check_budgets(self) -> dict[str, cel.Checked]:
+        """Check the budgets that are expressions."""
+        budgets = {name: value for name, value in self._document.budgets.items() if isinstance(value, Expression)}
+        return {name: self._check_without_tool(budget, BUDGETS[name]) for name, budget in budgets.items()}
+
+    def check_unused_variables(self) -> None:
+        """Check the variables that no rule uses. The others have been checked where they are used."""
+        if self._tools.already_loaded:
+            return
+        for name, variable in self._document.symbols.variables.items():
+            if name not in self.reads:
+                self._check_without_tool(variable, _VARIABLE)
+
+    def _select(self, rule: ParsedRule) -> Group:
+        nodes = rule["tools"] or []
+        for node in nodes:
+            if finding := self._names.problem(rule, node):
+                self._report.add(finding)
+        items = tuple([node.value for node in nodes])
+        if items not in self._selections:
+            self._selections[items] = self._grouper.group(self._selector.select(items))
+        return self._selections[items]
+
+    def _where_possible(self, condition: Variants) -> Group:
+        return self._grouper.union(group for group, result in condition if result.constant is not False)
+
+    def _holds(self, when: Expression, result: cel.Checked, group: Group) -> bool:
+        """Evaluate a category's condition, which depends only on the tool."""
+        if isinstance(result.constant, bool) or _errors(result):
+            return result.constant is True
+        try:
+            return bool(cel.lower(result, boolean=True)({}))
+        except Exception as error:
+            for name in sorted(group.names):
+                finding = when.node.finding(
+                    "always-fails", f"`when` fails for `{name}`: {error}", "guard it with has()"
+                )
+                self._report.add_for_tools([name], finding)
+            return False
+
+    def _check_field(
+        self, rule: ParsedRule, name: str, expression: Expression, group: Group
+    ) -> tuple[Variants, list[cel.Checked]]:
+        """Check one expression of a rule and report its problems. Also return every result, for known tools or not."""
+        field = _field(rule, name)
+        guard = None if name == "when" else rule["when"]
+        variants = self._check_group(expression, field, group, guard)
+        results = list(variants.results)
+        kept = [result for part, result in variants if not self._quarantine(part, result)]
+        if self._names.covers_unavailable(rule):
+            for_unknown_tools = self._check(expression, field, self._any_tool, guard)
+            results.append(for_unknown_tools)
+            kept.append(for_unknown_tools)
+        self._report_problems(expression, field, kept, rule, group.names)
+        # With no tool whose errors would fail the load, mistakes that do not depend on a tool must still fail it.
+        if not self._tools.already_loaded and group.names <= self._tools.quarantinable:
+            for_any_tool = self._check_without_tool(expression, field, guard)
+            results = results or [for_any_tool]
+        return variants, results
+
+    def _check_without_tool(self, expression: Expression, field: Field, guard: Expression | None = None) -> cel.Checked:
+        result = self._check(expression, field, self._any_tool, guard)
+        self._report_problems(expression, field, [result])
+        return result
+
+    def _check_group(
+        self, expression: Expression, field: Field, group: Group, guard: Expression | None = None
+    ) -> Variants:
+        """Check an expression for one tool, share the result with those that agree on what it reads, and repeat."""
+        results: dict[Group, cel.Checked] = {}
+        pending = [group] if group.names else []
+        while pending:
+            part = pending.pop()
+            result = self._check(expression, field, self.symbols[part.first], guard)
+            if len(part.names) > 1:
+                part, *others = self._grouper.split(part, result.reads)
+                pending += others
+                if _errors(result) and not part.names.isdisjoint(self._tools.quarantinable):
+                    part, *others = self._grouper.singles(part)  # the reason for a quarantine names its own tool
+                    pending += others
+            results[part] = result
+        parts = sorted(results, key=lambda part: part.first)
+        return Variants(self._grouper.partition(parts), tuple([results[part] for part in parts]))
 
     def _check(
-        self, expression: Expression, spec: Field, views: list[ToolSymbols], guard: Expression | None = None
-    ) -> Found:
-        """Tools that agree on all that the expression reads share one result, and later one program."""
-        shared: dict[tuple[str, ...], dict[Hashable, cel.Checked]] = {}
-        found = {}
-        for view in views:
-            for paths, by_shape in shared.items():
-                if checked := by_shape.get(view.shape(paths)):
-                    break
-            else:
-                env = self.names.env(view, spec.sees)
-                checked = cel.check(expression.tree, env, spec.gives, guard.tree if guard else None)
-                if len(views) > 1 and not (view.name in self.subject.quarantinable and _errors(checked)):
-                    paths = tuple(sorted(path for path in checked.reads if path.startswith(_BY_TOOL)))
-                    shared.setdefault(paths, {})[view.shape(paths)] = checked
-            found[view] = checked
-        return found
+        self, expression: Expression, field: Field, symbols: ToolSymbols, guard: Expression | None
+    ) -> cel.Checked:
+        env = self._document.symbols.env(symbols, field.sees)
+        return cel.check(expression.tree, env, field.gives, guard.tree if guard else None)
 
-    def _judge(self, expression: Expression, spec: Field, found: Found, rule: Entry | None = None) -> None:
-        """Report one expression's problems, or quarantine the tools that are quarantinable."""
-        results: dict[int, cel.Checked] = {}
-        for view, checked in found.items():
-            if id(checked) in results:
-                continue
-            if view.name in self.subject.quarantinable and (errors := _errors(checked)):
-                self.broken.setdefault(view.name, errors[0].origin.finding(errors[0]))
-                continue
-            results[id(checked)] = checked
-            self.reads |= checked.reads
-            if why := spec.refuses(checked.constant):
-                self._report(expression.node.finding("bad-value", why))
-        tools = [view.name for view in found if view.tool]
-        for problem in cel.merge(results.values()):
-            finding = problem.origin.finding(self._across(problem, tools))
-            if rule and problem.severity == "error" and not any(problem in each.problems for each in results.values()):
-                self._blame_changed(rule, tools, finding)
-            else:
-                self._report(finding)
+    def _quarantine(self, group: Group, result: cel.Checked) -> bool:
+        """Quarantine a tool if the result has an error and that is allowed. Return whether it was."""
+        if group.first in self._tools.quarantinable and (errors := _errors(result)):
+            self._report.add_for_tools(group.names, errors[0].origin.finding(errors[0]))
+            return True
+        return False
 
-    def _across(self, problem: cel.Diagnostic, tools: list[str]) -> cel.Diagnostic:
-        """The CEL checker speaks of one tool. With several, the fix depends on whether another has the argument."""
-        if problem.code != "unknown-argument" or len(tools) < 2:
+    def _report_problems(
+        self,
+        expression: Expression,
+        field: Field,
+        results: list[cel.Checked],
+        rule: ParsedRule | None = None,
+        names: frozenset[str] = frozenset(),
+    ) -> None:
+        for result in results:
+            self.reads |= result.reads
+            if reason := field.refuses(result.constant):
+                self._report.add(expression.node.finding("bad-value", reason))
+        for problem in cel.merge(results):
+            finding = problem.origin.finding(self._for_several_tools(problem, names))
+            if rule and problem.severity == "error" and not any(problem in result.problems for result in results):
+                self._report.add_for_rule(rule, names, finding)
+            else:
+                self._report.add(finding)
+
+    def _for_several_tools(self, problem: cel.Diagnostic, names: frozenset[str]) -> cel.Diagnostic:
+        """Reword a missing argument for a rule with several tools: the fix depends on whether another has it."""
+        if problem.code != "unknown-argument" or len(names) < 2:
             return problem
         name = problem.origin.text[problem.start : problem.end].strip("'\"")
-        if any(name in self.tools[tool].arguments for tool in tools):
+        tools = [self._tools.definitions[tool] for tool in names]
+        if any(name in tool.arguments for tool in tools):
             return replace(problem, hint=f"other tools have it: guard it with `has(args.{name})`, or narrow `tools`")
-        message, hint = self._no_argument(name, tools)
+        message, hint = describe_missing_argument(name, tools)
         return replace(problem, message=message, hint=hint)
 
-    def _report(self, finding: Finding) -> None:
-        """Once for a place: a variable is checked at each use, and a rule for each tool."""
-        place = finding.file, finding.line, finding.column, finding.code, finding.severity
-        if place not in self._reported:
-            self._reported.add(place)
-            self.findings.append(finding)
 
-    def _blame(self, tools: Iterable[str], finding: Finding) -> None:
-        for name in tools:
-            if name in self.subject.quarantinable:
-                self.broken.setdefault(name, finding)
-            else:
-                self._report(finding)
-
-    def _blame_changed(self, rule: Entry, tools: Iterable[str], finding: Finding) -> None:
-        """For an error that is no single tool's: those that the rule did apply to pay, or else those that are new."""
-        changed = [name for name in tools if name in self.subject.changed]
-        applied, seen = (self.before.coverage[rule].live, self.before.tools) if self.before else ({}, {})
-        if guilty := [name for name in changed if name in applied] or [name for name in changed if name not in seen]:
-            self._blame(guilty, finding)
-        else:
-            self._report(finding)
-
-    def _idempotency(self) -> None:
-        rules = self.document.rules["idempotency"]
-        total = {name: rule for rule in rules[::-1] for name in self.coverage[rule].live if self.always(rule, name)}
-        for rule in rules:
-            live = self.coverage[rule].live
-            if rule["retry"] and "inject" not in rule.node.keys:
-                message = "`retry` needs `inject`: without a key, the backend cannot tell a retry from a new call"
-                self._report(rule.node.keys["retry"].finding("missing-key", message, "add `inject`, or remove `retry`"))
-            for item in rule["ignore"] or ():
-                if not self._is_partial(rule) and (finding := self._undeclared(item, live)):
-                    self._blame_changed(rule, live, finding)
-            for name in live:
-                if rule["inject"]:
-                    self._inject(rule.node.value["inject"], self.tools[name])
-                if (other := total.get(name, rule)) is not rule:
-                    message = f"every call to `{name}` also matches `{other.name}`, at {other.key.place}"
-                    if self.always(rule, name):
-                        self._blame([name], rule.key.finding("conflict", message, "narrow `tools` or `when`"))
-                    else:
-                        message += ", so a call that matches this rule is denied"
-                        self._report(rule.key.warning("conflict", message, "give that rule the opposite `when`"))
-
-    def _inject(self, item: Node, tool: Tool) -> None:
-        """The host's own handler may take a keyword that its definition leaves out. A near miss is still a mistake."""
-        if finding := self._undeclared(item, [tool.name]):
-            if tool.server or suggest(item.value, tool.arguments):
-                self._blame([tool.name], finding)
-            else:
-                self._report(replace(finding, severity="warning", hint="declare it, and let the handler take it"))
-
-    def _audit(self) -> None:
-        for rule in self.document.rules["audit"]:
-            selected, searches = self.coverage[rule].selected, names_search(rule)
-            if searches and rule["when"]:
-                message = f"a search is not a call, so `when` cannot apply to `{SEARCH}`"
-                self._report(rule["when"].node.finding("conflict", message, f"give `{SEARCH}` its own rule"))
-            for item in rule["args"] or ():
-                if item.value != "*" and not (searches and item.value == "query") and not self._is_partial(rule):
-                    finding = self._undeclared(item, selected)
-                    if finding and not any(name in self.subject.changed for name in selected):
-                        self._report(finding)
-
-    def _undeclared(self, item: Node, names: Collection[str]) -> Finding | None:
-        tools = [self.tools[name] for name in names]
-        if tools and all(tool.closed and item.value not in tool.arguments | tool.hidden for tool in tools):
-            return item.finding("unknown-argument", *self._no_argument(item.value, names))
-        return None
-
-    def _no_argument(self, name: str, tools: Collection[str]) -> tuple[str, str]:
-        who = f"{listing(tools)} has no" if len(tools) == 1 else "no tool of this rule has an"
-        declared = sorted({argument for tool in tools for argument in self.tools[tool].arguments})
-        return f"{who} argument `{name}`", suggest(name, declared, f"the arguments are {listing(declared) or 'none'}")
-
-    def _rest(self) -> None:
-        """The budgets, and the variables that no rule has brought in."""
-        for name, budget in self.document.budgets.items():
-            if isinstance(budget, Expression):
-                found = self._check(budget, BUDGETS[name], [self.any_tool])
-                self._judge(budget, BUDGETS[name], found)
-                self.budgets[name] = found[self.any_tool]
-        for name, variable in self.names.variables.items():
-            if name not in self.reads and not self.subject.trusted:
-                self._judge(variable, _ANYWHERE, self._check(variable, _ANYWHERE, [self.any_tool]))
+def _field(rule: ParsedRule, name: str) -> Field:
+    field = SECTIONS[rule.section].fields[name]
+    if rule.section == "state" and rule["at"] == "attempt":  # there is no result yet
+        return replace(field, sees=DISPATCH)
+    return field
 
 
-def names_search(rule: Entry) -> bool:
-    return any(item.value == SEARCH for item in rule["tools"] or ())
-
-
-def _errors(checked: cel.Checked) -> list[cel.Diagnostic]:
-    return [problem for problem in checked.problems if problem.severity == "error"]
-
-
-def _holds(checked: cel.Checked) -> bool:
-    if isinstance(checked.constant, bool) or _errors(checked):
-        return checked.constant is True
-    return bool(cel.lower(checked, boolean=True)({}))
+def _errors(result: cel.Checked) -> list[cel.Diagnostic]:
+    return [problem for problem in result.problems if problem.severity == "error"]

@@ -1,98 +1,246 @@
-"""Turn checked rules into the programs that run. A tool's rules are lowered when it is first called."""
+"""Stage 5: turn checked rules into the programs that run. A tool's rules are lowered when they are first needed."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from policyengine import cel
-from policyengine.catalog import Tool
-from policyengine.policy import model
-from policyengine.policy.check import Checker, Checks
-from policyengine.policy.document import Entry
+from policyengine.catalog import Catalog, Tool
+from policyengine.errors import PolicyError
+from policyengine.policy.checked import EVERY_NAME, CheckedDocument, Trees
 from policyengine.policy.expression import Expression, Message
-from policyengine.policy.fields import ANSWER, OUTCOME
-from policyengine.policy.model import always
-from policyengine.policy.sections import SECTIONS
+from policyengine.policy.grouping import Partition
+from policyengine.policy.model import Budgets, Fact, Program, Rule, Template, ToolRules, always
+from policyengine.policy.parse import ParsedRule
+from policyengine.policy.section_checks import covers_search
+from policyengine.policy.sections import SECTIONS, Defer
 
-_SUPPLIED = (OUTCOME | ANSWER) - {"tool"}
-
-
-def supplied(reads: Iterable[str]) -> frozenset[str]:
-    """The paths that are not folded away, which the engine has to supply."""
-    return frozenset(path for path in reads if path.partition(".")[0] in _SUPPLIED)
+_RUN_TIME_NAMES = EVERY_NAME - {"tool"}
 
 
-class Builder(dict[str, model.ToolRules]):
-    """Read it only as `rules[name]`. Two threads may both build a tool's rules; they build equal ones."""
+@dataclass(eq=False, repr=False)
+class CompiledPolicy:
+    """What assembly and dispatch read. Threads and sessions share it, so nothing in it may be changed."""
 
-    def __init__(self, checker: Checker, tools: dict[str, Tool]) -> None:
+    checked: CheckedDocument  # the typed trees that the rules are compiled from
+    name: str
+    digest: str
+    visibility: str
+    facts: dict[str, Fact]
+    state: dict[str, bool]  # each name under `state`, and whether it has keys
+    budgets: Budgets
+    tools: dict[str, Tool]  # those that can be called, as the model sees them
+    aliases: Mapping[str, str]
+    quarantined: dict[str, str]  # the reason, by tool
+    rules: Mapping[str, ToolRules]  # filled on demand: read it only as `rules[name]`
+    defer: dict[str, tuple[Defer, ...]]
+    rule_names: tuple[str, ...]
+    scope_names: frozenset[str]
+    logs_queries: tuple[str, ...]  # the `audit` rules that log search queries
+    untimed_keys: tuple[str, ...]  # the `idempotency` rules whose key reads the request id, and that set no `ttl`
+    reads: frozenset[str]  # the run-time names, and their first fields, that any expression reads
+    counts_calls: bool  # whether any reads `call.seq`
+
+
+def compile(checked: CheckedDocument) -> CompiledPolicy:
+    """Compile a checked and reconciled document. Raises PolicyError, with every finding, if any is an error."""
+    findings = {*checked.findings, *(error.finding for error in checked.rule_errors)}
+    if not checked.tools.already_loaded and any(finding.severity == "error" for finding in findings):
+        raise PolicyError(sorted(findings))
+
+    document = checked.document
+    catalog = checked.tools.catalog or Catalog.parse([])
+    tools = {name: checked.visible_tool(name) for name in catalog.tools if name not in checked.quarantined}
+    rules = [rule for rule in document.all_rules() if rule.phase != "load"]
+    reads = _run_time_reads(checked.reads)
+    return CompiledPolicy(
+        checked=checked,
+        name=document.settings["name"],
+        digest=document.digest,
+        visibility=document.settings["visibility"],
+        facts={name: definition.value.fact for name, definition in document.groups["facts"].items()},
+        state=document.symbols.state,
+        budgets=_budgets(checked),
+        tools=tools,
+        aliases=catalog.aliases,
+        quarantined=_quarantine_reasons(checked, catalog),
+        rules=_RulesByTool(_RuleCompiler(checked, rules), tools),
+        defer=_defer_rules(checked, tools),
+        rule_names=tuple(rule.name for rule in rules),
+        scope_names=frozenset(rule.id for rule in document.rules["scopes"]),
+        logs_queries=tuple(rule.name for rule in document.rules["audit"] if _logs_queries(rule)),
+        untimed_keys=tuple(rule.name for rule in document.rules["idempotency"] if _is_untimed(checked, rule)),
+        reads=reads,
+        counts_calls=not reads.isdisjoint({"call.seq", "call.*"}),
+    )
+
+
+def compile_tool(checked: CheckedDocument, name: str) -> ToolRules:
+    """Compile the rules of one checked tool, whether or not it can be called."""
+    rules = [rule for rule in checked.document.all_rules() if rule.phase != "load"]
+    return _RuleCompiler(checked, rules).for_tool(name)
+
+
+class _RulesByTool(dict[str, ToolRules]):
+    """Compiles a tool's rules on first lookup. Two threads may both compile them, with equal results."""
+
+    def __init__(self, compiler: _RuleCompiler, tools: Mapping[str, Tool]) -> None:
+        self._compiler = compiler
         self._tools = tools
-        self._applied: dict[str, list[tuple[Entry, Checks]]] = {name: [] for name in checker.tools}
-        for rule, coverage in checker.coverage.items():
-            if rule.section != "categories":
-                for name, checks in coverage.live.items():
-                    self._applied[name].append((rule, checks))
-        # Both go by the ids of results that `_applied` keeps alive.
-        self._rules: dict[tuple[object, ...], tuple[model.Rule, frozenset[str]]] = {}
-        self._programs: dict[int, model.Program] = {}
 
-    def __missing__(self, name: str) -> model.ToolRules:
-        sections: dict[type[model.Rule], list[model.Rule]] = {}
+    def __missing__(self, name: str) -> ToolRules:
+        if name not in self._tools:
+            raise KeyError(name)
+        return self.setdefault(name, self._compiler.for_tool(name))
+
+
+@dataclass(eq=False, slots=True)
+class _Batch:
+    """Rules that apply to the same tools, and the ways in which their expressions tell those tools apart."""
+
+    rules: list[ParsedRule] = field(default_factory=list)
+    partitions: set[Partition] = field(default_factory=set)
+
+
+@dataclass(frozen=True, slots=True)
+class _RuleSet:
+    """The compiled rules of every tool that no rule tells apart."""
+
+    sections: dict[type[Rule], tuple[Rule, ...]]
+    reads: frozenset[str]
+
+
+class _RuleCompiler:
+    """Compiles rules for one tool at a time. Programs, rules and whole rule sets are shared where they are equal."""
+
+    def __init__(self, checked: CheckedDocument, rules: list[ParsedRule]) -> None:
+        self._checked = checked
+        self._order = {rule: position for position, rule in enumerate(rules)}
+        self._batches = _batches_by_tool(checked, rules)
+        self._rule_sets: dict[Hashable, _RuleSet] = {}
+        # These two are keyed by the ids of trees, which `checked` keeps alive.
+        self._rules: dict[Hashable, Rule] = {}
+        self._programs: dict[int, Program] = {}
+
+    def for_tool(self, name: str) -> ToolRules:
+        batches = self._batches.get(name, [])
+        key = tuple((batch, *(partition.index[name] for partition in batch.partitions)) for batch in batches)
+        if key not in self._rule_sets:
+            rules = sorted((rule for batch in batches for rule in batch.rules), key=self._order.__getitem__)
+            self._rule_sets[key] = self._rule_set(rules, name)
+        rule_set = self._rule_sets[key]
+        return ToolRules(tool=self._checked.visible_tool(name), sections=rule_set.sections, reads=rule_set.reads)
+
+    def _rule_set(self, rules: list[ParsedRule], name: str) -> _RuleSet:
+        sections: dict[type[Rule], list[Rule]] = {}
         reads: set[str] = set()
-        for entry, checks in self._applied[name]:
-            rule, paths = self._shared(entry, checks)
-            sections.setdefault(type(rule), []).append(rule)
-            if SECTIONS[entry.section].phase != "assemble":
-                reads |= paths
-        frozen = {section: tuple(rules) for section, rules in sections.items()}
-        return self.setdefault(name, model.ToolRules(tool=self._tools[name], sections=frozen, reads=frozenset(reads)))
+        for rule in rules:
+            trees = self._checked.coverage[rule].trees(name)
+            key = rule, *map(id, trees.values())
+            if key not in self._rules:
+                self._rules[key] = self._rule(rule, trees)
+            sections.setdefault(SECTIONS[rule.section].rule, []).append(self._rules[key])
+            if rule.phase != "assemble":
+                reads.update(*(tree.reads for tree in trees.values()))
+        return _RuleSet({section: tuple(compiled) for section, compiled in sections.items()}, _run_time_reads(reads))
 
-    def defer(self, name: str) -> tuple[Any, ...]:
-        """Assembly needs these for every tool at once, so they can be had without the rest."""
-        return tuple(self._shared(rule, checks)[0] for rule, checks in self._applied[name] if rule.section == "defer")
-
-    def _shared(self, rule: Entry, checks: Checks) -> tuple[model.Rule, frozenset[str]]:
-        """A rule and what it reads, built once for all the tools that it cannot tell apart."""
-        key = rule, *map(id, checks.values())
-        if key not in self._rules:
-            reads = supplied(path for checked in checks.values() for path in checked.reads)
-            self._rules[key] = self._rule(rule, checks), reads
-        return self._rules[key]
-
-    def _rule(self, rule: Entry, checks: Checks) -> model.Rule:
+    def _rule(self, rule: ParsedRule, trees: Trees) -> Rule:
+        section = SECTIONS[rule.section]
         fields = {name: value for name, value in rule.fields.items() if name != "tools"}
         for name, value in fields.items():
             if isinstance(value, Expression):
-                fields[name] = self._program(checks[value], SECTIONS[rule.section].fields[name].gives is cel.BOOL)
+                fields[name] = self._program(trees[value], boolean=section.fields[name].gives is cel.BOOL)
             elif isinstance(value, Message):
-                fields[name] = self._template(value, checks)
+                fields[name] = self._template(value, trees)
             elif isinstance(value, list):
                 fields[name] = frozenset(item.value for item in value)
         fields["when"] = fields["when"] or always
-        if rule.section == "audit" and "*" in fields["args"]:
-            fields["args"] = None
-        if rule.section == "state":
-            fields["into"] = fields["into"] or rule.id
-            fields |= {f"late_{name}": _is_late(checks.get(rule[name])) for name in ("when", "key")}
-        return SECTIONS[rule.section].rule(name=rule.name, id=rule.id, **fields)
+        fields |= _derived_fields(rule, trees)
+        return section.rule(name=rule.name, id=rule.id, **fields)
 
-    def _program(self, checked: cel.Checked, boolean: bool = False) -> model.Program:
-        if checked.constant is True:
+    def _program(self, tree: cel.Checked, boolean: bool = False) -> Program:
+        if tree.constant is True:
             return always
-        if id(checked) not in self._programs:
-            self._programs[id(checked)] = cel.lower(checked, boolean=boolean)
-        return self._programs[id(checked)]
+        if id(tree) not in self._programs:
+            self._programs[id(tree)] = cel.lower(tree, boolean=boolean)
+        return self._programs[id(tree)]
 
-    def _template(self, message: Message, checks: Checks) -> model.Template:
-        parts = [part if isinstance(part, str) else self._program(checks[part]) for part in message.parts]
+    def _template(self, message: Message, trees: Trees) -> Template:
+        parts = [part if isinstance(part, str) else self._program(trees[part]) for part in message.parts]
         if len(parts) == 1 and isinstance(text := parts[0], str):
             return lambda names: text
         return lambda names: "".join([part if isinstance(part, str) else cel.to_text(part(names)) for part in parts])
 
 
-def _is_late(checked: cel.Checked | None) -> bool:
-    if checked is None:
+def _batches_by_tool(checked: CheckedDocument, rules: list[ParsedRule]) -> dict[str, list[_Batch]]:
+    batches: dict[frozenset[str], _Batch] = {}
+    for rule in rules:
+        coverage = checked.coverage[rule]
+        batch = batches.setdefault(coverage.live, _Batch())
+        batch.rules.append(rule)
+        partitions = (variants.partition for variants in coverage.expressions.values())
+        batch.partitions.update(partition for partition in partitions if len(partition.groups) > 1)
+    by_tool: dict[str, list[_Batch]] = {}
+    for names, batch in batches.items():
+        for name in names:
+            by_tool.setdefault(name, []).append(batch)
+    return by_tool
+
+
+def _derived_fields(rule: ParsedRule, trees: Trees) -> dict[str, Any]:
+    """Return the attributes of a compiled rule that are not a direct translation of one field."""
+    if rule.section == "audit" and any(item.value == "*" for item in rule["args"]):
+        return {"args": None}
+    if rule.section == "state":
+        return {
+            "into": rule["into"] or rule.id,
+            "late_when": _needs_result(trees.get(rule["when"])),
+            "late_key": _needs_result(trees.get(rule["key"])),
+        }
+    return {}
+
+
+def _needs_result(tree: cel.Checked | None) -> bool:
+    if tree is None:
         return False
-    needs = checked.tree.free  # unlike `reads`, this leaves out what only the rule's `when` reads
-    return "result" in needs or ("call" in needs and not checked.reads.isdisjoint({"call.errored", "call.*"}))
+    needs = tree.tree.free  # unlike `reads`, this leaves out what only the rule's `when` reads
+    return "result" in needs or ("call" in needs and not tree.reads.isdisjoint({"call.errored", "call.*"}))
+
+
+def _run_time_reads(reads: Iterable[str]) -> frozenset[str]:
+    """Return the paths that are not folded away, which the engine has to supply."""
+    return frozenset(path for path in reads if path.partition(".")[0] in _RUN_TIME_NAMES)
+
+
+def _defer_rules(checked: CheckedDocument, tools: Iterable[str]) -> dict[str, tuple[Defer, ...]]:
+    """Compile the `defer` rules alone, since assembly needs them for every tool at once."""
+    rules = checked.document.rules["defer"]
+    compiler = _RuleCompiler(checked, rules)
+    covered = frozenset[str]().union(*{checked.coverage[rule].live for rule in rules})
+    return {name: compiler.for_tool(name).of(Defer) for name in tools if name in covered}
+
+
+def _budgets(checked: CheckedDocument) -> Budgets:
+    programs = {name: cel.lower(tree) for name, tree in checked.budgets.items()}
+    ratio = checked.document.bytes_per_token
+    return Budgets(programs["schema_tokens"], programs.get("steps"), programs["search_results"], ratio)
+
+
+def _quarantine_reasons(checked: CheckedDocument, catalog: Catalog) -> dict[str, str]:
+    reasons = dict(catalog.quarantined)
+    for name, finding in checked.quarantined.items():
+        if name in catalog.tools:
+            reasons[name] = f"the rule at {finding.file}:{finding.line} no longer fits it: {finding.message}"
+    return dict(sorted(reasons.items()))
+
+
+def _logs_queries(rule: ParsedRule) -> bool:
+    return covers_search(rule) and any(item.value in ("query", "*") for item in rule["args"])
+
+
+def _is_untimed(checked: CheckedDocument, rule: ParsedRule) -> bool:
+    if "ttl" in rule.node.keys:
+        return False
+    return not checked.reads_of(rule["key"]).isdisjoint({"session.request", "session.*"})

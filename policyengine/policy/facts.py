@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 from policyengine import cel
@@ -17,7 +18,15 @@ from policyengine.policy.source import Node, ReadError
 _KEYWORDS = ("type", "default", "enum", "items", "properties", "required", "description", "minimum", "maximum")
 
 
-def _read(node: Node, findings: list[Finding]) -> tuple[Fact, cel.Type]:
+@dataclass(frozen=True, slots=True)
+class DeclaredFact:
+    """A fact as the engine validates it, and its type in expressions."""
+
+    fact: Fact
+    type: cel.Type
+
+
+def _read(node: Node, findings: list[Finding]) -> DeclaredFact:
     if not isinstance(node.value, dict):
         raise expected(node, "a JSON Schema", "write one such as {type: string}")
     try:
@@ -39,7 +48,7 @@ def _read(node: Node, findings: list[Finding]) -> tuple[Fact, cel.Type]:
     fact = Fact(problem, "default" in schema, integral(schema.get("default")))
     if fact.has_default and (why := problem(fact.default)):
         raise ReadError(node.value["default"].finding("bad-value", f"the default does not fit the schema: {why}"))
-    return fact, cel.from_schema(schema, label="this fact")
+    return DeclaredFact(fact, cel.from_schema(schema, label="this fact"))
 
 
 FACT = Kind({"$ref": "http://json-schema.org/draft-07/schema#"}, _read)

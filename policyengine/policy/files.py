@@ -8,11 +8,22 @@ from typing import Any
 
 from policyengine.catalog import by_server, read_definitions
 from policyengine.errors import Finding, PolicyError
+from policyengine.policy.reader import read_source
+from policyengine.policy.source import Source
 
 _SUFFIXES = (".yaml", ".yml")
 
 
+def read_sources(path: str) -> list[Source]:
+    """Read every file of a policy. If there is none, the result is one source whose `error` says why."""
+    try:
+        return [read_source(file) for file in policy_files(path)]
+    except PolicyError as error:
+        return [Source(finding.file, error=finding) for finding in error.findings]
+
+
 def policy_files(path: str) -> list[str]:
+    """Return the policy files at a path, leaving out tests and settings. Raises PolicyError if there are none."""
     if not os.path.exists(path):
         raise _refusal(path, "no-policy", "there is no such file or folder", "`policyengine init` writes a policy")
     if not os.path.isdir(path):

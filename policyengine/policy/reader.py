@@ -40,19 +40,30 @@ _BEFORE_COMMENT = re.compile(r"""(?:[^'"]|'[^']*'|"[^"]*")*?(?= +#)""")  # a `#`
 def read_yaml(path: str | os.PathLike[str]) -> Node:
     """Read one file. `.plain()` gives its data, and `.at(*path).finding(...)` reports on any part of it."""
     findings: list[Finding] = []
-    root = read_file(os.fspath(path), findings)
+    root = parse_yaml(read_source(os.fspath(path)), findings)
     errors = sorted(finding for finding in findings if finding.severity == "error")
     if errors or root is None:
         raise PolicyError(errors)
     return root
 
 
-def read_file(file: str, findings: list[Finding]) -> Node | None:
-    """Read as much as can be read, adding to `findings`. None means that the file is of no use."""
+def read_source(file: str) -> Source:
+    """Read a file's text. A failure is recorded in the result's `error`, and is not raised."""
     try:
-        return _Composer(_open(file), findings).document()
-    except ReadError as mistake:
-        findings.append(mistake.finding)
+        return _open(file)
+    except ReadError as error:
+        return Source(file, error=error.finding)
+
+
+def parse_yaml(source: Source, findings: list[Finding]) -> Node | None:
+    """Parse as much as possible, adding mistakes to `findings`. Return None if nothing in the file can be used."""
+    if source.error:
+        findings.append(source.error)
+        return None
+    try:
+        return _Composer(source, findings).document()
+    except ReadError as error:
+        findings.append(error.finding)
         return None
 
 

@@ -21,9 +21,12 @@ _PLAIN_CHARACTER = re.compile(r"\S")
 
 
 class Source:
-    def __init__(self, file: str, text: str = "") -> None:
+    """The text of one file. If it could not be read, `error` says why."""
+
+    def __init__(self, file: str, text: str = "", error: Finding | None = None) -> None:
         self.file = file
         self.text = text
+        self.error = error
 
     @cached_property
     def _line_starts(self) -> list[int]:

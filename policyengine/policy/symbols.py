@@ -1,9 +1,10 @@
-"""The names that expressions can use, and their types for one tool."""
+"""The symbol table: the names that expressions can use, and their types for one tool."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
@@ -11,8 +12,9 @@ from typing import Any
 from policyengine import cel
 from policyengine.catalog import Tool
 from policyengine.catalog.schema import normalize
-from policyengine.policy.document import Document
+from policyengine.errors import Finding
 from policyengine.policy.expression import Expression
+from policyengine.policy.parse import Definition, ParsedRule
 from policyengine.policy.reader import BROKEN
 
 _HINTS = dict.fromkeys(["readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint"], cel.BOOL)
@@ -30,17 +32,18 @@ _TYPES = {
 }
 _FINISHED_CALL = cel.record({**_CALL, "errored": cel.BOOL}, label="`call`")
 
-_WHERE = {
+# Each built-in name, with the hint for using it where it is not visible.
+_VISIBILITY_HINTS = {
     "tool": "`tool` is visible in rules, not in `budgets`",
     "session": "a category sees only `tool` and constants",
     "facts": "`facts` is not visible in `categories` or in `by`",
-    **dict.fromkeys(["args", "state", "now", "call"], "it is known only when a call is judged"),
+    **dict.fromkeys(["args", "state", "now", "call"], "it is known only when a call is evaluated"),
     "result": "`result` is visible in `failures`, and in `state` unless it is written `at: attempt`",
     "approver": "`approver` is visible only in `by`",
 }
-ROOTS = frozenset(_WHERE)
+ROOTS = frozenset(_VISIBILITY_HINTS)
 
-_CEL_WORDS = re.compile(
+_RESERVED = re.compile(
     "true|false|null|in|as|break|const|continue|else|for|function|if|import|let|loop|package|namespace|return|var|"
     "void|while|bool|bytes|double|int|list|map|null_type|string|type|uint|math"
 )
@@ -49,17 +52,17 @@ _FLAT = {"type", "title", "description", "properties", "required", "additionalPr
 
 
 class ToolSymbols:
-    """One tool as expressions see it. With no tool, `args` and `result` can be anything."""
+    """The types and constants of one tool. With no tool, `args` and `result` can be anything."""
 
     def __init__(self, tool: Tool | None, bytes_per_token: float) -> None:
         self.tool = tool
         self.name = tool.name if tool else ""
         self.bytes_per_token = bytes_per_token
-        self.envs: dict[frozenset[str], cel.Env] = {}
-        self.shapes: dict[tuple[str, ...], Hashable] = {}
+        self.envs: dict[frozenset[str], cel.Env] = {}  # a cache, by the set of visible names
 
     @cached_property
     def constant(self) -> dict[str, Any]:
+        """The value of `tool` in expressions."""
         assert self.tool
         fields = {name: getattr(self.tool, name) for name in ("name", "server", "description", "annotations")}
         return {**fields, "tokens": self.tool.tokens(self.bytes_per_token)}
@@ -76,104 +79,142 @@ class ToolSymbols:
         schema = self.tool and self.tool.output_schema
         return cel.from_schema(normalize(schema), label=f"the result of `{self.name}`") if schema else cel.DYN
 
-    def shape(self, paths: tuple[str, ...]) -> Hashable:
-        """Equal for two tools if an expression that reads only these paths cannot tell them apart."""
-        if paths not in self.shapes:
-            self.shapes[paths] = tuple(self._shape(*path.partition(".")[::2]) for path in paths)
-        return self.shapes[paths]
+    @cached_property
+    def schemas(self) -> Hashable:
+        """A key that is equal for tools whose `args` and `result` have the same types."""
+        assert self.tool
+        return self.tool.fingerprint, self.tool.hidden, repr(self.tool.definition.get("outputSchema"))
 
-    def _shape(self, root: str, field: str) -> Hashable:
+    def shape(self, paths: Iterable[str]) -> Hashable:
+        """Return a key that is equal for two tools if an expression that reads only `paths` cannot tell them apart."""
+        return tuple([self._shape(path) for path in paths])
+
+    def _shape(self, path: str) -> Hashable:
         tool = self.tool
         assert tool
+        root, _, name = path.partition(".")
         if root == "result":
             return repr(tool.output_schema)
         if root == "tool":
-            return repr(getattr(tool, field) if field in _TOOL and field != "tokens" else self.constant)
+            return repr(getattr(tool, name) if name in _TOOL and name != "tokens" else self.constant)
         schema = tool.normal
-        if field == "*" or not schema.keys() <= _FLAT:
+        if name == "*" or not schema.keys() <= _FLAT:
             return tool.fingerprint, tool.hidden
-        declared = schema.get("properties", {}).get(field, schema.get("additionalProperties"))
-        near_misses = None if tool.closed or field in tool.arguments else tool.arguments
-        return repr(declared), field in tool.arguments, field in schema.get("required", ()), near_misses
+        declared = schema.get("properties", {}).get(name, schema.get("additionalProperties"))
+        near_misses = None if tool.closed or name in tool.arguments else tool.arguments
+        return repr(declared), name in tool.arguments, name in schema.get("required", ()), near_misses
 
 
+@dataclass(frozen=True, eq=False)
 class SymbolTable:
-    """What a policy declares: facts, constants, variables and state. Mistakes go to the document's findings."""
+    """What a policy declares: facts, constants, variables and state."""
 
-    def __init__(self, document: Document) -> None:
-        self.document = document
-        self.state = self._state()
-        self.constants = {name: node.plain() for name, node in self._sound("constants", document.constants).items()}
-        self.variables: dict[str, Expression] = self._sound("variables", document.variables)
-        self._break_cycles()
-        self.definitions = {name: variable.tree for name, variable in self.variables.items()}
-        # A declaration that has been reported stays usable, so that its uses are not reported too.
-        reported = {*document.constants, *document.variables} - {*self.constants, *self.variables, *ROOTS}
-        self.reported = {name: cel.DYN for name in reported if not _CEL_WORDS.fullmatch(name)}
-        facts = {name: cel.DYN if fact is BROKEN else fact[1] for name, fact in document.facts.items()}
-        state = {name: cel.map_of(cel.DYN, cel.DYN) if keyed else cel.DYN for name, keyed in self.state.items()}
-        self._places: dict[frozenset[str], tuple[dict[str, cel.Type], dict[str, str]]] = {}
-        self.types = _TYPES | {
-            "facts": cel.record(facts, label="the policy", noun="fact"),
-            "state": cel.record(state, [name for name in state if not self.state[name]], label="`state`"),
-        }
+    constants: dict[str, Any]
+    variables: dict[str, Expression]
+    state: dict[str, bool]  # each name under `state`, and whether it has keys
+    types: dict[str, cel.Type]  # of the built-in names, other than `args` and `result`
+    invalid: dict[str, cel.Type]  # declarations with errors stay usable, so that their uses are not reported too
+    mentions_tool: bool  # costing each tool for `tool.tokens` is a sixth of a load, and most policies never read it
+    _shared_envs: dict[frozenset[str], cel.Env] = field(default_factory=dict, init=False, repr=False)
 
-    @cached_property
-    def _mentions_tool(self) -> bool:
-        """Costing each tool for `tool.tokens` is a sixth of a load, and most policies never look."""
-        in_rules = (expression for rule in self.document.entries() for _, expression in rule.expressions())
-        return any("tool" in expression.text for expression in (*in_rules, *self.variables.values()))
+    def env(self, symbols: ToolSymbols, sees: frozenset[str]) -> cel.Env:
+        """Return the environment for one tool, in a field where the built-in names in `sees` are visible."""
+        if sees not in symbols.envs:
+            shared = self._shared_env(sees)
+            names = dict(shared.names)
+            for name in sees & {"args", "result"}:
+                names[name] = getattr(symbols, name)
+            constants = self.constants
+            if symbols.tool and "tool" in sees and self.mentions_tool:
+                constants = {**constants, "tool": symbols.constant}
+            symbols.envs[sees] = cel.Env(names, constants, shared.definitions, shared.hidden)
+        return symbols.envs[sees]
 
-    def env(self, view: ToolSymbols, sees: frozenset[str]) -> cel.Env:
-        if sees not in view.envs:
-            common, hidden = self._places.get(sees) or self._places.setdefault(sees, self._place(sees))
-            names = common | {name: getattr(view, name) for name in ("args", "result") if name in sees}
-            folds_tool = view.tool and "tool" in sees and self._mentions_tool
-            constants = {**self.constants, "tool": view.constant} if folds_tool else self.constants
-            view.envs[sees] = cel.Env(names, constants, self.definitions, hidden)
-        return view.envs[sees]
+    def _shared_env(self, sees: frozenset[str]) -> cel.Env:
+        """Return the part of an environment that is the same for every tool."""
+        if sees not in self._shared_envs:
+            types = self.types | ({"call": _FINISHED_CALL} if "result" in sees else {})
+            visible = {name: type for name, type in types.items() if name in sees}
+            definitions = {name: variable.tree for name, variable in self.variables.items()}
+            hidden = {name: _VISIBILITY_HINTS[name] for name in ROOTS - sees}
+            self._shared_envs[sees] = cel.Env(visible | self.invalid, self.constants, definitions, hidden)
+        return self._shared_envs[sees]
 
-    def _place(self, sees: frozenset[str]) -> tuple[dict[str, cel.Type], dict[str, str]]:
-        """The types that are the same for every tool, and why the other names are not visible."""
-        types = self.types | ({"call": _FINISHED_CALL} if "result" in sees else {})
-        visible = {name: type for name, type in types.items() if name in sees}
-        return visible | self.reported, {name: _WHERE[name] for name in ROOTS - sees}
 
-    def _sound(self, group: str, declared: dict[str, Any]) -> dict[str, Any]:
-        sound: dict[str, Any] = {}
-        for name, value in declared.items():
-            key = self.document.groups[group].keys[name]
-            if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-                why = "cannot be written in CEL, which takes letters, digits and `_`"
-            elif name in ROOTS or _CEL_WORDS.fullmatch(name):
-                why = "already has a meaning in expressions"
-            elif group == "variables" and name in self.document.constants:
-                why = f"is also a constant, at {self.document.groups['constants'].keys[name].place}"
-            else:
-                sound |= {} if value is BROKEN else {name: value}
-                continue
-            self.document.findings.append(key.finding("bad-name", f"`{name}` {why}", "rename it"))
-        return sound
+def declare(
+    groups: dict[str, dict[str, Definition]], rules: dict[str, list[ParsedRule]], findings: list[Finding]
+) -> SymbolTable:
+    """Build the symbol table of a merged policy, adding its mistakes to `findings`."""
+    constants = {name: node.plain() for name, node in _valid(groups["constants"], {}, findings).items()}
+    variables = _valid(groups["variables"], groups["constants"], findings)
+    variables = _without_cycles(variables, constants, findings)
+    invalid = {*groups["constants"], *groups["variables"]} - {*constants, *variables, *ROOTS}
 
-    def _break_cycles(self) -> None:
-        env = cel.Env(dict.fromkeys([*self.variables, *self.constants, *ROOTS], cel.DYN))
-        uses = {
-            name: cel.check(value.tree, env).reads & self.variables.keys() for name, value in self.variables.items()
-        }
-        while True:
-            try:
-                return TopologicalSorter({name: sorted(uses[name]) for name in sorted(self.variables)}).prepare()
-            except CycleError as error:
-                cycle = error.args[1][::-1]
-                message = f"`{cycle[0]}` depends on itself: {' -> '.join(cycle)}"
-                self.document.findings.append(self.variables[cycle[0]].node.finding("variable-cycle", message))
-                self.variables = {name: value for name, value in self.variables.items() if name not in cycle}
+    state = _state_names(rules["state"], findings)
+    state_types = {name: cel.map_of(cel.DYN, cel.DYN) if keyed else cel.DYN for name, keyed in state.items()}
+    fact_types = {name: cel.DYN if fact.value is BROKEN else fact.value.type for name, fact in groups["facts"].items()}
+    types = _TYPES | {
+        "facts": cel.record(fact_types, label="the policy", noun="fact"),
+        "state": cel.record(state_types, [name for name, keyed in state.items() if not keyed], label="`state`"),
+    }
 
-    def _state(self) -> dict[str, bool]:
-        keyed: dict[str, bool] = {}
-        for rule in self.document.rules["state"]:
-            name, has_key = rule["into"] or rule.id, "key" in rule.node.keys
-            if keyed.setdefault(name, has_key) != has_key:
-                message = f"`state.{name}` is written both with and without a `key`"
-                self.document.findings.append(rule.key.finding("conflict", message, "give one rule another `into`"))
-        return keyed
+    in_rules = [expression for section in rules.values() for rule in section for _, expression in rule.expressions()]
+    return SymbolTable(
+        constants=constants,
+        variables=variables,
+        state=state,
+        types=types,
+        invalid={name: cel.DYN for name in invalid if not _RESERVED.fullmatch(name)},
+        mentions_tool=any("tool" in expression.text for expression in (*in_rules, *variables.values())),
+    )
+
+
+def _valid(
+    definitions: dict[str, Definition], constants: dict[str, Definition], findings: list[Finding]
+) -> dict[str, Any]:
+    """Return the values of the definitions that have a usable name and a valid value."""
+    values = {}
+    for name, definition in definitions.items():
+        if problem := _name_problem(name, constants):
+            findings.append(definition.key.finding("bad-name", f"`{name}` {problem}", "rename it"))
+        elif definition.value is not BROKEN:
+            values[name] = definition.value
+    return values
+
+
+def _name_problem(name: str, constants: dict[str, Definition]) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        return "cannot be written in CEL, which takes letters, digits and `_`"
+    if name in ROOTS or _RESERVED.fullmatch(name):
+        return "already has a meaning in expressions"
+    if name in constants:
+        return f"is also a constant, at {constants[name].key.place}"
+    return ""
+
+
+def _without_cycles(
+    variables: dict[str, Expression], constants: Iterable[str], findings: list[Finding]
+) -> dict[str, Expression]:
+    env = cel.Env(dict.fromkeys([*variables, *constants, *ROOTS], cel.DYN))
+    uses = {name: cel.check(variable.tree, env).reads & variables.keys() for name, variable in variables.items()}
+    while True:
+        try:
+            TopologicalSorter({name: sorted(uses[name]) for name in sorted(variables)}).prepare()
+        except CycleError as error:
+            cycle = error.args[1][::-1]
+            message = f"`{cycle[0]}` depends on itself: {' -> '.join(cycle)}"
+            findings.append(variables[cycle[0]].node.finding("variable-cycle", message, "remove one of these uses"))
+            variables = {name: variable for name, variable in variables.items() if name not in cycle}
+        else:
+            return variables
+
+
+def _state_names(rules: list[ParsedRule], findings: list[Finding]) -> dict[str, bool]:
+    keyed: dict[str, bool] = {}
+    for rule in rules:
+        name = rule["into"] or rule.id
+        has_key = "key" in rule.node.keys
+        if keyed.setdefault(name, has_key) != has_key:
+            message = f"`state.{name}` is written both with and without a `key`"
+            findings.append(rule.key.finding("conflict", message, "give one rule another `into`"))
+    return keyed

@@ -6,6 +6,7 @@ import pytest
 
 from policyengine.authoring.lint import lint
 from policyengine.policy import load
+from policyengine.policy.sections import Deny
 
 SERVERS = ["github-all", "slack", "postgres", "playwright", "notion", "filesystem", "memory", "git", "time", "fetch"]
 # For each type: a sound test of a value, and tests that suit another type.
@@ -79,7 +80,7 @@ def test_a_rule_over_many_tools_means_for_each_what_it_means_alone(data, write):
     policy = load(write(rules), real_catalog(data))
 
     def verdicts(rules, names):
-        return [(rule.name, rule.message(names)) for rule in rules.deny if rule.when(names)]
+        return [(rule.name, rule.message(names)) for rule in rules.of(Deny) if rule.when(names)]
 
     for name, tool in policy.tools.items():
         required = {*tool.schema.get("required", ()), *tool.defaults}

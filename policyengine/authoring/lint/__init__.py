@@ -1,4 +1,4 @@
-"""Every finding in a policy, less the warnings that a comment silences."""
+"""The linter: the compiler's findings, plus warnings about policies that load but may not do what they say."""
 
 from __future__ import annotations
 
@@ -9,23 +9,33 @@ from typing import Any
 
 from policyengine.authoring.lint.structure import advise
 from policyengine.errors import Finding
-from policyengine.policy.policy import Draft
+from policyengine.policy.check import check
+from policyengine.policy.files import read_sources
+from policyengine.policy.link import link
+from policyengine.policy.parse import parse
 from policyengine.policy.source import Source
+from policyengine.policy.tools import gather_tools
 
 _IGNORE = re.compile(r"(?:^|\s)#\s*policyengine:\s*ignore(-file)?\[([^\]]*)\]")
 
 
 def lint(path: str | os.PathLike[str], tools: Any = None) -> list[Finding]:
-    """Errors, warnings and advice, in order of place. Never raises for anything in the files."""
-    draft = Draft(os.fspath(path), tools)
-    findings = set(draft.findings)
-    if draft.checker:
-        findings.update(advise(draft.checker, draft.catalog))
-    silenced = {mark for source in draft.document.sources.values() for mark in _silenced(source)}
-    return sorted(f for f in findings if f.severity == "error" or (f.file, f.line, f.code) not in silenced)
+    """Return a policy's errors and unsuppressed warnings, in order of position. Nothing in the files makes it raise."""
+    document = link(parse(read_sources(os.fspath(path))))
+    checked = check(document, gather_tools(document, tools))
+    findings = set(checked.findings)
+    if document.parsed_ok:
+        findings.update(advise(checked))
+    suppressed = {entry for source in document.sources for entry in _suppressed(source)}
+    return sorted(
+        finding
+        for finding in findings
+        if finding.severity == "error" or (finding.file, finding.line, finding.code) not in suppressed
+    )
 
 
-def _silenced(source: Source) -> Iterator[tuple[str, int, str]]:
+def _suppressed(source: Source) -> Iterator[tuple[str, int, str]]:
+    """Yield the file, line and code of each warning that a comment suppresses."""
     for index, line in enumerate(source.lines):
         if comment := _IGNORE.search(line):
             lines = range(len(source.lines)) if comment[1] else _block(source.lines, index)
@@ -33,11 +43,11 @@ def _silenced(source: Source) -> Iterator[tuple[str, int, str]]:
 
 
 def _block(lines: list[str], start: int) -> range:
-    """The first line from `start` that holds YAML, with everything nested under it."""
+    """Return the first line from `start` that holds YAML, with everything nested under it."""
     content = (at for at in range(start, len(lines)) if lines[at].strip()[:1] not in ("", "#"))
     first = next(content, start)
     return range(first, next((at for at in content if _indent(lines[at]) <= _indent(lines[first])), len(lines)))
 
 
 def _indent(line: str) -> int:
-    return len(line) - len(line.lstrip(" -"))  # a list may stand level with its key
+    return len(line) - len(line.lstrip(" -"))  # a list may be level with its key

@@ -6,10 +6,11 @@ import re
 from collections.abc import Iterator
 
 from policyengine._text import listing
+from policyengine.authoring.lint.queries import always_denied, enforced_on
 from policyengine.catalog import Tool
 from policyengine.errors import Finding
-from policyengine.policy.check import Checker
-from policyengine.policy.document import Entry
+from policyengine.policy.checked import CheckedDocument
+from policyengine.policy.parse import ParsedRule
 
 
 def _any_of(words: str) -> frozenset[str]:
@@ -28,66 +29,72 @@ _VERBS = _READS | _DRAFTS | _WRITES  # the first of these in a name says what th
 _MANY = _any_of("bulk batch all mass")
 _MONEY = _any_of("payment payments money funds")
 _ACCOUNTS = _any_of("account bank wallet savings")
-_MADE_UP = re.compile(r"idempot|nonce|dedup|uuid|^(request|client|call|operation)_?(id|key|token)$", re.IGNORECASE)
+_MODEL_CHOSEN = re.compile(r"idempot|nonce|dedup|uuid|^(request|client|call|operation)_?(id|key|token)$", re.IGNORECASE)
 
 
-def in_rules(checker: Checker) -> Iterator[Finding]:
-    for rule in checker.document.rules["idempotency"]:
-        if rule["key"] and (why := _weakness(checker, rule)):
+def in_rules(checked: CheckedDocument) -> Iterator[Finding]:
+    """Warn of weak idempotency keys, and of scopes that trust a server's description of its tools."""
+    for rule in checked.document.rules["idempotency"]:
+        if rule["key"] and (why := _weakness(checked, rule)):
             hint = "a usual key is '[session.id, session.request, call.digest]'"
             yield rule["key"].node.warning("weak-key", why, hint)
-    categories = {rule.id: rule for rule in checker.document.rules["categories"]}
-    for rule in checker.document.rules["scopes"]:
+    categories = {rule.id: rule for rule in checked.document.rules["categories"]}
+    for rule in checked.document.rules["scopes"]:
         sources = [rule, *(categories[item.value] for item in rule["tools"] or () if item.value in categories)]
-        if any(_trusts_servers(checker, source) for source in sources):
+        if any(_trusts_servers(checked, source) for source in sources):
             message = f"`{rule.name}` depends on what servers say of their own tools, and any can claim to be read-only"
             yield rule.key.warning("trusts-server", message, "list the tools by name")
 
 
-def _weakness(checker: Checker, rule: Entry) -> str:
-    coverage = checker.coverage[rule]
-    reads = checker.reads_of(rule["key"])
+def _weakness(checked: CheckedDocument, rule: ParsedRule) -> str:
+    coverage = checked.coverage[rule]
+    reads = checked.reads_of(rule["key"])
     arguments = sorted(path.removeprefix("args.") for path in reads if path.startswith("args."))
-    if made_up := [name for name in arguments if _MADE_UP.search(name)]:
-        return f"the model chooses `{made_up[0]}`, and can choose another when it repeats a call; `inject` fills it"
+    if chosen := [name for name in arguments if _MODEL_CHOSEN.search(name)]:
+        return (
+            f"the model chooses `{chosen[0]}`, and can choose another when it repeats a call; `inject` fills it"
+        )
     if "now" in reads:
         return "the key reads `now`, so a repeat may get a new key"
     ignored = {item.value for item in rule["ignore"] or ()}
     if reworded := sorted(name for name in ignored if name in arguments or "*" in arguments):
         return f"the key reads `{reworded[0]}`, which is ignored, so a repeat that rewords it gets a new key"
     varies = not coverage.live or any(
-        checker.tools[name].arguments - ignored - {rule["inject"]} for name in coverage.live
+        checked.tools.definitions[name].arguments - ignored - {rule["inject"]} for name in coverage.live
     )
     if varies and not arguments and reads.isdisjoint({"call.digest", "call.seq", "call.*"}):
         return "the key ignores the arguments, so a second, different call is denied as a conflict"
     return ""
 
 
-def _trusts_servers(checker: Checker, rule: Entry) -> bool:
-    coverage = checker.coverage[rule]
-    reads = checker.reads_of(rule["when"]) | checker.reads_of(rule["granted"])
-    served = not checker.tools or any(checker.tools[name].server for name in coverage.live)
+def _trusts_servers(checked: CheckedDocument, rule: ParsedRule) -> bool:
+    coverage = checked.coverage[rule]
+    reads = checked.reads_of(rule["when"]) | checked.reads_of(rule["granted"])
+    served = not checked.tools.definitions or any(checked.tools.definitions[name].server for name in coverage.live)
     return served and not reads.isdisjoint({"tool.annotations", "tool.description"})
 
 
-def in_tools(checker: Checker) -> Iterator[Finding]:
-    """Each tool is reported under the first scope that makes it callable."""
-    approved, keyed, seen = checker.covered("approve"), checker.covered("idempotency"), checker.always_denied()
-    for rule in checker.document.rules["scopes"]:
-        actions = {name: action(checker.tools[name]) for name in checker.coverage[rule].live if name not in seen}
+def in_tools(checked: CheckedDocument) -> Iterator[Finding]:
+    """Warn of tools that seem to write and have no safeguard. Each is reported under the first scope that covers it."""
+    tools = checked.tools.definitions
+    approved = enforced_on(checked, "approve")
+    keyed = enforced_on(checked, "idempotency")
+    seen = always_denied(checked)
+    for rule in checked.document.rules["scopes"]:
+        actions = {name: action(tools[name]) for name in sorted(checked.coverage[rule].live - seen)}
         seen.update(actions)
         if risky := {name: risk for name in actions if name not in approved and (risk := _risk(actions[name]))}:
             kinds = ", ".join(sorted(set(risky.values())))
             message = f"`{rule.name}` allows {listing(risky)} with no approval (by name: {kinds})"
             yield rule.key.warning("no-approval", message, "add an `approve` rule")
-        writes = [name for name in actions if actions[name] and not checker.tools[name].annotations["idempotentHint"]]
+        writes = [name for name in actions if actions[name] and not tools[name].annotations["idempotentHint"]]
         if unkeyed := [name for name in writes if name not in keyed]:
             message = f"`{rule.name}` allows what looks like a write, and a retry would repeat it: {listing(unkeyed)}"
             yield rule.key.warning("no-idempotency", message, "add an `idempotency` rule")
 
 
 def action(tool: Tool) -> list[str]:
-    """The words of a tool's name, or none if it does not seem to write."""
+    """Return the words of a tool's name if it seems to write, or else an empty list."""
     words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", tool.local_name)]
     if words[:2] == ["api", "post"]:  # a name made from an OpenAPI operation holds HTTP's verb
         words[1] = "create" if _READS.isdisjoint(words) else "get"

@@ -2,182 +2,136 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
-from contextlib import suppress
+from functools import cache
 
-from policyengine import cel
 from policyengine._text import listing
-from policyengine.authoring.lint import expressions, risks
-from policyengine.catalog import Catalog, Tool
+from policyengine.authoring.lint import budgets, expressions, risks
+from policyengine.authoring.lint.queries import always_denied, enforced_on, heading
 from policyengine.errors import Finding
-from policyengine.policy.check import Checker, Coverage
+from policyengine.policy.checked import CheckedDocument, Coverage
 from policyengine.policy.expression import Expression
-from policyengine.policy.reader import BROKEN
-from policyengine.policy.selection import Selector, is_glob
-from policyengine.policy.source import Node
-
-_FILLER = re.compile("an?|the|this|tool|function|action|run|do|execute|call|main|handler|todo|tbd|none|test")
+from policyengine.policy.parse import ParsedRule
+from policyengine.policy.sections import SECTIONS, Deny, Observable
+from policyengine.policy.selection import Selector, ToolNames, is_glob
 
 
-def advise(checker: Checker, catalog: Catalog | None) -> Iterator[Finding]:
-    document = checker.document
-    yield from _catalog(checker, catalog)
-    yield from _over_budget(checker)
-    yield from _unsearchable(checker)
-    yield from risks.in_rules(checker)
-    yield from expressions.in_rules(checker)
-    strings = expressions.Strings(checker)
-    yield from _in_expressions(checker, strings)
-    if checker.subject.tools is not None:
-        yield from _globs(checker)
-    # Where a rule could not be read, or names no real tool, what seems to be missing may be in it.
-    codes = {finding.code for finding in checker.findings}
-    if "too-complex" not in codes and not any(finding.severity == "error" for finding in document.findings):
-        yield from _unused(checker)
-        yield from _never_matching(checker, strings)
+def advise(checked: CheckedDocument) -> Iterator[Finding]:
+    """Yield the findings that only lint reports."""
+    names = ToolNames(checked.document, checked.tools)
+    strings = expressions.NameStrings(checked, names)
+    yield from _catalog(checked)
+    yield from budgets.over_budget(checked)
+    yield from budgets.unsearchable(checked)
+    yield from risks.in_rules(checked)
+    yield from expressions.in_rules(checked)
+    yield from _in_expressions(checked, strings)
+    if checked.tools.complete:
+        yield from _globs(checked, names)
+    # If a rule could not be read, or names no real tool, what seems to be missing may be in that rule.
+    codes = {finding.code for finding in checked.findings}
+    before_checking = (*checked.document.findings, *checked.tools.findings)
+    if "too-complex" not in codes and not any(finding.severity == "error" for finding in before_checking):
+        yield from _unused(checked)
+        yield from _never_matching(checked, strings)
         if "unknown-tool" not in codes:
-            yield from _unscoped(checker)
-            yield from risks.in_tools(checker)
+            yield from _unscoped(checked)
+            yield from risks.in_tools(checked)
 
 
-def _heading(checker: Checker, key: str) -> Node:
-    top = checker.document.top
-    return top.keys.get(key) or top.keys.get("name") or top
-
-
-def _catalog(checker: Checker, catalog: Catalog | None) -> Iterator[Finding]:
-    place = _heading(checker, "catalog")
-    if catalog:
-        for name, why in catalog.quarantined.items():
-            yield place.warning("unusable-tool", f"`{name}` is left out: {why}")
-    elif not any(finding.code == "bad-catalog" for finding in checker.document.findings):
-        message = "there are no tools to check against, so a misspelled tool or argument would pass"
+def _catalog(checked: CheckedDocument) -> Iterator[Finding]:
+    place = heading(checked, "catalog")
+    if checked.tools.catalog:
+        for name, reason in checked.tools.catalog.quarantined.items():
+            yield place.warning("unusable-tool", f"`{name}` is left out: {reason}")
+    elif not any(finding.code == "bad-catalog" for finding in checked.findings):
+        message = "there are no tools to check against, so a misspelled tool or argument would not be caught"
         yield place.warning("no-catalog", message, "add `catalog: tools.json`, or pass --tools")
 
 
-def _globs(checker: Checker) -> Iterator[Finding]:
+def _globs(checked: CheckedDocument, names: ToolNames) -> Iterator[Finding]:
     served: dict[str, list[str]] = {}
-    for tool in checker.tools.values():
+    for tool in checked.tools.definitions.values():
         if tool.server:
             served.setdefault(tool.local_name, []).append(tool.name)
-    by_local_name, everything = Selector(served), Selector({*checker.tools, *checker.subject.known})
-    for rule, coverage in checker.coverage.items():
+    by_local_name = Selector(served)
+    by_full_name = Selector({*checked.tools.definitions, *checked.tools.known})
+
+    @cache
+    def missed_by(glob: str, selected: frozenset[str]) -> list[str]:
+        return sorted({name for local in by_local_name.select((glob,)) for name in served[local]} - selected)
+
+    for rule, coverage in checked.coverage.items():
         for item in rule["tools"] or ():
-            if not is_glob(glob := item.value) or glob == "*" or "," in glob:
+            glob = item.value
+            if not is_glob(glob) or glob == "*" or "," in glob:
                 continue
-            meant = {name for local in by_local_name.select((glob,)) for name in served[local]}
-            missed, matched = sorted(meant.difference(coverage.selected)), everything.select((glob,))
+            missed = missed_by(glob, coverage.selected)
+            matched = by_full_name.select((glob,))
             if missed and (rule.section != "scopes" or not matched):
                 message = f"`{glob}` does not match {listing(missed)}: a glob covers the whole name"
                 yield item.warning("missed-server", message, f"if it should, add '*__{glob}'")
             elif not matched:
-                yield item.warning("no-match", f"`{glob}` matches no tool", checker.nearest(glob))
+                yield item.warning("no-match", f"`{glob}` matches no tool", names.hint(glob))
 
 
-def _in_expressions(checker: Checker, strings: expressions.Strings) -> Iterator[Finding]:
-    """A rule that can never hold has a finding of its own."""
-    rules = [rule for rule, coverage in checker.coverage.items() if not coverage.never]
-    for expression in (*(it for rule in rules for _, it in rule.expressions()), *checker.names.variables.values()):
+def _in_expressions(checked: CheckedDocument, strings: expressions.NameStrings) -> Iterator[Finding]:
+    rules = [rule for rule, coverage in checked.coverage.items() if not coverage.never]  # those have their own finding
+    in_rules = [expression for rule in rules for _, expression in rule.expressions()]
+    for expression in (*in_rules, *checked.document.symbols.variables.values()):
         yield from strings.in_expression(expression)
-        yield from expressions.in_state(checker, expression)
+        yield from expressions.in_state(checked, expression)
 
 
-def _never_matching(checker: Checker, strings: expressions.Strings) -> Iterator[Finding]:
-    denied = checker.always_denied()
-    for rule, coverage in checker.coverage.items():
+def _never_matching(checked: CheckedDocument, strings: expressions.NameStrings) -> Iterator[Finding]:
+    denied = always_denied(checked)
+    for rule, coverage in checked.coverage.items():
+        when = rule["when"]
         if coverage.never:
-            why = "for any tool that it selects" if coverage.selected else "at all"
-            hint = next((slip.hint for slip in strings.in_expression(rule["when"])), "")
-            yield rule["when"].node.warning("never-matches", f"`{rule.name}` can never hold {why}", hint)
-        elif rule["when"] and (path := _contradiction(rule["when"], coverage)):
-            message = f"`{rule.name}` can never hold: no value of `{path}` passes every test"
-            yield rule["when"].node.warning("never-matches", message, "should an `&&` be `||`?")
-        elif rule.section in ("approve", "limits") and coverage.live and coverage.live.keys() <= denied:
-            yield rule.key.warning("never-matches", f"`{rule.name}` is never reached: its tools are always denied")
+            extent = "for any tool that it selects" if coverage.selected else "at all"
+            hint = next((finding.hint for finding in strings.in_expression(when)), "")
+            yield when.node.warning("never-matches", f"`{rule.name}` can never match {extent}", hint)
+        elif when and (path := _contradiction(when, coverage)):
+            message = f"`{rule.name}` can never match: no value of `{path}` passes every test"
+            yield when.node.warning("never-matches", message, "should an `&&` be `||`?")
+        elif _is_moot_after_denial(rule) and coverage.live and coverage.live <= denied:
+            message = f"`{rule.name}` is never reached: its tools are always denied"
+            yield rule.key.warning("never-matches", message, "remove it, or narrow the `deny` rule")
+
+
+def _is_moot_after_denial(rule: ParsedRule) -> bool:
+    """Return whether the rule's only purpose is to stop a call, other than by `deny`."""
+    rule_class = SECTIONS[rule.section].rule
+    return issubclass(rule_class, Observable) and rule_class is not Deny
 
 
 def _contradiction(when: Expression, coverage: Coverage) -> str:
-    trees = {checks[when].tree for checks in coverage.live.values()}
-    return min(map(expressions.contradiction, trees), default="")  # nothing, if it can hold for any tool
+    """Return a path that the condition tests in contradictory ways, or "" if it can be true for any tool."""
+    trees = [result.tree for result in coverage.expressions[when].results if result.constant is not False]
+    return min(map(expressions.contradiction, trees), default="")
 
 
-def _unused(checker: Checker) -> Iterator[Finding]:
-    document, reads = checker.document, checker.reads
-    named = {item.value for rule in document.entries() for item in rule["tools"] or ()}
+def _unused(checked: CheckedDocument) -> Iterator[Finding]:
+    groups = checked.document.groups
+    reads = checked.reads
+    named = {item.value for rule in checked.coverage for item in rule["tools"] or ()}
     unused = {
-        "variables": [name for name in document.variables if name not in reads],
-        "constants": [name for name in document.constants if name not in reads],
-        "facts": [name for name in document.facts if reads.isdisjoint({"facts.*", f"facts.{name}"})],
-        "categories": [rule.id for rule in document.rules["categories"] if rule.id not in named],
+        "variables": [name for name in groups["variables"] if name not in reads],
+        "constants": [name for name in groups["constants"] if name not in reads],
+        "facts": [name for name in groups["facts"] if reads.isdisjoint({"facts.*", f"facts.{name}"})],
+        "categories": [name for name in groups["categories"] if name not in named],
     }
     for group, names in unused.items():
         for name in names:
-            key = document.groups[group].keys[name]
+            key = groups[group][name].key
             yield key.warning("unused", f"nothing uses `{group}.{name}`", "use it in a rule, or remove it")
 
 
-def _unscoped(checker: Checker) -> Iterator[Finding]:
-    place, hint = _heading(checker, "scopes"), "add to a scope's `tools`, or say so with a `deny` rule"
-    if not checker.document.rules["scopes"]:
+def _unscoped(checked: CheckedDocument) -> Iterator[Finding]:
+    place = heading(checked, "scopes")
+    if not checked.document.rules["scopes"]:
         hint = "add `scopes`; one with `granted: true` is held by everyone"
         yield place.warning("unscoped-tool", "the policy has no scope, so every call is denied", hint)
-    elif names := sorted(checker.tools.keys() - checker.covered("scopes") - checker.always_denied()):
+    elif names := sorted(checked.tools.definitions.keys() - enforced_on(checked, "scopes") - always_denied(checked)):
+        hint = "add to a scope's `tools`, or say so with a `deny` rule"
         yield place.warning("unscoped-tool", f"no scope covers {listing(names)}, so every call is denied", hint)
-
-
-def _cost(checker: Checker, names: set[str]) -> int:
-    return sum(tool.tokens(checker.bytes_per_token) for name in names if (tool := checker.views[name].tool))
-
-
-def _over_budget(checker: Checker) -> Iterator[Finding]:
-    """CEL is judged where it can be: for the facts' defaults, and for each number that the budget can come to."""
-    if (budget := checker.budgets.get("schema_tokens")) is None:
-        return
-    facts = {
-        name: fact[0].default
-        for name, fact in checker.document.facts.items()
-        if fact is not BROKEN and fact[0].has_default
-    }
-    rules = [rule for rule in checker.document.rules["defer"] if rule["mode"] == "never"]
-    pairs = [(rule, name, checks) for rule in rules for name, checks in checker.coverage[rule].live.items()]
-    always = {name for rule, name, _ in pairs if checker.always(rule, name)}
-    usual = {name for rule, name, checks in pairs if rule["when"] and _value(checks[rule["when"]], facts) is True}
-    cases = [(always | usual, _value(budget, facts)), *((always, value) for value in _outcomes(budget.tree))]
-    for names, limit in cases:
-        if names and isinstance(limit, int) and (cost := _cost(checker, names)) > limit:
-            largest = sorted(names, key=lambda name: (-_cost(checker, {name}), name))
-            message = f"the tools that are never deferred cost {cost:,} tokens, and `schema_tokens` is {limit:,}"
-            rule = next(rule for rule, name, _ in pairs if name == largest[0])
-            yield rule.key.finding("over-budget", message, f"raise it, or defer some of {listing(largest, 3)}")
-            return
-
-
-def _value(checked: cel.Checked, facts: dict[str, object]) -> object:
-    with suppress(Exception):  # it reads something that only a session has
-        return cel.lower(checked)({"facts": facts})
-    return None
-
-
-def _outcomes(tree: cel.Node) -> Iterator[object]:
-    if tree.kind == "?:":
-        yield from (*_outcomes(tree.args[1]), *_outcomes(tree.args[2]))
-    elif tree.kind == "const":
-        yield tree.value
-
-
-def _unsearchable(checker: Checker) -> Iterator[Finding]:
-    rules, budget = checker.document.rules["defer"], checker.budgets.get("schema_tokens")
-    seen = {name for rule in rules if rule["mode"] == "never" for name in checker.coverage[rule].live}
-    groups = [(rule.key, set(checker.coverage[rule].live)) for rule in rules if rule["mode"] == "always"]
-    if budget and isinstance(budget.constant, int) and _cost(checker, set(checker.tools)) > budget.constant:
-        groups.append((_heading(checker, "budgets"), set(checker.tools)))
-    for place, deferred in groups:
-        if names := sorted(name for name in deferred - seen if _says_nothing(checker.tools[name])):
-            message = f"a search has little to find in the name and description of {listing(names)}"
-            yield place.warning("unsearchable", message, "write a description, or use `mode: never`")
-        seen |= deferred
-
-
-def _says_nothing(tool: Tool) -> bool:
-    return all(_FILLER.fullmatch(word) for word in re.findall(r"[^\W\d_]+", tool.description.lower()))

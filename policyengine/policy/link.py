@@ -1,0 +1,106 @@
+"""Stage 2: merge the parsed files into one document, and resolve the names that it declares."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from policyengine.errors import Finding
+from policyengine.policy.parse import GROUPS, Definition, ParsedFile, ParsedRule, field_values
+from policyengine.policy.reader import BROKEN
+from policyengine.policy.sections import SECTIONS
+from policyengine.policy.source import Node, Source
+from policyengine.policy.spec import BUDGETS, SETTINGS
+from policyengine.policy.symbols import SymbolTable, declare
+
+
+@dataclass(frozen=True, eq=False)
+class Document:
+    """A whole policy, before any tool is known. It may have errors, which are in `findings`."""
+
+    sources: tuple[Source, ...]
+    parsed_ok: bool  # whether every file could be parsed
+    headings: dict[str, Node]  # the first occurrence of each top-level key
+    settings: dict[str, Any]
+    budgets: dict[str, Any]
+    groups: dict[str, dict[str, Definition]]
+    rules: dict[str, list[ParsedRule]]  # by section, in order of id
+    symbols: SymbolTable
+    findings: tuple[Finding, ...]
+
+    def all_rules(self) -> Iterator[ParsedRule]:
+        """Yield every rule, in order of section and id."""
+        for rules in self.rules.values():
+            yield from rules
+
+    def catalog_files(self) -> dict[str, str]:
+        """Return the paths that the `catalog` setting names, by server."""
+        nodes = self.settings["catalog"]
+        if nodes is BROKEN or nodes is None:
+            return {}
+        return {server: os.path.join(os.path.dirname(node.source.file), node.value) for server, node in nodes.items()}
+
+    @property
+    def bytes_per_token(self) -> float:
+        ratio = self.budgets["bytes_per_token"]
+        return float(BUDGETS["bytes_per_token"].default if ratio is BROKEN else ratio)
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the content. Layout, comments and the division into files do not change it."""
+        content: dict[str, Any] = {name: self.settings[name] for name in ("name", "visibility")}
+        for group, definitions in self.groups.items():
+            if definitions:
+                content[group] = {name: definition.node.plain() for name, definition in definitions.items()}
+        return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def link(documents: Sequence[ParsedFile]) -> Document:
+    """Merge one or more parsed files. A name that two of them define is an error, so their order never matters."""
+    findings: list[Finding] = []
+    headings: dict[str, Node] = {}
+    settings: dict[str, Definition] = {}
+    groups: dict[str, dict[str, Definition]] = {group: {} for group in GROUPS}
+    for file in documents:
+        findings += file.findings
+        headings = file.headings | headings
+        settings.pop("version", None)  # every file states it
+        _merge(settings, file.settings, "", findings)
+        for group, definitions in file.groups.items():
+            _merge(groups[group], definitions, f"{group}.", findings)
+
+    parsed_ok = all(file.parsed_ok for file in documents)
+    if parsed_ok and "name" not in settings:
+        first = documents[0].source
+        findings.append(first.finding("missing-key", "no file gives `name`", "add `name: my-agent` to one"))
+    rules = {section: [groups[section][id].value for id in sorted(groups[section])] for section in SECTIONS}
+    symbols = declare(groups, rules, findings)
+    return Document(
+        sources=tuple(file.source for file in documents),
+        parsed_ok=parsed_ok,
+        headings=headings,
+        settings=field_values(SETTINGS, _values(settings)),
+        budgets=field_values(BUDGETS, _values(groups["budgets"])),
+        groups=groups,
+        rules=rules,
+        symbols=symbols,
+        findings=tuple(findings),
+    )
+
+
+def _merge(merged: dict[str, Definition], added: dict[str, Definition], prefix: str, findings: list[Finding]) -> None:
+    for name, definition in added.items():
+        if name in merged:
+            message = f"`{prefix}{name}` is given twice; the other is at {merged[name].key.place}"
+            findings.append(definition.key.finding("duplicate-key", message, "remove or rename one"))
+        else:
+            merged[name] = definition
+
+
+def _values(definitions: dict[str, Definition]) -> dict[str, Any]:
+    return {name: definition.value for name, definition in definitions.items()}

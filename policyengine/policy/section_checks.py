@@ -1,0 +1,91 @@
+"""Checks that only one section needs, beyond the types of its expressions."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from policyengine._text import suggest
+from policyengine.catalog import SEARCH
+from policyengine.errors import Finding
+from policyengine.policy.checked import Coverage
+from policyengine.policy.parse import ParsedRule
+from policyengine.policy.report import Report, describe_missing_argument
+from policyengine.policy.selection import ToolNames
+from policyengine.policy.source import Node
+from policyengine.policy.tools import Tools
+
+
+def check_idempotency(
+    rules: list[ParsedRule], coverage: Mapping[ParsedRule, Coverage], tools: Tools, names: ToolNames, report: Report
+) -> None:
+    """Check `retry`, `ignore` and `inject`, and that no two rules are sure to match one call."""
+    matches_every_call = {name: rule for rule in reversed(rules) for name in coverage[rule].always}
+    for rule in rules:
+        live = coverage[rule].live
+        if rule["retry"] and "inject" not in rule.node.keys:
+            message = "`retry` needs `inject`: without a key, the backend cannot tell a retry from a new call"
+            report.add(rule.node.keys["retry"].finding("missing-key", message, "add `inject`, or remove `retry`"))
+        for item in rule["ignore"] or ():
+            if not names.covers_unavailable(rule) and (finding := _undeclared(item, live, tools)):
+                report.add_for_rule(rule, live, finding)
+        if rule["inject"]:
+            for name in sorted(live):
+                _check_injected(rule.node.value["inject"], name, tools, report)
+        for name in sorted(live & matches_every_call.keys()):
+            other = matches_every_call[name]
+            if other is rule:
+                continue
+            message = f"every call to `{name}` also matches `{other.name}`, at {other.key.place}"
+            if name in coverage[rule].always:
+                report.add_for_tools([name], rule.key.finding("conflict", message, "narrow `tools` or `when`"))
+            else:
+                message += ", so a call that matches this rule is denied"
+                report.add(rule.key.warning("conflict", message, "give that rule the opposite `when`"))
+
+
+def check_audit(
+    rules: list[ParsedRule], coverage: Mapping[ParsedRule, Coverage], tools: Tools, names: ToolNames, report: Report
+) -> None:
+    """Check that the logged arguments exist, and that a rule for searches has no condition."""
+    for rule in rules:
+        selected = coverage[rule].selected
+        searches = covers_search(rule)
+        if searches and rule["when"]:
+            message = f"a search is not a call, so `when` cannot apply to `{SEARCH}`"
+            report.add(rule["when"].node.finding("conflict", message, f"give `{SEARCH}` its own rule"))
+        # If a changed tool has lost a logged argument, less is logged. That is no reason to quarantine it.
+        if names.covers_unavailable(rule) or not selected.isdisjoint(tools.changed):
+            continue
+        for item in rule["args"] or ():
+            if item.value == "*" or (searches and item.value == "query"):
+                continue
+            if finding := _undeclared(item, selected, tools):
+                report.add(finding)
+
+
+def covers_search(rule: ParsedRule) -> bool:
+    """Return whether a rule names the built-in search tool."""
+    return any(item.value == SEARCH for item in rule["tools"] or ())
+
+
+def _check_injected(item: Node, name: str, tools: Tools, report: Report) -> None:
+    """A host's own handler may take a keyword that its definition leaves out, but a near miss is still an error."""
+    if finding := _undeclared(item, [name], tools):
+        tool = tools.definitions[name]
+        if tool.server or suggest(item.value, tool.arguments):
+            report.add_for_tools([name], finding)
+        else:
+            report.add(replace(finding, severity="warning", hint="declare it, and let the handler take it"))
+
+
+def _undeclared(item: Node, names: Collection[str], tools: Tools) -> Finding | None:
+    """Return a finding if none of the named tools can take the argument."""
+    for name in names:
+        tool = tools.definitions[name]
+        if not tool.closed or item.value in tool.arguments or item.value in tool.hidden:
+            return None
+    if not names:
+        return None
+    message, hint = describe_missing_argument(item.value, [tools.definitions[name] for name in names])
+    return item.finding("unknown-argument", message, hint)
