@@ -142,7 +142,7 @@ class _Checker:
                 self._report.add(finding)
         items = tuple([node.value for node in nodes])
         if items not in self._selections:
-            self._selections[items] = self._grouper.group(self._selector.select(items))
+            self._selections[items] = self._grouper.group(self._selector.resolve(items))
         return self._selections[items]
 
     def _where_possible(self, condition: Variants) -> Group:

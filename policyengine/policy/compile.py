@@ -12,7 +12,7 @@ from policyengine.errors import PolicyError
 from policyengine.policy.checked import EVERY_NAME, CheckedDocument, Trees
 from policyengine.policy.expression import Expression, Message
 from policyengine.policy.grouping import Partition
-from policyengine.policy.model import Budgets, Fact, Program, Rule, Template, ToolRules, always
+from policyengine.policy.model import Budgets, ConstantText, Fact, Program, Rule, Template, ToolRules, always
 from policyengine.policy.parse import ParsedRule
 from policyengine.policy.section_checks import covers_search
 from policyengine.policy.sections import SECTIONS, Defer
@@ -170,7 +170,7 @@ class _RuleCompiler:
     def _template(self, message: Message, trees: Trees) -> Template:
         parts = [part if isinstance(part, str) else self._program(trees[part]) for part in message.parts]
         if len(parts) == 1 and isinstance(text := parts[0], str):
-            return lambda names: text
+            return ConstantText(text)
         return lambda names: "".join([part if isinstance(part, str) else cel.to_text(part(names)) for part in parts])
 
 
@@ -198,6 +198,7 @@ def _derived_fields(rule: ParsedRule, trees: Trees) -> dict[str, Any]:
             "into": rule["into"] or rule.id,
             "late_when": _needs_result(trees.get(rule["when"])),
             "late_key": _needs_result(trees.get(rule["key"])),
+            "late_value": _needs_result(trees.get(rule["value"])),
         }
     return {}
 

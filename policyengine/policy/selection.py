@@ -27,16 +27,18 @@ is_glob = _WILDCARD.search
 
 
 class Selector:
-    """Selects among a fixed set of names. `select` takes a tuple of categories, names and globs."""
+    """Selects among a fixed set of names. `select` is `resolve` with a cache."""
 
     def __init__(self, names: Collection[str], categories: Mapping[str, Collection[str]] = {}) -> None:
         self._names = names
         self._sorted = sorted(names)
         self._categories = categories
-        self.select = lru_cache(_CACHED_SELECTIONS)(self._select)
+        self.select = lru_cache(_CACHED_SELECTIONS)(self.resolve)
+        self._cached_match = lru_cache(_CACHED_SELECTIONS)(self._match)
 
-    def _select(self, items: tuple[str, ...]) -> frozenset[str]:
-        return frozenset().union(*map(self._match, items))
+    def resolve(self, items: tuple[str, ...]) -> frozenset[str]:
+        """Return the names that any of these categories, names and globs selects."""
+        return frozenset().union(*map(self._cached_match, items))
 
     def _match(self, item: str) -> Collection[str]:
         """An exact name is one lookup, and a glob scans only the names that share its literal prefix."""

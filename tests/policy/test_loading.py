@@ -79,7 +79,8 @@ def test_state_rules_say_which_expressions_need_the_result(write, tools):
       b: {tools: get_stock, key: string(result.units), value: 'null'}
     """
     captures = load(write(rules), tools).rules["get_stock"].of(Capture)
-    assert [(rule.late_when, rule.late_key) for rule in captures] == [(True, False), (False, True)]
+    late = [(rule.late_when, rule.late_key, rule.late_value) for rule in captures]
+    assert late == [(True, False, True), (False, True, False)]
 
 
 def test_queries_are_logged_only_when_a_rule_names_the_search(write, tools):

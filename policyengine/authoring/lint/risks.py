@@ -51,9 +51,7 @@ def _weakness(checked: CheckedDocument, rule: ParsedRule) -> str:
     reads = checked.reads_of(rule["key"])
     arguments = sorted(path.removeprefix("args.") for path in reads if path.startswith("args."))
     if chosen := [name for name in arguments if _MODEL_CHOSEN.search(name)]:
-        return (
-            f"the model chooses `{chosen[0]}`, and can choose another when it repeats a call; `inject` fills it"
-        )
+        return f"the model chooses `{chosen[0]}`, and can choose another when it repeats a call; `inject` fills it"
     if "now" in reads:
         return "the key reads `now`, so a repeat may get a new key"
     ignored = {item.value for item in rule["ignore"] or ()}
