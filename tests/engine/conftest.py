@@ -1,7 +1,9 @@
 import os
+from contextlib import closing
 
 import pytest
 
+from policyengine.store import open_store
 from tests.engine.host import Host
 from tests.postgres import Pgbouncer, Postgres, binaries, pgbouncer_program
 
@@ -27,6 +29,13 @@ def store(request, tmp_path):
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path}/store.db"
     return request.getfixturevalue(request.param).new_database()
+
+
+@pytest.fixture
+def database(store):
+    """A connection to the same store as `host`, for what the public API does not show."""
+    with closing(open_store(store, 30, 2)) as database:
+        yield database
 
 
 @pytest.fixture

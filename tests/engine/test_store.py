@@ -85,6 +85,16 @@ def test_waiting_for_the_store_never_blocks_the_event_loop(host):
     assert asyncio.run(main()) == "ok"
 
 
+@pytest.mark.parametrize(("before", "after"), [(0o644, 0o600), (0o664, 0o600), (0o640, 0o600), (0o660, 0o660)])
+def test_an_existing_sqlite_store_is_made_private_unless_shared_with_its_group(local, before, after):
+    local.session(KEYED).call("cancel", A)
+    files = [local.folder / f"store.db{suffix}" for suffix in ("", "-wal", "-shm")]
+    for file in files:
+        file.chmod(before)
+    assert local.session().call("cancel", A).status == "duplicate"
+    assert [file.stat().st_mode & 0o777 for file in files] == [after] * 3
+
+
 def test_a_full_disk_denies_and_then_recovers(local):
     def work():
         session = local.session(KEYED, audit="off")
