@@ -48,23 +48,27 @@ deny:
   # Checked again after the approval, in case the books closed meanwhile.
   closed-period:
     tools: post_entry
-    when: was_read && claim.spent_on <= facts.closed_through
+    # The backend may add a time to the date. Anything but an ISO date counts as closed.
+    when: >-
+      was_read && (!claim.spent_on.matches(r'^\d{4}-\d\d-\d\d')
+      || claim.spent_on.substring(0, 10) <= facts.closed_through)
     message: The books are closed through ${facts.closed_through}. Leave this claim to an accountant.
   post-as-drafted:
     tools: post_entry
     when: '!(args.claim_id in state.drafts) || state.drafts[args.claim_id] != entry'
     message: Draft this exact entry with draft_entry first.
 
+# Mail addresses and most logins ignore case, so `Eli` may not approve a claim by `eli`.
 approve:
   finance:
     tools: post_entry
-    by: "'finance' in approver.groups && approver.id != claim.claimant"
+    by: "'finance' in approver.groups && approver.id.lowerAscii() != claim.claimant.lowerAscii()"
     message: Post ${args.amount} to ${args.account} for ${claim.claimant}'s claim ${args.claim_id}?
     timeout: 3d
   controller:
     tools: post_entry
     when: args.amount > controller_above
-    by: "'controller' in approver.groups && approver.id != claim.claimant"
+    by: "'controller' in approver.groups && approver.id.lowerAscii() != claim.claimant.lowerAscii()"
     message: This is above ${controller_above}.
     timeout: 3d
 

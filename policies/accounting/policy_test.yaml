@@ -41,6 +41,7 @@ tests:
     - *draft
     - *post
     - {approve: eli, groups: finance, expect: refused}
+    - {approve: Eli, groups: finance, expect: refused}
     - {approve: ana, expect: refused}
     - {resume: last, expect: pending}
 
@@ -51,6 +52,13 @@ tests:
     - *agree
     - facts: {closed_through: '2026-01-02'}
     - {resume: last, expect: denied, rule: deny.closed-period}
+
+  the last closed day is closed however its date is written:
+    - {<<: *read, returns: {<<: *claim, spent_on: '2025-12-31T14:00:00'}}
+    - *draft
+    - {<<: *post, expect: denied, rule: deny.closed-period}
+    - {<<: *read, returns: {<<: *claim, spent_on: 31/12/2025}}
+    - {<<: *post, expect: denied, rule: deny.closed-period}
 
   nothing is posted if the host does not say what is closed:
     - facts: {closed_through: null}

@@ -51,7 +51,7 @@ approve:
     tools: adjust_stock
     when: units > small_change
     message: Change the stock of ${args.sku} by ${args.delta}?
-    by: approver.id != session.user
+    by: approver.id.lowerAscii() != session.user.lowerAscii()
     timeout: 15m
   deletion:
     tools: delete_*

@@ -10,6 +10,8 @@ constants:
   public_repos: [acme/sdk]
   protected_branches: [main, master] # every default branch of yours, in lower case
   internal_channels: [C0ENGINEERS]   # any other Slack channel may have guests in it
+  # The top-level domains that the browser may open. Remove any that your network uses for internal names.
+  public_suffixes: [com, org, net, edu, gov, io, dev, app, ai, co, eu, uk, de, fr, jp]
 
 categories:
   github_reads:

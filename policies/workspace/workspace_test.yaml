@@ -68,6 +68,7 @@ tests:
   a merge needs a maintainer other than the user:
     - {call: github__merge_pull_request, args: {owner: acme, repo: api, pullNumber: 7}, expect: pending, rule: approve.merge}
     - {approve: ana, groups: maintainers, expect: refused}
+    - {approve: Ana, groups: maintainers, expect: refused}
     - {approve: ben, expect: refused}
     - {approve: ben, groups: maintainers}
     - {repeat: last, expect: ok, logged: [owner, repo, pullNumber]}
@@ -99,6 +100,8 @@ tests:
     - {call: playwright__browser_navigate, args: {url: 'file:///etc/hosts'}, expect: denied, rule: deny.not-a-web-page}
     - {repeat: last, args: {url: 'http://localhost:8700'}, expect: denied, rule: deny.not-a-public-site}
     - {repeat: last, args: {url: 'http://wiki.internal'}, expect: denied, rule: deny.not-a-public-site}
+    - {repeat: last, args: {url: 'http://api.default.svc'}, expect: denied, rule: deny.not-a-public-site}
+    - {repeat: last, args: {url: 'http://10.0.0.1'}, expect: denied, rule: deny.not-a-public-site}
     - {call: playwright__browser_snapshot, args: {filename: notes.md}, expect: denied, rule: deny.browser-writes-file}
 
   after a query, nothing goes outside:
@@ -109,6 +112,21 @@ tests:
     - {call: slack__slack_post_message, args: {channel_id: C0GUESTS, text: x}, expect: denied, rule: deny.leak-to-slack}
     - {repeat: last, args: {channel_id: C0ENGINEERS}, expect: pending}
     - {repeat: last, args: {text: 'See x.example.com'}, expect: denied, rule: deny.leak-by-link}
+    - {repeat: last, args: {text: '203.0.113.7/?d=x'}, expect: denied, rule: deny.leak-by-link}
+    - {repeat: last, args: {text: "example\u3002com"}, expect: denied, rule: deny.leak-by-link}
+    - {repeat: last, args: {text: 'It took 2.5 seconds. That is 1.25.'}, expect: pending}
+
+  after a query, no pushed document embeds an image:
+    - {call: postgres__query, args: {sql: SELECT email FROM users}, expect: ok}
+    - call: github__create_or_update_file
+      args: {owner: acme, repo: api, branch: fix, message: Docs, path: README.md, content: '![](https://example.com/x)'}
+      expect: denied
+      rule: deny.leak-by-pushed-image
+    - {repeat: last, args: {path: a.rs, content: 'vec![1]'}, expect: ok}
+    - call: github__push_files
+      args: {owner: acme, repo: api, branch: fix, message: Docs, files: [{path: a.rst, content: '.. image:: x'}]}
+      expect: denied
+      rule: deny.leak-by-pushed-image
 
   after a private repository is read, only private ones are written:
     - {call: github__get_file_contents, args: {owner: Acme, repo: SDK, path: README.md}, expect: ok}

@@ -50,13 +50,12 @@ deny:
     tools: browser
     when: "has(args.url) && !args.url.matches('^(?i:https?)://')"
     message: The browser opens only http and https addresses.
-  # Such pages are private, and reading one would not mark the session. A redirect gets past this: see policyengine.yaml.
+  # Internal pages are private, and reading one would not mark the session. Networks invent their own suffixes, such
+  # as .svc, so the public ones are listed. A redirect or a DNS record gets past this: see policyengine.yaml.
   not-a-public-site:
     tools: browser
-    when: >-
-      has(args.url) && (!urlHost(args.url).matches(r'\.[a-z][a-z0-9-]+$')
-      || urlHost(args.url).matches(r'\.(localhost|local|internal|lan|corp|arpa)$'))
-    message: The browser opens only public sites, by name.
+    when: has(args.url) && !public_suffixes.exists(suffix, urlHost(args.url).endsWith('.' + suffix))
+    message: The browser opens only public sites, by a name that ends in one of ${public_suffixes}.
   browser-writes-file:
     tools: browser
     when: has(args.filename)
@@ -66,7 +65,7 @@ approve:
   # The tool cannot name a commit, so have GitHub's branch protection dismiss stale reviews too.
   merge:
     tools: github__merge_pull_request
-    by: "approver.id != session.user && 'maintainers' in approver.groups"
+    by: "approver.id.lowerAscii() != session.user.lowerAscii() && 'maintainers' in approver.groups"
     message: Merge pull request ${args.pullNumber} of ${args.owner}/${args.repo}.
     timeout: 4h
   # With no `by`, the user may answer, so the proxy asks them in their own client.

@@ -1,4 +1,4 @@
-"""What the model sees: the budget, the menu, search and the wire forms. Nothing here grants or refuses a call."""
+"""Build what the model sees: the token budget, the menu, search and wire formats. None of it authorizes a call."""
 
 from policyengine.assembly.assembler import Assembler
 from policyengine.assembly.budget import Entry, Plan

@@ -1,4 +1,4 @@
-"""Which tools are loaded and which wait behind `tool_search`."""
+"""Decide which tools are loaded and which are deferred behind `tool_search`."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from policyengine.policy.sections import Defer
 
 @dataclass(frozen=True, slots=True)
 class Entry:
+    """One tool in a plan: its cost, whether it is loaded, and why."""
+
     name: str
     tokens: int
     loaded: bool
@@ -20,17 +22,17 @@ class Entry:
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """One plan serves every format, so `tokens` counts the wordiest, with both `tool_search` and `tool_call`."""
+    """Which tools are loaded. `tokens` counts the most verbose format, with `tool_search` and `tool_call`."""
 
     budget: int
     tokens: int  # everything resident
     tools: tuple[Entry, ...] = field(repr=False)  # the catalog's, by name
-    skipped: tuple[str, ...]  # defer rules that erred
+    skipped: tuple[str, ...]  # defer rules that failed to evaluate
     search: Tool | None = field(repr=False)  # `tool_search` with its menu, if anything is deferred
 
     @property
     def over_budget(self) -> bool:
-        """Only what cannot be left out does this: the `never` tools, and a search with no menu."""
+        """Whether the budget is exceeded, which only `never` tools and a search with no menu can cause."""
         return self.tokens > self.budget
 
 
@@ -41,14 +43,14 @@ def make_plan(
     bytes_per_token: float,
     skipped: tuple[str, ...],
 ) -> Plan:
-    """`rules` holds, for each tool, the defer rules whose `when` is true."""
+    """Fit tools to a budget. `rules` holds, for each tool, the defer rules whose `when` is true."""
     cost = {tool.name: tool.tokens(bytes_per_token) for tool in tools}
     ruling = {name: max(matched, key=_strength) for name, matched in rules.items() if matched}
     never = {name for name, rule in ruling.items() if rule.mode == "never"}
     always = {name for name, rule in ruling.items() if rule.mode == "always"}
 
     def resident(loaded: set[str], first: set[str]) -> tuple[int, Tool | None]:
-        """The cost of loading these tools, and the search for the rest. Only `first` take room before the menu."""
+        """Return the cost of loading these tools, and the search tool for the rest. `first` outrank the menu."""
         tokens = sum(cost[name] for name in loaded)
         if not (deferred := [tool for tool in tools if tool.name not in loaded]):
             return tokens, None
@@ -73,7 +75,7 @@ def _strength(rule: Defer) -> tuple[int, float]:
 
 
 def _by_priority(ruling: Mapping[str, Defer], cost: Mapping[str, int], room: int) -> set[str]:
-    """A tool that is too large is passed over, and a smaller one may take its place."""
+    """Fill the room by priority. A tool that is too large is skipped, and a smaller one may take its place."""
     ranked = [(-r.priority, name) for name, r in ruling.items() if r.mode == "auto" and r.priority is not None]
     chosen = set()
     for _, name in sorted(ranked):

@@ -1,4 +1,4 @@
-"""A small sentence-embedding model on ONNX Runtime, for `search: hybrid`. Its libraries load only when it does."""
+"""A small sentence-embedding model on ONNX Runtime, for `search: hybrid`. Its libraries are imported lazily."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from platformdirs import user_cache_path
+
 from policyengine.errors import Finding, PolicyError
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
@@ -23,7 +25,7 @@ _MAX_TOKENS = 128
 
 
 def load_embedder(model: str | None = None) -> Embedder:
-    """`model` is a Hugging Face id or a folder, with `tokenizer.json` and ONNX weights."""
+    """Load a model. `model` is a Hugging Face id or a folder, with `tokenizer.json` and ONNX weights."""
     model = model or DEFAULT_MODEL
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
@@ -42,7 +44,7 @@ def load_embedder(model: str | None = None) -> Embedder:
 
 
 def _file(model: str, names: Sequence[str]) -> Path:
-    """The first of these files that the model has. A copy on disk is used without asking the hub."""
+    """Return the first of these files that the model has. A copy on disk is used without contacting the hub."""
     folder = Path(model).expanduser()
     if folder.is_absolute() or model.startswith(".") or folder.is_dir():
         found = [folder / name for name in names if (folder / name).is_file()]
@@ -62,6 +64,8 @@ def _file(model: str, names: Sequence[str]) -> Path:
 
 
 class Embedder:
+    """Turns text into vectors for semantic search."""
+
     def __init__(self, tokenizer: Path, weights: Path) -> None:
         import onnxruntime
         from tokenizers import Tokenizer, Truncation
@@ -75,7 +79,7 @@ class Embedder:
         self._fingerprint = hashlib.sha256(weights.read_bytes() + tokenizer.read_bytes()).digest()
 
     def embed(self, text: str) -> Any:
-        """A unit vector. Texts go one at a time: in a quantized model, a batch's members affect each other."""
+        """Return a unit vector. Texts are not batched, since in a quantized model they would affect each other."""
         import numpy
 
         ids = numpy.array([self._tokenizer.encode(text, padding=None, truncation=self._truncation).ids], numpy.int64)
@@ -85,14 +89,14 @@ class Embedder:
         return (vector / numpy.linalg.norm(vector)).astype(numpy.float32)
 
     def index(self, groups: Sequence[Sequence[str]]) -> Callable[[str], list[float]]:
-        """A function from a query to its cosine with the middle of each group of texts."""
+        """Return a function from a query to its cosine similarity with the centroid of each group of texts."""
         import numpy
 
         keys = {text: hashlib.sha256(self._fingerprint + text.encode()).digest() for group in groups for text in group}
         vectors = _cached(keys.values())
         if missing := [text for text, key in keys.items() if key not in vectors]:
             fresh = {keys[text]: self.embed(text).tobytes() for text in _with_progress(missing)}
-            _remember(fresh)
+            _save_to_cache(fresh)
             vectors |= fresh
         sums = [sum(numpy.frombuffer(vectors[keys[text]], numpy.float32) for text in group) for group in groups]
         matrix = numpy.array([vector / numpy.linalg.norm(vector) for vector in sums])
@@ -100,17 +104,17 @@ class Embedder:
 
 
 def _with_progress(texts: Sequence[str]) -> Iterator[str]:
-    """Whole lines, since a server's stderr is more often a log than a terminal."""
-    told = time.monotonic()
+    """Yield the texts, and report progress in whole lines, since stderr is often a log."""
+    last_report = time.monotonic()
     for done, text in enumerate(texts):
-        if time.monotonic() - told > 2:
-            told = time.monotonic()
+        if time.monotonic() - last_report > 2:
+            last_report = time.monotonic()
             print(f"policyengine: indexing tools for search, {done / len(texts):.0%} done", file=sys.stderr)
         yield text
 
 
 def _cache() -> closing[sqlite3.Connection]:
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "policyengine")
+    folder = user_cache_path("policyengine", appauthor=False)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     connection = sqlite3.connect(folder / "vectors.sqlite")
     connection.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB NOT NULL)")
@@ -122,12 +126,15 @@ def _cached(keys: Iterable[bytes]) -> dict[bytes, bytes]:
         with _cache() as cache:
             return dict(row for key in keys for row in cache.execute("SELECT * FROM vectors WHERE key = ?", [key]))
     except (OSError, RuntimeError, sqlite3.Error):
-        return {}  # `_remember` is next, and reports it
+        return {}  # `_save_to_cache` runs next, and reports the error
 
 
-def _remember(vectors: dict[bytes, bytes]) -> None:
+def _save_to_cache(vectors: dict[bytes, bytes]) -> None:
     try:
         with _cache() as cache, cache:
             cache.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", vectors.items())
     except (OSError, RuntimeError, sqlite3.Error) as error:
-        print(f"policyengine: tool vectors cannot be cached, so each start makes them again: {error}", file=sys.stderr)
+        print(
+            f"policyengine: tool vectors cannot be cached, so they are recomputed at each start: {error}",
+            file=sys.stderr,
+        )

@@ -27,7 +27,7 @@ HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(?<=[a-zA-Z]
 
 # English's closed word classes: articles, pronouns, auxiliaries, conjunctions, prepositions, and what is left of
 # contractions. They say nothing of a task, yet some are so rare in tool descriptions that they would rank as keywords.
-_GRAMMAR = """
+_STOP_WORDS = """
     a an the this that these those some any each every all both either neither no not other another such same own
     i me my mine myself we us our ours ourselves you your yours yourself he him his she her hers it its itself
     they them their theirs themselves who whom whose which what when where why how there here
@@ -39,10 +39,12 @@ _GRAMMAR = """
     into of off on onto out over per since through to toward towards under up upon via with within without
     much many more most few less please s t d m ll re ve don doesn didn isn aren
 """
-_MINOR = frozenset(_GRAMMAR.split())
+_MINOR = frozenset(_STOP_WORDS.split())
 
 
 class Lexical:
+    """A BM25F index of tools."""
+
     def __init__(self, tools: Sequence[Tool]) -> None:
         self._size = len(tools)
         self._stems: dict[str, dict[int, float]] = defaultdict(dict)
@@ -63,7 +65,7 @@ class Lexical:
                 postings[at] = rarity * frequency / (frequency + _K1)
 
     def scores(self, query: str) -> dict[int, float]:
-        """By position, for the tools that match at all."""
+        """Return the score of each matching tool, by its position."""
         major, minor = _terms(query)
         scores: dict[int, float] = {}
         if any(map(self._is_known, major)):
@@ -90,12 +92,12 @@ class Lexical:
         return math.log(1 + (self._size - tools + 0.5) / (tools + 0.5))
 
     def _completed(self, stem: str) -> str:
-        """A word that no tool has may be short for one that some do, as `config` is."""
+        """Expand an abbreviation such as `config` to the shortest indexed stem that starts with it."""
         longer = (other for other in self._family.get(stem[:_PREFIX], ()) if other.startswith(stem))
         return min(longer, key=lambda other: (len(other), other), default=stem)
 
     def _is_known(self, stem: str) -> bool:
-        """Four letters in common help to rank, but `translate` for `transaction` would turn a miss into a wrong hit."""
+        """Whether a stem really matches. A shared prefix is not enough: `translate` must not find `transaction`."""
         return any(stem.startswith(other) or other.startswith(stem) for other in self._family.get(stem[:_PREFIX], ()))
 
 
@@ -106,7 +108,7 @@ def _fields(tool: Tool) -> tuple[str, str, str, str]:
 
 
 def _schema_text(schema: Any) -> Iterator[tuple[bool, str]]:
-    """Each piece of text at any depth, and whether it is an enum's value."""
+    """Yield each piece of text at any depth, and whether it is an enum value."""
     if isinstance(schema, list):
         for item in schema:
             yield from _schema_text(item)
@@ -124,7 +126,7 @@ def _schema_text(schema: Any) -> Iterator[tuple[bool, str]]:
 
 
 def _terms(text: str) -> tuple[list[str], list[str]]:
-    """The major terms, and the minor ones: grammar and numbers."""
+    """Split text into major terms and minor ones, which are stop words and numbers."""
     major: list[str] = []
     minor: list[str] = []
     for cjk, word in _RUN.findall(unicodedata.normalize("NFKC", text)):
@@ -139,7 +141,7 @@ def _terms(text: str) -> tuple[list[str], list[str]]:
 
 @lru_cache(maxsize=2**16)  # sized for the vocabulary of thousands of tools; a miss costs microseconds
 def _split(word: str) -> tuple[list[str], list[str]]:
-    """`GitHub` is found by `github` and by `hub`, and `café` by `cafe`."""
+    """Split and stem a word, so that `github` and `hub` find `GitHub`, and `cafe` finds `café`."""
     word = "".join(char for char in unicodedata.normalize("NFD", word) if not unicodedata.combining(char))
     parts = [part.casefold() for part in dict.fromkeys([word, *HUMP.split(word)])]
     minor = [part for part in parts if part in _MINOR or part.isdigit()]

@@ -1,4 +1,4 @@
-"""What the model reads when it has searched."""
+"""Write the reply to a `tool_search` call."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _MISS = (
 
 @dataclass(frozen=True, slots=True)
 class Found:
-    """The API refuses references beside text, so a host sends `references` if there are any, and otherwise `text`."""
+    """A search's reply. Send `references` if there are any, and otherwise `text`: the API refuses a mix."""
 
     tools: list[Tool]
     text: str
@@ -31,7 +31,7 @@ def make_reply(
     unavailable: Collection[str],
     named: Collection[str],
 ) -> Found:
-    """`named` holds those of the `unavailable` servers that this model may learn of."""
+    """Describe the hits. `named` holds the `unavailable` servers whose names this model may see."""
     usable = [tool for tool in hits if tool.server not in unavailable]
     loaded = [tool for tool in usable if offer.loaded.get(tool.name) == tool.fingerprint]
     fresh = [tool for tool in usable if tool not in loaded]

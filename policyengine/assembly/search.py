@@ -1,4 +1,4 @@
-"""Rank tools for a query: those that it names, then by words, and by meaning too when there is a model."""
+"""Rank tools for a query: exact names first, then by keywords, and by embeddings too if there is a model."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from policyengine.catalog import Tool
 # A query is a few words, or at worst a user's whole message. The rest is ignored.
 MAX_QUERY = 2000
 
-# A score is the cosine plus this much of BM25's, so that one rare word outweighs a faint likeness.
+# A score is the cosine plus this much of BM25's, so that one rare word outweighs a weak similarity.
 _LEXICAL_SHARE = 0.015
 # Unrelated texts come this close. Below it a tool needs a word in common, so that a search can still miss.
 _MIN_COSINE = 0.15
@@ -25,6 +25,8 @@ _QUOTES = " \t\n`'\""
 
 
 class Index:
+    """A search index over a fixed list of tools."""
+
     def __init__(self, tools: Sequence[Tool], embedder: Embedder | None) -> None:
         self._tools = tools
         self._lexical = Lexical(tools)
@@ -36,7 +38,7 @@ class Index:
                 self._loose[name].append(at)
 
     def search(self, query: str, limit: int, visible: frozenset[str] | None) -> list[Tool]:
-        """`select:` gives just the tools named, whatever the limit. If it names none, it is searched for as words."""
+        """Return the best tools. `select:` returns the named ones whatever the limit, or else searches as usual."""
         query = query[:MAX_QUERY].encode(errors="replace").decode().strip(_QUOTES)
         if selecting := _SELECT.match(query):
             query = query[selecting.end() :]
@@ -51,7 +53,7 @@ class Index:
         return [self._tools[at] for at in dict.fromkeys([*named, *best])][: max(limit, 0)]
 
     def _named(self, names: list[str], visible: frozenset[str] | None, loosely: bool) -> list[int]:
-        """A name is also found without its server, or in another case or punctuation."""
+        """Find tools by name, also without the server prefix or in another case or punctuation."""
         found: list[int] = []
         for name in (name.strip(_QUOTES) for name in names):
             exact = [self._exact[name]] if name in self._exact else []
@@ -71,7 +73,7 @@ def _letters(name: str) -> str:
 
 
 def _texts(tool: Tool) -> list[str]:
-    """Embedded apart and averaged, so that a long description does not drown the name."""
+    """Return the texts that are embedded separately and averaged, so that a description cannot outweigh the name."""
     name, arguments = (
         re.sub(r"[_.-]+", " ", HUMP.sub(" ", text)) for text in (tool.name, ", ".join(sorted(tool.arguments)))
     )

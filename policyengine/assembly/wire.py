@@ -1,4 +1,4 @@
-"""`tools[]` as each API takes it."""
+"""Render `tools[]` in each API's format."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ FORMS = {
     "mcp": ("bridge", "append"),
 }
 
-# The providers' limits on one request. Past them `tools[]` is refused here, where the way out can be named.
+# The providers' limits on one request. They are checked here, where the error can name the fix.
 MAX_DEFERRED = 10_000
 MAX_BYTES = 4_000_000
 MAX_OPENAI_TOOLS = 128
@@ -45,20 +45,23 @@ class Offer:
     _definitions: list[dict[str, Any]] = field(repr=False)
 
     def tools(self) -> list[dict[str, Any]]:
-        """A fresh copy, which the caller may change."""
+        """Return a fresh copy, which the caller may change."""
         copy: list[dict[str, Any]] = marshal.loads(self._packed)
         return copy
 
     def to_bytes(self) -> bytes:
+        """Serialize the offer for the store."""
         return self._stored
 
     @classmethod
     def from_bytes(cls, stored: bytes) -> Offer:
+        """Read what `to_bytes` wrote."""
         fields = json.loads(stored)
         return cls(fields["format"], fields["deferral"], fields["loaded"], fields["deferred"], fields["tools"])
 
     @cached_property
     def digest(self) -> str:
+        """A hash of the stored form."""
         return hashlib.sha256(self._stored).hexdigest()
 
     @cached_property
@@ -68,11 +71,12 @@ class Offer:
 
     @cached_property
     def _packed(self) -> bytes:
-        """The quickest deep copy that keeps large integers. These bytes never leave the process."""
+        """The source of the fastest deep copy that keeps large integers. It never leaves the process."""
         return marshal.dumps(self._definitions)
 
 
 def make_offer(plan: Plan, tools: Mapping[str, Tool], format: str, deferral: str | None) -> Offer:
+    """Render a plan. Raises `SessionError` if the result exceeds the provider's limits."""
     if format not in FORMS:
         raise ValueError(f"unknown format {format!r}; choose from {', '.join(FORMS)}")
     deferral = deferral or FORMS[format][0]
@@ -134,6 +138,7 @@ def _fingerprints(tools: list[Tool]) -> dict[str, str]:
 
 
 def check_count(loaded: int, format: str) -> None:
+    """Raise `SessionError` if the API does not accept this many loaded tools."""
     if format == "openai" and loaded > MAX_OPENAI_TOOLS:
         raise SessionError(f"{loaded} tools are loaded and the API takes {MAX_OPENAI_TOOLS}; {_DEFER_MORE}")
 
@@ -145,5 +150,5 @@ def _check_limits(resident: list[Tool], cold: list[Tool], format: str) -> None:
     if len(cold) > MAX_DEFERRED:
         raise SessionError(f"{len(cold):,} tools are deferred and the API takes {MAX_DEFERRED:,}; {bridge}")
     if format == "anthropic" and (total := size + sum(tool.size for tool in cold)) > MAX_BYTES:
-        way_out = _DEFER_MORE if size > MAX_BYTES else bridge
-        raise SessionError(f"tools[] would be {total:,} bytes and the API takes {MAX_BYTES:,}; {way_out}")
+        advice = _DEFER_MORE if size > MAX_BYTES else bridge
+        raise SessionError(f"tools[] would be {total:,} bytes and the API takes {MAX_BYTES:,}; {advice}")

@@ -91,6 +91,17 @@ def by_server(definitions: Any, file: str = "<tools>") -> dict[str, list[Any]]:
     return servers
 
 
+def json_definitions(definitions: Any) -> dict[str, list[Any]]:
+    """Return a catalog by server, with each function replaced by its definition, ready to be saved."""
+    servers: dict[str, list[Any]] = {}
+    for server, entries in by_server(definitions).items():
+        servers[server] = []
+        for name, group in _by_name(server, entries).items():
+            function = _only_function(name, group)
+            servers[server] += [function.definition] if function else group
+    return servers
+
+
 def _by_name(server: str, entries: list[Any]) -> dict[str, list[Any]]:
     """Group a server's entries by full name, with each function as a `FunctionTool`."""
     named: dict[str, list[Any]] = {}

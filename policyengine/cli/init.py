@@ -17,32 +17,39 @@ from policyengine.authoring.lint import lint
 from policyengine.authoring.scaffold import read, starter
 from policyengine.catalog import Catalog
 from policyengine.cli import Misuse
+from policyengine.cli.catalog import add_from, import_tools
 from policyengine.cli.options import add_tools, read_tools
 from policyengine.errors import Finding, PolicyError
 from policyengine.policy.files import policy_files, read_catalogs
 from policyengine.schemas import schema_files
 
 CATALOG = "tools.json"
-# Warnings about the tools themselves, which no policy can mend. They are shown once and then silenced.
+# Warnings about the tools themselves, which no policy can fix. They are shown once and then silenced.
 _OF_TOOLS = ("unusable-tool", "unsearchable")
 _SHOWN = 5  # of those warnings; the rest are counted
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, metavar="DIR", help="the policy's folder, which is made if need be")
+    """Add the command's options."""
+    parser.add_argument("folder", type=Path, metavar="DIR", help="the policy's folder, which is created if necessary")
     add_tools(parser)
+    add_from(parser)
 
 
 def run(options: argparse.Namespace) -> int:
-    folder, given = options.folder, read_tools(options)
+    """Write the starter policy, and return the exit code."""
+    folder = options.folder
+    given = _given_tools(options)
     catalog = Catalog.parse(json.loads(read(CATALOG)) if given is None else given)
     if not catalog.tools:
         reasons = [f"; {name}: {why}" for name, why in catalog.quarantined.items()]
-        raise Misuse(printable(f"--tools gives no usable tool{''.join(reasons[:_SHOWN])}"))
-    name, example = _policy_name(folder), given is None
-    files = starter(name, catalog, example)
-    if warnings := _about_tools(files["policy.yaml"], catalog):
-        files = starter(name, catalog, example, {warning.code for warning in warnings})
+        raise Misuse(printable(f"there is no usable tool{''.join(reasons[:_SHOWN])}"))
+    name = _policy_name(folder)
+    example = given is None
+    findings = _lint(starter(name, catalog, example)["policy.yaml"], catalog)
+    warnings = [finding for finding in findings if finding.code in _OF_TOOLS]
+    unkeyed = any(finding.code == "no-idempotency" for finding in findings)
+    files = starter(name, catalog, example, {warning.code for warning in warnings}, unkeyed)
     files |= _catalog_file(folder, given) | {f".schemas/{name}": text for name, text in schema_files().items()}
     _refuse_if_used(folder, files)
     _write(folder, files)
@@ -50,20 +57,30 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _about_tools(policy: str, catalog: Catalog) -> list[Finding]:
+def _given_tools(options: argparse.Namespace) -> dict[str, list[Any]] | None:
+    given = read_tools(options)
+    if not options.source:
+        return given
+    servers = given or {}
+    for server, definitions in import_tools(options.source).items():
+        servers.setdefault(server, []).extend(definitions)
+    return servers
+
+
+def _lint(policy: str, catalog: Catalog) -> list[Finding]:
     with TemporaryDirectory() as scratch:
         _write(Path(scratch), {"policy.yaml": policy, CATALOG: "[]"})
-        return [finding for finding in lint(scratch, catalog) if finding.code in _OF_TOOLS]
+        return lint(scratch, catalog)
 
 
 def _policy_name(folder: Path) -> str:
-    """Policies of one name share their records, so a folder called `policy` takes its project's name."""
+    """Name the policy for its folder. Equal names share stored records, so `policy` yields to its parent's name."""
     names = (part.strip() for part in reversed(Path(os.path.abspath(folder)).parts[1:]))
     return next((name for name in names if name.lower() not in ("", "policy", "policies")), "agent")
 
 
 def _catalog_file(folder: Path, given: dict[str, list[Any]] | None) -> dict[str, str]:
-    """A copy, so that the policy is whole wherever it goes. A folder that has these very tools needs none."""
+    """Return a copy of the catalog, which makes the folder self-contained, unless it already has these tools."""
     if given is None:
         return {CATALOG: read(CATALOG)}
     if (folder / CATALOG).is_file() and read_catalogs([("", str(folder / CATALOG))]) == given:
@@ -100,7 +117,7 @@ def _report(folder: Path, files: Mapping[str, str], warnings: list[Finding]) -> 
         print(printable(f"warning: {warning.message}"))
     if warnings:
         more = f"There are {len(warnings) - _SHOWN} more. " if len(warnings) > _SHOWN else ""
-        print(f"{more}A comment atop policy.yaml keeps `lint` from repeating warnings of these kinds.\n")
+        print(f"{more}A comment at the top of policy.yaml stops `lint` from repeating warnings of these kinds.\n")
     place = printable(shlex.quote(str(folder)))
     print(f"Wrote {', '.join(name for name in files if '/' not in name)} and editors' schemas in {place}.")
     print("Check `categories` in policy.yaml: reads run at once, and writes wait for a person. Then run:")

@@ -1,5 +1,7 @@
 import json
 import re
+import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -16,7 +18,7 @@ def in_scratch(tmp_path, monkeypatch):
 
 @pytest.fixture
 def sound(cli):
-    """Runs `init`, and holds what it wrote to `lint --strict` and to its own tests."""
+    """Runs `init`, then `lint --strict` and the generated tests on what it wrote."""
 
     def init(folder, *tools, coverage=100):
         made = cli("init", folder, *(f"--tools={it}" for it in tools))
@@ -74,6 +76,47 @@ def test_nothing_runs_without_a_scope_and_whatever_is_in_doubt_waits_for_a_perso
         assert unasked == {"getOrder", "git_status"}
         engine.set_tools([{"name": "get_new"}])
         assert anybody.decide("get_new").rule == "scopes"
+
+
+def test_only_payments_and_messages_are_deduplicated(sound):
+    sent = ["refund_order", "sendEmail", "slack_post_message", "create_payment"]
+    sound("shop", catalog(*sent, "write_file", "git_commit", "send_keys", "delete_message", "get_refund"))
+    assert load("shop").select("sends") == set(sent)
+
+
+def test_a_payment_whose_error_may_hide_a_success_is_not_run_again(sound):
+    sound("shop")
+    with Sandbox("shop") as engine:
+        session = engine.session(user="ana", scopes=["tools:write"])
+
+        def refund(error):
+            result = {"isError": True, "content": [{"type": "text", "text": error}]}
+            call = partial(session.call, "refund_order", {"order_id": "A", "amount": 1}, handler=lambda **_: result)
+            engine.approvals.approve(call().approval, by="ben")
+            return call().status
+
+        assert [refund("Card declined."), refund("The bank timed out.")] == ["failed", "unknown"]
+
+
+def test_functions_give_a_starter_and_a_catalog_that_is_checked_for_drift(cli, monkeypatch):
+    def define(parameters):
+        Path("desk_tools.py").write_text(
+            f'def get_ticket({parameters}):\n    """Read a ticket."""\nTOOLS = [get_ticket]'
+        )
+        sys.modules.pop("desk_tools", None)
+
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    save = ["catalog", "--from", "desk_tools:TOOLS", "--policy", "desk"]
+    define("id: int")
+    assert cli("init", "desk", "--from", "desk_tools:TOOLS").code == 0
+    assert cli(*save, "--check").code == 0
+    define("id: int, full: bool = False")
+    stale = cli(*save, "--check")
+    assert (stale.code, stale.out.splitlines()[0]) == (1, "changed get_ticket inputSchema")
+    assert cli(*save).code == cli("test", "desk").code == 0
+    assert load("desk").tools["get_ticket"].arguments == {"id", "full"}
+    assert "has no attribute 'OTHER'" in cli("catalog", "--from", "desk_tools:OTHER").err
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The text of a starter policy and its tests, fitted to a catalog."""
+"""Generate a starter policy and its tests for a catalog."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any
 
 import yaml
 
-from policyengine.authoring.scaffold.guesses import only_reads, sample_call
+from policyengine.authoring.scaffold.guesses import delivers, only_reads, sample_call
 from policyengine.catalog import Catalog
 
 
@@ -21,32 +21,40 @@ class _Template(Template):
 
 
 def read(name: str) -> str:
+    """Return the text of a template."""
     return files(__name__).joinpath(name).read_text("utf-8")
 
 
-def starter(name: str, catalog: Catalog, example: bool, silenced: Iterable[str] = ()) -> dict[str, str]:
-    """Each file's name and text. `example` is for the starter's own tools; `silenced` are warnings' codes."""
+def starter(
+    name: str, catalog: Catalog, example: bool, silenced: Iterable[str] = (), unkeyed: bool = False
+) -> dict[str, str]:
+    """Return each file's name and text.
+
+    `example` adds the rules for the example tools. `silenced` holds the codes of warnings to ignore. `unkeyed` says
+    that lint warns of the writes that are deliberately left without an idempotency key.
+    """
     values = {
         "name": _yaml(name),
         "unlisted": _unused("no_such_tool", catalog.tools),
         "silenced": "".join(f"# policyengine: ignore-file[{code}]\n" for code in sorted(silenced)),
     }
-    scopes = []
-    for kind in "read", "write":
-        tools = [tool for tool in catalog.tools.values() if only_reads(tool) == (kind == "read")]
+    reads = [tool for tool in catalog.tools.values() if only_reads(tool)]
+    writes = [tool for tool in catalog.tools.values() if not only_reads(tool)]
+    groups = {"read": reads, "write": writes, "send": [tool for tool in writes if delivers(tool)]}
+    for kind, tools in groups.items():
         if tools:
-            scopes.append(f"tools:{kind}")
             values[f"{kind}s"] = _unused(f"{kind}s", catalog.tools)
             values[f"{kind}_tools"] = "".join(f"\n      - {_yaml(glob.escape(tool.name))}" for tool in tools)
         if call := sample_call(tools):
-            values[kind], values[f"{kind}_args"] = _yaml(call[0].name), _yaml(call[1])
-    values["scopes"] = f"[{', '.join(scopes)}]"
-    wanted = {*values, "example"} if example else set(values)
+            values[kind] = _yaml(call[0].name)
+            values[f"{kind}_args"] = _yaml(call[1])
+    values["scopes"] = f"[{', '.join(f'tools:{kind}' for kind in ('read', 'write') if groups[kind])}]"
+    wanted = {*values, *(part for part, keep in (("example", example), ("unkeyed", unkeyed)) if keep)}
     return {file: _fill(read(f"{file}.in"), values, wanted) for file in ("policy.yaml", "policy_test.yaml")}
 
 
 def _fill(template: str, values: dict[str, str], wanted: set[str]) -> str:
-    """A line `#if NAME` begins a part that is kept only if NAME is wanted. It ends at the next `#if` or at `#end`."""
+    """Fill in a template. The lines from `#if NAME` to the next `#if` or `#end` are kept only if NAME is wanted."""
     first, *rest = re.split(r"(?m)^#(?:if (\w+)|end)\n", template)
     kept = [part for name, part in zip(rest[::2], rest[1::2], strict=True) if name is None or name in wanted]
     return _Template("".join([first, *kept])).substitute(values)
@@ -60,7 +68,7 @@ def _unused(name: str, taken: Collection[str]) -> str:
 
 class _Dumper(yaml.SafeDumper):
     def represent_text(self, text: str) -> yaml.ScalarNode:
-        """PyYAML quotes by YAML 1.1, which takes `1e3` for text, so all but plain names are quoted here."""
+        """Quote all but plain names. PyYAML follows YAML 1.1, and would leave `1e3` unquoted."""
         plain = re.fullmatch(r"[A-Za-z_][\w./-]*", text, re.ASCII)
         return self.represent_scalar("tag:yaml.org,2002:str", text, None if plain else '"')
 
@@ -69,7 +77,7 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 
 
 def _yaml(value: Any) -> str:
-    """A value on one line."""
+    """Return a value as YAML on one line."""
     listed = yaml.dump(
         [value], Dumper=_Dumper, default_flow_style=True, width=sys.maxsize, allow_unicode=True, sort_keys=False
     )

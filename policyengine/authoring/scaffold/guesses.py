@@ -1,4 +1,4 @@
-"""What `init` has to guess about a catalog: which tools only read, and arguments for a first test."""
+"""Guess which tools only read, which must not be repeated, and arguments for a first test."""
 
 from __future__ import annotations
 
@@ -13,21 +13,41 @@ from policyengine.catalog import Tool
 _READING = frozenset({"get", "list", "search", "read", "find", "show", "describe", "retrieve", "lookup"})
 _READING_IF_CLAIMED = _READING | {"status", "diff", "log", "view", "query"}
 _JOINING = frozenset({"and", "or", "then"})  # get_or_create
+_PAYING = frozenset({"pay", "refund", "charge", "purchase", "buy", "withdraw", "payout"})
+_MESSAGING = frozenset({"email", "mail", "reply", "tweet", "sms"})
+_ISSUING = frozenset({"send", "post", "create", "add", "submit", "make", "issue", "place", "process", "transfer"})
+_DELIVERED = _PAYING | _MESSAGING | {"payment", "money", "funds", "transfer", "order", "message", "comment", "invite"}
 # Deep enough for the required part of any real schema. A tool that needs more is not picked for the tests.
 _DEPTH = 4
 
 
 def only_reads(tool: Tool) -> bool:
-    """A wrong guess would let a write run unasked, so `readOnlyHint` counts only if the name bears it out."""
-    name = tool.local_name.split("__")[-1].removeprefix(f"{tool.server}_")  # as in slack_list_channels
-    words = re.findall("[a-z]+", re.sub("(?=[A-Z][a-z])", " ", name).lower())
+    """Whether a tool seems only to read. A wrong guess skips approval, so the name must confirm `readOnlyHint`."""
+    words = _words(tool)
     claim = tool.definition.get("annotations", {}).get("readOnlyHint")
     verbs = _READING_IF_CLAIMED.intersection(words) if claim else _READING.intersection(words[:1])
     return bool(verbs) and claim is not False and _JOINING.isdisjoint(words) and not risks.action(tool)
 
 
+def delivers(tool: Tool) -> bool:
+    """Whether a tool seems to move money or send a message.
+
+    An equal call to such a tool is almost always a retry. For other writes it is often meant: a file is written back
+    to what it was, or a second commit has the same message.
+    """
+    words = _words(tool)
+    if not words or only_reads(tool) or tool.annotations["idempotentHint"]:
+        return False
+    return words[0] in _PAYING | _MESSAGING or (words[-1] in _DELIVERED and not _ISSUING.isdisjoint(words[:-1]))
+
+
+def _words(tool: Tool) -> list[str]:
+    name = tool.local_name.split("__")[-1].removeprefix(f"{tool.server}_")  # as in slack_list_channels
+    return re.findall("[a-z]+", re.sub("(?=[A-Z][a-z])", " ", name).lower())
+
+
 def sample_call(tools: Iterable[Tool]) -> tuple[Tool, dict[str, Any]] | None:
-    """The simplest tool for which valid arguments can be made up."""
+    """Return the simplest tool for which valid arguments can be generated, with those arguments."""
     for tool in sorted(tools, key=lambda tool: len(tool.normal.get("required", ()))):
         if tool.is_valid(args := _sample({**tool.normal, "type": "object"}, _DEPTH)):
             return tool, args
