@@ -185,9 +185,11 @@ class _Function:
         collect.__signature__ = inspect.Signature(self._parameters)  # type: ignore[attr-defined]
         collect.__annotations__ = {parameter.name: parameter.annotation for parameter in self._parameters}
         try:
-            return TypeAdapter(collect)  # type: ignore[arg-type]
+            adapter: TypeAdapter[dict[str, Any]] = TypeAdapter(collect)  # type: ignore[arg-type]
+            adapter.rebuild()  # raises if a model refers to a name that is not defined
         except _UNSUPPORTED_HINT as error:
             raise self._unsupported(error) from None
+        return adapter
 
     def _output_schema(self) -> Schema | None:
         """Return the schema of a return hint that declares fields. Rules parse returned text, so `str` says nothing."""

@@ -188,6 +188,11 @@ def test_only_a_return_hint_with_fields_becomes_an_output_schema():
     assert [name for name in tools if tools[name].output_schema] == ["orders", "refund"]
 
 
+class Incomplete(BaseModel):
+    db: Connection
+
+
+def incomplete(value: Incomplete): ...
 def variadic(*names: str): ...
 def unresolved(db: Connection): ...
 def unsupported(process: subprocess.Popen): ...
@@ -199,6 +204,7 @@ def unsupported(process: subprocess.Popen): ...
         ([variadic], r"test_functions.py:\d+.*`\*names`"),
         ([lambda sku: sku], "define it with `def`"),
         ([unresolved], "`db` cannot be resolved: name 'Connection'"),
+        ([incomplete], "'Connection' is not defined"),
         ([unsupported], "no JSON Schema.*Popen"),
         ([Options], "not a function"),
         ([refund, partial(refund, reason="late")], "two tools are named `refund`"),
