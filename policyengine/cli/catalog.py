@@ -68,7 +68,7 @@ def run(options: argparse.Namespace) -> int:
         raise Misuse("no tools are named: give --config FILE with `mcpServers` in it, or --from MODULE:ATTRIBUTE")
     saved = {file: _read(server, file) for server, file in files.items()}
     targets = {server: files.get(server) or files[""] for server in live}
-    changes = []
+    changes: list[dict[str, Any]] = []
     for server, tools in live.items():
         changes += _drift(server, saved[targets[server]].get(server, []), tools)
     if not options.check:
