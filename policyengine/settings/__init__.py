@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection
-from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal
@@ -15,16 +14,33 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, InitSettingsSourc
 
 from policyengine._text import closest, suggest
 from policyengine.errors import Finding, PolicyError
-from policyengine.policy import read_yaml
-from policyengine.policy.source import Node
-from policyengine.settings.proxy import McpServer, ProxySettings, StdioSession
-from policyengine.settings.section import Duration, expand
+from policyengine.settings.file import DeploymentFile, Location, dotted
+from policyengine.settings.proxy import ProxySettings, StdioSession
+from policyengine.settings.section import Duration
 from policyengine.settings.serve import ServeSettings, SlackSettings
+from policyengine.settings.servers import McpServer
 
 __all__ = ["Settings"]
 
 PREFIX = "POLICYENGINE_"
 _SQLITE = "sqlite:///"
+# As a value of `audit`, each of these is meant as a switch or a stream, and must not become the name of a file.
+_NOT_AUDIT_PATHS = {
+    "",
+    "-",
+    "0",
+    "1",
+    "stdout",
+    "true",
+    "false",
+    "on",
+    "yes",
+    "no",
+    "none",
+    "null",
+    "enabled",
+    "disabled",
+}
 
 
 def _default_store() -> str:
@@ -32,7 +48,7 @@ def _default_store() -> str:
 
 
 class Settings(BaseSettings):
-    """Where the engine keeps things and how it is deployed. `Settings.load` also reads the deployment file."""
+    """The engine's store, audit log and other deployment settings. `Settings.load` also reads the deployment file."""
 
     model_config = SettingsConfigDict(
         env_prefix=PREFIX,
@@ -50,12 +66,12 @@ class Settings(BaseSettings):
     audit: str | None = None
     """A path, `stderr` or `off`. By default, `audit.jsonl` beside a SQLite store, else in the user's state folder."""
     retention: Duration = timedelta(days=30)
-    """How long idle sessions and settled records stay."""
+    """How long idle sessions and finished records are kept."""
     lease: Duration = timedelta(seconds=30)
-    """How long after a worker falls silent its running calls count as unknown."""
+    """How long after a worker's last heartbeat its running calls become `unknown`."""
     store_timeout: Duration = timedelta(seconds=5)
     """How long a call waits for a locked or unreachable store before it is denied."""
-    store_pool: int = Field(8, ge=1)
+    store_pool: int = Field(4, ge=1)
     """The most PostgreSQL connections that one process opens."""
     search: Literal["lexical", "hybrid"] = "lexical"
     """How `tool_search` ranks tools."""
@@ -68,40 +84,43 @@ class Settings(BaseSettings):
     serve: ServeSettings = ServeSettings()
     slack: SlackSettings | None = None
 
-    _file: Node | None = PrivateAttr(None)
+    _file: DeploymentFile | None = PrivateAttr(None)
     _keywords: frozenset[str] = PrivateAttr(frozenset())
 
     @classmethod
     def load(cls, config: str | os.PathLike[str] | None = None, **keywords: Any) -> Settings:
-        """Raises `PolicyError` with the place of each bad setting."""
+        """Read the keywords, the environment and the file. Raises `PolicyError` with the place of each bad setting."""
         config = config or os.environ.get(f"{PREFIX}CONFIG")
-        file = read_yaml(config) if config else None
+        file = DeploymentFile(config) if config else None
         keywords = {name: value for name, value in keywords.items() if value is not None}
-        findings, from_file = _misspelled_variables(), _read(file, keywords)
+        findings = _misspelled_variables()
+        from_file = _read(file, keywords) if file else {}
         try:
             sources = InitSettingsSource(cls, keywords), EnvSettingsSource(cls), InitSettingsSource(cls, from_file)
             settings = cls(_build_sources=(sources, {}))
         except ValidationError as error:
-            findings += [_finding(file, keywords, it["loc"], *_describe(it)) for it in error.errors()]
+            findings += [_finding(file, keywords, detail["loc"], *_describe(detail)) for detail in error.errors()]
         except SettingsError as error:
             findings.append(Finding("<environment>", 1, 1, "error", "bad-setting", str(error), "write it as JSON"))
         if findings:
             raise PolicyError(findings)
-        settings._file, settings._keywords = file, frozenset(keywords)
+        settings._file = file
+        settings._keywords = frozenset(keywords)
         return settings
 
     @property
     def folder(self) -> Path:
-        """What paths in the deployment file are relative to."""
-        return _folder(self._file)
+        """The folder that paths in the deployment file are relative to."""
+        return self._file.folder if self._file else Path.cwd()
 
     @property
     def audit_target(self) -> str:
+        """The `audit` setting, or its default."""
         beside = self.store if self.store.startswith(_SQLITE) else _default_store()
         return self.audit or str(Path(beside.removeprefix(_SQLITE)).with_name("audit.jsonl"))
 
     def error(self, *path: str | int, message: str, hint: str = "") -> PolicyError:
-        """An error that points at a setting, wherever it was given."""
+        """Return an error that points at a setting, wherever it was given."""
         return PolicyError([_finding(self._file, self._keywords, path, message, hint)])
 
     @field_validator("store")
@@ -122,7 +141,10 @@ class Settings(BaseSettings):
 
 
 def _sqlite_url(url: str, folder: Path) -> str:
-    """Workers that read one URL as two files would each run a keyed call, so a doubtful path is refused."""
+    """Make a SQLite URL absolute.
+
+    An ambiguous path is refused: workers that read one URL as two files would each run a keyed call.
+    """
     path = Path(url.removeprefix(_SQLITE)).expanduser()
     top = path.parts[0] if len(path.parts) > 1 and not path.is_absolute() else None
     if top and Path("/", top).is_dir() and not (folder / top).is_dir():
@@ -133,33 +155,28 @@ def _sqlite_url(url: str, folder: Path) -> str:
 
 
 def _audit_target(target: str, folder: Path) -> str:
-    if target in ("stdout", "false", "none", ""):
+    word = target.strip().lower()
+    if word in ("stderr", "off"):
+        return word
+    if word in _NOT_AUDIT_PATHS:
         raise ValueError("write a path, `stderr` or `off`")
-    return target if target in ("stderr", "off") else str((folder / Path(target).expanduser()).absolute())
+    return str((folder / Path(target).expanduser()).absolute())
 
 
-def _folder(file: Node | None) -> Path:
-    return Path(file.source.file).absolute().parent if file else Path.cwd()
-
-
-def _read(file: Node | None, keywords: Collection[str]) -> dict[str, Any]:
-    """The file's values, with the engine's own paths made absolute. Each integration expands its own section."""
-    if file is None:
-        return {}
-    values, folder = file.plain(), _folder(file)
-    if not isinstance(values, dict):
-        raise PolicyError([file.finding("bad-setting", "a deployment file is a mapping", "write `policy: PATH`")])
+def _read(file: DeploymentFile, keywords: Collection[str]) -> dict[str, Any]:
+    """Return the file's values, with the engine's own paths made absolute."""
+    in_environment = [name for name in Settings.model_fields if os.environ.get(PREFIX + name.upper())]
+    values = file.values(overridden=[*keywords, *in_environment])
     for name in ("policy", "store", "audit", "search_model"):
-        if not isinstance(values.get(name), str) or name in keywords or os.environ.get(PREFIX + name.upper()):
-            continue
-        try:
-            values[name] = _anchored(name, expand(values[name]), folder)
-        except ValueError as error:
-            raise PolicyError([file.at(name).finding("bad-setting", f"`{name}`: {error}")]) from None
+        if isinstance(values.get(name), str):
+            try:
+                values[name] = _absolute(name, values[name], file.folder)
+            except ValueError as error:
+                raise file.error((name,), str(error)) from None
     return values
 
 
-def _anchored(name: str, value: str, folder: Path) -> str:
+def _absolute(name: str, value: str, folder: Path) -> str:
     if name == "store":
         return _sqlite_url(value, folder) if value.startswith(_SQLITE) and ":memory:" not in value else value
     if name == "audit":
@@ -169,7 +186,7 @@ def _anchored(name: str, value: str, folder: Path) -> str:
 
 
 def _describe(error: Any) -> tuple[str, str]:
-    """Never quotes the value, which may hold a password."""
+    """Return the message and hint for a Pydantic error. Neither quotes the value, which may hold a password."""
     if error["type"] != "extra_forbidden":
         return error["msg"].removeprefix("Value error, "), ""
     known = Settings.model_fields if len(error["loc"]) == 1 else ()
@@ -177,23 +194,31 @@ def _describe(error: Any) -> tuple[str, str]:
 
 
 def _finding(
-    file: Node | None, keywords: Collection[str], path: tuple[str | int, ...], message: str, hint: str
+    file: DeploymentFile | None, keywords: Collection[str], path: Location, message: str, hint: str
 ) -> Finding:
+    """Return a finding placed at the keyword, environment variable or line that gave the setting."""
     name = str(path[0])
-    message = f"`{'.'.join(map(str, path))}`: {message}"
-    variable = next(
-        (it for it, value in os.environ.items() if value and it.upper().split("__")[0] == PREFIX + name.upper()), None
-    )
-    if name in keywords or variable or file is None:
-        place = variable if variable and name not in keywords else "<settings>"
-        return Finding(place, 1, 1, "error", "bad-setting", message, hint)
-    return replace(file.at(*path).finding("bad-setting", message, hint), excerpt="")  # the line may hold a password
+    place = "<settings>" if name in keywords else _variable_for(name)
+    if file and not place:
+        return file.error(path, message, hint).findings[0]
+    return Finding(place or "<settings>", 1, 1, "error", "bad-setting", f"`{dotted(path)}`: {message}", hint)
+
+
+def _variable_for(name: str) -> str | None:
+    """Return an environment variable that gives a setting, or a part of it."""
+    for variable, value in os.environ.items():
+        if value and variable.upper().split("__")[0] == PREFIX + name.upper():
+            return variable
+    return None
 
 
 def _misspelled_variables() -> list[Finding]:
-    """A misspelled store would quietly leave each worker with its own. Kubernetes adds names too, which are let be."""
+    """Report variables that nearly name a setting: a misspelled store would silently give each worker its own.
+
+    Other `POLICYENGINE_*` names are ignored, because Kubernetes adds some for a service of that name.
+    """
     known = [name.upper() for name in (*Settings.model_fields, "config")]
-    names = {it: it.removeprefix(PREFIX).split("__")[0] for it in os.environ if it.startswith(PREFIX)}
+    names = {name: name.removeprefix(PREFIX).split("__")[0] for name in os.environ if name.startswith(PREFIX)}
     return [
         Finding(variable, 1, 1, "error", "bad-setting", "there is no such setting", f"did you mean {PREFIX}{meant}?")
         for variable, name in names.items()

@@ -1,6 +1,6 @@
 """The deployment file's sections for the approval page and Slack.
 
-Their text may hold `${VAR}`. It is filled in only by the process that uses it, so no other needs the secrets.
+Variables in secrets and addresses are expanded only by the process that uses them, so no other needs the secrets.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class PageApprover(Section):
-    """Someone who signs in to the page."""
+    """An approver who signs in to the page with a token."""
 
     token: str = Field(repr=False)
     """Their own secret, of 20 characters or more. Usually `${VAR}`."""
@@ -28,10 +28,10 @@ class PageApprover(Section):
 
 
 class SingleSignOn(Section):
-    """A proxy that signs people in, and names them in a header."""
+    """A reverse proxy that authenticates approvers and names them in a header."""
 
     proxies: list[IPvAnyNetwork] = Field(min_length=1)
-    """The proxy's addresses or networks. The headers are believed from these alone."""
+    """The proxy's addresses or networks. The headers are trusted only from these."""
     header: str = "X-Forwarded-Email"
     """The header that names the approver."""
     groups_header: str | None = None
@@ -51,14 +51,14 @@ class ServeSettings(Section):
     url: str | None = None
     """Where people open the page, such as `https://approvals.example.com`."""
     approvers: dict[str, PageApprover] = {}
-    """Those who sign in with a token, by the name that rules and the audit log see."""
+    """Approvers who sign in with a token, keyed by the name that rules and the audit log see."""
     sso: SingleSignOn | None = None
     sign_in_lasts: Duration = timedelta(hours=12)
     """How long until an approver must give their token again."""
 
 
 class SlackMember(Section):
-    """Someone who may answer in Slack."""
+    """An approver in Slack."""
 
     id: str
     """Their member ID, such as `U0123456789`."""
@@ -76,7 +76,7 @@ class SlackSettings(Section):
     channel: str
     """The ID of the channel to post in."""
     approvers: dict[str, SlackMember] = Field(min_length=1)
-    """Those who may answer, by the name that rules and the audit log see."""
+    """The approvers, keyed by the name that rules and the audit log see."""
     wait: Duration = timedelta(seconds=30)
     """How long a call waits for an answer before it returns `pending`."""
     api_url: str = "https://slack.com/api/"
@@ -84,7 +84,7 @@ class SlackSettings(Section):
 
 
 def filled(settings: Settings, text: str, *path: str) -> str:
-    """A setting's text with its variables filled in. Raises `PolicyError`, with its place, if that leaves nothing."""
+    """Return a setting's text with its variables expanded. Raises `PolicyError` if the result is empty."""
     value: str = expanded(settings, text, *path).strip()  # a secret mounted as a file often ends in a line break
     if not value:
         raise settings.error(*path, message="it is empty", hint="give it a value, or set the variable that it names")
@@ -92,11 +92,12 @@ def filled(settings: Settings, text: str, *path: str) -> str:
 
 
 def page_url(settings: Settings) -> str | None:
-    """`serve.url` as a browser would write it, with no slash at the end."""
+    """Return `serve.url` in normalized form, with no trailing slash."""
     return settings.serve.url and web_address(settings, settings.serve.url, "serve", "url")
 
 
 def web_address(settings: Settings, text: str, *path: str) -> str:
+    """Return a URL setting, expanded and normalized. Raises `PolicyError` for credentials, a query or a fragment."""
     try:
         url = HttpUrl(filled(settings, text, *path))
     except ValidationError:
@@ -107,6 +108,7 @@ def web_address(settings: Settings, text: str, *path: str) -> str:
 
 
 def is_loopback(host: str) -> bool:
+    """Return whether a host name or address reaches only this machine."""
     try:
         return ip_address(host).is_loopback
     except ValueError:

@@ -26,6 +26,27 @@ def test_paths_are_relative_to_the_file_and_variables_expand(local, monkeypatch)
     assert (local.folder / "shop.db").exists() and (local.folder / "logs/audit.jsonl").exists()
 
 
+@pytest.mark.parametrize("word", ["OFF", "Off", "STDERR"])
+def test_audit_words_are_never_file_names(tmp_path, word):
+    (config := tmp_path / "policyengine.yaml").write_text(f"audit: {word}")
+    assert Settings.load(config).audit == Settings.load(audit=word).audit == word.lower()
+
+
+def test_variables_expand_in_every_section_and_text_stays_as_written(tmp_path, monkeypatch):
+    monkeypatch.setenv("NAME", "shop")
+    (config := tmp_path / "policyengine.yaml").write_text(
+        "audit: logs/$NAME.jsonl\n"
+        "lease: ${LEASE:-9s}\n"
+        "proxy: {port: '${PORT_TO_USE:-81}', elicitation: false}\n"
+        "session: {user: 001234, id: 3.10, facts: {tenant: $NAME, level: 2, vip: true, note: null}}\n"
+    )
+    settings = Settings.load(config)
+    assert (settings.audit, settings.lease.seconds) == (str(tmp_path / "logs/shop.jsonl"), 9)
+    assert (settings.proxy.port, settings.proxy.elicitation) == (81, False)
+    assert (settings.session.user, settings.session.id) == ("001234", "3.10")
+    assert settings.session.facts == {"tenant": "shop", "level": 2, "vip": True, "note": None}
+
+
 def test_nothing_is_read_from_the_working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "policyengine.yaml").write_text("audit: off")
@@ -42,7 +63,12 @@ def test_nothing_is_read_from_the_working_folder(tmp_path, monkeypatch):
         ("store: ${UNSET_NAME}", [":1:8", "UNSET_NAME is not set"]),
         ("retention: 30", [":1:12", "such as 30s"]),
         ("search: fuzzy", [":1:9", "'lexical' or 'hybrid'"]),
-        ("session: {scopes: 3}", [":1:19", "`session.scopes`"]),
+        ("session: {scopes: {a: b}}", [":1:19", "`session.scopes`"]),
+        ("store: $UNSET_NAME", [":1:8", "not set in the environment"]),
+        ("audit: No", [":1:8", "`stderr` or `off`"]),
+        ("audit: false", [":1:8", "`stderr` or `off`"]),
+        ("session: {facts: {zip: 02142}}", [":1:24", "leading zeros"]),
+        ("servers: {}\nmcpServers: {}", [":1:1", "another name for `mcpServers`"]),
         ("- a", [":1:1", "is a mapping"]),
     ],
 )
