@@ -12,6 +12,7 @@ from policyengine.settings import Settings
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's options."""
     add_config(parser)
     parser.add_argument("--store", metavar="URL", help="the store (default: the `store` setting)")
     parser.add_argument("--http", action="store_true", help="serve streamable HTTP instead of stdio")
@@ -20,7 +21,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    address = {name: it for name in ("host", "port") if (it := getattr(options, name)) is not None}
+    """Run the proxy until it is stopped."""
+    address = {name: value for name in ("host", "port") if (value := getattr(options, name)) is not None}
     if address and not options.http:
         raise Misuse("--host and --port need --http")
     proxy = load_proxy()
@@ -32,22 +34,16 @@ def run(options: argparse.Namespace) -> int:
 
 
 def add_config(parser: argparse.ArgumentParser) -> None:
+    """Add the options that `proxy` and `catalog` share."""
     parser.add_argument("--config", metavar="FILE", help="the file with `mcpServers` (default: $POLICYENGINE_CONFIG)")
     parser.add_argument("--policy", metavar="PATH", help="the policy (default: the `policy` setting)")
 
 
 def load_proxy() -> Any:
-    """Import the integration, and keep the SDK's log to its messages: a traceback would quote what passed through."""
-    handler = logging.StreamHandler()
-    handler.setFormatter(_MessageOnly())
-    logging.basicConfig(handlers=[handler])
+    """Import the integration, and log through its non-blocking handler."""
     try:
-        return import_module("policyengine.integrations.proxy")
+        proxy = import_module("policyengine.integrations.proxy")
     except ModuleNotFoundError as error:
         raise Misuse(f'this needs the `proxy` extra ({error.name} is missing): pip install ".[proxy]"') from None
-
-
-class _MessageOnly(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        cause = record.exc_info and record.exc_info[0]
-        return record.getMessage() + (f" ({cause.__name__})" if cause else "")
+    logging.basicConfig(handlers=[proxy.StderrHandler()])
+    return proxy

@@ -46,7 +46,9 @@ def upstream(*flags):
 
 def token(key=SECRET, algorithm="HS256", headers=None, **claims):
     claims = {"iss": ISSUER, "aud": AUDIENCE, "sub": "ana", "scope": "use", "exp": time.time() + 600, **claims}
-    return jwt.encode({name: it for name, it in claims.items() if it is not None}, key, algorithm, headers)
+    if key is not None and not isinstance(key, jwt.Key):
+        key = jwt.Key.load(key, algorithm)
+    return jwt.encode({name: value for name, value in claims.items() if value is not None}, key, algorithm, headers)
 
 
 def text(result):
@@ -91,6 +93,22 @@ def running(command, **options):
             yield process
         finally:
             process.terminate()
+
+
+@asynccontextmanager
+async def listening(command, port, **options):
+    """Run a server on a loopback port, and kill it afterwards."""
+
+    def is_up():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    with subprocess.Popen(command, **options) as process:
+        try:
+            await eventually(is_up)
+            yield process
+        finally:
+            process.kill()
 
 
 @asynccontextmanager

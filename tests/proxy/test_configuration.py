@@ -6,6 +6,7 @@ import pytest
 
 from policyengine import PolicyError, Settings
 from policyengine.cli import main
+from policyengine.integrations.proxy.toolfilter import ToolFilter
 from policyengine.integrations.proxy.transports import transport
 from tests.proxy.kit import POLICY, Deployment, text, until_it_answers, upstream
 
@@ -38,8 +39,8 @@ def test_blocks_pasted_from_clients_load(tmp_path, caplog):
     assert (servers["roo"].type, servers["roo"].excludeTools) == ("http", ["x"])
     assert servers["windsurf"].url == servers["gemini"].url == "https://a.example/mcp"
     assert servers["copilot"].disabled
-    assert "${" not in connections["cursor"].args[1]["Authorization"]
-    assert caplog.messages == ["policyengine: mcpServers.new client: these keys mean nothing to the proxy: icon"]
+    assert "${" not in connections["cursor"].headers["Authorization"]
+    assert caplog.messages == ["policyengine: mcpServers.new client: ignoring unknown keys: icon"]
 
 
 @pytest.mark.parametrize(
@@ -55,6 +56,16 @@ def test_blocks_pasted_from_clients_load(tmp_path, caplog):
             "mcpServers.up.env.KEY`: the environment variable NO_SUCH_KEY",
         ),
         ("{command: npx, args: ['${input:token}']}", "only an editor"),
+        ("{command: npx, args: ['${KEY:?unset}']}", "is not supported"),
+        ("{command: npx, env: {KEY: $NO_SUCH_KEY}}", "not set in the environment"),
+        ("{command: npx, envFile: missing.env}", "cannot read .*missing.env"),
+        ("{command: npx, enabled: maybe}", "`enabled` must be true or false"),
+        ("{command: npx, exludeTools: [drop]}", "did you mean `excludeTools`"),
+        ("{command: npx, sandboxEnabled: true}", "seems to restrict"),
+        ("{command: npx, read_only: true}", "seems to restrict"),
+        ("{command: npx, other: {command: uvx}}", "another server"),
+        ("{command: npx, excludeTools: [a], disabled_tools: [b]}", "are the same setting"),
+        ('{command: npx, args: [// keep it safe\n    "--read-only"]}', "comment as data"),
     ],
 )
 def test_a_bad_entry_is_named_with_its_place(tmp_path, entry, says):
@@ -63,16 +74,125 @@ def test_a_bad_entry_is_named_with_its_place(tmp_path, entry, says):
     assert caught.value.findings[0].line == 2
 
 
+def test_comments_and_trailing_commas_in_json_are_not_data(tmp_path):
+    content = """// mine
+    {"mcpServers": {
+      // "old": {"command": "old"},
+      /* "older": {"command": "older"}, */ "up": {
+        "command": "npx", "excludeTools": [ // not for agents
+          "drop"],
+        "args": ["https://a.example/*", "\\ud83d\\ude00", 3.10, // keep it safe
+          "--read-only",],
+    }}}"""
+    servers = load(tmp_path, content, "mcp.json").mcpServers
+    assert list(servers) == ["up"] and servers["up"].excludeTools == ["drop"]
+    assert servers["up"].args == ["https://a.example/*", "\U0001f600", "3.10", "--read-only"]
+
+
+@pytest.mark.parametrize(
+    ("line", "column", "says"),
+    [
+        ('/* "x": [ */ "store": "hunter2"', 23, "`store`"),
+        ('"store": "hunter2" "audit": "off"', 20, "invalid JSON"),
+        ('"policy": "C:\\Users\\hunter2"', 14, "backslash"),
+        ('"audit": "off", "audit": "hunter2"', 17, "given twice"),
+    ],
+)
+def test_a_mistake_in_json_has_its_place_and_quotes_no_value(tmp_path, line, column, says):
+    with pytest.raises(PolicyError, match=says) as caught:
+        load(tmp_path, f"{{ // first\n{line}}}", "mcp.json")
+    (finding,) = caught.value.findings
+    assert (finding.line, finding.column) == (2, column) and "hunter2" not in str(caught.value)
+
+
+def test_numbers_and_words_reach_a_server_as_written(tmp_path):
+    entry = (
+        "{command: uvx, args: [&v 3.10, *v, 1e3, 0x1F, +1, ~, //host/share], env: {ID: 001234, DEBUG: True}, cwd: ~}"
+    )
+    server = load(tmp_path, f"mcpServers:\n  up: {entry}").mcpServers["up"]
+    assert server.args == ["3.10", "3.10", "1e3", "0x1F", "+1", "~", "//host/share"]
+    assert (server.env, server.cwd) == ({"ID": "001234", "DEBUG": "True"}, "~")
+
+
+def test_a_vs_code_file_means_what_it_does_there(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/ana")
+    (tmp_path / ".vscode").mkdir()
+    (tmp_path / ".env").write_text('# keys\nTOKEN="a b"\nexport MODE=file\n')
+    entry = {
+        "command": "npx",
+        "args": ["${workspaceFolder}${/}src", "${userHome}"],
+        "envFile": "${workspaceFolder}/.env",
+        "env": {"MODE": "entry"},
+    }
+    server = transport(load(tmp_path, json.dumps({"inputs": [], "servers": {"up": entry}}), ".vscode/mcp.json"), "up")
+    assert server.command == ["npx", f"{tmp_path}/src", "/home/ana"]
+    assert (server.env, server.cwd) == ({"TOKEN": "a b", "MODE": "entry"}, tmp_path)
+
+
+def test_bare_variables_expand_but_passwords_and_shell_scripts_are_kept(tmp_path, monkeypatch):
+    monkeypatch.setenv("KEY", "real")
+    kept = ["pa$$word", "a$KEY", "$2b$12$ABC", "^x$"]
+    script = 'exec server "$OWN" ${OWN#x} $$'
+    args = ["-c", script + " ${KEY}", "$KEY", "Bearer $KEY", "$$KEY", "$${KEY}", *kept]
+    server = transport(load(tmp_path, json.dumps({"mcpServers": {"up": {"command": "sh", "args": args}}})), "up")
+    assert server.command == ["sh", "-c", script + " real", "real", "Bearer real", "$KEY", "${KEY}", *kept]
+
+
+@pytest.mark.parametrize(
+    ("given", "key", "value"),
+    [
+        ("disabled_tools: [drop]", "excludeTools", ["drop"]),
+        ("exclude-tools: [drop]", "excludeTools", ["drop"]),
+        ("enabled_tools: [read]", "includeTools", ["read"]),
+        ("enabled: 'false'", "disabled", True),
+        ("enabled: no", "disabled", True),
+        ("isActive: false", "disabled", True),
+        ("enabled: true, disabled: true", "disabled", True),
+    ],
+)
+def test_other_clients_restrictions_hold(tmp_path, given, key, value):
+    assert getattr(load(tmp_path, f"mcp_servers:\n  up: {{command: npx, {given}}}").mcpServers["up"], key) == value
+
+
+@pytest.mark.parametrize(
+    ("pattern", "left_out", "warned"),
+    [
+        ("drop_table", {"drop_table"}, False),
+        ("drop*", {"drop_table", "drop_view"}, False),
+        ("db__drop_table", {"drop_table"}, False),
+        ("mcp__db__drop_*", {"drop_table", "drop_view"}, False),
+        ("dropTable", {"drop_table"}, True),
+        ("Drop*", {"drop_table", "drop_view"}, True),
+        ("db.drop_table", {"drop_table"}, True),
+        ("drop_tables", {"drop_table"}, True),
+        ("ecoh", {"echo"}, True),
+        ("echo, drop_view", {"echo", "drop_view"}, True),
+        ("truncate", set(), True),
+    ],
+)
+def test_an_exclusion_matches_globs_both_names_and_near_misses(pattern, left_out, warned):
+    names = {"drop_table", "drop_view", "echo", "query"}
+    selected, warnings = ToolFilter("db", ["*"], [pattern]).select(names)
+    assert names - selected == left_out
+    assert [pattern in warning for warning in warnings] == ([True] if warned else [])
+
+
+def test_a_misspelled_inclusion_is_reported_and_admits_nothing():
+    selected, warnings = ToolFilter("db", ["db__q*", "Echo", "d?__*"], []).select({"echo", "query"})
+    assert selected == {"query"} and "did you mean `echo`?" in warnings[0]
+
+
 @pytest.mark.anyio
 async def test_a_policy_servers_and_a_session_are_enough(tmp_path):
     deployment = Deployment(tmp_path)
-    server = {**upstream(), "env": {"GIVEN": "${FROM_HOST}"}, "excludeTools": ["picture"]}
+    server = {**upstream(), "env": {"GIVEN": "${FROM_HOST}"}, "excludeTools": ["Picture"]}
     deployment.config.write_text(f"policy: .\nmcpServers: {json.dumps({'up': server})}\nsession: {{scopes: use us}}\n")
     async with deployment.stdio({"XDG_STATE_HOME": str(tmp_path), "FROM_HOST": "yes", "PRIVATE": "no"}) as client:
         await until_it_answers(client)
         seen = text(await client.call_tool("up__environment"))
         assert "unknown_tool" in text(await client.call_tool("up__picture"))
     assert "'GIVEN': 'yes'" in seen and "PRIVATE" not in seen
+    assert "no tool that matches `Picture` in `excludeTools`" in deployment.read("stderr.txt")
     assert "the policy has no scope us. It has use." in deployment.read("stderr.txt")
 
 

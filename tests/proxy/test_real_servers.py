@@ -1,4 +1,4 @@
-"""The official Python and TypeScript clients drive the reference filesystem and git servers through the proxy."""
+"""Real clients and servers on both sides of the proxy: the reference servers, and the Python and TypeScript SDKs."""
 
 import json
 import subprocess
@@ -7,7 +7,7 @@ import sys
 import pytest
 from mcp import types
 
-from tests.proxy.kit import AUTH, ERAS, HERE, Deployment, answering, status, text, token
+from tests.proxy.kit import AUTH, ERAS, HERE, Deployment, answering, free_port, listening, status, text, token
 
 pytestmark = pytest.mark.anyio
 
@@ -97,3 +97,36 @@ async def test_search_allow_deny_approve_and_duplicate(deployment, drive, transp
     assert rewritten.structured_content["policyengine_notice"].startswith("Duplicate")
     assert git(repo, "log", "--format=%s").split().count(name) == 1
     assert read.structured_content == {"content": "second"}
+
+
+OPEN = "version: 1\nname: open\nscopes:\n  use: {tools: '*'}\n"
+
+
+@pytest.mark.timeout(600)  # the first run installs the old SDK
+async def test_a_server_on_the_python_sdk_1_6_is_in_the_first_list(tmp_path, old_sdk_python):
+    port, script = free_port(), str(HERE / "old_sdk_server.py")
+    servers = {
+        "local": {"command": str(old_sdk_python), "args": [script]},
+        "remote": {"url": f"http://127.0.0.1:{port}/sse"},
+    }
+    deployment = Deployment(tmp_path, OPEN, servers, connect_timeout="5m")
+    async with listening([old_sdk_python, script, str(port)], port), deployment.stdio() as client:
+        assert [tool.name for tool in (await client.list_tools()).tools] == ["local__add", "remote__add"]
+        for server in servers:
+            assert text(await client.call_tool(f"{server}__add", {"a": 2, "b": 3})) == "5"
+    assert "unavailable" not in deployment.read("stderr.txt")
+
+
+async def test_a_server_on_the_typescript_sdk_works_and_survives_a_restart(tmp_path, node_modules):
+    port, script = free_port(), str(HERE / "sdk_server.mjs")
+    servers = {"local": {"command": "node", "args": [script]}, "remote": {"url": f"http://127.0.0.1:{port}/mcp"}}
+    command = ["node", script, str(port)]
+    async with listening(command, port) as first, Deployment(tmp_path, OPEN, servers).stdio() as client:
+        assert len((await client.list_tools()).tools) == 6
+        for server in servers:
+            assert text(await client.call_tool(f"{server}__cut")) == "Done \ufffd"
+            assert (await client.call_tool(f"{server}__structure")).structured_content == {"id": 7}
+        first.kill()
+        first.wait()
+        async with listening(command, port):
+            assert text(await client.call_tool("remote__echo", {"text": "again"})) == "again"

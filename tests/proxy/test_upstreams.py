@@ -1,8 +1,6 @@
 """Servers that page, change, die, hang or never start, and a policy that is reloaded."""
 
 import signal
-import socket
-from contextlib import asynccontextmanager
 
 import anyio
 import pytest
@@ -14,7 +12,7 @@ from tests.proxy.kit import (
     Deployment,
     eventually,
     free_port,
-    running,
+    listening,
     status,
     text,
     token,
@@ -34,17 +32,9 @@ async def search(client, query):
     return text(await client.call_tool("tool_search", {"query": query}))
 
 
-@asynccontextmanager
-async def remote(folder, port, *flags):
-    def listening():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
+def remote(folder, port, *flags):
     server = upstream("--port", str(port), *flags)
-    with running([server["command"], *server["args"]], cwd=folder) as process:
-        await eventually(listening)
-        yield process
-        process.kill()
+    return listening([server["command"], *server["args"]], port, cwd=folder)
 
 
 @pytest.mark.parametrize(("mode", "flags"), [("legacy", []), ("auto", ["--legacy"])])
@@ -69,7 +59,7 @@ async def test_pages_a_repeated_cursor_and_a_change_during_a_call(tmp_path, mode
         assert set(await names(client)) == {*before, "up__fresh"}
         assert text(await client.call_tool("up__fresh")) == "done"
     log = deployment.read("stderr.txt")
-    assert log.count("repeats a cursor") == log.count("not valid MCP") == 1
+    assert log.count("repeats a cursor") == log.count("`up__malformed` is quarantined") == 1
 
 
 async def test_a_server_that_dies_or_hangs_is_restarted_and_the_call_is_not_repeated(tmp_path):

@@ -1,5 +1,6 @@
-"""An MCP server that stands in front of others, and sends every call through the engine. Needs the `proxy` extra."""
+"""An MCP server in front of other servers, which sends every call through the engine. Needs the `proxy` extra."""
 
 from policyengine.integrations.proxy.process import list_tools, serve
+from policyengine.integrations.proxy.stderr import StderrHandler
 
-__all__ = ["list_tools", "serve"]
+__all__ = ["StderrHandler", "list_tools", "serve"]

@@ -1,4 +1,4 @@
-"""The proxy's life: start the servers, load the policy on their tools, serve, follow changes, and stop."""
+"""The proxy's lifecycle: start the servers, load the policy on their tools, serve, follow changes, and stop."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from policyengine.integrations.display import inert
 from policyengine.integrations.proxy.asking import Asker
 from policyengine.integrations.proxy.http import Listener
 from policyengine.integrations.proxy.server import Front
+from policyengine.integrations.proxy.stderr import STDERR
 from policyengine.integrations.proxy.stdio import serve_stdio
 from policyengine.integrations.proxy.upstream import Upstream, first_error
 from policyengine.policy import Policy, load
@@ -29,14 +30,20 @@ from policyengine.settings import Settings
 
 
 def serve(settings: Settings, *, http: bool = False) -> None:
-    """Serve until the stdio client leaves, or a signal says to stop. Raises `PolicyError` if it cannot start."""
+    """Serve until the stdio client disconnects, or until SIGTERM or SIGINT. Raises `PolicyError` if it cannot start."""
     listen = Listener(settings).serve if http else serve_stdio
-    anyio.run(lambda: Proxy(settings).run(listen))
+    try:
+        anyio.run(lambda: Proxy(settings).run(listen))
+    finally:
+        STDERR.flush()
 
 
 def list_tools(settings: Settings) -> dict[str, list[dict[str, Any]]]:
-    """Each server's definitions. Raises `PolicyError` if any cannot be listed."""
-    return anyio.run(_list_tools, settings)
+    """Return each server's tool definitions. Raises `PolicyError` if any server cannot be listed."""
+    try:
+        return anyio.run(_list_tools, settings)
+    finally:
+        STDERR.flush()
 
 
 async def _list_tools(settings: Settings) -> dict[str, list[dict[str, Any]]]:
@@ -44,31 +51,36 @@ async def _list_tools(settings: Settings) -> dict[str, list[dict[str, Any]]]:
     async with _connected(upstreams):
         await _all_tried(upstreams)
     if down := [upstream for upstream in upstreams if upstream.problem]:
-        errors = [settings.error("mcpServers", it.name, message=f"cannot list it: {it.problem}") for it in down]
+        errors = [
+            settings.error("mcpServers", server.name, message=f"cannot list it: {server.problem}") for server in down
+        ]
         raise PolicyError(finding for error in errors for finding in error.findings)
     return {upstream.name: upstream.tools for upstream in upstreams}
 
 
 class Proxy:
+    """Connects the upstream servers, the engine and the client-facing server."""
+
     _engine: Engine
     _front: Front
     _catalog: Catalog
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._changed, self._hung_up = anyio.Event(), False
+        self._changed = anyio.Event()
+        self._reload_requested = False
         self._upstreams = _upstreams(settings, lambda: self._changed.set())
         self._handlers: dict[str, Handler] = {}
         self._quarantined: dict[str, str] = {}
         self._unchecked: set[str] = set()  # servers whose tools the policy's names have not been checked against
-        self._misnamed: set[str] = set()  # those that failed the check, since the last reload
+        self._misnamed: set[str] = set()  # servers that have failed that check since the last reload
 
     async def run(self, listen: Callable[[Front], Any]) -> None:
-        """The servers outlive the listener, so calls can finish. The signal handlers outlive the servers."""
+        """Serve with `listen`. The servers stop after it, so calls can finish; signals are handled until the end."""
         handled = (signal.SIGHUP, signal.SIGTERM, signal.SIGINT) if os.name == "posix" else ()
         with anyio.open_signal_receiver(*handled) as signals:
             async with _connected(self._upstreams), anyio.create_task_group() as tasks:
-                tasks.start_soon(self._obey, signals, tasks.cancel_scope)
+                tasks.start_soon(self._handle_signals, signals, tasks.cancel_scope)
                 with anyio.move_on_after(self._settings.proxy.startup_wait.total_seconds()):
                     await _all_tried(self._upstreams)
                 with self._open(), closing(self._front.sessions):
@@ -77,60 +89,69 @@ class Proxy:
                 tasks.cancel_scope.cancel()
 
     def _open(self) -> Engine:
-        settings, self._changed = self._settings, anyio.Event()
-        down = self._gather()
+        settings = self._settings
+        self._changed = anyio.Event()
+        down = self._update_catalog()
         self._unchecked = set(down)
-        policy = _timed(settings, load(str(settings.policy), self._catalog, unavailable=down))
+        policy = _require_key_ttls(settings, load(str(settings.policy), self._catalog, unavailable=down))
         slack = _slack(settings)
         asker = Asker(settings.proxy, slack)
-        engine = self._engine = Engine(policy, settings, handlers=self._handlers, approver=asker.consult)
+        engine = Engine(policy, settings, handlers=self._handlers, approver=asker.consult)
+        self._engine = engine
         engine.set_tools(self._catalog, unavailable=down)
         if slack:
             slack.attach(engine)
-        asker.queue, self._front = engine.approvals, Front(engine, asker)
+        asker.queue = engine.approvals
+        self._front = Front(engine, asker)
         self._report(down)
         return engine
 
-    def _gather(self) -> list[str]:
-        """Take the servers' latest lists, and give the names of those that are down."""
+    def _update_catalog(self) -> list[str]:
+        """Rebuild the catalog and handlers from the latest lists. Returns the names of the unavailable servers."""
         servers = {upstream.name: upstream for upstream in self._upstreams}
         lists = {name: {"tools": upstream.tools} for name, upstream in servers.items()}
         down = {name for name, upstream in servers.items() if upstream.problem}
-        self._unchecked -= {name for name in self._unchecked - down - self._misnamed if self._names_fit(name, lists)}
+        for name in self._unchecked - down - self._misnamed:
+            if self._rules_match_tools(name, lists):
+                self._unchecked.remove(name)
         self._catalog = Catalog.parse(lists | {name: {"tools": []} for name in self._unchecked})
-        handlers = {name: partial(servers[it.server].call, it.local_name) for name, it in self._catalog.tools.items()}
+        handlers = {
+            name: partial(servers[tool.server].call, tool.local_name) for name, tool in self._catalog.tools.items()
+        }
         self._handlers.update(handlers)
         for name in self._handlers.keys() - handlers.keys():
             del self._handlers[name]
         return sorted(down | self._unchecked)
 
-    def _names_fit(self, server: str, lists: dict[str, Any]) -> bool:
-        """A misspelled name in a `deny` rule would have stopped the start, had this server been there for it."""
+    def _rules_match_tools(self, server: str, lists: dict[str, Any]) -> bool:
+        """Check the policy's tool names against a late server, as loading would have done at startup."""
         findings = lint(str(self._settings.policy), lists)
-        wrong = [it for it in findings if it.code == "unknown-tool" and it.subject.startswith(f"{server}__")]
+        unknown = [finding for finding in findings if finding.code == "unknown-tool"]
+        wrong = [finding for finding in unknown if finding.subject.startswith(f"{server}__")]
         if wrong:
             self._misnamed.add(server)
             warn(f"the server `{server}` is left out until this is fixed and reloaded:\n{PolicyError(wrong)}")
         return not wrong
 
     async def _follow(self) -> None:
-        """The one place where the engine changes, so that changes never overtake each other."""
+        """Apply reloads and catalog changes. Only this task changes the engine, so they apply in order."""
         while True:
             await self._changed.wait()
-            self._changed, reload, self._hung_up = anyio.Event(), self._hung_up, False
-            if reload:  # first, so that a server which the new rules let in never meets the old ones
+            self._changed = anyio.Event()
+            if self._reload_requested:  # first, so that a server that the new policy admits never runs under the old
+                self._reload_requested = False
                 await run_sync(self._reload)
-            down = await run_sync(self._gather)
+            down = await run_sync(self._update_catalog)
             await run_sync(partial(self._engine.set_tools, self._catalog, unavailable=down))
             self._report(down)
             await self._front.announce()
 
     def _reload(self) -> None:
         try:
-            _timed(self._settings, self._engine.policy.reloaded(self._catalog))
+            _require_key_ttls(self._settings, self._engine.policy.reloaded(self._catalog))
             self._engine.reload()
         except PolicyEngineError as error:
-            warn(f"the policy was not reloaded, and the last good one stays:\n{error}")
+            warn(f"the policy was not reloaded, so the last valid one stays in force:\n{error}")
         else:
             self._misnamed.clear()
             warn("the policy was reloaded")
@@ -138,12 +159,13 @@ class Proxy:
     def _report(self, down: list[str]) -> None:
         quarantined = self._engine.policy.quarantined
         for name, why in sorted(quarantined.items() - self._quarantined.items()):
-            warn(inert(f"the tool `{name}` is left out: {why}"))
-        self._quarantined, self._front.unavailable = quarantined, down
+            warn(inert(f"the tool `{name}` is quarantined: {why}"))
+        self._quarantined = quarantined
+        self._front.unavailable = down
 
-    async def _obey(self, signals: AsyncIterator[signal.Signals], serving: anyio.CancelScope) -> None:
+    async def _handle_signals(self, signals: AsyncIterator[signal.Signals], serving: anyio.CancelScope) -> None:
         while await anext(signals) == signal.SIGHUP:
-            self._hung_up = True
+            self._reload_requested = True
             self._changed.set()
             for upstream in self._upstreams:
                 upstream.refresh()
@@ -175,8 +197,11 @@ async def _all_tried(upstreams: list[Upstream]) -> None:
         await upstream.tried.wait()
 
 
-def _timed(settings: Settings, policy: Policy) -> Policy:
-    """Most clients mark no requests, so such a key would make a rightful repeat a duplicate for a whole day."""
+def _require_key_ttls(settings: Settings, policy: Policy) -> Policy:
+    """Refuse an idempotency key that reads `session.request` and has no `ttl`.
+
+    Most clients mark no requests, so such a key would make a legitimate repeat a duplicate for a whole day.
+    """
     if policy.untimed_keys:
         message = f"the key of {', '.join(policy.untimed_keys)} reads `session.request`, which MCP clients never change"
         raise settings.error("policy", message=message, hint="say how long a repeat is a duplicate, as in `ttl: 2m`")

@@ -1,7 +1,7 @@
-"""An outcome as an MCP result, in which the model reads the engine's word whichever part its host shows it.
+"""Builds MCP results that carry a notice from the engine, such as a denial or a duplicate.
 
-Some hosts show only `structuredContent` where there is any, and clients refuse a success that does not fit the tool's
-output schema. So the word goes in the structure too, or else the structure goes in the text.
+Some hosts show the model only `structuredContent` if there is any, and clients refuse a success that does not fit the
+tool's output schema. So the notice is added to the structured content too, or else that content is sent as text.
 """
 
 from __future__ import annotations
@@ -23,25 +23,27 @@ _PLAIN |= {"$schema", "$defs", "definitions"}
 
 
 def with_room_for_notice(schema: Json) -> Json:
-    """The output schema to list for a tool whose results may carry a notice."""
+    """Return the output schema to list for a tool whose results may carry a notice."""
     if not _is_plain(schema) or _is_open(schema):
         return schema
     return schema | {"properties": schema.get("properties", {}) | {NOTICE_KEY: {"type": "string"}}}
 
 
 def with_notice(notice: str, outcome: Outcome, schema: Json | None) -> Json:
-    """`schema` is the output schema that the client was given for the name that it called, if any."""
+    """Return an outcome's result with `notice` first. `schema` is the output schema that the client was given."""
     result = dict(outcome.result) if is_mcp(outcome.result) else {}
-    content, structure = result.get("content", []), result.pop("structuredContent", None)
+    content = result.get("content", [])
+    structure = result.pop("structuredContent", None)
     if isinstance(structure, dict) and (schema is None or _has_room(schema)):
-        result["structuredContent"] = {NOTICE_KEY: notice} | structure | {NOTICE_KEY: notice}  # first, and ours
+        # The notice comes first, and the server cannot overwrite it.
+        result["structuredContent"] = {NOTICE_KEY: notice} | structure | {NOTICE_KEY: notice}
     elif structure is not None and not content:
         content = [{"type": "text", "text": dumps(structure)}]
-    said = {"status": outcome.status, "rule": outcome.rule, "approval": outcome.approval}
+    summary = {"status": outcome.status, "rule": outcome.rule, "approval": outcome.approval}
     return result | {
         "content": [{"type": "text", "text": notice}, *content],
         "isError": outcome.is_error or (schema is not None and "structuredContent" not in result),
-        "_meta": result.get("_meta", {}) | {OUTCOME_KEY: {key: it for key, it in said.items() if it}},
+        "_meta": result.get("_meta", {}) | {OUTCOME_KEY: {key: value for key, value in summary.items() if value}},
     }
 
 

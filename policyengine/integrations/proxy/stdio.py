@@ -14,15 +14,19 @@ from mcp.server import Server
 from mcp.server.stdio import stdio_server
 
 from policyengine.audit import warn
-from policyengine.integrations.proxy.transports import MAX_MESSAGE
+from policyengine.integrations.proxy.messages import MAX_MESSAGE
 
 
 async def serve_stdio(server: Server[Any]) -> None:
-    """The SDK waits for each line in a thread, which is slow and cannot be stopped, so pipes are read on the loop."""
+    """Serve one client until it closes standard input.
+
+    Pipes are read on the event loop: the SDK waits for each line in a thread, which is slow and cannot be cancelled.
+    """
     with ExitStack() as stack:
         streams: Any = ()
         if os.name == "posix" and _can_poll(0) and _can_poll(1):
-            source, sink = _claim(0, os.open(os.devnull, os.O_RDONLY)), _claim(1, 2)
+            source = _claim(0, os.open(os.devnull, os.O_RDONLY))
+            sink = _claim(1, 2)
             stack.callback(os.set_blocking, sink, True)  # a terminal is shared with the shell
             streams = _lines(source), _Output(sink)
         async with stdio_server(*streams) as (read, write):
@@ -34,10 +38,10 @@ def _can_poll(descriptor: int) -> bool:
     return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or os.isatty(descriptor)
 
 
-def _claim(descriptor: int, stand_in: int) -> int:
-    """Keep a standard stream for the protocol alone: a stray `print` goes to the stand-in."""
+def _claim(descriptor: int, replacement: int) -> int:
+    """Return a private copy of a standard stream for the protocol. A stray `print` then goes to `replacement`."""
     private = os.dup(descriptor)
-    os.dup2(stand_in, descriptor)
+    os.dup2(replacement, descriptor)
     os.set_blocking(private, False)
     return private
 
@@ -50,7 +54,7 @@ async def _lines(descriptor: int) -> AsyncIterator[str]:
         try:
             yield (await reader.readline()).decode(errors="replace")
         except ValueError:
-            warn(f"a message from the client passed {MAX_MESSAGE >> 20} MiB, and was dropped")
+            warn(f"dropped a message from the client: it is over the limit of {MAX_MESSAGE >> 20} MiB")
         except ConnectionError:
             return
 
@@ -66,6 +70,8 @@ class _Output:
                 rest = rest[os.write(self._descriptor, rest) :]
             except BlockingIOError:
                 await anyio.wait_writable(self._descriptor)
+            except ConnectionError:  # the client has gone, and calls in progress must still finish
+                return
 
     async def flush(self) -> None:
         """Nothing is buffered."""

@@ -1,95 +1,128 @@
-"""From an `mcpServers` entry to a way of reaching that server."""
+"""From an `mcpServers` entry to the transport that reaches that server."""
 
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
-from functools import partial
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-import httpx2
-from mcp.client.sse import sse_client
-from mcp.client.stdio import StdioServerParameters, stdio_client
-from mcp.client.streamable_http import streamable_http_client
+from dotenv.parser import parse_stream
 
 from policyengine.audit import warn
+from policyengine.integrations.proxy.local import stdio_transport
+from policyengine.integrations.proxy.remote import http_transport, sse_transport
 from policyengine.settings import Settings
 from policyengine.settings.proxy import expanded
+from policyengine.settings.servers import unknown_key_hint
 
-Connect = Callable[[], AbstractAsyncContextManager[Any]]
-
-# Sized for a result that holds several screenshots. A longer message is dropped.
-MAX_MESSAGE = 64 * 2**20
-# Only connecting is timed here: a call has `call_timeout`, and a stream of notifications may rightly be silent.
-_HTTP_TIMEOUT = httpx2.Timeout(None, connect=10)
+# After a shell's name, the argument that follows one of these options is a script.
+_SHELL = re.compile(r"(.*[/\\])?((ba|da|a|z|k|fi|pw)?sh|powershell|cmd)(\.exe)?", re.IGNORECASE)
+_SCRIPT_OPTION = re.compile(r"-[a-z]*c|/c|-command", re.IGNORECASE)
 
 
-def transport(settings: Settings, name: str) -> Connect:
-    """Raises `PolicyError` for an entry that could never work."""
-    server = settings.mcpServers[name]
+@dataclass(frozen=True, repr=False)
+class LocalServer:
+    """A program to start, with every variable expanded."""
+
+    command: list[str]
+    env: dict[str, str]
+    cwd: Path
+
+    def connect(self, on_warning: Callable[[str], None]) -> AbstractAsyncContextManager[Any]:
+        return stdio_transport(self.command, self.env, self.cwd, on_warning)
+
+
+@dataclass(frozen=True, repr=False)
+class RemoteServer:
+    """An address to connect to, with every variable expanded."""
+
+    url: str
+    headers: dict[str, str]
+    sse: bool
+
+    def connect(self, on_warning: Callable[[str], None]) -> AbstractAsyncContextManager[Any]:
+        return (sse_transport if self.sse else http_transport)(self.url, self.headers)
+
+
+def transport(settings: Settings, name: str) -> LocalServer | RemoteServer:
+    """Resolve a server's entry. Raises `PolicyError` if it could never work, or would not do what it says."""
     if not name.strip():
         raise settings.error("mcpServers", name, message="a server needs a name")
-    if server.model_extra:
-        warn(f"mcpServers.{name}: these keys mean nothing to the proxy: {', '.join(server.model_extra)}")
-    entry = expanded(
-        settings, server.model_dump(include={"command", "args", "env", "cwd", "url", "headers"}), "mcpServers", name
-    )
-    if server.command:
-        command, cwd = os.path.expanduser(entry["command"]), settings.folder / os.path.expanduser(entry["cwd"])
-        return partial(
-            stdio_client, StdioServerParameters(command=command, args=entry["args"], env=entry["env"], cwd=cwd)
-        )
-    url, headers = entry["url"], entry["headers"]
+    _check_unknown_keys(settings, name)
+    return _local(settings, name) if settings.mcpServers[name].command else _remote(settings, name)
+
+
+def field(settings: Settings, name: str, key: str) -> Any:
+    """Return one field of a server's entry, with its variables expanded."""
+    return expanded(settings, getattr(settings.mcpServers[name], key), "mcpServers", name, key)
+
+
+def _check_unknown_keys(settings: Settings, name: str) -> None:
+    unknown = settings.mcpServers[name].model_extra or {}
+    for key, value in unknown.items():
+        if hint := unknown_key_hint(key, value):
+            raise settings.error("mcpServers", name, key, message="the proxy does not support this key", hint=hint)
+    if unknown:
+        warn(f"mcpServers.{name}: ignoring unknown keys: {', '.join(unknown)}")
+
+
+def _local(settings: Settings, name: str) -> LocalServer:
+    command = [os.path.expanduser(field(settings, name, "command"))]
+    for index, argument in enumerate(settings.mcpServers[name].args):
+        is_script = bool(_SCRIPT_OPTION.fullmatch(command[-1])) and any(map(_SHELL.fullmatch, command))
+        command.append(expanded(settings, argument, "mcpServers", name, "args", index, shell_script=is_script))
+    env = _read_env_file(settings, name) | field(settings, name, "env")
+    return LocalServer(command, env, settings.folder / os.path.expanduser(field(settings, name, "cwd")))
+
+
+def _read_env_file(settings: Settings, name: str) -> dict[str, str]:
+    if settings.mcpServers[name].envFile is None:
+        return {}
+    path = settings.folder / os.path.expanduser(field(settings, name, "envFile"))
+    place = ("mcpServers", name, "envFile")
+    try:
+        with path.open(encoding="utf-8-sig") as stream:
+            bindings = list(parse_stream(stream))
+    except OSError as error:
+        raise settings.error(*place, message=f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise settings.error(*place, message=f"{path} is not UTF-8 text", hint="save it as UTF-8") from None
+    for binding in bindings:
+        if binding.error:
+            raise settings.error(*place, message=f"line {binding.original.line} of {path} is not `NAME=value`")
+    return {binding.key: binding.value for binding in bindings if binding.key and binding.value is not None}
+
+
+def _remote(settings: Settings, name: str) -> RemoteServer:
+    url = field(settings, name, "url")
     if not url.startswith(("http://", "https://")):
         raise settings.error("mcpServers", name, "url", message="it must begin with http:// or https://")
-    if server.type == "sse" or (server.type is None and urlsplit(url).path.rstrip("/").endswith("/sse")):
-        return partial(sse_client, url, headers, max_sse_event_size=MAX_MESSAGE)
-    return partial(_streamable_http, name, url, headers)
+    kind = settings.mcpServers[name].type
+    sse = kind == "sse" or (kind is None and urlsplit(url).path.rstrip("/").endswith("/sse"))
+    return RemoteServer(url, field(settings, name, "headers"), sse)
 
 
 @asynccontextmanager
-async def _streamable_http(name: str, url: str, headers: dict[str, str]) -> AsyncIterator[Any]:
-    async def tell_of_refusal(response: httpx2.Response) -> None:  # the SDK's error leaves the status out
-        if response.status_code in (401, 403) and not refusals:
-            refusals.append(response.status_code)
-            warn(f"the server `{name}` answered HTTP {response.status_code}: check its `headers`")
-
-    refusals: list[int] = []
-    hooks = {"response": [tell_of_refusal]}
-    unlimited = httpx2.Limits(max_connections=None)  # each running call holds a connection
-    async with (
-        httpx2.AsyncClient(headers=headers, timeout=_HTTP_TIMEOUT, limits=unlimited, event_hooks=hooks) as client,
-        streamable_http_client(
-            url, http_client=client, max_sse_event_size=MAX_MESSAGE, keep_open_on_network_error=True
-        ) as streams,
-    ):
-        yield streams
-
-
-@asynccontextmanager
-async def watched(connect: Connect, on_item: Callable[[Any], None], on_end: Callable[[], None]) -> AsyncIterator[Any]:
-    """Look over the SDK's shoulder. It tells nobody when an idle server exits, and its middleware slows every call."""
-    async with connect() as (read, write):
-        yield _Watched(read, on_item, on_end), write
+async def watched(connection: AbstractAsyncContextManager[Any], on_end: Callable[[], None]) -> AsyncIterator[Any]:
+    """Call `on_end` when a transport's messages end. The SDK itself does not report that an idle server has exited."""
+    async with connection as (read, write):
+        yield _WatchedStream(read, on_end), write
 
 
 @dataclass
-class _Watched:
+class _WatchedStream:
     stream: Any
-    on_item: Callable[[Any], None]
     on_end: Callable[[], None]
 
-    def __aiter__(self) -> _Watched:
-        return self
+    def __aiter__(self) -> Any:
+        return aiter(self.stream)
 
-    async def __anext__(self) -> Any:
-        self.on_item(item := await anext(self.stream))
-        return item
-
-    async def __aenter__(self) -> _Watched:
+    async def __aenter__(self) -> _WatchedStream:
         return self
 
     async def __aexit__(self, *_: object) -> None:

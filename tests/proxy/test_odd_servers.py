@@ -1,0 +1,169 @@
+"""Servers that bend the protocol, refuse requests, restart or write too much, on every transport."""
+
+import json
+import subprocess
+import sys
+import uuid
+
+import pytest
+
+from tests.proxy.kit import AUTH, HERE, Deployment, running, status, text
+from tests.proxy.raw_server import HttpServer
+
+pytestmark = pytest.mark.anyio
+
+POLICY = """
+version: 1
+name: odd
+scopes:
+  use: {tools: '*'}
+defer:
+  none: {tools: '*', mode: never}
+idempotency:
+  once: {tools: '*__order', key: call.digest}
+"""
+REMOTE = ["json", "events", "sse"]
+TRANSPORTS = ["stdio", *REMOTE]
+
+
+def raw(*quirk):
+    return {"command": sys.executable, "args": [str(HERE / "raw_server.py"), *quirk]}
+
+
+def new_order():
+    return {"id": uuid.uuid4().hex}
+
+
+@pytest.fixture(scope="module")
+def remote():
+    with HttpServer() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def proxy(tmp_path_factory, remote):
+    servers = {name: {"url": f"{remote.url}/{name}"} for name in [*REMOTE, "locked"]}
+    servers |= {"stdio": raw()} | {quirk: raw(quirk) for quirk in ("exits", "ignores", "stateless")}
+    with Deployment(tmp_path_factory.mktemp("odd"), POLICY, servers, auth=AUTH).http() as deployment:
+        yield deployment
+
+
+@pytest.fixture
+async def client(proxy):
+    async with proxy.client() as client:
+        yield client
+
+
+@pytest.mark.parametrize("server", ["exits", "ignores"])
+async def test_a_server_that_predates_discovery_is_up_from_the_start(proxy, client, server):
+    assert text(await client.call_tool(f"{server}__order", new_order())) == "ran"
+    assert f"`{server}` is unavailable" not in proxy.read("stderr.txt")
+
+
+def test_a_server_that_hangs_on_discovery_gets_a_fresh_process(tmp_path):
+    done = Deployment(tmp_path, POLICY, {"up": raw("hangs")}, connect_timeout="3s").run("catalog", "tools.json")
+    assert done.returncode == 0 and "up__order" in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize("mode", ["legacy", "auto"])
+@pytest.mark.parametrize("server", [*TRANSPORTS, "stateless"])
+async def test_an_odd_tool_affects_only_itself_and_is_named(proxy, server, mode):
+    async with proxy.client(mode=mode) as client:
+        tools = {tool.name: tool for tool in (await client.list_tools()).tools}
+        assert text(await client.call_tool(f"{server}__php")) == "ran"
+    assert {f"{server}__{name}" for name in ("order", "php", "bare", "listy", "emoji")} <= tools.keys()
+    assert tools[f"{server}__emoji"].description == "Cut \ufffd"
+    log = proxy.read("stderr.txt")
+    assert f"`{server}__stringy` is quarantined" in log and f"`{server}__abyss` is quarantined" in log
+    assert f"`{server}` lists a tool that has no name" in log
+
+
+@pytest.mark.parametrize("server", TRANSPORTS)
+@pytest.mark.parametrize(
+    ("sent", "shown", "structure"),
+    [
+        ('{"structuredContent": {"id": 7}}', "", {"id": 7}),
+        ('{"content": null, "isError": null, "_meta": null}', "", None),
+        ('{"content": [{"type": "text", "text": "Cut \\ud83d"}]}', "Cut \ufffd", None),
+        ('{"content": [], "structuredContent": {"mean": NaN}}', "", {"mean": None}),
+        ('{"content": [], "structuredContent": [1]}', "", [1]),
+        ('{"content": "plain"}', "plain", None),
+        ('{"content": [{"type": "json", "data": 1}]}', '{"type":"json","data":1}', None),
+        ('{"toolResult": {"sum": 3}}', '{"sum":3}', None),
+    ],
+)
+async def test_an_odd_result_is_passed_on(client, server, sent, shown, structure):
+    result = await client.call_tool(f"{server}__reply", {"json": sent})
+    assert (result.is_error, text(result), result.structured_content) == (False, shown, structure)
+
+
+@pytest.mark.parametrize("server", TRANSPORTS)
+@pytest.mark.parametrize(
+    ("tool", "arguments", "says"),
+    [
+        ("deep", {"depth": 220}, "nested more than 190 levels"),
+        ("deep", {"depth": 50_000}, "nested more than 190 levels"),
+        ("big", {"size": 65 * 2**20}, "over the limit of 64 MiB"),
+        ("reply", {"json": "7"}, "not valid JSON-RPC"),
+        ("reply", {"json": '{"content": [], "isError": "perhaps"}'}, "not valid MCP"),
+    ],
+)
+async def test_a_result_that_cannot_be_passed_on_is_an_error_at_once(client, server, tool, arguments, says):
+    result = await client.call_tool(f"{server}__{tool}", arguments)
+    assert result.is_error and says in text(result) and "may or may not have taken effect" in text(result)
+    assert text(await client.call_tool(f"{server}__order", new_order())) == "ran"
+
+
+async def test_a_call_is_repeated_with_the_state_that_the_server_asks_for(client):
+    assert text(await client.call_tool("stateless__poll")) == "ran"
+
+
+@pytest.mark.parametrize("server", REMOTE)
+@pytest.mark.parametrize("code", [400, 401, 403, 429])
+async def test_a_refused_call_fails_with_its_status_and_may_be_retried(remote, client, server, code):
+    order = new_order()
+    remote.next_status = code
+    refused = await client.call_tool(f"{server}__order", order)
+    assert status(refused) == "failed" and f"HTTP {code}" in text(refused) and "Retry-After: 7" in text(refused)
+    assert text(await client.call_tool(f"{server}__order", order)) == "ran"
+
+
+@pytest.mark.parametrize("server", REMOTE)
+@pytest.mark.parametrize("code", [500, 502, 504])
+async def test_after_a_server_error_the_call_may_have_run(remote, client, server, code):
+    order, before = new_order(), remote.orders
+    remote.next_status = code
+    lost = await client.call_tool(f"{server}__order", order)
+    assert f"HTTP {code}" in text(lost) and "may or may not have taken effect" in text(lost)
+    assert status(await client.call_tool(f"{server}__order", order)) == "unknown"
+    assert remote.orders == before
+
+
+@pytest.mark.parametrize("code", [400, 401, 404])
+async def test_a_restarted_server_gets_a_new_session_and_the_call_runs_once(remote, client, code):
+    before = remote.orders
+    remote.unknown_session_status = code
+    remote.sessions.clear()
+    assert text(await client.call_tool("json__order", new_order())) == "ran"
+    assert remote.orders == before + 1
+
+
+def test_a_server_that_refuses_the_credentials_says_so(proxy):
+    assert "`locked` is unavailable: it answered HTTP 401 Unauthorized; check its `headers`" in proxy.read("stderr.txt")
+
+
+def test_the_proxy_goes_on_and_stops_when_nobody_reads_its_stderr(tmp_path):
+    def ask(method, **params):
+        print(
+            json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}), file=process.stdin, flush=True
+        )
+        return json.loads(process.stdout.readline())["result"]
+
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with running(Deployment(tmp_path, POLICY, {"up": raw()}).command, text=True, **pipes) as process:
+        ask("initialize", protocolVersion="2025-06-18", capabilities={}, clientInfo={"name": "test", "version": "1"})
+        for _ in range(2):
+            assert ask("tools/call", name="up__noise")["content"][0]["text"] == "ran"
+        process.terminate()
+        assert process.wait() == 0
+        assert "a log line on stderr" in process.stderr.read()
