@@ -1,10 +1,12 @@
 import asyncio
 import re
+import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime, timedelta
 
+import httpx2
 import pytest
 from starlette.applications import Starlette
 from starlette.testclient import TestClient
@@ -13,7 +15,7 @@ from policyengine import PolicyError
 from policyengine.integrations.page import create_app
 from policyengine.integrations.slack import SlackApprover, SlackCallbacks
 from tests.approvers.fake_slack import CHANNEL, SECRET, TOKEN, FakeSlack, buttons, click, signed, texts, wording
-from tests.approvers.support import CONTROLS, HOSTILE, REFUND, ask, eventually
+from tests.approvers.support import CONTROLS, HOSTILE, REFUND, ask, eventually, serving
 from tests.conftest import ROOT
 
 MEMBERS = {"ana": {"id": "U0ANA"}, "ben": {"id": "U0BEN"}, "cho": {"id": "U0CHO", "groups": ["finance"]}}
@@ -70,6 +72,18 @@ def test_a_click_lets_the_waiting_call_go_on_and_updates_the_message(worker, sla
     finish_sending()
     [message] = slack.messages
     assert "Approved by ben" in wording(message) and not buttons(message)
+
+
+def test_a_click_is_acknowledged_while_the_store_is_locked(worker, slack, tmp_path):
+    engine = worker()
+    id, message = posted(engine, slack)
+    with serving(create_app(engine)) as url, closing(sqlite3.connect(tmp_path / "store.db")) as other_process:
+        other_process.execute("BEGIN IMMEDIATE")
+        reply = httpx2.post(f"{url}/slack", **signed(click(message, "approve", "U0BEN")), trust_env=False, timeout=60)
+        other_process.rollback()  # only now can the answer be recorded, so the reply cannot have waited for it
+        assert reply.status_code == 200
+        eventually(lambda: "Approved by ben" in wording(slack.messages[0]))
+    assert engine.approvals.get(id).status == "approved"
 
 
 def test_the_host_in_the_docs_takes_a_click(worker, slack, tmp_path, monkeypatch):
@@ -179,7 +193,7 @@ def test_a_message_whose_posting_was_not_confirmed_still_works(worker, slack, st
     slack.loses_replies = False
     server.post("/slack", **signed(click(message, "approve", "U0BEN")))
     assert engine.approvals.get(id).status == "approved"
-    assert [buttons(it) for it in slack.messages if it["ts"] == message["ts"]] == [{}]
+    assert [buttons(sent) for sent in slack.messages if sent["ts"] == message["ts"]] == [{}]
 
 
 def test_a_rate_limit_is_heeded(worker, slack):

@@ -1,7 +1,7 @@
-"""Approvals in Slack. Needs the `slack` extra.
+"""Human-in-the-loop approvals in Slack. Needs the `slack` extra.
 
-`SlackApprover` goes in the process that calls tools, and posts the question. `SlackCallbacks` goes wherever Slack can
-reach it, and records the clicks; `policyengine serve` has one. They meet only in the store.
+`SlackApprover` runs in the process that calls tools, and posts each approval request. `SlackCallbacks` runs wherever
+Slack can reach it, and records button clicks; `policyengine serve` includes one. The two share only the store.
 """
 
 from policyengine.integrations.slack.approver import SlackApprover

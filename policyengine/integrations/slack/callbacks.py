@@ -1,4 +1,4 @@
-"""The answering side: clicks from Slack, and answers given elsewhere that Slack's messages should show."""
+"""Receives button clicks from Slack, and updates Slack's messages when a request is answered elsewhere."""
 
 from __future__ import annotations
 
@@ -14,7 +14,6 @@ from urllib.parse import parse_qs
 
 from slack_sdk.signature import SignatureVerifier
 from starlette.background import BackgroundTask
-from starlette.concurrency import run_in_threadpool
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
@@ -24,20 +23,22 @@ from starlette.types import Receive, Scope, Send
 from policyengine import Answer, Approval
 from policyengine.engine import Engine
 from policyengine.errors import ApprovalError, PolicyEngineError
-from policyengine.integrations.slack.channel import Channel, in_step, was_asked
+from policyengine.integrations.slack.channel import Channel, is_up_to_date, was_asked
 from policyengine.integrations.slack.message import read_comment
 from policyengine.settings.serve import filled
 
-# A click carries its whole message, of some tens of kilobytes at most. A larger body gets 413 unread.
+# A click includes its whole message, which is tens of kilobytes at most. A larger body gets 413 and is not read.
 MAX_BODY = 2**20
-# Seconds between passes over the queue. A long queue stretches this, so that passes take a tenth of the time at most.
-_PASS_EVERY = 2.0
-# Records read at once, which bounds memory; and how many of the latest answers a pass looks back over.
+# Seconds between scans of the queue. It grows with a long queue, so that scanning takes at most a tenth of the time.
+_SCAN_INTERVAL = 2.0
+# Records read at once, which bounds memory. Also the number of recent answers that a scan checks.
 _BATCH = 100
 
 
 @dataclass(frozen=True)
 class Click:
+    """A press of Approve or Reject."""
+
     approval: str
     approved: bool
     member: str
@@ -49,8 +50,8 @@ class Click:
 class SlackCallbacks:
     """An ASGI app for the Slack app's request URL: `app.add_route("/slack", SlackCallbacks(engine))`.
 
-    Until `close`, it also updates messages whose record was answered elsewhere or expired, and posts those that Slack
-    was down for.
+    Until `close`, a background thread also updates the messages of requests that expired or were answered elsewhere,
+    and posts those that could not be posted while Slack was down.
     """
 
     def __init__(self, engine: Engine) -> None:
@@ -68,20 +69,20 @@ class SlackCallbacks:
         await self._app(scope, receive, send)
 
     def close(self) -> None:
+        """Stop the background thread."""
         self._closed.set()
 
     async def _receive(self, request: Request) -> Response:
         body = await request.body()
         if not self._verifier.is_valid_request(body, request.headers):
-            return PlainTextResponse("The signature is wrong or too old.", 401)
+            return PlainTextResponse("The request signature is invalid or too old.", 401)
         if (click := _read_click(body)) is None:
             return Response()  # Slack sends other interactions to the same address
-        refusal = await run_in_threadpool(self._answer, click)
-        # Slack wants its reply within three seconds, so calls to Slack come after it.
-        return Response(background=BackgroundTask(self._acknowledge, click, refusal))
+        # Slack needs the acknowledgement within three seconds, so all use of the store and of Slack's API follows it.
+        return Response(background=BackgroundTask(self._handle, click))
 
     def _answer(self, click: Click) -> str | None:
-        """Record the answer, or say why not."""
+        """Record the answer. Return the reason if it is refused."""
         if (name := self._names.get(click.member)) is None:
             return f"You are not one of the approvers. Your member ID, for `slack.approvers`, is {click.member}."
         groups = self._channel.settings.approvers[name].groups
@@ -91,9 +92,9 @@ class SlackCallbacks:
             return f"Your answer was not recorded: {error}."
         return None
 
-    def _acknowledge(self, click: Click, refusal: str | None) -> None:
-        if refusal:
-            self._channel.whisper(click.channel, click.member, refusal)
+    def _handle(self, click: Click) -> None:
+        if refusal := self._answer(click):
+            self._channel.send_ephemeral(click.channel, click.member, refusal)
         with suppress(PolicyEngineError):
             self._channel.adopt(click.approval, click.channel, click.ts)
             self._channel.sync(click.approval)
@@ -107,20 +108,23 @@ class SlackCallbacks:
         followed: set[str] = set()
         pause = 0.0
         while not self._closed.wait(pause):
-            started, stale = time.monotonic(), []
-            with suppress(PolicyEngineError):  # the store is down; the next pass tries again
-                asked = {it.id: (it.status, in_step(it)) for it in self._records(followed) if was_asked(it)}
+            started = time.monotonic()
+            stale = []
+            with suppress(PolicyEngineError):  # the store is down; the next scan tries again
+                records = filter(was_asked, self._records(followed))
+                asked = {record.id: (record.status, is_up_to_date(record)) for record in records}
                 stale = [id for id, (_, current) in asked.items() if not current]
                 followed = {id for id, (status, _) in asked.items() if status == "pending"}.union(stale)
-            pause = max(_PASS_EVERY, 9 * (time.monotonic() - started))
-            random.shuffle(stale)  # so that one which Slack always refuses cannot block the rest
+            pause = max(_SCAN_INTERVAL, 9 * (time.monotonic() - started))
+            random.shuffle(stale)  # so a message that Slack always rejects cannot block the rest
             for id in stale:
                 if self._closed.is_set() or not self._channel.sync(id):
                     break
 
     def _records(self, followed: set[str]) -> Iterator[Approval]:
-        """Those that wait, those just answered, and those that have left the queue since the last pass."""
-        queue, unseen = self._channel.queue, set(followed)
+        """Yield the pending records, the recently answered ones, and any that left the queue since the last scan."""
+        queue = self._channel.queue
+        unseen = set(followed)
         for offset in range(0, queue.count(), _BATCH):
             for record in queue.pending(_BATCH, offset):
                 unseen.discard(record.id)
@@ -134,9 +138,11 @@ class SlackCallbacks:
 def _read_click(body: bytes) -> Click | None:
     try:
         payload = json.loads(parse_qs(body.decode())["payload"][0])
-        action, place = payload["actions"][0], payload["container"]
+        action = payload["actions"][0]
+        place = payload["container"]
         approved = {"approve": True, "reject": False}[action["action_id"]]
-        member, comment = payload["user"]["id"], read_comment(payload)
+        member = payload["user"]["id"]
+        comment = read_comment(payload)
         return Click(action["value"], approved, member, comment, place["channel_id"], place["message_ts"])
     except (LookupError, TypeError, AttributeError, ValueError):
         return None

@@ -1,4 +1,4 @@
-"""A record as a Slack message. What a model or a user wrote goes only where Slack reads no markup."""
+"""Renders an approval record as a Slack message. Text from a model or a user is never interpreted as markup."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ from policyengine.integrations import display
 
 Block = dict[str, Any]
 
-# Slack refuses a text of over 3,000 characters, escapes included. One that is longer is shortened, and says so.
+# Slack rejects a text of over 3,000 characters, escapes included. A longer one is truncated, with a note.
 MAX_TEXT = 2990
 _CUT = "Not everything is shown here."
 
 
 def render(record: Approval, page: str | None) -> dict[str, Any]:
-    """The content of `chat.postMessage` or `chat.update`. `page` is the approval page's address, if it has one."""
+    """Build the content for `chat.postMessage` or `chat.update`. `page` is the approval page's URL, if any."""
     waiting = record.status == "pending"
     title = "Approval needed" if waiting else display.standing(record).capitalize()
     heading = f"{title}: `{_code(display.label(record.tool))}`"
@@ -41,22 +41,23 @@ def render(record: Approval, page: str | None) -> dict[str, Any]:
 
 
 def read_comment(payload: dict[str, Any]) -> str:
-    """What the person had typed in the message's comment box when they clicked."""
+    """Return the text that was in the message's comment box at the time of a click."""
     box = payload.get("state", {}).get("values", {}).get("comment", {})
     return str(box.get("comment", {}).get("value") or "")
 
 
 def escaped(text: str) -> str:
+    """Escape the three characters that Slack treats as control characters."""
     return html.escape(text, quote=False)
 
 
 def _code(text: str) -> str:
-    """For use between backticks, the one mark that Slack heeds there."""
+    """Escape text for a code span, where the backtick is the only markup."""
     return escaped(text).replace("`", escape("`"))
 
 
 def _room(written: Callable[[int], str]) -> int:
-    """About how many characters of a text fit, given how it is written with that many."""
+    """Estimate how many source characters fit in `MAX_TEXT`. `written` renders the text cut to a given length."""
     room = MAX_TEXT
     while len(written(room)) > MAX_TEXT:
         room = room * 4 // 5
