@@ -1,4 +1,4 @@
-"""The engine's own two tools, and the menu that tells the model what there is to search for."""
+"""The built-in tools `tool_search` and `tool_call`, and the menu of deferred tools in the former's description."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 from policyengine._json import dumps
 from policyengine.catalog import CALL, SEARCH, Tool
 
-# A schema is some 400 tokens, so this many is already a whole default budget. A model's larger `limit` is cut to it.
+# Caps the `limit` that a model gives. At about 400 tokens a schema, this many results fill the default budget.
 MAX_RESULTS = 20
 
 _HOW = "Loads more tools. Search by keywords, or by name with `select:a,b`."
@@ -33,31 +33,35 @@ BUILT_IN = {
 
 
 def search_tool(deferred: Sequence[Tool], room: int) -> Tool:
-    """`tool_search`, with the fullest menu that adds at most `room` bytes."""
+    """Return `tool_search` with the most detailed menu that adds at most `room` bytes."""
     names = [tool.wire_name for tool in deferred]
-    if _size(menu := "\nDeferred: " + ", ".join(names)) <= room:
+    menu = "\nDeferred: " + ", ".join(names)
+    if _size(menu) <= room:
         return _search_tool(menu)
     servers = _by_server(names)
     longest = max(map(len, servers.values()))
-    return _search_tool(
-        _fullest(lambda each: _some_names(servers, each), longest, room)
-        or _fullest(lambda count: _some_servers(servers, count), len(servers), room)
-    )
+    menu = _largest_that_fits(lambda each: _some_names(servers, each), longest, room)
+    if not menu:
+        menu = _largest_that_fits(lambda count: _some_servers(servers, count), len(servers), room)
+    return _search_tool(menu)
 
 
-def _fullest(menu: Callable[[int], str], most: int, room: int) -> str:
-    if _size(whole := menu(most)) <= room:  # it has no "more" to tell of, so it may be shorter than the one before
-        return whole
+def _largest_that_fits(menu: Callable[[int], str], most: int, room: int) -> str:
+    """Return `menu(count)` for the largest count up to `most` that fits in `room` bytes, or "" if none does."""
+    complete = menu(most)
+    if _size(complete) <= room:  # it has no "N more" suffix, so it can be shorter than `menu(most - 1)`
+        return complete
     count = bisect_right(range(1, most), room, key=lambda count: _size(menu(count)))
     return menu(count) if count else ""
 
 
 def _size(text: str) -> int:
+    """Measure the text as it appears inside a JSON string."""
     return len(dumps(text)) - 2
 
 
 def _by_server(names: Iterable[str]) -> dict[str, list[str]]:
-    """Grouped by prefix, so that a host which merged its servers' tools itself gets the same menu."""
+    """Group names by their `server__` prefix, so a host that merges its servers' tools itself gets the same menu."""
     servers: dict[str, list[str]] = {}
     for name in names:
         server, _, rest = name.partition("__")

@@ -1,5 +1,6 @@
 // Makes calls through an official TypeScript client, accepts every prompt, and prints what came back.
-const { era, command, url, token, calls } = JSON.parse(process.argv[2]);
+// Over HTTP it sends `token`, or gets its own tokens from `issuer` with OAuth.
+const { era, command, url, token, issuer, calls } = JSON.parse(process.argv[2]);
 const prompts = [];
 const accept = async (request) => (prompts.push(request.params.message), { action: "accept", content: {} });
 const [about, capabilities] = [{ name: "test", version: "1" }, { elicitation: { form: {} } }];
@@ -19,14 +20,42 @@ if (era === "legacy") {
   client.setRequestHandler("elicitation/create", accept);
 }
 
-const requestInit = { headers: { Authorization: `Bearer ${token}` } };
-await client.connect(
-  url
-    ? new http.StreamableHTTPClientTransport(new URL(url), { requestInit })
-    : new stdio.StdioClientTransport({ command: command[0], args: command.slice(1) }),
-);
+let tokens, verifier, code;
+const authProvider = {
+  redirectUrl: "http://127.0.0.1/callback",
+  clientMetadata: { redirect_uris: ["http://127.0.0.1/callback"] },
+  clientInformation: () => ({ client_id: "test", issuer }),
+  tokens: () => tokens,
+  saveTokens: (saved) => void (tokens = saved),
+  codeVerifier: () => verifier,
+  saveCodeVerifier: (saved) => void (verifier = saved),
+  redirectToAuthorization: (address) => void (code = address.searchParams.get("scope")),
+};
+const httpOptions = issuer ? { authProvider } : { requestInit: { headers: { Authorization: `Bearer ${token}` } } };
+
+let transport;
+function connect() {
+  transport = url
+    ? new http.StreamableHTTPClientTransport(new URL(url), httpOptions)
+    : new stdio.StdioClientTransport({ command: command[0], args: command.slice(1) });
+  return client.connect(transport);
+}
+
+// Repeats a request once if it sent the user to sign in, as a host does when the browser comes back.
+async function signingIn(request) {
+  code = undefined;
+  try {
+    return await request();
+  } catch (error) {
+    if (!code) throw error;
+    await transport.finishAuth(code);
+    return request();
+  }
+}
+
+await signingIn(connect);
 const tools = (await client.listTools()).tools.map((tool) => tool.name);
 const results = [];
-for (const [name, args] of calls) results.push(await client.callTool({ name, arguments: args }));
+for (const [name, args] of calls) results.push(await signingIn(() => client.callTool({ name, arguments: args })));
 await client.close();
 console.log(JSON.stringify({ tools, results, prompts }));

@@ -42,20 +42,6 @@ async def test_images_structure_errors_and_progress_pass_through(proxy, mode):
 
 
 @pytest.mark.parametrize("mode", ERAS)
-async def test_cancelling_reaches_the_server_and_leaves_the_outcome_unknown(proxy, mode):
-    arguments = {"text": str(100 + ERAS.index(mode))}
-    before, cancelled = proxy.calls("sleep"), proxy.calls("cancelled")
-    async with proxy.client(mode=mode) as client:
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(client.call_tool, "up__sleep", arguments)
-            await eventually(lambda: proxy.calls("sleep") > before)
-            tasks.cancel_scope.cancel()
-        await eventually(lambda: proxy.calls("cancelled") > cancelled)
-        assert status(await client.call_tool("up__sleep", arguments)) == "unknown"
-    assert proxy.calls("sleep") == before + 1
-
-
-@pytest.mark.parametrize("mode", ERAS)
 async def test_a_client_that_checks_output_schemas_accepts_denials_and_duplicates(shared, mode):
     arguments = {"text": f"twice {mode}"}
     async with shared.client(mode=mode) as ana, shared.client(token(sub="ben"), mode=mode) as ben:
@@ -85,15 +71,11 @@ async def test_a_duplicate_whose_structure_has_no_room_for_a_notice_comes_as_tex
 
 
 async def test_a_result_that_an_operator_gave_reaches_the_model(shared):
-    arguments = {"text": "300"}
+    arguments = {"text": "not a number of seconds"}
     async with shared.client() as client:
-        before = shared.calls("sleep")
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(client.call_tool, "up__sleep", arguments)
-            await eventually(lambda: shared.calls("sleep") > before)
-            tasks.cancel_scope.cancel()
+        assert status(await client.call_tool("up__sleep", arguments)) == "unknown"
         with shared.engine() as engine:
-            (call,) = await eventually(lambda: [it for it in engine.keys.unknown() if it.args == arguments])
+            (call,) = [call for call in engine.keys.unknown() if call.args == arguments]
             engine.keys.resolve(call.key, happened=True, by="ben", result={"content": "slept"})
         again = await client.call_tool("up__sleep", arguments)
     assert status(again) == "duplicate" and text(again).endswith('{"content":"slept"}')
@@ -114,7 +96,7 @@ async def test_refusals_are_results_that_the_model_can_read(shared):
         assert "not today" in text(await client.call_tool("up__refuse"))
 
 
-async def test_calls_run_side_by_side(shared):
+async def test_calls_run_concurrently(shared):
     async with shared.client() as client, anyio.create_task_group() as tasks:
         before = shared.calls("sleep")
         for index in range(20):

@@ -1,21 +1,24 @@
-"""Who may call over HTTP, and as whom."""
+"""Authentication and sessions over HTTP."""
 
 import json
 import threading
 import time
+import warnings
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import httpx2
 import jwt
 import pytest
-from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+from mcp import MCPError
 
 from policyengine import Engine, PolicyError, Settings
 from policyengine.integrations.proxy import sessions
-from policyengine.integrations.proxy.http import Listener, Tokens
-from tests.proxy.kit import AUDIENCE, AUTH, ISSUER, Deployment, eventually, status, text, token
+from policyengine.integrations.proxy.http import Listener
+from policyengine.integrations.proxy.tokens import Tokens
+from tests.proxy.kit import AUDIENCE, AUTH, ISSUER, Deployment, eventually, text, token
 
 pytestmark = pytest.mark.anyio
 HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
@@ -61,6 +64,50 @@ async def test_a_token_that_was_good_still_expires():
     assert await verify(bearer) is None
 
 
+@pytest.mark.parametrize(
+    ("algorithm", "private_key"),
+    [
+        ("HS256", AUTH["secret"]),
+        ("PS256", rsa.generate_private_key(65537, 2048)),
+        ("ES384", ec.generate_private_key(ec.SECP384R1())),
+        ("EdDSA", ed25519.Ed25519PrivateKey.generate()),
+    ],
+    ids=["secret", "rsa", "ec", "ed25519"],
+)
+async def test_each_kind_of_key_is_passed_in_a_form_that_pyjwt_supports(algorithm, private_key):
+    bearer = token(private_key, algorithm)
+    if isinstance(private_key, str):
+        auth = {"secret": private_key}
+    else:
+        auth = {"key": private_key.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo).decode()}
+    with warnings.catch_warnings(action="error", category=DeprecationWarning):
+        assert (await tokens(**auth).verify_token(bearer)).subject == "ana"
+
+
+async def test_an_error_that_is_not_the_tokens_fault_is_raised(monkeypatch):
+    monkeypatch.setattr(jwt, "decode", lambda: None)  # as if PyJWT changed its signature
+    with pytest.raises(TypeError):
+        await tokens(secret=AUTH["secret"]).verify_token(token())
+
+
+async def test_the_cause_of_a_refusal_is_logged_once_and_without_the_token(caplog):
+    verify = tokens(secret=AUTH["secret"]).verify_token
+    for _ in range(3):
+        assert await verify(BAD_TOKENS["wrong audience"]) is None
+    assert caplog.messages == ["policyengine: a token was refused, because its `aud` is not `proxy.auth.audience`"]
+
+
+@pytest.mark.parametrize("header", [{}, {"alg": ["HS256"]}, {"alg": None}, {"alg": "RS256", "kid": 1}, []])
+async def test_a_token_with_a_malformed_header_is_refused(header):
+    bearer = f"{jwt.utils.base64url_encode(json.dumps(header).encode()).decode()}.{token().partition('.')[2]}"
+    assert await tokens(secret=AUTH["secret"]).verify_token(bearer) is None
+
+
+def test_the_path_may_end_in_a_slash(shared):
+    assert greet(f"{shared.url}/", token()).status_code == 200
+    assert greet(f"{shared.url}/", None).status_code == 401
+
+
 def test_clients_can_discover_the_issuer(shared):
     metadata = httpx2.get(shared.url.replace("/mcp", "/.well-known/oauth-protected-resource/mcp")).json()
     assert (metadata["resource"], metadata["authorization_servers"]) == (AUDIENCE, [ISSUER])
@@ -73,13 +120,12 @@ def test_only_listed_origins_may_call(shared):
 
 
 async def test_the_token_alone_gives_the_user_and_the_scopes(shared):
-    for claims, expected in [
-        ({"scope": None}, "denied"),
-        ({"scope": None, "scp": ["use"]}, None),
-        ({"scope": ""}, "denied"),
-    ]:
-        async with shared.client(token(sub="cy", **claims)) as client:
-            assert status(await client.call_tool("up__echo")) == expected
+    async with shared.client(token(sub="cy", scope=None, scp=["use"])) as client:
+        assert text(await client.call_tool("up__echo")) == "done"
+    for scope in (None, ""):
+        async with shared.client(token(sub="cy", scope=scope)) as client:
+            with pytest.raises(MCPError, match=r"Denied \(scopes\)"):
+                await client.call_tool("up__echo")
     assert json.loads(shared.read("audit.jsonl").splitlines()[-1])["user"] == "cy"
 
 
@@ -90,7 +136,8 @@ async def test_meta_names_a_session_and_a_request_of_the_users_own(shared):
             assert not (await client.call_tool("up__echo", meta=marks)).is_error
             assert "must be a string" in text(await client.call_tool("up__echo", meta={"policyengine/session": 1}))
     events = [json.loads(line) for line in shared.read("audit.jsonl").splitlines()]
-    seen = {(it["session"], it["request"]) for it in events if it.get("user", "").startswith("dee") and "tool" in it}
+    calls = [event for event in events if event.get("user", "").startswith("dee") and "tool" in event]
+    seen = {(call["session"], call["request"]) for call in calls}
     assert seen == {("dee/chat-1", "turn-2"), ("dee%2Fchat-1/chat-1", "turn-2")}
 
 
@@ -106,7 +153,7 @@ async def test_a_public_key_verifies_only_its_own_tokens(tmp_path):
             assert await verify(wrong) is None
 
 
-async def test_keys_are_fetched_from_the_issuer(tmp_path):
+async def test_keys_are_fetched_from_the_issuer(tmp_path, caplog):
     own, other = (rsa.generate_private_key(65537, 2048) for _ in range(2))
     published = {**jwt.algorithms.RSAAlgorithm.to_jwk(own.public_key(), as_dict=True), "kid": "one"}
     (tmp_path / "keys").write_text(json.dumps({"keys": [published]}))
@@ -118,6 +165,11 @@ async def test_keys_are_fetched_from_the_issuer(tmp_path):
         assert (await verify(good)).subject == "ana"
         for wrong in (token(other, "RS256", {"kid": "one"}), token(own, "RS256", {"kid": "two"}), token()):
             assert await verify(wrong) is None
+        for page in ("<html>", "[]", '{"keys": []}'):
+            (tmp_path / "keys").write_text(page)
+            caplog.clear()
+            assert await tokens(jwks_url=url).verify_token(good) is None
+            assert "`proxy.auth.jwks_url`" in caplog.text
         issuer.shutdown()
     assert await tokens(jwks_url=url).verify_token(good) is None
 

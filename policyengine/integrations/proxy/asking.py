@@ -1,7 +1,7 @@
-"""Getting a call approved: by the user through their client where `by` lets them, else by whoever answers the queue.
+"""Human-in-the-loop approval for the proxy: by MCP elicitation if `by` lets the user answer, else through the queue.
 
-A client of the handshake era is asked while its call stays open. One of the stateless era gets the question as the
-call's result, and repeats the call with the answer.
+A handshake client is prompted while its call stays open. A stateless client gets the prompt as the call's result, and
+repeats the call with the answer.
 """
 
 from __future__ import annotations
@@ -27,27 +27,27 @@ from policyengine.integrations.proxy.sessions import Context
 from policyengine.session import Session
 from policyengine.settings.proxy import ProxySettings
 
-Channel = Callable[[Approval], Awaitable[None]]  # announces a record, and waits a while for its answer
+Channel = Callable[[Approval], Awaitable[None]]  # posts an approval request, and waits a while for its answer
 
 # Characters of arguments in a prompt, sized for a dialog. The prompt says how much it leaves out.
-ROOM = 4000
-# Seconds between looks at the queue.
-POLL = 0.2
+MAX_PROMPT_ARGUMENTS = 4000
+# Seconds between polls of the queue.
+POLL_INTERVAL = 0.2
 
 _QUESTION = "approval"
 _FORM = {"type": "object", "properties": {"comment": {"type": "string", "title": "Comment (optional)"}}}
 _UNASKED = "Nothing was run: this answer was not asked for, or belongs to another call."
-# A client sends the answer again when its stream breaks, by when the call may have run.
+# A client resends its answer when the stream breaks, and by then the call may have run.
 _REPEATED = "This answer came twice, and nothing was run again. The first may have taken effect: tell the user."
 
 
 @dataclass
 class _Exchange:
-    """What has passed between the proxy and the client in one call."""
+    """The state of the elicitation in one `tools/call` request."""
 
     context: Context
     asked: bool = False
-    deadline: float = math.inf  # once the user is asked, all waiting ends by this, before the client gives up
+    deadline: float = math.inf  # once the user is prompted, all waiting ends here, before the client times out
     question: Approval | None = None  # to be returned as the call's result
 
 
@@ -55,17 +55,18 @@ _EXCHANGE: ContextVar[_Exchange] = ContextVar("exchange")
 
 
 class Asker:
-    """The engine's approver. `queue` is set once there is an engine."""
+    """The approver that the proxy gives its engine. Set `queue` once the engine exists."""
 
     queue: Approvals
 
     def __init__(self, settings: ProxySettings, channel: Channel | None) -> None:
-        self._settings, self._channel = settings, channel
+        self._settings = settings
+        self._channel = channel
 
     async def call(
         self, session: Session, context: Context, params: types.CallToolRequestParams
     ) -> Outcome | types.InputRequiredResult:
-        """Dispatch a call, or go on with one that brings an answer."""
+        """Dispatch a new call, or resume one that carries the user's answer."""
         exchange = _Exchange(context)
         _EXCHANGE.set(exchange)  # each request has a context of its own
         if params.request_state is None and not params.input_responses:
@@ -76,11 +77,11 @@ class Asker:
             exchange.asked = True
             outcome = await session.aresume(_record_id(params))
         if exchange.question and outcome.status == "pending":
-            return await run_sync(self._pose, session, params, exchange.question)
+            return await run_sync(self._input_required, session, params, exchange.question)
         return outcome
 
     async def consult(self, record: Approval) -> None:
-        """Answers go straight to the queue, where the engine finds them."""
+        """Ask for an approval and wait for it. The answer is written to the queue, where the engine reads it."""
         exchange = _EXCHANGE.get()
         if not exchange.asked and await self._user_may_answer(exchange.context, record):
             if exchange.context.protocol_version in MODERN_PROTOCOL_VERSIONS:
@@ -89,7 +90,7 @@ class Asker:
             await self._elicit(exchange, record)
             if not await self._is_pending(record):
                 return
-        with anyio.CancelScope(deadline=exchange.deadline):  # even when it has passed, the channel announces the record
+        with anyio.CancelScope(deadline=exchange.deadline):  # the channel posts the request even after the deadline
             if self._channel:
                 await self._channel(record)
             elif not exchange.asked:
@@ -101,16 +102,16 @@ class Asker:
         with anyio.CancelScope(deadline=exchange.deadline), suppress(MCPError, ValueError):
             reply = await context.session.elicit_form(_prompt(record), _FORM, context.request_id)
             exchange.asked = True
-            await run_sync(self._hear, reply, record)
+            await run_sync(self._record_reply, reply, record)
 
-    def _hear(self, reply: types.ElicitResult, record: Approval) -> None:
-        if reply.action == "cancel":  # a dialog that is dismissed answers nothing
+    def _record_reply(self, reply: types.ElicitResult, record: Approval) -> None:
+        if reply.action == "cancel":  # dismissing the dialog is not an answer
             return
         comment = str((reply.content or {}).get("comment") or "")
         try:
             self.queue.answer(record.id, Answer(reply.action == "accept", record.user, comment=comment))
-        except ApprovalError:  # it has expired, or another person was first: going on with the call says which
-            if reply.action == "decline":  # it is the user's own call, so even another's yes must not run it now
+        except ApprovalError:  # it expired, or someone else answered first; resuming the call reports which
+            if reply.action == "decline":  # the user's refusal of their own call overrides another's approval
                 self.queue.withdraw(record.id)
 
     async def _user_may_answer(self, context: Context, record: Approval) -> bool:
@@ -122,15 +123,15 @@ class Asker:
     async def _wait(self, record: Approval) -> None:
         with anyio.move_on_after(self._settings.approval_wait.total_seconds()):
             while await self._is_pending(record):
-                await anyio.sleep(POLL)
+                await anyio.sleep(POLL_INTERVAL)
 
     async def _is_pending(self, record: Approval) -> bool:
         return (await run_sync(self.queue.get, record.id)).status == "pending"
 
-    def _pose(
+    def _input_required(
         self, session: Session, params: types.CallToolRequestParams, record: Approval
     ) -> types.InputRequiredResult:
-        """The ticket is kept with the record, so any replica can take the answer, and only one can."""
+        """Build the prompt for a stateless client. Its ticket is stored, so any replica can accept one answer."""
         state = f"{record.id}.{secrets.token_hex(16)}"
         self.queue.note(record.id, _ticket(state, session, params), True)
         form = types.ElicitRequestFormParams(message=_prompt(record), requested_schema=_FORM)
@@ -139,8 +140,9 @@ class Asker:
         )
 
     def _take_answer(self, session: Session, params: types.CallToolRequestParams) -> str | None:
-        """Take the first answer from the very call that was asked. For any other, say why not."""
-        id, ticket = _record_id(params), _ticket(params.request_state or "", session, params)
+        """Record the first answer that comes with the call that was asked about. Otherwise return the refusal."""
+        id = _record_id(params)
+        ticket = _ticket(params.request_state or "", session, params)
         try:
             record = self.queue.get(id)
         except ApprovalError:
@@ -150,7 +152,7 @@ class Asker:
         if not self.queue.note(id, ticket, False):
             return _REPEATED
         if isinstance(reply := (params.input_responses or {}).get(_QUESTION), types.ElicitResult):
-            self._hear(reply, record)
+            self._record_reply(reply, record)
         return None
 
 
@@ -163,6 +165,6 @@ def _ticket(state: str, session: Session, params: types.CallToolRequestParams) -
 
 
 def _prompt(record: Approval) -> str:
-    """Some clients render Markdown, so the record goes in a code block that nothing in it can close."""
-    details = describe(record, ROOM).replace("`", escape("`"))
+    """Describe the call in a code block that its text cannot close, since some clients render Markdown."""
+    details = describe(record, MAX_PROMPT_ARGUMENTS).replace("`", escape("`"))
     return f"Accept to run this call, or decline to refuse it.\n```\n{details}\n```"

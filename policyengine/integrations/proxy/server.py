@@ -1,11 +1,13 @@
-"""What clients see: one MCP server whose tools are the engine's."""
+"""The MCP server that clients connect to. It lists the engine's tools and sends each call through the engine."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
 import anyio
+from anyio.lowlevel import checkpoint_if_cancelled
 from mcp import MCPError, types
 from mcp.server import NotificationOptions, Server
 from mcp.server.models import InitializationOptions
@@ -14,53 +16,71 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from policyengine import Outcome
 from policyengine._results import is_mcp
+from policyengine.catalog import CALL, Tool
 from policyengine.engine import Engine
 from policyengine.errors import PolicyEngineError
 from policyengine.integrations.proxy.asking import Asker
-from policyengine.integrations.proxy.results import with_notice, with_room_for_notice
+from policyengine.integrations.proxy.listing import find_tool, list_tools, output_schema, requires_user_interaction
+from policyengine.integrations.proxy.oauth import request_step_up, token_scopes
+from policyengine.integrations.proxy.results import with_notice
+from policyengine.integrations.proxy.running import RunningCalls
 from policyengine.integrations.proxy.sessions import Context, Sessions
 from policyengine.integrations.proxy.upstream import PROGRESS, NoAnswer
-from policyengine.policy.sections import Approve, Idempotency
+from policyengine.policy import Policy
+from policyengine.policy.sections import Capture, Idempotency
+from policyengine.session import Session
 from policyengine.tracing import find_tracer
 
-# As many as the SDK allows sessions of the handshake era. Past it, a client is refused news of list changes.
+# Matches the SDK's limit on handshake sessions. Past it, a client cannot subscribe to changes of the tool list.
 MAX_LISTENERS = 10_000
 
 
 class Front(Server[Any]):
+    """The client-facing side of the proxy, for both the handshake and the stateless protocol revisions."""
+
     def __init__(self, engine: Engine, asker: Asker) -> None:
         self.sessions = Sessions(engine)
+        self.running = RunningCalls()
         self.unavailable: list[str] = []  # the servers that are down
-        self._engine, self._asker, self._bus = engine, asker, InMemorySubscriptionBus()
+        self._engine = engine
+        self._asker = asker
+        self._bus = InMemorySubscriptionBus()
         self._changed = anyio.Event()
-        self._told: set[int] = set()
+        self._notified_connections: set[int] = set()
         super().__init__(
             "policyengine",
             version=version("agent-policyengine"),
+            lifespan=self.running.lifespan,
             on_list_tools=self._list,
             on_subscriptions_listen=ListenHandler(self._bus, max_subscriptions=MAX_LISTENERS),
             get_tool_input_schema=lambda _: None,  # no header is acted on; the SDK would list the tools for each call
         )
         if find_tracer() is None:
-            self.middleware.clear()  # the SDK's spans, which cost time even when nobody collects them
+            self.middleware.clear()  # the SDK's spans cost time even when nothing collects them
         self.add_request_handler("tools/call", types.CallToolRequestParams, self._call)
-        self.add_notification_handler("notifications/initialized", types.NotificationParams, self._keep_told)
+        self.add_notification_handler("notifications/initialized", types.NotificationParams, self._notify_of_changes)
+
+    @property
+    def policy(self) -> Policy:
+        """The engine's current policy."""
+        return self._engine.policy
 
     def create_initialization_options(self, *_: Any, **__: Any) -> InitializationOptions:
+        """Declare that the tool list can change."""
         return super().create_initialization_options(NotificationOptions(tools_changed=True))
 
     async def announce(self) -> None:
-        """Tell clients of both eras to list the tools again."""
+        """Tell every client that the tool list has changed."""
         changed, self._changed = self._changed, anyio.Event()
         changed.set()
         await self._bus.publish(ToolsListChanged())
 
-    async def _keep_told(self, context: Context, _: object) -> None:
-        """Runs as long as a connection of the handshake era does, once for each."""
+    async def _notify_of_changes(self, context: Context, _: object) -> None:
+        """Send `tools/list_changed` to one handshake client for as long as it stays connected."""
         connection = id(context.session.client_params)
-        if connection in self._told or context.protocol_version in MODERN_PROTOCOL_VERSIONS:
+        if connection in self._notified_connections or context.protocol_version in MODERN_PROTOCOL_VERSIONS:
             return
-        self._told.add(connection)
+        self._notified_connections.add(connection)
         try:
             changed = self._changed
             while True:
@@ -68,35 +88,48 @@ class Front(Server[Any]):
                 changed = self._changed
                 await context.session.send_tool_list_changed()
         finally:
-            self._told.discard(connection)
+            self._notified_connections.discard(connection)
 
     async def _list(self, context: Context, _: object) -> types.ListToolsResult:
         try:
-            tools = await (await self.sessions.of(context)).atools("mcp", "bridge", fixed=False)
+            session = await self.sessions.of(context)
+            tools = await list_tools(session, modern=context.protocol_version in MODERN_PROTOCOL_VERSIONS)
         except PolicyEngineError as error:
             raise MCPError(types.INTERNAL_ERROR, str(error)) from None
-        modern = context.protocol_version in MODERN_PROTOCOL_VERSIONS
-        for tool in tools:
-            schema = self._output_schema(tool["name"]) or {}
-            # The older revisions know only objects, and one other schema would fail the whole list.
-            tool["outputSchema"] = schema if schema and (modern or schema.get("type") == "object") else None
         return types.ListToolsResult.model_validate({"tools": tools, "ttlMs": 0, "cacheScope": "private"})
 
     async def _call(self, context: Context, params: types.CallToolRequestParams) -> Any:
         PROGRESS.set(context.session.report_progress if "progress_token" in (context.meta or {}) else None)
-        try:
-            outcome = await self._asker.call(await self.sessions.of(context), context, params)
-        except PolicyEngineError as error:
-            outcome = Outcome("denied", message=f"Nothing was run: {error}.")
+        policy = self.policy
+        tool = _called_tool(policy, params)
+        records_outcome = tool is not None and policy.rules[tool.name].has(Idempotency, Capture)
+        with self.running.track(outlives_client=records_outcome) as call:
+            outcome = await self._dispatch(context, params, tool)
+        await checkpoint_if_cancelled()  # a client that cancelled gets no reply
+        if call.scope.cancelled_caught:
+            outcome = _stopped_by_shutdown(call.started)
         if not isinstance(outcome, Outcome):
             return outcome
+        if tool and outcome.rule == "scopes":
+            request_step_up(context, token_scopes(policy, [tool.name]), outcome.text)
         result = self._result(params.name, outcome)
         if context.protocol_version in MODERN_PROTOCOL_VERSIONS:
             return {**result, "resultType": "complete"}
-        return {key: it for key, it in result.items() if key != "structuredContent" or isinstance(it, dict)}
+        return {key: value for key, value in result.items() if key != "structuredContent" or isinstance(value, dict)}
+
+    async def _dispatch(
+        self, context: Context, params: types.CallToolRequestParams, tool: Tool | None
+    ) -> Outcome | types.InputRequiredResult:
+        try:
+            session = await self.sessions.of(context)
+            if params.name == CALL and tool and requires_user_interaction(tool):
+                return await _refuse_unprompted(session, params, tool)
+            return await self._asker.call(session, context, params)
+        except PolicyEngineError as error:
+            return Outcome("denied", message=f"Nothing was run: {error}.")
 
     def _result(self, name: str, outcome: Outcome) -> dict[str, Any]:
-        """The upstream's result untouched, or with the engine's word before it."""
+        """Return the server's result unchanged, or with the engine's notice before it."""
         if isinstance(outcome.result, dict) and outcome.status in ("ok", "failed") and not outcome.rule:
             return outcome.result
         text = outcome.message if is_mcp(outcome.result) else outcome.text  # an operator's result is any JSON
@@ -106,13 +139,26 @@ class Front(Server[Any]):
             text += f"\nIts id is {outcome.approval}. Once it is approved, make the same call again."
         elif outcome.rule == "unknown_tool" and self.unavailable:
             text += f"\nThese servers are unavailable just now: {', '.join(self.unavailable)}."
-        return with_notice(text, outcome, self._output_schema(name))
+        return with_notice(text, outcome, output_schema(self.policy, name))
 
-    def _output_schema(self, name: str) -> dict[str, Any] | None:
-        """The server's own, unless a call may be answered as a duplicate."""
-        policy = self._engine.policy
-        tool = policy.tools.get(policy.aliases.get(name, name))
-        if tool is None or not tool.output_schema:
-            return None
-        rules = policy.rules[tool.name]
-        return with_room_for_notice(tool.output_schema) if rules.has(Idempotency, Approve) else tool.output_schema
+
+def _called_tool(policy: Policy, params: types.CallToolRequestParams) -> Tool | None:
+    """Return the tool that a request names, directly or inside `tool_call`."""
+    name = (params.arguments or {}).get("name") if params.name == CALL else params.name
+    return find_tool(policy, name) if isinstance(name, str) else None
+
+
+async def _refuse_unprompted(session: Session, params: types.CallToolRequestParams, tool: Tool) -> Outcome:
+    """Deny a call that would skip the client's prompt. It goes through the engine so that the audit log has it."""
+    with session.restrict(()):
+        outcome = await session.acall(params.name, params.arguments or {})
+    if outcome.rule != "restrict":
+        return outcome
+    message = f"The user must confirm this tool, so it cannot run through {CALL}. Call {tool.wire_name} directly."
+    return replace(outcome, message=message)
+
+
+def _stopped_by_shutdown(started: bool) -> Outcome:
+    if started:
+        return Outcome("unknown", error=NoAnswer("The proxy shut down before the server answered."))
+    return Outcome("failed", message="The proxy is shutting down, so nothing was run. Try again.")
