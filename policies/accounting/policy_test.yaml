@@ -45,15 +45,14 @@ tests:
     - {approve: ana, expect: refused}
     - {resume: last, expect: pending}
 
-  a period that closes during the wait stops the posting:
+  a closed period stops the posting, even if it closed during the wait or the date is written oddly:
     - *read
     - *draft
     - *post
     - *agree
     - facts: {closed_through: '2026-01-02'}
     - {resume: last, expect: denied, rule: deny.closed-period}
-
-  the last closed day is closed however its date is written:
+    - facts: {closed_through: '2025-12-31'}
     - {<<: *read, returns: {<<: *claim, spent_on: '2025-12-31T14:00:00'}}
     - *draft
     - {<<: *post, expect: denied, rule: deny.closed-period}

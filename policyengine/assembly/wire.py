@@ -16,7 +16,7 @@ from policyengine._json import dumps
 from policyengine.assembly.budget import Plan
 from policyengine.assembly.menu import BUILT_IN
 from policyengine.catalog import CALL, Tool
-from policyengine.catalog.schema import Schema, canonical
+from policyengine.catalog.schema import Schema, canonical, refuse_to_fetch
 from policyengine.errors import SessionError
 
 # The deferral forms that each format can carry, its default first.
@@ -127,7 +127,8 @@ def _mcp_output_schema(tool: Tool) -> Schema | None:
     if schema is None or schema.get("type") != "object":
         return None
     try:
-        jsonschema_rs.Draft7Validator({key: value for key, value in schema.items() if key != "$schema"}, offline=True)
+        draft7 = {key: value for key, value in schema.items() if key != "$schema"}
+        jsonschema_rs.Draft7Validator(draft7, retriever=refuse_to_fetch)
     except jsonschema_rs.ValidationError:
         return None
     return schema if all(isinstance(part, dict) for part in schema.get("properties", {}).values()) else None

@@ -7,12 +7,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import jsonschema_rs
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT7, DRAFT202012
 
 from policyengine.catalog.drafts import ANNOTATIONS, upgraded, with_null
+
+if TYPE_CHECKING:
+    from referencing._core import Resolver
 
 Schema = dict[str, Any]
 
@@ -39,7 +46,6 @@ _PLAIN |= {end + part for end in ("min", "max") for part in ("Length", "Items", 
 # Anything else asserts nothing, and the newest models refuse keywords that they do not know.
 _KEYWORDS = {key: at for at, key in enumerate((*_FIRST, *sorted({*_PLAIN, *_LISTS, *_MAPS, *_SINGLES} - {*_FIRST})))}
 _LEGAL_KEY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
-_HERE = "json-schema:///"  # the address of a schema that has no `$id`
 
 
 class UnusableTool(ValueError):
@@ -50,7 +56,7 @@ def validator(schema: Schema) -> jsonschema_rs.Draft202012Validator:
     """Compile a normalized schema. Raises `UnusableTool` if it is invalid."""
     try:
         return jsonschema_rs.Draft202012Validator(
-            schema, offline=True, validate_formats=False, pattern_options=_PATTERNS
+            schema, retriever=refuse_to_fetch, validate_formats=False, pattern_options=_PATTERNS
         )
     except jsonschema_rs.ValidationError as error:
         place = "/".join(map(str, error.instance_path))
@@ -124,19 +130,19 @@ class _Rewrite:
         self.sendable = sendable
         self.nullable = nullable
         # The drafts differ in how they name a place that a `$ref` can lead to.
-        self.draft = jsonschema_rs.Draft7 if "/draft-0" in str(root.get("$schema")) else jsonschema_rs.Draft202012
-        self.registry: jsonschema_rs.Registry | None = None
-        self.names: dict[tuple[str, str, bool], str] = {}
-        self.waiting: list[tuple[str, Any, tuple[str, ...], bool]] = []
+        self.draft = DRAFT7 if "/draft-0" in str(root.get("$schema")) else DRAFT202012
+        self.names: dict[tuple[int, str, bool], str] = {}
+        self.waiting: list[tuple[str, Any, Resolver[Any], bool]] = []
 
     def run(self) -> Schema:
-        result: Schema = self.part(self.root, (), top=True)
-        for name, target, bases, top in self.waiting:  # grows as definitions refer to others
-            result.setdefault("$defs", {})[name] = self.part(target, bases, top)
+        registry: Registry[Any] = Registry().with_resource("", self.draft.create_resource(self.root))
+        result: Schema = self.part(self.root, registry.resolver(), top=True)
+        for name, target, resolver, top in self.waiting:  # grows as definitions refer to others
+            result.setdefault("$defs", {})[name] = self.part(target, resolver, top)
         return result
 
-    def part(self, schema: Any, bases: tuple[str, ...], top: bool) -> Any:
-        """Rewrite a subschema. `bases` holds each `$id` above it, and `top` says that it applies to the root."""
+    def part(self, schema: Any, resolver: Resolver[Any], top: bool) -> Any:
+        """Rewrite a subschema. `resolver` knows each `$id` above it, and `top` says that it applies to the root."""
         if schema == []:  # PHP's and Lua's empty object
             return {}
         if not isinstance(schema, dict):
@@ -144,7 +150,8 @@ class _Rewrite:
         if "$dynamicRef" in schema or "$recursiveRef" in schema:
             raise UnusableTool("its schema uses a dynamic reference; use `$ref`")
         if isinstance(schema.get("$id"), str) and not schema["$id"].startswith("#"):  # a fragment is only a label
-            bases = (*bases, schema["$id"])
+            with suppress(ValueError):  # an `$id` that is no URL names nothing
+                resolver = resolver.in_subresource(DRAFT202012.create_resource(schema))
         schema = upgraded(schema)
         if self.nullable and not top:
             schema = with_null(schema)
@@ -152,30 +159,27 @@ class _Rewrite:
         for key in sorted(schema.keys() & _KEYWORDS.keys(), key=_KEYWORDS.__getitem__):
             value, still_top = schema[key], top and key in _SAME_VALUE
             if key == "$ref":
-                result[key] = self.reference(value, bases, top)
+                result[key] = self.reference(value, resolver, top)
             elif key in _SINGLES:
-                result[key] = self.part(value, bases, still_top)
+                result[key] = self.part(value, resolver, still_top)
             elif key in _LISTS and isinstance(value, list):
-                result[key] = [self.part(item, bases, still_top) for item in value]
+                result[key] = [self.part(item, resolver, still_top) for item in value]
             elif key in _MAPS and isinstance(value, dict):
                 names = [name for name in _ordered(value, schema) if not (top and name in self.hidden)]
-                result[key] = {name: self.part(value[name], bases, still_top) for name in names}
+                result[key] = {name: self.part(value[name], resolver, still_top) for name in names}
             elif key == "required" and isinstance(value, list):
                 result[key] = [name for name in dict.fromkeys(map(str, value)) if not (top and name in self.hidden)]
             else:
                 result[key] = canonical(value)
         return _restated(result) if self.sendable else result
 
-    def reference(self, reference: Any, bases: tuple[str, ...], top: bool) -> str:
+    def reference(self, reference: Any, resolver: Resolver[Any], top: bool) -> str:
         try:
-            self.registry = self.registry or jsonschema_rs.Registry([(_HERE, self.root)], self.draft, _refuse)
-            resolver = self.registry.resolver(_HERE)
-            for base in bases:
-                resolver = resolver.lookup(base).resolver
             found = resolver.lookup(reference)
-        except (jsonschema_rs.ReferencingError, ValueError, TypeError) as error:
-            raise UnusableTool(f"its schema has a `$ref` that cannot be resolved: {str(error)[:200]}") from None
-        key = (found.resolver.base_uri, reference.partition("#")[2], top and bool(self.hidden))
+        except (Unresolvable, AttributeError, TypeError, ValueError):  # the last three: a malformed schema
+            message = f"its schema has a `$ref` that cannot be resolved: {str(reference)[:200]}"
+            raise UnusableTool(f"{message} (external references are never fetched)") from None
+        key = (id(found.contents), reference.partition("#")[2], top and bool(self.hidden))
         if key not in self.names:
             if len(self.names) == MAX_DEFINITIONS:
                 raise UnusableTool(f"its schema refers to more than {MAX_DEFINITIONS} definitions")
@@ -184,11 +188,12 @@ class _Rewrite:
                 name += f"_{len(self.names)}"
             self.names[key] = name
             target = {**found.contents, "$id": None} if isinstance(found.contents, dict) else found.contents
-            self.waiting.append((name, target, (key[0],), key[2]))
+            self.waiting.append((name, target, found.resolver, key[2]))
         return f"#/$defs/{self.names[key]}"
 
 
-def _refuse(uri: str) -> NoReturn:
+def refuse_to_fetch(uri: str) -> NoReturn:
+    """Stand in for a validator's retriever, which by default reads URLs and files."""
     raise ValueError("external references are never fetched")
 
 

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from policyengine import PolicyError
 from policyengine.catalog import Catalog, Tool, read_definitions
+from policyengine.catalog.schema import refuse_to_fetch
 from tests.assembly.helpers import assert_accepted, done, names, sent, tool, with_schema
 
 STRING, INTEGER = {"type": "string"}, {"type": "integer"}
@@ -402,7 +403,7 @@ def test_any_schema_is_either_quarantined_or_usable(schema):
     assert len(catalog.tools) + len(catalog.quarantined) == 1
     for whole in catalog.tools.values():
         for each in (whole, whole.without(["type"])):
-            assert jsonschema_rs.Draft202012Validator(each.wire_schema, offline=True)
+            assert jsonschema_rs.Draft202012Validator(each.wire_schema, retriever=refuse_to_fetch)
             assert_accepted([{"name": "tool", "input_schema": each.wire_schema}])
             assert each.is_valid(each.defaults) == (not each.problem(each.defaults))
 
