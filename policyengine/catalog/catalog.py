@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from policyengine.catalog.callables import FunctionTool, function_error, is_function
 from policyengine.catalog.definitions import listed, unwrap
-from policyengine.catalog.functions import FunctionTool, function_error, function_tool, is_function
 from policyengine.catalog.schema import UnusableTool
 from policyengine.catalog.tool import MAX_NAME, Tool, full_name
 from policyengine.errors import Finding, PolicyError
@@ -106,7 +106,11 @@ def _by_name(server: str, entries: list[Any]) -> dict[str, list[Any]]:
     """Group a server's entries by full name, with each function as a `FunctionTool`."""
     named: dict[str, list[Any]] = {}
     for entry in entries:
-        function = function_tool(entry) if is_function(entry) else None
+        function = None
+        if is_function(entry):
+            from policyengine.catalog.functions import function_tool  # keeps Pydantic out of `lint`
+
+            function = function_tool(entry)
         try:
             name = unwrap(function.definition if function else entry)["name"][: MAX_NAME + 1]
         except UnusableTool:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import typing
 from collections.abc import Callable
-from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
 from inspect import Parameter
@@ -18,54 +17,23 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
 from policyengine._json import dumps, integral
+from policyengine.catalog.callables import FunctionTool, function_error, is_sdk_tool, underlying
 from policyengine.catalog.conversion import aliases, changes
 from policyengine.catalog.schema import Schema, UnusableTool, normalize, root_parts
-from policyengine.errors import Finding, PolicyError, ToolError
+from policyengine.errors import PolicyError, ToolError
 
 _MAX_REASONS = 5
 _UNSUPPORTED_HINT = (PydanticUserError, PydanticUndefinedAnnotation)
 
 
-@dataclass(frozen=True)
-class FunctionTool:
-    """A function's JSON definition, and the handler that calls it with JSON arguments."""
-
-    source: Any
-    definition: dict[str, Any]
-    handler: Callable[..., Any]
-
-
-def is_function(value: Any) -> bool:
-    """Whether an entry of a tool list is Python code rather than a definition."""
-    return _is_sdk_tool(value) or callable(value)
-
-
 def function_tool(source: Any) -> FunctionTool:
     """Describe a function, bound method, partial or Anthropic SDK tool. Raises `PolicyError` if it cannot be a tool."""
-    if not _is_sdk_tool(source):
+    if not is_sdk_tool(source):
         function = _Function(source)
         return FunctionTool(source, function.definition(), function.handler())
     if hasattr(source, "func"):
         return FunctionTool(source, source.to_dict(), _Function(source.func).handler())
     return FunctionTool(source, source.to_dict(), _handler(source.call, lambda arguments: ([arguments], {})))
-
-
-def function_error(source: Any, message: str, hint: str) -> PolicyError:
-    """Return an error that points at a function's source."""
-    code = getattr(_underlying(getattr(source, "func", source)), "__code__", None)
-    file, line = (code.co_filename, code.co_firstlineno) if code else ("<tools>", 1)
-    return PolicyError([Finding(file, line, 1, "error", "bad-catalog", message, hint)])
-
-
-def _is_sdk_tool(value: Any) -> bool:
-    """Recognize `@beta_tool` objects and the SDK's memory tools without importing the SDK, which takes seconds."""
-    return hasattr(type(value), "to_dict") and hasattr(type(value), "call")
-
-
-def _underlying(function: Any) -> Any:
-    """Return the function inside any partials and decorators."""
-    function = inspect.unwrap(function)
-    return _underlying(function.func) if isinstance(function, partial) else function
 
 
 def _inherited(function: Any, attribute: str) -> Any:
@@ -172,7 +140,7 @@ class _Function:
         """Evaluate one hint alone, since those of bound parameters may name types that only a type checker imports."""
         if hint is Parameter.empty:
             return Any
-        namespace = getattr(_underlying(self._function), "__globals__", {})
+        namespace = getattr(underlying(self._function), "__globals__", {})
         holder = SimpleNamespace(__annotations__={"hint": hint})
         return typing.get_type_hints(holder, namespace, include_extras=True)["hint"]
 
