@@ -11,11 +11,6 @@ from collections import ChainMap
 from policyengine.cel.checker import check
 from policyengine.cel.env import NOT_CONSTANT, Checked, Env, merge
 from policyengine.cel.errors import CODES, CelError, CelSyntaxError, CostError, Diagnostic
-from policyengine.cel.functions import (
-    extensions,  # noqa: F401 (each adds its functions to the table)
-    standard,  # noqa: F401 (each adds its functions to the table)
-    targets,  # noqa: F401 (each adds its functions to the table)
-)
 from policyengine.cel.lowering import Program, build
 from policyengine.cel.parser import parse
 from policyengine.cel.runtime import TYPE_NAMES, TypeValue, UInt, to_text
@@ -59,15 +54,15 @@ __all__ = [
 
 
 def lower(checked: Checked, *, boolean: bool = False) -> Program:
-    """A function from names to the value, safe to share between threads. With `boolean`, any other result raises."""
-    return build(checked.tree, boolean)
+    """Return a thread-safe function from names to the expression's value. With `boolean`, any other value raises."""
+    return build(checked.tree, boolean, type_tested=checked.type_tested)
 
 
 def compile(text: str) -> Program:
-    """Compile an expression whose names may hold anything. Mistakes other than bad syntax raise when it runs."""
+    """Compile an expression whose names may hold any CEL value. Only syntax errors are raised before it runs."""
     tree = parse(text)
     names = {node.value.lstrip(".") for node in walk(tree) if node.kind == "name"}
-    program = lower(check(tree, Env(dict.fromkeys(names, DYN), validated=())))
+    program = lower(check(tree, Env(dict.fromkeys(names, DYN), validated=(), verified=(), json_values=False)))
     if names.isdisjoint(TYPE_NAMES):
         return program
     return lambda given: program(ChainMap(given, TYPE_NAMES))  # type: ignore[arg-type]  # a given `type` or `list` wins

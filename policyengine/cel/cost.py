@@ -1,8 +1,9 @@
-"""How large an expression may be, and how much work one evaluation may do."""
+"""Limits on the size of an expression and on the work of one evaluation."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from typing import Any
 
 from policyengine.cel.errors import CostError
@@ -18,32 +19,59 @@ MAX_COST = 10_000_000
 # Characters to a step: one evaluation may scan 320 MB of text, and build 80 MB.
 SCANNED_PER_STEP = 32
 BUILT_PER_STEP = 8
-# Steps to compile a pattern that arrives as data, sized for Unicode classes, the slowest: for each character of it,
-# and for each instruction that it becomes. The memory that it is given holds about MAX_INSTRUCTIONS.
-PATTERN_CHARACTER, PATTERN_INSTRUCTION, MAX_INSTRUCTIONS = 200, 3, 60_000
+
+
+@dataclass(frozen=True, eq=False)
+class Cost:
+    """The steps that a call is charged. With no rates, it is charged for the size of its arguments and result."""
+
+    per_call: int = 0
+    per_character: float = 0  # of its string arguments
+    always: bool = False  # charged outside comprehensions too, because a single call can be slow or build much
+
+    def metered(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Return `function`, charged at these rates. It takes the meter as its first argument."""
+        per_call = self.per_call
+        per_character = self.per_character
+
+        def run(meter: Meter, *args: Any) -> Any:
+            characters = 0
+            for arg in args:
+                if isinstance(arg, str):
+                    characters += len(arg)
+            meter.spend(per_call + int(characters * per_character))
+            return function(*args)
+
+        return run
+
+
+CONSTANT = Cost()  # never charged: its time does not depend on the size of its input
+LINEAR = Cost()  # one fast pass over its arguments
+GROWING = Cost(always=True)  # its result can be larger than its arguments
 
 
 class Meter:
-    """The steps left to one evaluation. Work is paid for before it is done, so a refusal is quick."""
+    """The steps that one evaluation has left. Work is charged before it is done, so a refusal is quick."""
 
-    __slots__ = ("known", "left")
+    __slots__ = ("cache", "left")
 
     def __init__(self, steps: int = MAX_COST) -> None:
         self.left = steps
-        self.known: dict[Hashable, tuple[Any, Exception | None]] = {}
+        self.cache: dict[Hashable, tuple[Any, Exception | None]] = {}
 
-    def again(self) -> Meter:
-        """Go on to another evaluation with the steps that are left."""
-        self.known.clear()
+    def reuse(self) -> Meter:
+        """Start another evaluation with the steps that are left."""
+        self.cache.clear()
         return self
 
     def spend(self, steps: int) -> None:
+        """Charge steps, and raise `CostError` once there are none left."""
         self.left -= steps
         if self.left < 0:
             raise CostError(f"the expression needs more than {MAX_COST:,} steps; its input is too large for it")
 
-    def weigh(self, *values: Any) -> Any:
-        """Pay for values by their whole size, and return the first.
+    def charge_size(self, *values: Any) -> Any:
+        """Charge for the full size of the values, and return the first.
 
         A list that holds one list many times is cheap to make, but not to compare.
         """
@@ -65,7 +93,7 @@ class Meter:
         """Call a function whose work grows with its arguments and its result."""
         for arg in args:
             if type(arg) is not str or len(arg) >= SCANNED_PER_STEP:  # short text, the usual case, is free
-                self.weigh(*args)
+                self.charge_size(*args)
                 break
         result = function(*args)
         if type(result) is str or type(result) is bytes:
@@ -74,25 +102,25 @@ class Meter:
             self.spend(len(result))
         return result
 
-    def built(self, text: str) -> str:
-        """Pay for text that `+` has just made. It is no longer than its parts, so paying late is safe."""
+    def charge_text(self, text: str) -> str:
+        """Charge for text that `+` has just built. It is no longer than its parts, so charging late is safe."""
         if len(text) >= SCANNED_PER_STEP:  # short text is free
             self.spend(len(text) // BUILT_PER_STEP)
         return text
 
     def once(self, slot: Hashable, compute: Callable[[], Any]) -> Any:
-        """The value of a part that is the same each time it is needed."""
-        if slot not in self.known:
+        """Compute a value once in this evaluation, and return it or raise its error on every call."""
+        if slot not in self.cache:
             try:
-                self.known[slot] = compute(), None
+                self.cache[slot] = compute(), None
             except Exception as failure:
-                self.known[slot] = None, failure
-        value, error = self.known[slot]
+                self.cache[slot] = None, failure
+        value, error = self.cache[slot]
         if error:
             raise error.with_traceback(None)
         return value
 
 
 def check_size(characters: int) -> None:
-    """Refuse, before it is built, text that no evaluation could pay for."""
+    """Refuse, before it is built, text that no evaluation could afford."""
     Meter().spend(characters // BUILT_PER_STEP)

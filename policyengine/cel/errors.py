@@ -1,4 +1,4 @@
-"""What can go wrong with an expression: before it runs (`Diagnostic`) and while it runs (`CelError`)."""
+"""Errors in an expression: at load time (`Diagnostic`) and at run time (`CelError`)."""
 
 from __future__ import annotations
 
@@ -30,6 +30,8 @@ CODES = {
     "always-fails": "This part is an error whatever the call.",
     "unguarded-optional": "An optional value is read without `has()`.",
     "unguarded-null": "A value that may be null is used without a test for null.",
+    "has-nullable": "An argument that may be null is tested only with `has()`, which is true for null.",
+    "suspect-text": "Text is taken literally, but looks like a pattern, a placeholder or a path with an escape.",
     "unsafe-prefix": "`startsWith` is used on a path, command or URL.",
 }
 
@@ -48,15 +50,15 @@ class Diagnostic:
 
 
 class CelError(Exception):
-    """An expression has no value. The text names the cause."""
+    """Evaluating an expression failed. The message names the cause."""
 
 
 class CostError(CelError):
-    """An evaluation passed its cost limit. No operator absorbs this."""
+    """An evaluation exceeded its cost limit. No operator absorbs this."""
 
 
 class CelSyntaxError(CelError):
-    """The text is not an expression, or is past a limit."""
+    """The text is not an expression, or exceeds a size limit."""
 
     def __init__(self, problem: Diagnostic) -> None:
         super().__init__(problem)

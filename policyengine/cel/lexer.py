@@ -1,4 +1,4 @@
-"""Text to tokens, in one linear pass.
+"""Split text into tokens, in one linear pass.
 
 cel-python's own lexer takes exponential time on an unclosed string and its decoder misreads several escapes, so its
 grammar is fed from here.
@@ -60,6 +60,7 @@ class _BadTokenError(Exception):
 
 
 def tokenize(text: str, origin: Any, terminals: Mapping[str, str]) -> list[Token]:
+    """Return the tokens of `text`. `terminals` maps each kind of token to the grammar's name for it."""
     tokens: list[Token] = []
     for match in _TOKEN.finditer(text):
         group = match.lastgroup or ""
@@ -77,7 +78,7 @@ def tokenize(text: str, origin: Any, terminals: Mapping[str, str]) -> list[Token
             break
         else:
             if group in ("int", "double") and _ends_in_sign(tokens) and value[-1] not in "uU":
-                start, value = tokens.pop().start, "-" + value  # the least int has no positive twin
+                start, value = tokens.pop().start, "-" + value  # the smallest int has no positive counterpart
             try:
                 kind, value = "literal", _literal(group, value)
             except _BadTokenError as bad:

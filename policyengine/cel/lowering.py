@@ -1,10 +1,10 @@
-"""A checked tree to a Python function, by way of `ast`.
+"""Lower a checked tree to a Python function, through `ast`.
 
-Policy text only ever becomes a constant in that tree: no source is written, and every Python name is made up here.
+Policy text only ever becomes a constant in that tree: no source is generated, and every Python name is made up here.
 
-The function is optimistic. It uses Python's own operators wherever they either agree with CEL or raise. If anything
-raises, the same tree is lowered carefully, once, and run again: that version absorbs errors as `&&`, `||`, `all` and
-`exists` must, and says what went wrong.
+The function is the fast path. It uses Python's own operators wherever they either agree with CEL or raise. If anything
+raises, the same tree is lowered once more as the strict path, and run again. That version absorbs errors as `&&`, `||`,
+`all` and `exists` must, and says what went wrong.
 """
 
 from __future__ import annotations
@@ -15,29 +15,27 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from policyengine.cel import runtime
-from policyengine.cel.cost import Meter
+from policyengine.cel.cost import CONSTANT, Meter
 from policyengine.cel.errors import CelError, CostError
-from policyengine.cel.functions.registry import FUNCTIONS
-from policyengine.cel.functions.standard import matches_given
-from policyengine.cel.tree import Node, Typed, walk
+from policyengine.cel.functions import FUNCTIONS, Function
+from policyengine.cel.spans import quoted
+from policyengine.cel.tree import NOTHING, Node, Path, Typed, walk
+from policyengine.cel.types import DYN
+from policyengine.cel.verify import verify, verify_contents
 
 Program = Callable[[Mapping[str, Any]], Any]
 
 _AT: dict[str, Any] = {"lineno": 1, "col_offset": 0}
 _LOAD, _STORE = ast.Load(), ast.Store()
-_ORDERINGS = {"<": ast.Lt(), "<=": ast.LtE(), ">": ast.Gt(), ">=": ast.GtE()}
 
 _BOOL, _STRING, _MAP = frozenset({"bool"}), frozenset({"string"}), frozenset({"map"})
 _TEXT = frozenset({"string", "null"})
 _NUMBERS = frozenset({"int", "uint", "double", "number", "null"})  # ordering a null raises
 _HASHED = frozenset({"string", "int", "double", "number"})
+_READS = ("name", "local", "select", "index")
 _FIXED_SIZE = _NUMBERS | {"bool", "timestamp", "duration", "type"}
 
-# These can build something larger than their input, so they are always metered; most others are only in a loop.
-_GROWING = {"+", ".replace", ".join"}
-_INSTANT = {"size", ".size", "type", ".startsWith", ".endsWith", ".charAt", "dyn", "-", "*", "/", "%", *_ORDERINGS}
-
-_RUNNERS: dict[str, Callable[..., Any]] = {
+_OPERATIONS: dict[str, Callable[..., Any]] = {
     "==": runtime.equal,
     "in": runtime.contains,
     "index": runtime.index,
@@ -46,37 +44,42 @@ _RUNNERS: dict[str, Callable[..., Any]] = {
 }
 
 
-def runner(node: Typed) -> Callable[..., Any]:
-    """The function that works a node out from the values of its arguments."""
+def implementation(node: Typed) -> Callable[..., Any]:
+    """Return the function that computes a node from the values of its arguments."""
     if node.kind == "call":
         return FUNCTIONS[node.value].call
-    return node.value if node.kind == "apply" else _RUNNERS[node.kind]
+    return node.value if node.kind == "apply" else _OPERATIONS[node.kind]
 
 
-def build(tree: Typed, boolean: bool = False, meter: Meter | None = None) -> Program:
-    """`meter` is for a program that is run once, to fold it; any other gets a new meter for each evaluation."""
+def build(
+    tree: Typed, boolean: bool = False, meter: Meter | None = None, type_tested: frozenset[Path] = NOTHING
+) -> Program:
+    """Lower a tree. The values at the paths `type_tested` are not verified against their types.
+
+    `meter` is for a program that is run once, to fold it. Any other gets a new meter for each evaluation.
+    """
     if tree.kind == "const" and (not boolean or type(tree.value) is bool):
         value = tree.value
         return lambda names: value
     if meter:
-        return _Lowering(careful=True).program(tree, boolean, meter.again, _explain)
-    careful: Program | None = None
+        return _Lowering(type_tested, strict=True).program(tree, boolean, meter.reuse, _explain)
+    strict: Program | None = None
 
     def recover(names: Mapping[str, Any], error: Exception) -> Any:
-        nonlocal careful
+        nonlocal strict
         if isinstance(error, CostError):
             raise error
-        if careful is None:
-            careful = _Lowering(careful=True).program(tree, boolean, Meter, _explain)
-        return careful(names)
+        if strict is None:
+            strict = _Lowering(type_tested, strict=True).program(tree, boolean, Meter, _explain)
+        return strict(names)
 
-    return _Lowering(careful=False).program(tree, boolean, Meter, recover)
+    return _Lowering(type_tested, strict=False).program(tree, boolean, Meter, recover)
 
 
 def _explain(names: Mapping[str, Any], error: Exception) -> Any:
     if isinstance(error, (RecursionError, OverflowError)):
         raise CelError("a value is too large or too deeply nested") from None
-    error.__suppress_context__ = True  # the optimistic attempt's own failure is noise
+    error.__suppress_context__ = True  # the fast path's own failure is noise
     raise error
 
 
@@ -102,19 +105,20 @@ _HANDLER = ast.ExceptHandler(_name("Exception"), "error", [_RECOVER], **_AT)
 
 
 class _Lowering:
-    def __init__(self, careful: bool) -> None:
-        self.careful = careful
+    def __init__(self, type_tested: frozenset[Path], strict: bool) -> None:
+        self.type_tested = type_tested
+        self.strict = strict
         self.globals: dict[str, Any] = {"__builtins__": {}, "Exception": Exception}
         self.loops = 0
         self.slots: dict[Any, int] = {}
         self.shared: set[Node] = set()  # comprehensions in variables that are used more than once
-        self.written: frozenset[int] = frozenset()  # comprehensions' variables that run over constants
+        self.over_constants: frozenset[int] = frozenset()  # comprehensions' variables that range over constants
         self.metered = False
 
     def program(self, tree: Typed, boolean: bool, new_meter: Callable[[], Meter], recover: Any) -> Program:
         uses = Counter(node for node in walk(tree) if node.kind == "loop")
         self.shared = {node for node, count in uses.items() if count > 1}
-        result = ast.Return(self.condition(tree) if boolean else self.visit(tree), **_AT)
+        result = ast.Return(self.condition(tree) if boolean else self.whole(tree), **_AT)
         body: list[ast.stmt] = [ast.Try([result], [_HANDLER], [], [], **_AT)]
         if self.metered:
             body.insert(0, ast.Assign([_name("meter", _STORE)], self.call(new_meter), **_AT))
@@ -138,6 +142,20 @@ class _Lowering:
         return _METER
 
     def visit(self, node: Typed) -> ast.expr:
+        """Lower a node. If it reads unverified data, check that the value is of the declared kind."""
+        value = self.unchecked(node)
+        if node.unverified and node.kind in _READS and node.type.is_definite and node.path not in self.type_tested:
+            return self.call(verify, value, self.constant(node.type), self.constant(quoted(node)))
+        return value
+
+    def whole(self, node: Typed) -> ast.expr:
+        """Lower a value that is compared or returned whole, so that its contents are checked too."""
+        value = self.visit(node)
+        if node.unverified and (node.type.shape or node.type.item is not DYN):
+            return self.call(verify_contents, value, self.constant(node.type), self.constant(quoted(node)))
+        return value
+
+    def unchecked(self, node: Typed) -> ast.expr:
         repeats = node in self.shared or (self.loops and node.kind in ("call", "loop", "in", "=="))
         return self.once(node, lambda: self.lower(node)) if repeats and _is_invariant(node) else self.lower(node)
 
@@ -150,7 +168,7 @@ class _Lowering:
             case "name":
                 key = self.constant(node.value)
                 return (
-                    self.call(runtime.lookup, _NAMES, key) if self.careful else ast.Subscript(_NAMES, key, _LOAD, **_AT)
+                    self.call(runtime.lookup, _NAMES, key) if self.strict else ast.Subscript(_NAMES, key, _LOAD, **_AT)
                 )
             case "select":
                 return self.select(node.args[0], self.constant(node.value))
@@ -167,10 +185,16 @@ class _Lowering:
                 return self.loop(node)
             case "in":
                 return self.membership(node)
-        return self.operation(node)
+            case "==":
+                return self.equality(*node.args)
+            case "call":
+                return self.function_call(node, FUNCTIONS[node.value])
+            case "index" if node.args[1].has_kind(_STRING) or node.args[0].type.null_defaults:
+                return self.select(node.args[0], self.visit(node.args[1]))
+        return self.call(implementation(node), *map(self.visit, node.args))
 
     def once(self, key: Any, lower: Callable[[], ast.expr]) -> ast.expr:
-        """Do work at most once in an evaluation, however many turns of a loop or uses of a variable need it."""
+        """Do work at most once in an evaluation, however many iterations of a loop or uses of a variable need it."""
         loops, self.loops = self.loops, 0
         body = lower()
         self.loops = loops
@@ -178,102 +202,126 @@ class _Lowering:
         return self.call(Meter.once, self.meter(), self.constant(slot), _thunk(body))
 
     def condition(self, node: Typed) -> ast.expr:
-        return self.visit(node) if node.surely(_BOOL) else self.call(runtime.as_bool, self.visit(node))
+        return self.visit(node) if node.has_kind(_BOOL) else self.call(runtime.as_bool, self.visit(node))
 
     def select(self, owner: Typed, key: ast.expr) -> ast.expr:
-        """With a string for a key, Python raises for anything but a map."""
-        if self.careful or owner.kind not in ("name", "local", "select", "index"):
-            return self.call(runtime.index, self.visit(owner), key)
-        return ast.Subscript(self.visit(owner), key, _LOAD, **_AT)
+        """Lower a read of a field. With a string for a key, Python raises for anything but a map."""
+        value = self.unchecked(owner)
+        null_defaults = owner.type.null_defaults
+        name = key.value if isinstance(key, ast.Constant) and isinstance(key.value, str) else None
+        if name in null_defaults and not self.strict:
+            return ast.Call(ast.Attribute(value, "get", _LOAD, **_AT), [key], [], **_AT)
+        if name in null_defaults or (null_defaults and name is None):
+            return self.call(runtime.index_or_null, value, key, self.constant(null_defaults))
+        if self.strict or owner.kind not in _READS:
+            return self.call(runtime.index, value, key)
+        return ast.Subscript(value, key, _LOAD, **_AT)
 
     def has(self, node: Typed) -> ast.expr:
-        owner, field = self.visit(node.args[0]), self.constant(node.value)
-        return _compare(field, ast.In(), owner) if node.args[0].surely(_MAP) else self.call(runtime.has, owner, field)
+        owner = self.unchecked(node.args[0])
+        field = self.constant(node.value)
+        if node.args[0].has_kind(_MAP):
+            return _compare(field, ast.In(), owner)
+        return self.call(runtime.has, owner, field)
 
     def logic(self, node: Typed) -> ast.expr:
         operands = [self.condition(arg) for arg in node.args]
         if len(operands) == 1:
             return operands[0]
-        if self.careful:
+        if self.strict:
             thunks = ast.Tuple([_thunk(operand) for operand in operands], _LOAD, **_AT)
-            return self.call(runtime.settle, self.constant(node.kind == "||"), thunks)
+            return self.call(runtime.combine, self.constant(node.kind == "||"), thunks)
         return ast.BoolOp(ast.Or() if node.kind == "||" else ast.And(), operands, **_AT)
 
     def membership(self, node: Typed) -> ast.expr:
         item, container = node.args
+        sought = self.whole(item)
         if container.kind == "const" and isinstance(container.value, list):
             members = runtime.Members(container.value)
             only_text = all(type(each) is str for each in container.value)
-            if members.hashed and not self.careful and (only_text or item.surely(_HASHED)):
-                return _compare(self.visit(item), ast.In(), self.constant(members.hashed))
-            return self.call(members.has, self.visit(item), *([self.meter()] if self.loops else []))
+            if members.hashed and not self.strict and (only_text or item.has_kind(_HASHED)):
+                return _compare(sought, ast.In(), self.constant(members.hashed))
+            return self.call(members.has, sought, *([self.meter()] if self.loops else []))
+        searched = self.whole if "list" in container.type.containers else self.visit  # a map's values are not read
         if self.loops and _is_invariant(container):
-            hashed = self.once(("in", container), lambda: self.call(runtime.Members, self.visit(container)))
-            return self.call(runtime.Members.has, hashed, self.visit(item), self.meter())
+            hashed = self.once(("in", container), lambda: self.call(runtime.Members, searched(container)))
+            return self.call(runtime.Members.has, hashed, sought, self.meter())
         if self.loops:
-            return self.call(runtime.contains_metered, self.visit(item), self.visit(container), self.meter())
-        if item.surely(_STRING) and container.surely(_MAP | {"list"}):
-            return _compare(self.visit(item), ast.In(), self.visit(container))
-        return self.operation(node)
+            return self.call(runtime.contains_metered, sought, searched(container), self.meter())
+        if item.has_kind(_STRING) and container.has_kind(_MAP | {"list"}):
+            return _compare(sought, ast.In(), searched(container))
+        return self.call(runtime.contains, sought, searched(container))
 
-    def operation(self, node: Typed) -> ast.expr:
-        if node.kind == "index" and node.args[1].surely(_STRING):
-            return self.select(node.args[0], self.visit(node.args[1]))
-        args = [self.visit(arg) for arg in node.args]
-        if node.kind == "==" and _equal_as_in_python(*node.args):
+    def equality(self, left: Typed, right: Typed) -> ast.expr:
+        tests_for_null = any(side.kind == "const" and side.value is None for side in (left, right))
+        operand = self.unchecked if tests_for_null else self.whole
+        args = [operand(left), operand(right)]
+        if _equal_as_in_python(left, right):
             return _compare(args[0], ast.Eq(), args[1])
-        if node.value in ("matches", ".matches") and len(args) == 2 and not node.args[1].free <= self.written:
-            return self.call(matches_given, self.meter(), *args)
-        function = runner(node)
-        if node.kind == "call" and not self.careful:
-            if node.value in _ORDERINGS and _ordered_as_in_python(*node.args):
-                return _compare(args[0], _ORDERINGS[node.value], args[1])
-            if node.value == "+" and any(arg.surely(_STRING) for arg in node.args):
-                return self.call(Meter.built, self.meter(), ast.BinOp(args[0], ast.Add(), args[1], **_AT))
-            function = _only_overload(node) or function
-        if self.is_costly(node):
-            return self.call(Meter.run, self.meter(), self.constant(function), *args)
-        return self.call(function, *args)
+        if self.loops and not (left.has_kind(_FIXED_SIZE) or right.has_kind(_FIXED_SIZE)):
+            return self.call(Meter.run, self.meter(), self.constant(runtime.equal), *args)
+        return self.call(runtime.equal, *args)
 
-    def is_costly(self, node: Typed) -> bool:
-        if node.kind not in ("call", "==") or node.value in _INSTANT:
+    def function_call(self, node: Typed, function: Function) -> ast.expr:
+        args = [self.unchecked(arg) if function.inspects_type else self.visit(arg) for arg in node.args]
+        if all(len(kinds) != len(args) for kinds in function.overloads):  # the checker has reported it
+            return self.call(function.call, *args)
+        if function.run_on_data and not node.args[-1].free <= self.over_constants:
+            return self.call(function.run_on_data, self.meter(), *args)
+        run: Callable[..., Any] = function.call
+        if not self.strict:
+            if function.comparison and _ordered_as_in_python(*node.args):
+                left, right = map(self.orderable, node.args, args)
+                return _compare(left, function.comparison, right)
+            if function.concatenates and any(arg.has_kind(_STRING) for arg in node.args):
+                return self.call(Meter.charge_text, self.meter(), ast.BinOp(args[0], ast.Add(), args[1], **_AT))
+            run = _only_overload(node) or (function.call_pair if len(args) == 2 else run)
+        if not self.is_charged(node, function):
+            return self.call(run, *args)
+        if function.cost.per_call or function.cost.per_character:
+            return self.call(function.cost.metered(run), self.meter(), *args)
+        return self.call(Meter.run, self.meter(), self.constant(run), *args)
+
+    def orderable(self, node: Typed, value: ast.expr) -> ast.expr:
+        return self.call(runtime.orderable, value) if _may_be_nan(node) else value
+
+    def is_charged(self, node: Typed, function: Function) -> bool:
+        if function.cost is CONSTANT or not (self.loops or function.cost.always):
             return False
-        if not self.loops and node.value not in _GROWING:
-            return False
-        # Adding or comparing to a number takes no time, whatever the other side is.
-        test = any if node.kind == "==" or node.value == "+" else all
-        return not test(arg.surely(_FIXED_SIZE) for arg in node.args)
+        # Adding to a number takes no time, whatever the other side is.
+        test = any if function.concatenates else all
+        return not test(arg.has_kind(_FIXED_SIZE) for arg in node.args)
 
     def loop(self, node: Typed) -> ast.expr:
         (macro, numbers), (container, *parts) = node.value, node.args
         steps, pairs = self.constant(sum(part.size for part in parts)), self.constant(len(numbers) == 2)
-        turns = self.call(runtime.turns, self.meter(), self.visit(container), steps, pairs)
+        items = self.call(runtime.iterate, self.meter(), self.visit(container), steps, pairs)
         names: list[ast.expr] = [_name(f"v{number}", _STORE) for number in numbers]
         target = ast.Tuple(names, _STORE, **_AT) if len(names) == 2 else names[0]
         builds = macro.startswith(("map", "transform"))
-        written = self.written
-        self.written = written.union(numbers) if container.free <= written else written.difference(numbers)
+        outer = self.over_constants
+        self.over_constants = outer.union(numbers) if container.free <= outer else outer.difference(numbers)
         self.loops += 1
         tests = [self.condition(part) for part in (parts[:-1] if builds else parts)]
         result = self.visit(parts[-1]) if builds else _name(f"v{numbers[0]}")
         self.loops -= 1
-        self.written = written
-        every, passing = [ast.comprehension(target, turns, [], 0)], [ast.comprehension(target, turns, tests, 0)]
+        self.over_constants = outer
+        unfiltered, filtered = [ast.comprehension(target, items, [], 0)], [ast.comprehension(target, items, tests, 0)]
 
         match macro:
-            case "all" | "exists" if self.careful:
-                thunks = ast.GeneratorExp(_thunk(tests[0]), every, **_AT)
-                return self.call(runtime.settle, self.constant(macro == "exists"), thunks)
+            case "all" | "exists" if self.strict:
+                thunks = ast.GeneratorExp(_thunk(tests[0]), unfiltered, **_AT)
+                return self.call(runtime.combine, self.constant(macro == "exists"), thunks)
             case "all" | "exists":
-                return self.call(all if macro == "all" else any, ast.GeneratorExp(tests[0], every, **_AT))
+                return self.call(all if macro == "all" else any, ast.GeneratorExp(tests[0], unfiltered, **_AT))
             case "exists_one" | "existsOne":
-                return _compare(self.call(len, ast.ListComp(result, passing, **_AT)), ast.Eq(), self.constant(1))
+                return _compare(self.call(len, ast.ListComp(result, filtered, **_AT)), ast.Eq(), self.constant(1))
             case "transformMap":
-                built: ast.expr = ast.DictComp(_name(f"v{numbers[0]}"), result, passing, **_AT)
+                built: ast.expr = ast.DictComp(_name(f"v{numbers[0]}"), result, filtered, **_AT)
             case _:
-                built = ast.ListComp(result, passing, **_AT)
-        if builds and not parts[-1].surely(_FIXED_SIZE):
-            built = self.call(Meter.weigh, _METER, built)
+                built = ast.ListComp(result, filtered, **_AT)
+        if builds and not parts[-1].has_kind(_FIXED_SIZE):
+            built = self.call(Meter.charge_size, _METER, built)
         return self.call(runtime.merge_maps, built) if macro == "transformMapEntry" else built
 
 
@@ -281,14 +329,21 @@ def _is_invariant(node: Typed) -> bool:
     return all(isinstance(name, str) for name in node.free)
 
 
+def _may_be_nan(node: Typed) -> bool:
+    if node.kind == "const":
+        return bool(node.value != node.value)
+    is_argument = node.kind in _READS and bool(node.argument)  # JSON has no NaN
+    return "double" in node.type.possible and not is_argument
+
+
 def _equal_as_in_python(left: Typed, right: Typed) -> bool:
-    if left.surely(_TEXT) or right.surely(_TEXT):
+    if left.has_kind(_TEXT) or right.has_kind(_TEXT):
         return True
-    return any(left.surely(kinds) and right.surely(kinds) for kinds in (_NUMBERS | _TEXT, _BOOL | _TEXT))
+    return any(left.has_kind(kinds) and right.has_kind(kinds) for kinds in (_NUMBERS | _TEXT, _BOOL | _TEXT))
 
 
 def _ordered_as_in_python(left: Typed, right: Typed) -> bool:
-    return (left.surely(_NUMBERS) and right.surely(_NUMBERS)) or left.surely(_STRING) or right.surely(_STRING)
+    return (left.has_kind(_NUMBERS) and right.has_kind(_NUMBERS)) or left.has_kind(_STRING) or right.has_kind(_STRING)
 
 
 def _only_overload(node: Typed) -> Callable[..., Any] | None:

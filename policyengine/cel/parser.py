@@ -1,4 +1,4 @@
-"""Text to a tree, by cel-python's grammar.
+"""Parse text into a tree, with cel-python's grammar.
 
 The grammar is run through lark directly: importing `celpy` and building its parser would take as long again, and
 would change the process's recursion limit.
@@ -15,6 +15,7 @@ from typing import Any
 
 from policyengine.cel.cost import MAX_DEPTH, MAX_LENGTH
 from policyengine.cel.errors import CelSyntaxError, Diagnostic
+from policyengine.cel.functions import FUNCTIONS
 from policyengine.cel.lexer import Token, tokenize
 from policyengine.cel.tree import Node
 
@@ -31,9 +32,9 @@ MACROS = {
     "transformMapEntry": {3: 2, 4: 2},
 }
 # The grammar spells out each literal and each operator of one precedence. Keeping the first of each, and feeding it
-# its twins, accepts the same language with tables that take half the time to build.
-_TWINS = {"<": ("<=", ">", ">=", "==", "!=", "in"), "*": ("/", "%")}
-_TWIN_RULES = r"\s*\| (relation_\w+|multiplication_\w+|[A-Z]+_LIT)"
+# the others, accepts the same language with tables that take half the time to build.
+_ALTERNATIVES = {"<": ("<=", ">", ">=", "==", "!=", "in"), "*": ("/", "%")}
+_ALTERNATIVE_RULES = r"\s*\| (relation_\w+|multiplication_\w+|[A-Z]+_LIT)"
 _FOREIGN = {
     "and": "write `&&`",
     "or": "write `||`",
@@ -46,7 +47,7 @@ _FOREIGN = {
 
 
 def parse(text: str, origin: Any = None) -> Node:
-    """Every node keeps `origin`, which must be hashable, so that a problem can be traced to its file."""
+    """Parse an expression. Every node keeps `origin`, which must be hashable, to trace a diagnostic to its file."""
     if len(text) > MAX_LENGTH:
         message = f"an expression may have {MAX_LENGTH:,} characters; this one has {len(text):,}"
         raise CelSyntaxError(Diagnostic(origin, 0, 1, "too-complex", message, "move long lists into constants"))
@@ -74,7 +75,7 @@ def _grammar() -> tuple[Any, dict[str, str], type[Exception]]:
     source = Path(spec.origin).with_name("cel.lark").read_text("utf-8")
     rules = re.sub(r"(?m)^\s*//.*\n", "", source[: source.index("\nINT_LIT")])  # the tokens come from our lexer
     grammar = lark.Lark(
-        re.sub(_TWIN_RULES, "", rules) + "\n%declare IDENT UINT_LIT",
+        re.sub(_ALTERNATIVE_RULES, "", rules) + "\n%declare IDENT UINT_LIT",
         start="expr",
         parser="lalr",
         lexer="basic",
@@ -83,11 +84,11 @@ def _grammar() -> tuple[Any, dict[str, str], type[Exception]]:
         maybe_placeholders=False,
     )
     terminals = {terminal.pattern.value: terminal.name for terminal in grammar.terminals}
-    terminals |= {twin: terminals[mark] for mark, twins in _TWINS.items() for twin in twins}
+    terminals |= {other: terminals[mark] for mark, others in _ALTERNATIVES.items() for other in others}
     return grammar, {**terminals, "IDENT": "IDENT", "literal": "UINT_LIT"}, lark.UnexpectedToken
 
 
-def _refuse(place: Node | Token, message: str, hint: str = "") -> CelSyntaxError:
+def _syntax_error(place: Node | Token, message: str, hint: str = "") -> CelSyntaxError:
     return CelSyntaxError(Diagnostic(place.origin, place.start, place.end, "cel-syntax", message, hint))
 
 
@@ -100,15 +101,19 @@ def _unexpected(text: str, before: list[Token], token: Token) -> CelSyntaxError:
             elif each.kind in (")", "]", "}"):
                 opened.pop()
         if opened:
-            return _refuse(opened[-1], f"this `{opened[-1].kind}` is never closed")
-        return _refuse(token, "the expression ends too soon" if before else "the expression is empty")
+            return _syntax_error(opened[-1], f"this `{opened[-1].kind}` is never closed")
+        return _syntax_error(token, "the expression ends too soon" if before else "the expression is empty")
     if token.kind == "?" and before and before[-1].kind in (".", "["):
-        return _refuse(token, "optional fields (`.?` and `[?`) are not supported", "write `has(a.b) ? a.b : default`")
+        return _syntax_error(
+            token, "optional fields (`.?` and `[?`) are not supported", "write `has(a.b) ? a.b : default`"
+        )
     spelled = text[token.start : token.end][:40]
     if before and before[-1].kind == ".":
-        return _refuse(token, f"`{spelled}` cannot follow a dot", f"write `['{spelled}']` for a field of that name")
+        return _syntax_error(
+            token, f"`{spelled}` cannot follow a dot", f"write `['{spelled}']` for a field of that name"
+        )
     hint = _FOREIGN.get(spelled.lower()) or (_FOREIGN["not"] if before and before[-1].value == "not" else "")
-    return _refuse(token, f"unexpected `{spelled}`", hint)
+    return _syntax_error(token, f"unexpected `{spelled}`", hint)
 
 
 def _node(kind: str, value: Any, args: tuple[Node, ...], parts: list[Any], own: Token) -> Node:
@@ -121,12 +126,14 @@ def _inside(parts: list[Any]) -> tuple[Node, ...]:
 
 
 def _call(name: str, args: tuple[Node, ...], parts: list[Any], own: Token) -> Node:
-    if name in ("math.greatest", "math.least") and len(args) > 1:
+    if name in FUNCTIONS and FUNCTIONS[name].variadic and len(args) > 1:
         args = (_node("list", None, args, parts, own),)
     if name != "has":
         return _node("call", name, args, parts, own)
     if len(args) != 1 or args[0].kind != "select":
-        raise _refuse(own, "`has` takes one field, as in `has(args.name)`", "for a computed key, write `key in map`")
+        raise _syntax_error(
+            own, "`has` takes one field, as in `has(args.name)`", "for a computed key, write `key in map`"
+        )
     return Node("has", args[0].value, args[0].args, parts[0].start, parts[-1].end, args[0].at, own.origin)
 
 
@@ -136,7 +143,7 @@ def _loop(receiver: Node, args: tuple[Node, ...], parts: list[Any], own: Token) 
     names = tuple(arg.value for arg in args[:count] if arg.kind == "name" and arg.value[0] != ".")
     if not count or len(set(names)) != count:
         example = f"list.{own.value}({'x' if 2 in forms else 'i, x'}, x > 0)"
-        raise _refuse(own, f"`{own.value}` takes new variable names and then an expression", f"as in `{example}`")
+        raise _syntax_error(own, f"`{own.value}` takes new variable names and then an expression", f"as in `{example}`")
     return _node("loop", (own.value, names), (receiver, *args[count:]), parts, own)
 
 
@@ -199,7 +206,7 @@ class _Builder:
         return _node("index", None, (parts[0], parts[2]), parts, parts[1])
 
     def member_object(self, parts: list[Any]) -> Node:
-        raise _refuse(parts[1], "protobuf messages are not supported", "write a map, as in `{'key': 1}`")
+        raise _syntax_error(parts[1], "protobuf messages are not supported", "write a map, as in `{'key': 1}`")
 
     def ident_arg(self, parts: list[Any]) -> Node:
         return _call(parts[0].value, _inside(parts), parts, parts[0])

@@ -1,7 +1,7 @@
-"""The problems found in one check, until the expression around them shows which ones stand.
+"""Diagnostics that are held until the surrounding expression shows whether they apply.
 
-A read of an optional field is noted where it happens, with the guard that would excuse it. `&&`, `||` and `?:` then
-strike out what their other operands guard, so the order of operands does not matter, and a variable is checked once
+A read of an optional field is recorded where it happens, with the guard that would make it safe. `&&`, `||` and `?:`
+then drop what their other operands guard. So the order of operands does not matter, and a variable is checked once,
 however it is guarded where it is used.
 """
 
@@ -11,10 +11,10 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
-from policyengine.cel.errors import Diagnostic, Severity
-from policyengine.cel.tree import NOTHING, Guard, Node
+from policyengine.cel.errors import Diagnostic
+from policyengine.cel.tree import NOTHING, Guard
 
-# A problem's origin, start and topic: the same for every tool that an expression is checked against.
+# A diagnostic's origin, start and topic: the same for every tool that an expression is checked against.
 Site = tuple[Any, int, str]
 
 _TOOL_INDEPENDENT = {"unknown-name", "hidden-name", "unknown-function", "bad-regex", "bad-duration", "bad-timestamp"}
@@ -22,65 +22,65 @@ _TOOL_INDEPENDENT = {"unknown-name", "hidden-name", "unknown-function", "bad-reg
 
 @dataclass(frozen=True, slots=True)
 class PendingDiagnostic:
-    problem: Diagnostic
-    unless: frozenset[Guard] = NOTHING  # any one of these excuses it
+    """A diagnostic, and what would withdraw it."""
+
+    diagnostic: Diagnostic
+    unless: frozenset[Guard] = NOTHING  # any one of these guards withdraws it
     site: Site | None = None
-    doubt: bool = False  # a mistake only if no tool passes at `site`
+    tentative: bool = False  # withdrawn if the check at `site` succeeds for any tool
 
 
-# A bare site says that this tool passed there.
+# A bare site records that the check there succeeded for this tool.
 Pending = list[PendingDiagnostic | Site]
 
 
-def problem_at(node: Node, code: str, message: str, hint: str = "", severity: Severity = "error") -> Diagnostic:
-    return Diagnostic(node.origin, node.start, node.end, code, message, hint, severity)
-
-
-def problem_at_name(node: Node, code: str, message: str, hint: str = "", severity: Severity = "error") -> Diagnostic:
-    """Points at the field, function or operator alone."""
-    if node.kind not in ("select", "has", "call"):
-        return problem_at(node, code, message, hint, severity)
-    return Diagnostic(node.origin, node.at, node.at + len(node.value.lstrip(".")), code, message, hint, severity)
-
-
-def excused(notes: Pending, guards: Collection[Guard], reached: bool = True) -> Pending:
-    """The notes of a branch that is evaluated only when `guards` hold."""
+def drop_guarded(pending: Pending, guards: Collection[Guard], reached: bool = True) -> Pending:
+    """Return what remains for a branch that is evaluated only when `guards` hold."""
     if guards:
-        notes = [note for note in notes if not isinstance(note, PendingDiagnostic) or note.unless.isdisjoint(guards)]
-    return notes if reached else _unreached(notes)
+        pending = [each for each in pending if isinstance(each, tuple) or each.unless.isdisjoint(guards)]
+    return pending if reached else _in_dead_branch(pending)
 
 
-def _unreached(notes: Pending) -> Pending:
-    """What is left of a branch that this tool never takes: what is wrong for any tool, and fields that none has."""
+def _in_dead_branch(pending: Pending) -> Pending:
+    """For a branch that this tool never takes, keep what is wrong for every tool, and fields that no tool has."""
     kept: Pending = []
-    for note in notes:
-        if not isinstance(note, PendingDiagnostic):
-            if note[2] == "field":
-                kept.append(note)
-        elif note.problem.code in _TOOL_INDEPENDENT:
-            kept.append(note)
-        elif note.site and note.site[2] == "field":
-            kept.append(replace(note, doubt=True))
+    for each in pending:
+        if isinstance(each, tuple):
+            if each[2] == "field":
+                kept.append(each)
+        elif each.diagnostic.code in _TOOL_INDEPENDENT and each.diagnostic.severity == "error":
+            kept.append(each)
+        elif each.site and each.site[2] == "field":
+            kept.append(replace(each, tentative=True))
     return kept
 
 
-def out_of_scope(notes: Pending, variables: Collection[int]) -> Pending:
-    """Outside a comprehension, nothing can guard its variables."""
+def leave_scope(pending: Pending, variables: Collection[int]) -> Pending:
+    """Remove the guards on a comprehension's variables, which nothing outside it can test."""
     return [
-        replace(note, unless=frozenset(guard for guard in note.unless if guard[1][0] not in variables))
-        if isinstance(note, PendingDiagnostic) and note.unless
-        else note
-        for note in notes
+        replace(each, unless=frozenset(guard for guard in each.unless if guard[1][0] not in variables))
+        if isinstance(each, PendingDiagnostic) and each.unless
+        else each
+        for each in pending
     ]
 
 
-def standing(notes: Pending) -> list[Diagnostic]:
-    """One problem for each place and code, less the doubts that some tool cleared."""
-    found = [note for note in notes if isinstance(note, PendingDiagnostic)]
-    passed = set(notes) if any(note.doubt for note in found) else set()
-    problems: dict[Any, Diagnostic] = {}
-    for note in sorted(found, key=lambda note: (note.problem.severity, note.doubt)):
-        if not (note.doubt and note.site in passed):
-            problem = note.problem
-            problems.setdefault((problem.origin, problem.start, problem.end, problem.code), problem)
-    return sorted(problems.values(), key=lambda problem: problem.start)
+def with_code(pending: Pending, code: str) -> list[PendingDiagnostic]:
+    """Return the pending diagnostics that have this code."""
+    return [each for each in pending if isinstance(each, PendingDiagnostic) and each.diagnostic.code == code]
+
+
+def resolve(pending: Pending) -> list[Diagnostic]:
+    """Return one diagnostic for each place and code, without the tentative ones that some tool withdrew."""
+    found = [each for each in pending if isinstance(each, PendingDiagnostic)]
+    succeeded = set(pending) if any(each.tentative for each in found) else set()
+    diagnostics: dict[Any, Diagnostic] = {}
+    for each in sorted(found, key=lambda each: (each.diagnostic.severity, each.tentative)):
+        diagnostic = each.diagnostic
+        place = diagnostic.origin, diagnostic.start, diagnostic.end
+        if each.tentative and each.site in succeeded:
+            continue
+        if diagnostic.code == "suspect-text" and (place, "bad-regex") in diagnostics:
+            continue  # the error says the same, more exactly
+        diagnostics.setdefault((place, diagnostic.code), diagnostic)
+    return sorted(diagnostics.values(), key=lambda diagnostic: diagnostic.start)

@@ -9,9 +9,9 @@ from enum import Enum
 from functools import lru_cache
 from typing import Any
 
+from policyengine.cel import times
 from policyengine.cel.cost import Meter
 from policyengine.cel.errors import CelError, CostError
-from policyengine.cel.functions import times
 
 
 class UInt(int):
@@ -60,6 +60,7 @@ _KINDS: dict[type, str] = {
 
 
 def kind_of(value: Any) -> str:
+    """Return the name of a value's CEL type."""
     return _KINDS.get(type(value)) or _kind_of_subclass(value.__class__)
 
 
@@ -72,24 +73,35 @@ def _kind_of_subclass(cls: type) -> str:
 
 
 def as_int(value: int) -> int:
+    """Return `value` if it fits in 64 signed bits."""
     if -(2**63) <= value < 2**63:
         return value
     raise CelError("integer overflow")
 
 
 def as_uint(value: int) -> UInt:
+    """Return `value` as a uint if it fits in 64 bits."""
     if 0 <= value < 2**64:
         return UInt(value)
     raise CelError("unsigned integer overflow")
 
 
 def as_bool(value: Any) -> bool:
+    """Return `value` if it is a bool."""
     if value is True or value is False:
         return value
     raise CelError(f"expected a bool, not {kind_of(value)}")
 
 
+def orderable(value: Any) -> Any:
+    """Return `value` unless it is NaN. Every ordering of NaN is false, which would let a call past any bound."""
+    if value != value:
+        raise CelError("NaN cannot be compared with `<`, `<=`, `>` or `>=`")
+    return value
+
+
 def equal(left: Any, right: Any) -> bool:
+    """Evaluate `left == right`."""
     if type(left) is str:
         return left == right  # type: ignore[no-any-return]
     kind, other = kind_of(left), kind_of(right)
@@ -109,13 +121,16 @@ def _has_key(mapping: Mapping[Any, Any], key: Any) -> bool:
         return key in mapping
     if kind_of(key) in ("list", "map") or key not in mapping:
         return False
-    # A dict finds `true` under 1. Any other map may be lazy, and is only asked.
+    # A dict finds `true` under 1. Any other map may be lazy, so it is never iterated.
     return key not in (0, 1) or not isinstance(mapping, dict) or any(equal(key, other) for other in mapping)
 
 
 def contains(item: Any, container: Any) -> bool:
+    """Evaluate `item in container`."""
     kind = kind_of(container)
     if kind == "map":
+        if type(item) is not str and kind_of(item) in ("list", "map"):
+            raise CelError(f"a map key cannot be {kind_of(item)}; test each item with `exists` or `all`")
         return _has_key(container, item)
     if kind != "list":
         raise CelError(f"`in` needs a list or a map, not {kind}")
@@ -123,9 +138,10 @@ def contains(item: Any, container: Any) -> bool:
 
 
 def contains_metered(item: Any, container: Any, meter: Meter) -> bool:
+    """Evaluate `item in container`, charging for a scan of a list."""
     if type(item) is str and type(container) is dict:
         return item in container
-    return contains(item, meter.weigh(container) if kind_of(container) == "list" else container)
+    return contains(item, meter.charge_size(container) if kind_of(container) == "list" else container)
 
 
 class Members:
@@ -148,11 +164,12 @@ class Members:
 
 
 def _is_plain(scalar: Any) -> bool:
-    """Whether a set finds it as CEL would: not so for a bool, which is also a number, or for NaN."""
+    """Whether a Python set finds it as CEL would. That is not so for a bool, which is also a number, or for NaN."""
     return type(scalar) is not bool and scalar == scalar
 
 
 def lookup(names: Mapping[str, Any], name: str) -> Any:
+    """Return the value of a name."""
     try:
         return names[name]
     except KeyError:
@@ -172,13 +189,14 @@ def _under(names: Mapping[str, Any], prefix: str) -> dict[str, Any]:
 
 
 def has(value: Any, field: str) -> bool:
+    """Evaluate `has(value.field)`."""
     if kind_of(value) != "map":
         raise CelError(f"cannot look for `{field}` in {kind_of(value)}")
     return field in value
 
 
 def index(container: Any, key: Any) -> Any:
-    """`container[key]`, and so `container.key`."""
+    """Evaluate `container[key]` or `container.key`."""
     kind = kind_of(container)
     if kind == "map":
         if type(key) is str or _has_key(container, key):
@@ -194,16 +212,24 @@ def index(container: Any, key: Any) -> Any:
     return container[int(key)]
 
 
+def index_or_null(container: Any, key: Any, null_defaults: frozenset[str]) -> Any:
+    """Evaluate `container[key]`, where the keys in `null_defaults` read as null when they are absent."""
+    if type(key) is str and key in null_defaults and not has(container, key):
+        return None
+    return index(container, key)
+
+
 def _brief(key: Any) -> str:
     return kind_of(key) if kind_of(key) in ("list", "map") else to_text(key)[:80]
 
 
 def make_map(*flat: Any) -> dict[Any, Any]:
-    """A map from its keys and values in turn."""
+    """Build a map from alternating keys and values."""
     return _from_entries(zip(flat[::2], flat[1::2], strict=True))
 
 
 def merge_maps(maps: Iterable[Any]) -> dict[Any, Any]:
+    """Merge maps that share no key."""
     return _from_entries(entry for each in maps for entry in _as_map(each).items())
 
 
@@ -224,8 +250,8 @@ def _from_entries(entries: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
     return result
 
 
-def turns(meter: Meter, container: Any, steps: int, pairs: bool) -> Iterable[Any]:
-    """What a comprehension runs over, paid for in advance at `steps` a turn."""
+def iterate(meter: Meter, container: Any, steps: int, pairs: bool) -> Iterable[Any]:
+    """Return what a comprehension iterates over, charged in advance at `steps` an item."""
     kind = "list" if type(container) is list else kind_of(container)
     if kind not in ("list", "map"):
         raise CelError(f"cannot loop over {kind}")
@@ -235,8 +261,8 @@ def turns(meter: Meter, container: Any, steps: int, pairs: bool) -> Iterable[Any
     return enumerate(container) if kind == "list" else container.items()
 
 
-def settle(decisive: bool, operands: Iterable[Callable[[], Any]]) -> bool:
-    """`||` and `exists` (decisive: true), `&&` and `all` (false): one decisive operand outweighs any errors."""
+def combine(decisive: bool, operands: Iterable[Callable[[], Any]]) -> bool:
+    """Evaluate `||` or `exists` (`decisive` is true), or `&&` or `all` (false). A decisive operand absorbs errors."""
     first_error = None
     for operand in operands:
         try:
@@ -252,7 +278,7 @@ def settle(decisive: bool, operands: Iterable[Callable[[], Any]]) -> bool:
 
 
 def to_text(value: Any) -> str:
-    """A value as a person would read it: text as it is, lists and maps as JSON."""
+    """Format a value for a message: text as it is, lists and maps as JSON."""
     match kind_of(value):
         case "string":
             return str(value)

@@ -1,4 +1,4 @@
-"""JSON Schema 2020-12 to types. What is not understood is left open, so no type is narrower than its schema."""
+"""Convert JSON Schema 2020-12 to types. Unknown keywords are ignored, so no type is narrower than its schema."""
 
 from __future__ import annotations
 
@@ -29,10 +29,13 @@ _OBJECT_KEYWORDS = {"properties", "required", "additionalProperties", "patternPr
 def from_schema(
     schema: Any, *, label: str, noun: str = "field", closed: bool = False, filled: Iterable[str] = ()
 ) -> Type:
-    """`closed` says that undeclared top-level keys are refused, and `filled` names those that are always present."""
+    """Return the type of the values that fit a schema.
+
+    `closed` says that undeclared top-level keys are refused, and `filled` names those that are always present.
+    """
     reader = _Reader(schema)
     found = reader.read(schema)
-    closed = closed and not reader.cut_short  # a part that was not read may declare more keys
+    closed = closed and not reader.truncated  # a part that was not read may declare more keys
     if not found.shape and not closed:
         return found
     shape = found.shape or Shape(keys=STRING)
@@ -51,13 +54,14 @@ class _Reader:
     def __init__(self, root: Any) -> None:
         self.root = root
         self.known: dict[int, Type] = {}
-        self.cut_short = False
+        self.nullable: dict[int, bool] = {}
+        self.truncated = False
 
     def read(self, schema: Any, within: tuple[int, ...] = ()) -> Type:
         if not isinstance(schema, dict):
             return DYN
         if id(schema) in within or len(within) > MAX_NESTING:
-            self.cut_short = True
+            self.truncated = True
             return DYN
         if id(schema) not in self.known:
             self.known[id(schema)] = self._combined(schema, partial(self.read, within=(*within, id(schema))))
@@ -70,7 +74,7 @@ class _Reader:
         sometimes = [schema[key] for key in ("then", "else") if key in schema]
         sometimes += _part(schema, "dependentSchemas", dict).values()
         parts += (_fields_only(read(each)) for each in sometimes)
-        found = reduce(_meet, parts, self._own(schema))
+        found = reduce(_intersect, parts, self._own(schema))
         return join([found, SIMPLE["null"]]) if schema.get("nullable") is True else found
 
     def _target(self, reference: Any) -> Any:
@@ -89,14 +93,15 @@ class _Reader:
         values = [schema["const"]] if "const" in schema else _part(schema, "enum", list)
         enum = tuple(values) if values and not any(isinstance(value, (list, dict)) for value in values) else None
         if enum and "dyn" in kinds:
-            kinds = frozenset("number" if isinstance(value, float) else kind_of(value) for value in enum)
+            kinds = frozenset("number" if type(value) in (int, float) else kind_of(value) for value in enum)
         items = None
         if "items" in schema and "prefixItems" not in schema:
             items = partial(self.read, schema["items"])
         shape = self._shape(schema) if "map" in kinds or not _OBJECT_KEYWORDS.isdisjoint(schema) else None
-        if len(kinds) == 1 and not (enum or items or shape):
+        format = _part(schema, "format", str)
+        if len(kinds) == 1 and not (enum or items or shape or format):
             return SIMPLE[min(kinds)]
-        return Type(kinds, items, shape, enum)
+        return Type(kinds, items, shape, enum, format=format)
 
     def _shape(self, schema: dict[str, Any]) -> Shape:
         properties = _part(schema, "properties", dict)
@@ -109,19 +114,44 @@ class _Reader:
         elif others is not None and others is not False:
             rest = partial(self.read, others)
         closed = others is False and not rest
-        return Shape(fields, frozenset(required), rest, STRING, listed=bool(properties) or closed, closed=closed)
+        listed = bool(properties) or closed
+        null_defaults = frozenset(name for name, each in properties.items() if self._defaults_to_null(each))
+        return Shape(fields, frozenset(required), rest, STRING, listed, closed, null_defaults=null_defaults)
+
+    def _defaults_to_null(self, schema: Any) -> bool:
+        """Whether a property has `default: null`, and accepts null. A default that breaks its schema is ignored."""
+        return isinstance(schema, dict) and schema.get("default", ...) is None and self._accepts_null(schema)
+
+    def _accepts_null(self, schema: Any, depth: int = 0) -> bool:
+        """Decide without `read`, which cannot yet finish the type of an object that refers to itself."""
+        if not isinstance(schema, dict) or depth > MAX_NESTING:
+            return schema is True
+        if id(schema) not in self.nullable:
+            self.nullable[id(schema)] = False  # until it is known, which ends a cycle of references
+            self.nullable[id(schema)] = schema.get("nullable") is True or self._parts_accept_null(schema, depth + 1)
+        return self.nullable[id(schema)]
+
+    def _parts_accept_null(self, schema: dict[str, Any], depth: int) -> bool:
+        if "null" not in (_part(schema, "type", list) or [schema.get("type", "null")]):
+            return False
+        if schema.get("const") is not None or None not in (_part(schema, "enum", list) or [None]):
+            return False
+        groups = [[each] for each in _part(schema, "allOf", list)]
+        groups += [_part(schema, key, list) for key in ("anyOf", "oneOf") if key in schema]
+        groups += [[self._target(schema["$ref"])]] if "$ref" in schema else []
+        return all(any(self._accepts_null(each, depth) for each in group) for group in groups)
 
 
 def _fields_only(conditional: Type) -> Type:
-    """A schema that applies to some values only names fields, but promises nothing of them."""
+    """Keep only the field names of a conditional schema, which guarantees nothing about them."""
     if not conditional.shape:
         return DYN
     fields = {name: Lazy(lambda field: loosen(field()), each) for name, each in conditional.shape.fields.items()}
     return Type(DYN.kinds, shape=Shape(fields))
 
 
-def _meet(left: Type, right: Type) -> Type:
-    """The type of a value that fits both."""
+def _intersect(left: Type, right: Type) -> Type:
+    """Return the intersection of two types."""
     if left is DYN or right is DYN or left is right:
         return right if left is DYN else left
     if left.loose or right.loose:  # it holds only sometimes, so it narrows nothing
@@ -130,22 +160,26 @@ def _meet(left: Type, right: Type) -> Type:
         kinds = right.kinds if "dyn" in left.kinds else left.kinds
     else:
         kinds = left.kinds & right.kinds | left.possible & right.possible & {"int"}
-    shape = _meet_shapes(left.shape, right.shape) if left.shape and right.shape else left.shape or right.shape
-    items = _meet_later(left.items, right.items)
-    return Type(kinds or DYN.kinds, items, shape, left.enum or right.enum)
+    shape = _intersect_shapes(left.shape, right.shape) if left.shape and right.shape else left.shape or right.shape
+    items = _intersect_lazily(left.items, right.items)
+    return Type(kinds or DYN.kinds, items, shape, left.enum or right.enum, format=left.format or right.format)
 
 
-def _meet_later(left: Callable[[], Type] | None, right: Callable[[], Type] | None) -> Any:
-    return Lazy(lambda: _meet(left(), right())) if left and right else left or right
+def _intersect_lazily(left: Callable[[], Type] | None, right: Callable[[], Type] | None) -> Any:
+    return Lazy(lambda: _intersect(left(), right())) if left and right else left or right
 
 
-def _meet_shapes(left: Shape, right: Shape) -> Shape:
+def _intersect_shapes(left: Shape, right: Shape) -> Shape:
     closed = left.closed or right.closed
     return Shape(
-        {name: _meet_later(left.fields.get(name), right.fields.get(name)) for name in [*left.fields, *right.fields]},
+        {
+            name: _intersect_lazily(left.fields.get(name), right.fields.get(name))
+            for name in [*left.fields, *right.fields]
+        },
         left.required | right.required,
-        rest=None if closed else _meet_later(left.rest, right.rest),
+        rest=None if closed else _intersect_lazily(left.rest, right.rest),
         keys=STRING,
         listed=left.listed or right.listed,
         closed=closed,
+        null_defaults=left.null_defaults | right.null_defaults,
     )

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
 
 from policyengine.cel.types import Type
 
-# A name and the fields under it. A comprehension's variable is a number, so it never meets a name.
+# A name and the fields under it. A comprehension's variable is a number, so it cannot collide with a name.
 Path = tuple[Any, ...]
 # ("present" | "not null" | "type tested", path)
 Guard = tuple[str, Path]
@@ -49,9 +49,23 @@ class Node:
 
 
 class Typed(Node):
-    """A node with what the checker knows of it."""
+    """A node with its type, and everything else that the checker inferred about it."""
 
-    __slots__ = ("about", "cannot_fail", "each", "free", "if_false", "if_true", "path", "size", "type", "type_is_exact")
+    __slots__ = (
+        "argument",
+        "cannot_fail",
+        "free",
+        "from_json",
+        "if_false",
+        "if_true",
+        "item_guards",
+        "path",
+        "ranges_over",
+        "size",
+        "type",
+        "type_is_exact",
+        "unverified",
+    )
     args: tuple[Typed, ...]
 
     def __init__(
@@ -62,14 +76,19 @@ class Typed(Node):
         self.type_is_exact = type_is_exact and not type.loose  # any value that it has at run time fits `type`
         self.cannot_fail = kind == "const"  # it is never an error
         self.path: Path = ()
-        self.about = ""  # the name of the argument that it comes from
+        self.argument = ""  # the name of the argument that it comes from
         self.if_true: frozenset[Guard] = NOTHING
         self.if_false: frozenset[Guard] = NOTHING
-        self.each: frozenset[Guard] = NOTHING  # holds of every item; paths are from the item
+        self.item_guards: frozenset[Guard] = NOTHING  # holds of every item; paths are from the item
         self.free: frozenset[str | int] = NOTHING  # the names and comprehension variables that it needs
+        self.from_json = False  # it is computed from JSON data, and not from the policy's constants alone
+        self.unverified = False  # it is computed from data whose type is checked only when it is read
+        self.ranges_over: Iterable[Any] = ()  # for a comprehension's variable over a constant: its values
         self.size = 1
         for arg in args:
             self.size += arg.size
+            self.from_json |= arg.from_json
+            self.unverified |= arg.unverified
             if arg.free:
                 self.free = self.free | arg.free if self.free else arg.free
 
@@ -78,13 +97,27 @@ class Typed(Node):
         """True or False, if it is that constant."""
         return self.value if self.kind == "const" and type(self.value) is bool else None
 
-    def surely(self, kinds: frozenset[str]) -> bool:
+    @property
+    def literals(self) -> list[str]:
+        """The constant strings that it may be: its own value, or those that a comprehension gives it."""
+        return [each for each in ([self.value] if self.kind == "const" else self.ranges_over) if type(each) is str]
+
+    @property
+    def may_be_json_number(self) -> bool:
+        """Whether it may be a JSON number that no schema calls an integer, so that 5 stands for 5.0 too."""
+        return "number" in self.type.kinds or (self.from_json and "dyn" in self.type.kinds)
+
+    def has_kind(self, kinds: frozenset[str]) -> bool:
+        """Whether its value is certain to be of one of these kinds."""
         return self.type_is_exact and self.type.kinds <= kinds
 
 
-def walk(tree: Node) -> Iterator[Node]:
-    """Every node, parents first, from left to right."""
-    pending = [tree]
+_Tree = TypeVar("_Tree", bound=Node)
+
+
+def walk(tree: _Tree) -> Iterator[_Tree]:
+    """Yield every node, parents first, from left to right."""
+    pending: list[Any] = [tree]
     while pending:
         node = pending.pop()
         yield node

@@ -1,4 +1,4 @@
-"""What the checker knows of a value: the kinds that it may be, and what is inside it."""
+"""Static types: the kinds that a value may have, and the types of its items or fields."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _EVERY_KIND = frozenset(TypeValue.__members__)
 
 
 class Lazy:
-    """A type that is worked out when it is first needed, since a schema may be large or refer to itself."""
+    """A type that is computed when it is first needed, since a schema may be large or refer to itself."""
 
     __slots__ = ("_args", "_make", "_type")
 
@@ -29,7 +29,7 @@ class Lazy:
 
 @dataclass(frozen=True, eq=False)
 class Shape:
-    """The inside of a map."""
+    """The keys of a map, and the types of their values."""
 
     fields: Mapping[str, Callable[[], Type]] = field(default_factory=dict)
     required: frozenset[str] = frozenset()
@@ -39,6 +39,7 @@ class Shape:
     closed: bool = False  # and no other can be present
     label: str = ""
     noun: str = "field"
+    null_defaults: frozenset[str] = frozenset()  # fields that read as null when they are absent
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +50,8 @@ class Type:
     items: Callable[[], Type] | None = None
     shape: Shape | None = None
     enum: tuple[Any, ...] | None = None
-    loose: bool = False  # what was meant, but validation lets other values through
+    loose: bool = False  # the intended type, but validation lets other values through
+    format: str = ""  # JSON Schema's `format`, for a string
 
     @cached_property
     def possible(self) -> frozenset[str]:
@@ -57,6 +59,16 @@ class Type:
         if "dyn" in self.kinds:
             return _EVERY_KIND
         return self.kinds - {"number"} | {"int", "double"} if "number" in self.kinds else self.kinds
+
+    @property
+    def is_definite(self) -> bool:
+        """Whether a value of any other kind would break the schema."""
+        return not self.loose and "dyn" not in self.kinds
+
+    @property
+    def null_defaults(self) -> frozenset[str]:
+        """The fields that read as null when they are absent."""
+        return self.shape.null_defaults if self.shape else frozenset()
 
     @property
     def containers(self) -> frozenset[str]:
@@ -95,15 +107,17 @@ EMPTY_LIST = Type(SIMPLE["list"].kinds)  # joined with another list, it takes no
 
 
 def list_of(item: Type) -> Type:
+    """Return the type of a list of `item`."""
     return Type(SIMPLE["list"].kinds, items=lambda: item)
 
 
 def map_of(key: Type, value: Type) -> Type:
+    """Return the type of a map with any number of keys."""
     return Type(SIMPLE["map"].kinds, shape=Shape(rest=lambda: value, keys=key))
 
 
 def record(fields: Mapping[str, Type], optional: Iterable[str] = (), *, label: str, noun: str = "field") -> Type:
-    """A map with these fields and no others. Reading another gives "{label} has no {noun} `x`"."""
+    """Return the type of a map with only these fields. Reading another reports "{label} has no {noun} `x`"."""
     types = {name: Lazy(fields.__getitem__, name) for name in fields}
     required = frozenset(fields).difference(optional)
     shape = Shape(types, required, keys=STRING, listed=True, closed=True, label=label, noun=noun)
@@ -111,6 +125,7 @@ def record(fields: Mapping[str, Type], optional: Iterable[str] = (), *, label: s
 
 
 def type_of(value: Any) -> Type:
+    """Return the type of a constant."""
     kind = kind_of(value)
     if kind == "list":
         return Type(SIMPLE[kind].kinds, items=Lazy(lambda: join(map(type_of, value)))) if value else EMPTY_LIST
@@ -123,23 +138,26 @@ def type_of(value: Any) -> Type:
 
 
 def loosen(type: Type) -> Type:
+    """Return `type` as an intention that validation does not enforce."""
     return replace(type, loose=True)
 
 
 def join(types: Iterable[Type]) -> Type:
-    """The type of a value that is any one of these."""
+    """Return the union of the types."""
     options = list(dict.fromkeys(types))
     if len(options) < 2:
         return options[0] if options else DYN
     lists = [each for each in options if "list" in each.possible and each is not EMPTY_LIST]
     shapes = [each.shape or Shape() for each in options if each.shape or "map" in each.possible]
     enums = [each.enum for each in options if each.enum is not None]
+    formats = {each.format for each in options if "string" in each.possible}
     return Type(
         frozenset().union(*(each.kinds for each in options)),
         items=Lazy(lambda: join(each.item for each in lists)) if lists else None,
         shape=_join_shapes(shapes) if shapes else None,
         enum=tuple({(type(v), v): v for enum in enums for v in enum}.values()) if len(enums) == len(options) else None,
         loose=any(each.loose for each in options),
+        format=formats.pop() if len(formats) == 1 else "",
     )
 
 
@@ -163,4 +181,5 @@ def _join_shapes(shapes: list[Shape]) -> Shape:
         keys=join(shape.keys or DYN for shape in shapes),
         listed=all(shape.listed for shape in shapes),
         closed=all(shape.closed for shape in shapes),
+        null_defaults=frozenset.intersection(*(shape.null_defaults for shape in shapes)),
     )

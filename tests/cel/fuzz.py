@@ -10,12 +10,12 @@ import warnings
 from random import Random
 
 from policyengine import cel
-from policyengine.cel.functions.registry import FUNCTIONS
+from policyengine.cel.functions import FUNCTIONS
 from policyengine.cel.parser import MACROS
 from tests.cel.generate import SCHEMA, arguments, expression
 
 # Processor seconds for one input: many times what the costliest allowed evaluation of these takes.
-PATIENCE = 10
+MAX_SECONDS = 10
 
 PIECES = [
     *"()[]{}.,:?!-+*/%<>'\"`\\\n\0é\ud800",
@@ -95,7 +95,7 @@ def fuzz(seeds):
         try:
             with warnings.catch_warnings(action="error"):
                 parsed += try_one(random, text)
-            assert time.process_time() - started < PATIENCE
+            assert time.process_time() - started < MAX_SECONDS
         except Exception as error:
             error.add_note(f"seed {seed}: {text[:500]!r}")
             raise

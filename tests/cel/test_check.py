@@ -7,6 +7,8 @@ import pytest
 from policyengine import cel
 
 TEXT, INTEGER = {"type": "string"}, {"type": "integer"}
+NULLABLE = {"type": ["string", "null"]}
+DATE = {**TEXT, "format": "date"}
 
 
 def object_of(required=(), **properties):
@@ -25,7 +27,7 @@ REQUIRED = {
     "modes": {"type": "array", "items": {"enum": ["read", "write"]}},
     "owner": {"type": ["string", "null"]},
     "level": {"anyOf": [{"enum": ["low", "high"]}, {"type": "null"}]},
-    "lines": {"type": "array", "items": object_of(["sku"], sku=TEXT, price={"type": "number"})},
+    "lines": {"type": "array", "items": object_of(["sku"], sku=TEXT, price={"type": "number"}, note=NULLABLE)},
     "tree": {"$ref": "#/$defs/tree"},
     "pay": {
         "oneOf": [
@@ -38,11 +40,14 @@ REQUIRED = {
     "extra": {**object_of(known=INTEGER), "additionalProperties": True},
     "blob": {"type": "object"},
     "anything": {},
+    "day": DATE,
+    "span": {**TEXT, "format": "duration"},
 }
 SCHEMA = {
     **object_of(REQUIRED, **REQUIRED, region=TEXT, limit=INTEGER, page=INTEGER, options=object_of(force=INTEGER)),
     "$defs": {"tree": object_of(["label", "children"], label=TEXT, children={"items": {"$ref": "#/$defs/tree"}})},
 }
+SCHEMA["properties"]["due"] = {"anyOf": [DATE, {"type": "null"}], "default": None}
 DEFINITIONS = {"has_region": "has(args.region)", "abroad": "args.region != 'eu'", "units": "math.abs(args.count)"}
 DEFINITIONS["chosen"] = "args.options"
 
@@ -55,6 +60,7 @@ def env(schema=SCHEMA, tool="pay"):
         "now": cel.TIMESTAMP,
     }
     constants = {"tool": {"name": tool}, "caps": {"pay": 5}, "blocked": [], "wanted": ["read", "admin"]}
+    constants["folders"] = ["/tmp", "C:\temp"]
     definitions = {name: cel.parse(text, name) for name, text in DEFINITIONS.items()}
     return cel.Env(names, constants, definitions, hidden={"approver": "it is visible only in `by`"})
 
@@ -123,7 +129,35 @@ def problems(text, *envs):
         ("urlHost(args.url) == 'https://a.test'", "warning never-equal", "'https://a.test'", "host alone"),
         ("urlHost(args.url) in ['a.test', '*.b.test']", "warning never-equal", "'*.b.test'", "endsWith"),
         ("pathWithin(args.filePath, '/etc/*')", "warning never-equal", "'/etc/*'", "folder"),
-        ("state.seen[args.name] / 2 > 1", "warning wrong-type", "state.seen[args.name]", "double(...)"),
+        (r"args.name == 'C:\temp\notes.txt'", "warning suspect-text", r"'C:\temp\notes.txt'", "raw string"),
+        (r"args.name.contains('CORP\admin')", "warning suspect-text", r"'CORP\admin'", "raw string"),
+        (r"args.name in ['a', 'docs\todo.md']", "warning suspect-text", r"'docs\todo.md'", "raw string"),
+        ("args.name in folders", "warning suspect-text", "folders", "double quotes"),
+        ("isCommand(args.command, 'git push:*')", "warning suspect-text", "'git push:*'", "`git push`"),
+        ("['ls', 'git log *'].exists(c, isCommand(args.command, c))", "warning suspect-text", "c", "`git log`"),
+        ("isCommand('git status', args.command)", "warning suspect-text", "'git status'", "swap"),
+        ("args.name.endsWith('*.env')", "warning suspect-text", "'*.env'", "endsWith('.env')"),
+        ("args.name.startsWith('prod-*')", "warning suspect-text", "'prod-*'", "startsWith('prod-')"),
+        ("args.name.contains('*secret*')", "warning suspect-text", "'*secret*'", "contains('secret')"),
+        ("args.name.contains('DROP|DELETE')", "warning suspect-text", "'DROP|DELETE'", "`matches`"),
+        ("args.name.startsWith('^DROP')", "warning suspect-text", "'^DROP'", "`matches`"),
+        ("args.filePath == '*.env'", "warning suspect-text", "'*.env'", "endsWith"),
+        ("args.name in ['*@a.test']", "warning suspect-text", "'*@a.test'", "endsWith"),
+        ("args.name != '${session.user}'", "warning suspect-text", "'${session.user}'", "outside the quotes"),
+        ("args.name.matches('/^DROP/')", "warning suspect-text", "'/^DROP/'", "`^DROP`"),
+        ("args.name.matches('/drop/i')", "warning suspect-text", "'/drop/i'", "`(?i)drop`"),
+        (r"args.name.matches(r'\\d+')", "warning suspect-text", r"r'\\d+'", "one backslash"),
+        ("args.name.lowerAscii().matches('^DROP ')", "warning never-equal", "'^DROP '", "same case"),
+        ("urlHost(args.url).endsWith('*.a.test')", "warning never-equal", "'*.a.test'", "host alone"),
+        ("pathWithin(args.filePath, '$HOME/.ssh')", "error always-fails", "'$HOME/.ssh'", "write the folder out"),
+        ("['a', '(b'].exists(p, args.name.matches(p))", "error bad-regex", "p", "RE2"),
+        ("timestamp(args.day) > now", "warning bad-timestamp", "args.day", "args.day + 'T00:00:00Z'"),
+        ("args.due != null && timestamp(args.due) > now", "warning bad-timestamp", "args.due", "T00:00:00Z"),
+        ("now + duration(args.span) > now", "warning bad-duration", "args.span", "matches"),
+        ("has(args.due)", "warning has-nullable", "due", "args.due != null"),
+        ("!('due' in args) || args.due == ''", "warning has-nullable", "'due'", "args.due != null"),
+        ("args.lines.exists(l, has(l.note))", "warning has-nullable", "note", "l.note != null"),
+        ("size(args.due) > 1", "warning unguarded-null", "due", "!= null"),
         ("args.name in []", "error empty-list", "[]", ""),
         ("args.name in blocked", "warning empty-list", "blocked", ""),
         ("args.name.matches('(?=a)')", "error bad-regex", "'(?=a)'", "RE2"),
@@ -175,6 +209,15 @@ def test_a_mistake_is_reported_once_at_its_place_with_a_fix(text, finding, marke
         "has_region && abroad",
         "has(args.options) && has(args.options.force) && args.options.force > 1",
         "args.page > 1",
+        "args.due == null || timestamp(args.day + 'T00:00:00Z') > now",
+        "has(args.due) && args.due == ''",
+        "has(args.due) && args.due == null",
+        "has(args.due) ? args.due != null : false",
+        "args.lines.exists(l, has(l.note) && type(l.note) == string)",
+        r"args.name in [r'C:\temp', 'C:\\temp', 'one\ntwo', 'Q:\n', 'a\tb'] || args.name.contains('\r\nBcc:')",
+        "args.name.contains('SELECT *') || args.name.endsWith(':*') || args.name.startsWith('*.') || args.name == '*'",
+        "args.name.contains('**bold**') || args.name.contains('${') || args.name == '*.py' || args.name.endsWith('$')",
+        "args.command.contains('curl|sh') || args.command.contains('${IFS}') || args.name.matches('/etc/|/api/v1/')",
         "args.owner != null && size(args.owner) > 1",
         "null == args.owner || args.owner.endsWith('a')",
         "type(args.owner) == string && args.owner.endsWith('a')",
@@ -299,7 +342,7 @@ def test_every_argument_of_the_real_catalogs_checks_and_every_misspelling_is_cau
         for tool in json.loads(path.read_text("utf-8"))["tools"]:
             scope = env(tool["inputSchema"])
             for name in tool["inputSchema"].get("properties", {}):
-                assert problems(f"'{name}' in args && [args['{name}']] != []", scope) == []
+                assert problems(f"'{name}' in args && type(args['{name}']) != bytes", scope) == []
                 assert [problem.code for problem in problems(f"args['{name}q'] == 1", scope)] == ["unknown-argument"]
                 seen += 1
     assert seen > 500

@@ -11,6 +11,7 @@ from policyengine import cel
 
 NUMBER = {"type": "number"}
 SCHEMA = {"properties": {"n": NUMBER, "i": {"type": "integer"}, "ns": {"type": "array", "items": NUMBER}}}
+SCHEMA["properties"] |= {"blob": {"type": "object"}, "choice": {"enum": [1, 5]}}
 
 
 def evaluate(text, **names):
@@ -40,6 +41,15 @@ def typed(text, **args):
         ("(has(args.n) ? 1 : args.n) / 2", 0.5),
         ("{'k': args.n}.k / 2", 2.5),
         ("args.n / 5 % 2", 1),
+        ("state.one / 2", 0.5),
+        ("(state.one + 2) * state.one / 2", 1.5),
+        ("[state.one, 2].sum() / 2", 1.5),
+        ("[state.one].map(x, x / 2)", [0.5]),
+        ("(has(args.n) ? 1 : state.one) / 2", 0.5),
+        ("args.blob.off / args.blob.price", 0.99),
+        ("args.i / dyn(args.blob).price", 0.05),
+        ("args.choice / 2", 2.5),
+        ("[int(state.one) / 2, size(args.blob) / 4, 1 / 2, dyn(1) / 2, dyn(args.i) / 2]", [0, 0, 0, 0, 2]),
         ("args.i / 2", 2),
         ("int(args.n) / 2", 2),
         ("args.i * 0.5", 2.5),
@@ -47,7 +57,7 @@ def typed(text, **args):
     ],
 )
 def test_a_number_never_truncates_and_an_integer_does(text, value):
-    assert typed(text, n=5, i=5, ns=[1, 2]) == value
+    assert typed(text, n=5, i=5, ns=[1, 2], blob={"off": 99, "price": 100}, choice=5) == value
 
 
 @pytest.mark.parametrize("n", [0, 0.5])
@@ -87,6 +97,8 @@ def test_true_is_not_one(text):
         ("int(' 1_0')", "not an integer"),
         ("[a.t].sum()", "holds bool"),
         ("-9223372036854775808 % -1", "overflow"),
+        ("a.list in a", "a map key cannot be list"),
+        ("[a].exists(x, x in {'k': 1})", "a map key cannot be map"),
         ("missing", "no value for `missing`"),
         ("__import__('os')", "unknown function"),
         ("a.__class__", "no such key: __class__"),
@@ -103,10 +115,93 @@ def test_a_condition_that_is_not_a_bool_raises():
             cel.lower(cel.check(cel.parse(text), cel.Env({"a": cel.DYN})), boolean=True)({"a": 1})
 
 
-def test_a_value_that_was_not_validated_is_not_trusted_to_fit_its_type():
-    env = cel.Env({"result": cel.from_schema({**SCHEMA, "type": "object"}, label="the result")})
-    with pytest.raises(cel.CelError):
-        cel.lower(cel.check(cel.parse("result.i < 5"), env))({"result": {"i": True}})
+@pytest.mark.parametrize(
+    "text", ["double(args.s) > 100", "0 <= double(args.s)", "state.x < 1", "args.n * args.n - args.n * args.n > 1"]
+)
+def test_ordering_nan_is_an_error(text):
+    args = cel.record({"s": cel.STRING, "n": cel.NUMBER}, label="t")
+    program = cel.lower(cel.check(cel.parse(text), cel.Env({"args": args, "state": cel.DYN})))
+    with pytest.raises(cel.CelError, match="NaN"):
+        program({"args": {"s": "NaN", "n": 1e308}, "state": {"x": float("nan")}})
+
+
+ROW = {"type": "object", "properties": {"n": NUMBER}}
+OUTPUT = {"n": NUMBER, "i": {"type": "integer"}, "ok": {"type": "boolean"}, "rows": {"type": "array", "items": ROW}}
+
+
+def on_result(text, result, given=None):
+    env = cel.Env({"result": cel.from_schema({"type": "object", "properties": OUTPUT}, label="the result")})
+    return cel.lower(cel.check(cel.parse(text), env, given=given and cel.parse(given)))({"result": result})
+
+
+@pytest.mark.parametrize("wrong", ["0", None, False, [0], float("nan")], ids=repr)
+@pytest.mark.parametrize(
+    "text",
+    [
+        "result.n == 0",
+        "result.n != 0",
+        "result.n in [0, 1]",
+        "result.n < 5",
+        "string(result.n) == '0'",
+        "result.rows.exists(row, row.n == 0)",
+        "result.rows.filter(row, true)[0].n == 0",
+        "{'n': 0} in result.rows",
+        "result.rows == [{'n': 0}]",
+        "result",
+        "{'kept': result.rows}",
+    ],
+)
+def test_a_result_that_breaks_its_schema_is_an_error(text, wrong):
+    on_result(text, {"n": 0, "rows": [{"n": 0}]})
+    with pytest.raises(cel.CelError, match="but its schema says number"):
+        on_result(text, {"n": wrong, "rows": [{"n": wrong}]})
+
+
+@pytest.mark.parametrize(
+    ("text", "result"),
+    [
+        ("result.ok == true && result.i == 5", {"ok": True, "i": 5.0, "n": "not read"}),
+        ("result.n == null", {"n": None}),
+        ("type(result) == string && result.startsWith('Error')", "Error: down"),
+        ("type(result.n) == string ? result.n == '0' : result.n == 0", {"n": "0"}),
+        ("dyn(result).n == '0'", {"n": "0"}),
+    ],
+)
+def test_a_rule_can_handle_a_result_that_breaks_its_schema(text, result):
+    assert on_result(text, result) is True
+
+
+def test_a_type_test_in_the_given_condition_counts():
+    assert on_result("result", "Error", given="type(result) == string") == "Error"
+
+
+OPTIONAL = {"anyOf": [{"type": "string"}, {"type": "null"}], "default": None}
+NODE = {"type": "object", "properties": {"x": OPTIONAL, "next": {"anyOf": [{"$ref": "#"}, {"type": "null"}]}}}
+NODE["properties"] |= {"all": {"type": "array", "items": {"$ref": "#"}}, "bad": {"type": "string", "default": None}}
+
+
+def on_node(text):
+    program = cel.lower(cel.check(cel.parse(text), cel.Env({"args": cel.from_schema(NODE, label="t")})))
+    return program({"args": {"next": {"next": {}}, "all": [{}, {"x": "a"}]}})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "args.x == null && !has(args.x) && !('x' in args)",
+        "args.next.next.x == null && !has(args.next.x)",
+        "args.all.map(item, item.x) == [null, 'a']",
+        "['x'].all(key, args[key] == null)",
+        "args.bad == '' || args.x == null",
+    ],
+)
+def test_a_null_default_can_be_read_and_is_not_present(text):
+    assert on_node(text) is True
+
+
+def test_a_null_default_that_breaks_its_schema_is_ignored():
+    with pytest.raises(cel.CelError, match="no such key"):
+        on_node("args.bad == null")
 
 
 class Lazy(Mapping):
@@ -140,6 +235,16 @@ def test_a_lazy_map_is_not_iterated_for_the_keys_that_python_takes_for_bools():
             return "found"
 
     assert evaluate("1 in seen && seen[0] == 'found'", seen=Numbered(None)) is True
+
+
+def test_the_size_of_a_lazy_map_is_its_length_alone():
+    class Counted(Lazy):
+        def __len__(self):
+            return 10**9
+
+    env = cel.Env({"state": cel.record({"m": cel.map_of(cel.DYN, cel.DYN)}, label="`state`")})
+    program = cel.lower(cel.check(cel.parse("size(state.m) > 1 && [1, 2].all(n, state.m.size() > n)"), env))
+    assert program({"state": {"m": Counted(None)}}) is True
 
 
 def test_a_given_name_hides_the_type_of_that_name():
@@ -190,7 +295,17 @@ def outcome(text, **names):
         ("/data/", ["/data2/x", "/data/../x", "/data/a/../..", "/", "/Data/x"], False),
         ("/data", ["x", "data/x", "~/x", "", "/data/\0", "/data/..\\x", "C:/data"], "error"),
         (".", ["x", "a/../b"], True),
-        (".", ["../x", "a/../../x"], False),
+        (".", ["../x", "a/../../x", "file:///x", "FILE:x", "s3://b/x", "$HOME/x", "%APPDATA%/x", " /x"], "error"),
+        ("secrets", ["../project/secrets/key"], "error"),
+        ("~/.ssh", ["~/../ana/.ssh/id", "~ana/.ssh/id"], "error"),
+        ("../shared", ["../shared/x", "a/../../shared"], True),
+        ("../shared", ["../other"], False),
+        ("../shared", ["x", "../../x"], "error"),
+        ("..", ["x", "../x"], True),
+        ("/", ["/", "//x", "/.."], True),
+        ("/home/ana", ["/home/$USER/x", "/home/ana/$EMPTY/../x", "/home/ana/${X:-..}", "/home/ana/$(x)"], "error"),
+        ("/home/ana", ["/home/ana/routes/$id.tsx", "/home/ana/A$1.class", "/home/ana/100%"], True),
+        ("/home/ana", ["/srv/routes/$id.tsx"], False),
         (".", ["/x", "~/x", "C:x"], "error"),
         ("~/work", ["~/work/x"], True),
     ],

@@ -58,6 +58,28 @@ def test_a_long_list_takes_steps_in_proportion_to_its_length(text):
     assert cel.compile(text)({"l": LONG}) is True
 
 
+@pytest.mark.parametrize(
+    ("call", "text"),
+    [
+        ("pathWithin(text, '/srv/' + string(n))", "/a" * 400_000),
+        ("isCommand(text, 'git c' + string(n))", "a " * 400_000),
+        ("urlHost(text + string(n)) == 'b.test'", "https://a.test/" + "a" * 800_000),
+        ("duration(text + string(n) + 's') < duration('0s')", "0s" * 100_000),
+    ],
+    ids=["pathWithin", "isCommand", "urlHost", "duration"],
+)
+def test_a_slow_function_is_charged_for_the_text_that_it_reads(call, text):
+    program = cel.compile(f"numbers.exists(n, {call})")
+    assert program({"numbers": [1], "text": text}) is False
+    with pytest.raises(cel.CostError):
+        program({"numbers": list(range(100)), "text": text})
+
+
+def test_a_slow_function_is_charged_outside_a_comprehension_too():
+    with pytest.raises(cel.CostError):
+        cel.compile("isCommand(text, 'git status')")({"text": "\\a" * 4_000_000})
+
+
 def test_no_pattern_backtracks():
     assert cel.compile("s.matches('^(a+)+$')")({"s": "a" * 100_000 + "b"}) is False
 
