@@ -10,30 +10,32 @@ from policyengine._text import suggest
 
 Severity = Literal["error", "warning"]
 
-# A record or schema with a noun of its own adds `unknown-{noun}`.
-CODES = {
-    "cel-syntax": "The text is not a CEL expression.",
-    "too-complex": "The expression is too long or too deep, or its variables expand too far.",
-    "unknown-name": "No name, constant or variable is called this.",
-    "hidden-name": "The name exists, but not in this place.",
-    "unknown-argument": "The tool does not declare this argument.",
-    "unknown-field": "The object does not declare this field.",
-    "unknown-function": "No function is called this.",
-    "wrong-type": "An operator, function or setting does not take a value of this type.",
-    "not-boolean": "A condition is not true or false.",
-    "never-equal": "The two sides can never be equal.",
-    "not-in-enum": "The value is not one that the schema allows.",
-    "empty-list": "Nothing is in an empty list.",
-    "bad-regex": "The pattern is not valid RE2.",
-    "bad-duration": "The text is not a duration.",
-    "bad-timestamp": "The text is not an RFC 3339 time, or not a time zone.",
-    "always-fails": "This part is an error whatever the call.",
-    "unguarded-optional": "An optional value is read without `has()`.",
-    "unguarded-null": "A value that may be null is used without a test for null.",
-    "has-nullable": "An argument that may be null is tested only with `has()`, which is true for null.",
-    "suspect-text": "Text is taken literally, but looks like a pattern, a placeholder or a path with an escape.",
-    "unsafe-prefix": "`startsWith` is used on a path, command or URL.",
-}
+# Every diagnostic code. A record or schema with a noun of its own adds `unknown-{noun}`.
+CODES = frozenset(
+    {
+        "cel-syntax",
+        "too-complex",
+        "unknown-name",
+        "hidden-name",
+        "unknown-argument",
+        "unknown-field",
+        "unknown-function",
+        "wrong-type",
+        "not-boolean",
+        "never-equal",
+        "not-in-enum",
+        "empty-list",
+        "bad-regex",
+        "bad-duration",
+        "bad-timestamp",
+        "always-fails",
+        "unguarded-optional",
+        "unguarded-null",
+        "has-nullable",
+        "suspect-text",
+        "unsafe-prefix",
+    }
+)
 
 
 @dataclass(frozen=True)
