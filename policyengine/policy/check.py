@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from policyengine import cel
 from policyengine.policy.checked import EVERY_NAME, CheckedDocument, Coverage, Variants
-from policyengine.policy.expression import Expression
+from policyengine.policy.expression import Expression, Message
 from policyengine.policy.fields import DISPATCH, Field
 from policyengine.policy.grouping import Group, Grouper
 from policyengine.policy.kinds import CEL
@@ -17,10 +17,12 @@ from policyengine.policy.section_checks import check_audit, check_idempotency
 from policyengine.policy.sections import SECTIONS
 from policyengine.policy.selection import Selector, ToolNames, is_glob
 from policyengine.policy.spec import BUDGETS
+from policyengine.policy.spellings import unmatchable_constants
 from policyengine.policy.symbols import ToolSymbols
 from policyengine.policy.tools import Tools
 
-_VARIABLE = Field(CEL, "", sees=EVERY_NAME)
+_ANY_EXPRESSION = Field(CEL, "", sees=EVERY_NAME)
+_TOOL_TEXT = {"tool.name", "tool.server", "tool.description"}  # always present, so they cannot be errors
 
 
 def check(document: Document, tools: Tools) -> CheckedDocument:
@@ -70,6 +72,7 @@ class _Checker:
         self._grouper = Grouper(self.symbols)
         self._selector = Selector(tools.definitions)
         self._selections: dict[tuple[str, ...], Group] = {}
+        self._tool_texts: dict[tuple[str, Group], Variants] = {}
 
     def members(self, category: ParsedRule, coverage: Coverage) -> frozenset[str]:
         """Return the tools in a category, and check its name."""
@@ -112,6 +115,9 @@ class _Checker:
         never = False
         expressions = {}
         for name, expression in rule.expressions():
+            if isinstance(rule[name], Message) and expression.text.strip() in _TOOL_TEXT:
+                expressions[expression] = self._check_tool_text(expression, live)
+                continue
             findings_before = len(self._report.findings)
             variants, results = self._check_field(rule, name, expression, live)
             expressions[expression] = variants
@@ -133,7 +139,7 @@ class _Checker:
             return
         for name, variable in self._document.symbols.variables.items():
             if name not in self.reads:
-                self._check_without_tool(variable, _VARIABLE)
+                self._check_without_tool(variable, _ANY_EXPRESSION)
 
     def _select(self, rule: ParsedRule) -> Group:
         nodes = rule["tools"] or []
@@ -170,6 +176,9 @@ class _Checker:
         guard = None if name == "when" else rule["when"]
         variants = self._check_group(expression, field, group, guard)
         results = list(variants.results)
+        for part, result in variants:
+            for finding in unmatchable_constants(result, self._tools.definitions[part.first]):
+                self._report.add_for_tools(part.names, finding)
         kept = [result for part, result in variants if not self._quarantine(part, result)]
         if self._names.covers_unavailable(rule):
             for_unknown_tools = self._check(expression, field, self._any_tool, guard)
@@ -181,6 +190,13 @@ class _Checker:
             for_any_tool = self._check_without_tool(expression, field, guard)
             results = results or [for_any_tool]
         return variants, results
+
+    def _check_tool_text(self, expression: Expression, group: Group) -> Variants:
+        """Check a message's `${tool.name}` or the like. It differs for every tool, so all rules share one check."""
+        key = expression.text.strip(), group
+        if key not in self._tool_texts:
+            self._tool_texts[key] = self._check_group(expression, _ANY_EXPRESSION, group)
+        return self._tool_texts[key]
 
     def _check_without_tool(self, expression: Expression, field: Field, guard: Expression | None = None) -> cel.Checked:
         result = self._check(expression, field, self._any_tool, guard)

@@ -110,6 +110,7 @@ class _RuleSet:
 
     sections: dict[type[Rule], tuple[Rule, ...]]
     reads: frozenset[str]
+    objects: frozenset[tuple[str, ...]]  # the nested objects in the arguments that enforced rules read
 
 
 class _RuleCompiler:
@@ -131,11 +132,14 @@ class _RuleCompiler:
             rules = sorted((rule for batch in batches for rule in batch.rules), key=self._order.__getitem__)
             self._rule_sets[key] = self._rule_set(rules, name)
         rule_set = self._rule_sets[key]
-        return ToolRules(tool=self._checked.visible_tool(name), sections=rule_set.sections, reads=rule_set.reads)
+        # A tool may accept a field under a second, undeclared name, which a rule on the first name would not see.
+        tool = self._checked.visible_tool(name).closing(rule_set.objects)
+        return ToolRules(tool=tool, sections=rule_set.sections, reads=rule_set.reads)
 
     def _rule_set(self, rules: list[ParsedRule], name: str) -> _RuleSet:
         sections: dict[type[Rule], list[Rule]] = {}
         reads: set[str] = set()
+        objects: set[tuple[str, ...]] = set()
         for rule in rules:
             trees = self._checked.coverage[rule].trees(name)
             key = rule, *map(id, trees.values())
@@ -144,7 +148,10 @@ class _RuleCompiler:
             sections.setdefault(SECTIONS[rule.section].rule, []).append(self._rules[key])
             if rule.phase != "assemble":
                 reads.update(*(tree.reads for tree in trees.values()))
-        return _RuleSet({section: tuple(compiled) for section, compiled in sections.items()}, _run_time_reads(reads))
+            if SECTIONS[rule.section].restrains and not rule["observe"]:
+                objects.update(*(tree.objects for tree in trees.values()))
+        frozen = {section: tuple(compiled) for section, compiled in sections.items()}
+        return _RuleSet(frozen, _run_time_reads(reads), frozenset(objects))
 
     def _rule(self, rule: ParsedRule, trees: Trees) -> Rule:
         section = SECTIONS[rule.section]

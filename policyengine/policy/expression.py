@@ -1,4 +1,4 @@
-"""CEL as it is written in YAML: an expression, or a message with `${...}` in it."""
+"""Reads CEL from YAML values: an expression, or a message with `${...}` in it."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass
 
 from policyengine import cel
+from policyengine.cel.errors import Severity
 from policyengine.errors import Finding
 from policyengine.policy.reader import quoted_form
 from policyengine.policy.source import Node, ReadError
@@ -37,17 +38,28 @@ class Expression:
             raise ReadError(self.finding(error.problem, _cut_short(node))) from None
 
     def finding(self, problem: cel.Diagnostic, hint: str = "") -> Finding:
+        """Convert a diagnostic on this expression to a finding in its file."""
         span = self.offset + problem.start, self.offset + problem.end
         return self.node.finding(problem.code, problem.message, hint or problem.hint, problem.severity, span)
 
 
 @dataclass(frozen=True, slots=True)
 class Message:
+    """A message template: text, and the expressions between."""
+
     node: Node
     parts: tuple[str | Expression, ...]
 
 
+def finding_at(node: cel.Node, code: str, message: str, hint: str, severity: Severity = "error") -> Finding:
+    """Return a finding that points at one node of an expression's tree."""
+    expression: Expression = node.origin
+    span = expression.offset + node.start, expression.offset + node.end
+    return expression.node.finding(code, message, hint, severity, span)
+
+
 def read_expression(node: Node) -> Expression:
+    """Parse a YAML value as CEL. Raises ReadError, also where YAML has changed what was written."""
     if isinstance(node.value, (list, dict)):
         message = f"YAML reads this as a {'list' if isinstance(node.value, list) else 'mapping'}, not as CEL"
         raise ReadError(node.finding("bad-value", message, quoted_form(node.source, node.start)))
@@ -63,7 +75,7 @@ def read_expression(node: Node) -> Expression:
 
 
 def _unescaped(node: Node) -> re.Match[str] | None:
-    """A raw string is meant to keep its backslashes, as in `r'C:\\temp'`."""
+    """Find a tab or line break that YAML made of a backslash in a raw string, as in `r'C:\\temp'`."""
     tokens = _TOKEN.finditer(node.value) if node.style == '"' else ()
     found = (_SPACING.search(node.value, *token.span()) for token in tokens if token[1] in ("'", '"'))
     return next(filter(None, found), None)
@@ -79,6 +91,7 @@ def _refuse_folded_comments(node: Node) -> None:
 
 
 def _cut_short(node: Node) -> str:
+    """Return a hint if a YAML comment seems to have cut the value inside a string."""
     if node.style or not _COMMENT.match(node.source.text, node.end):
         return ""
     unclosed = node.written.count("'") % 2 or node.written.count('"') % 2
@@ -86,6 +99,7 @@ def _cut_short(node: Node) -> str:
 
 
 def read_message(node: Node, findings: list[Finding]) -> Message:
+    """Parse a message template. Raises ReadError, and adds warnings to `findings`."""
     text: str = node.value
     if len(text) > MAX_MESSAGE:
         raise ReadError(node.finding("too-large", f"a message may have {MAX_MESSAGE:,} characters", "shorten it"))
