@@ -1,4 +1,4 @@
-"""A declared fact: its JSON Schema as a validator, a default and a CEL type."""
+"""Reads a fact's JSON Schema into a validator, a default and a CEL type."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from policyengine.policy.kinds import Kind, expected
 from policyengine.policy.model import Fact
 from policyengine.policy.source import Node, ReadError
 
-# JSON Schema passes over a keyword that it does not know, so a near miss of one of these is reported.
+# JSON Schema ignores unknown keywords, so a misspelling of one of these is reported.
 _KEYWORDS = ("type", "default", "enum", "items", "properties", "required", "description", "minimum", "maximum")
 
 
@@ -39,7 +39,7 @@ def _read(node: Node, findings: list[Finding]) -> DeclaredFact:
             findings.append(node.keys[key].finding("unknown-key", f"JSON Schema has no keyword `{key}`", hint))
 
     def problem(value: Any) -> str | None:
-        """The model may read this, so it quotes the schema and never the host's value."""
+        """Say why a value is invalid. The model may read this, so it quotes the schema and never the value."""
         if check.is_valid(value):
             return None
         path = "/".join(map(str, next(check.iter_errors(value)).schema_path))

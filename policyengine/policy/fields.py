@@ -9,7 +9,7 @@ from typing import Any
 from policyengine import cel
 from policyengine.policy.kinds import Kind
 
-# The names that an expression can see.
+# The built-in names that are visible to an expression, by when it is evaluated.
 HOST = frozenset({"session", "facts"})
 ASSEMBLY = HOST | {"tool"}
 DISPATCH = ASSEMBLY | {"args", "state", "now", "call"}
@@ -19,10 +19,12 @@ ANSWER = DISPATCH - {"facts"} | {"approver"}
 
 @dataclass(frozen=True, slots=True)
 class Field:
+    """One key of the policy format."""
+
     kind: Kind
     doc: str
     default: Any = None  # as it would be written
     required: bool = False
     gives: cel.Type | None = None  # for CEL: the type of its value
-    sees: frozenset[str] = DISPATCH
-    refuses: Callable[[Any], str] = lambda value: ""  # for CEL that comes to a constant: what is wrong with it
+    sees: frozenset[str] = DISPATCH  # for CEL: the visible built-in names
+    refuses: Callable[[Any], str] = lambda value: ""  # for constant CEL: why the value is invalid, or ""

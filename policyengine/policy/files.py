@@ -1,4 +1,4 @@
-"""Which files make up a policy and its catalog."""
+"""Finds and reads the files of a policy and of its catalog."""
 
 from __future__ import annotations
 
@@ -25,20 +25,20 @@ def read_sources(path: str) -> list[Source]:
 def policy_files(path: str) -> list[str]:
     """Return the policy files at a path, leaving out tests and settings. Raises PolicyError if there are none."""
     if not os.path.exists(path):
-        raise _refusal(path, "no-policy", "there is no such file or folder", "`policyengine init` writes a policy")
+        raise _policy_error(path, "no-policy", "there is no such file or folder", "`policyengine init` writes a policy")
     if not os.path.isdir(path):
         return [path]
     if files := yaml_files(path, lambda file: not is_test(file) and _stem(file) != "policyengine"):
         return files
-    raise _refusal(path, "no-policy", "the folder has no policy file", "add a *.yaml file")
+    raise _policy_error(path, "no-policy", "the folder has no policy file", "add a *.yaml file")
 
 
 def yaml_files(folder: str, wanted: Callable[[str], bool]) -> list[str]:
-    """Links are followed, as a ConfigMap needs, and whatever they lead to is visited once."""
+    """Return the wanted YAML files under a folder. Symbolic links are followed, as a ConfigMap needs, once each."""
     try:
         return list(_walk(folder, wanted, set()))
-    except OSError as error:  # a folder that is passed over could hold the deny rules
-        raise _refusal(error.filename, "unreadable", f"cannot list the folder: {error.strerror}") from None
+    except OSError as error:  # a skipped folder could hold the deny rules
+        raise _policy_error(error.filename, "unreadable", f"cannot list the folder: {error.strerror}") from None
 
 
 def _walk(folder: str, wanted: Callable[[str], bool], seen: set[str]) -> Iterator[str]:
@@ -55,6 +55,7 @@ def _walk(folder: str, wanted: Callable[[str], bool], seen: set[str]) -> Iterato
 
 
 def is_test(file: str) -> bool:
+    """Return whether a file holds a policy's tests."""
     return _stem(file).endswith("_test")
 
 
@@ -62,12 +63,12 @@ def _stem(file: str) -> str:
     return os.path.splitext(os.path.basename(file))[0]
 
 
-def _refusal(path: str, code: str, message: str, hint: str = "") -> PolicyError:
+def _policy_error(path: str, code: str, message: str, hint: str = "") -> PolicyError:
     return PolicyError([Finding(path, 1, 1, "error", code, message, hint)])
 
 
 def read_catalogs(files: Iterable[tuple[str, str]]) -> dict[str, list[Any]]:
-    """The definitions in (server, file) pairs, by server. A file that names its own servers keeps them."""
+    """Read (server, file) pairs into definitions by server. A file that names its own servers keeps them."""
     servers: dict[str, list[Any]] = {}
     for server, file in files:
         for own, definitions in by_server(read_definitions(file)).items():

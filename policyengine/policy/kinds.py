@@ -17,12 +17,12 @@ from policyengine.policy.source import Node, ReadError
 
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _DURATION = r"(?:[0-9]{1,10}(?:\.[0-9]{1,6})?[dhms]){1,4}"
-# Long enough to mean "for good", and short enough to add to any date. A longer duration is refused.
+# Long enough to mean "forever", and short enough to add to any date. A longer duration is refused.
 MAX_DAYS = 36500
 
 
 def parse_duration(text: str) -> timedelta:
-    """Read `30s`, `15m`, `24h`, `7d` or `1h30m`. Anything else is a ValueError."""
+    """Read `30s`, `15m`, `24h`, `7d` or `1h30m`. Raises ValueError for anything else."""
     if not re.fullmatch(_DURATION, text):
         raise ValueError(f"`{text}` is not a duration such as 30s, 15m, 24h or 7d")
     seconds = sum(float(number) * _UNITS[unit] for number, unit in re.findall(r"([0-9.]+)(.)", text))
@@ -32,7 +32,7 @@ def parse_duration(text: str) -> timedelta:
 
 
 def parse_time(value: object) -> datetime:
-    """Read an ISO 8601 time that states its zone. Anything else is a ValueError."""
+    """Read an ISO 8601 time that states its zone. Raises ValueError for anything else."""
     with suppress(ValueError, OverflowError):
         if (time := datetime.fromisoformat(str(value))).tzinfo:
             return time.astimezone(UTC)
@@ -41,11 +41,14 @@ def parse_time(value: object) -> datetime:
 
 @dataclass(frozen=True, slots=True)
 class Kind:
+    """A type of YAML value: its schema for editors, and the function that reads it."""
+
     schema: dict[str, Any]
     read: Callable[[Node, list[Finding]], Any]  # raises ReadError; the list takes warnings
 
 
 def expected(node: Node, what: str, hint: str = "") -> ReadError:
+    """Return the error for a value that is not `what` it should be."""
     shapes: dict[type, str] = {dict: "a mapping", list: "a list"}
     found = shapes.get(type(node.value)) or f"`{node.written.strip()[:60]}`"
     return ReadError(node.finding("bad-value", f"expected {what}, not {found}", hint))
@@ -61,6 +64,7 @@ def _scalar(schema: dict[str, Any], what: str, fits: Callable[[Any], bool], hint
 
 
 def choice(*words: str) -> Kind:
+    """Return the kind whose values are these words."""
     what = " or ".join(f"`{word}`" for word in words)
     return _scalar({"enum": list(words)}, what, lambda value: value in words)
 

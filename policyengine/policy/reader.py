@@ -1,4 +1,4 @@
-"""Strict YAML 1.2, built from the events of PyYAML's C parser so that every value keeps its place."""
+"""Reads strict YAML 1.2 from the events of PyYAML's C parser, so that every value keeps its position."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ MAX_DEPTH = 64
 # Values that aliases may add to one file: 50 for each of 10,000 rules. Past it, the file is refused.
 MAX_ALIASED = 500_000
 
-BROKEN: Any = type("Broken", (), {})()  # stands for a value that has been reported already
+BROKEN: Any = type("Broken", (), {})()  # replaces an invalid value that has already been reported
 
 _WORDS = {
     **dict.fromkeys(["true", "True", "TRUE"], True),
@@ -38,7 +38,7 @@ _BEFORE_COMMENT = re.compile(r"""(?:[^'"]|'[^']*'|"[^"]*")*?(?= +#)""")  # a `#`
 
 
 def read_yaml(path: str | os.PathLike[str]) -> Node:
-    """Read one file. `.plain()` gives its data, and `.at(*path).finding(...)` reports on any part of it."""
+    """Read one YAML file, or raise PolicyError. `.plain()` gives its data, and `.at(*path)` locates any part."""
     findings: list[Finding] = []
     root = parse_yaml(read_source(os.fspath(path)), findings)
     errors = sorted(finding for finding in findings if finding.severity == "error")
@@ -73,7 +73,9 @@ def _open(file: str) -> Source:
         with open(file, "rb") as stream:
             data = stream.read(MAX_BYTES + 1)
     except OSError as error:
-        raise ReadError(source.finding("unreadable", f"cannot read the file: {error.strerror}")) from None
+        raise ReadError(
+            source.finding("unreadable", f"cannot read the file: {error.strerror}", "check its path and permissions")
+        ) from None
     if len(data) > MAX_BYTES:
         raise ReadError(source.finding("too-large", f"the file is over {MAX_BYTES >> 20} MB", "split it into a folder"))
     try:
@@ -90,7 +92,7 @@ def _open(file: str) -> Source:
 
 
 def quoted_form(source: Source, offset: int) -> str:
-    """A hint that shows the line at `offset` with its value in quotes."""
+    """Return a hint that shows the line at `offset` with its value in quotes."""
     number, column = source.position(offset)
     line = source.lines[number - 1]
     if len(line) > 300 or not (entry := _ENTRY.match(line)):
@@ -98,7 +100,7 @@ def quoted_form(source: Source, offset: int) -> str:
     code = _BEFORE_COMMENT.match(line, entry.start(2))
     key, value = entry[1], code[0] if code and column <= code.end() else entry[2].rstrip()
     if key not in ("when", "value") and re.match(r"\{\s*[\w-]+: ", value):
-        return "inside `{...}`, put quotes round a value that holds `,`, `[`, `{` or `: `, or starts with `!` or `*`"
+        return "inside `{...}`, put quotes around a value that holds `,`, `[`, `{` or `: `, or starts with `!` or `*`"
     if re.fullmatch(r"\[[^\[\]]*\]" if key == "tools" else r"\[[\w\s,*?.-]*\*[\w\s,*?.-]*\]", value):
         items = [item.strip() for item in value[1:-1].split(",")]
         quoted = [_quote(item) if re.match(r"(?!['\"]).*[*!]", item) else item for item in items]
@@ -117,23 +119,27 @@ def _single_quote(text: str) -> str:
 
 
 class _Composer:
+    """Builds nodes from parser events, within the limits on depth and aliases."""
+
     def __init__(self, source: Source, findings: list[Finding]) -> None:
         self.source = source
         self.findings = findings
         self.next: Any = yaml.CBaseLoader(source.text).get_event
         self.anchors: dict[str, tuple[Node, int, int]] = {}  # each with its count of values and its height
-        self.count = self.aliased = self.deepest = 0
+        self.count = 0  # values so far, with aliases expanded
+        self.aliased = 0  # those that aliases added
+        self.deepest = 0
 
     def document(self) -> Node:
         try:
             self.next()
             if isinstance(self.next(), yaml.StreamEndEvent):
-                raise ReadError(self.source.finding("empty-file", "the file is empty"))
+                raise ReadError(self.source.finding("empty-file", "the file is empty", "restore or remove it"))
             root = self.node(self.next(), 0)
             self.next()
             while not isinstance(self.next(), yaml.StreamEndEvent):
                 if getattr(event := self.next(), "value", None) != "":  # a closing `---` is harmless
-                    raise self.mistake(event, "yaml-syntax", "a file holds one document", "move this to its own file")
+                    raise self.error(event, "yaml-syntax", "a file holds one document", "move this to its own file")
                 self.next()
         except yaml.MarkedYAMLError as error:
             raise ReadError(self.syntax_error(error)) from None
@@ -157,7 +163,7 @@ class _Composer:
             hint = "check the indentation, and that each key ends with `: `"
         return self.source.finding("yaml-syntax", f"{error.problem} {error.context or ''}".strip(), hint, start=start)
 
-    def mistake(self, event: Any, code: str, message: str, hint: str = "") -> ReadError:
+    def error(self, event: Any, code: str, message: str, hint: str = "") -> ReadError:
         return ReadError(
             self.source.finding(code, message, hint, "error", event.start_mark.index, event.end_mark.index)
         )
@@ -177,7 +183,7 @@ class _Composer:
         if kind is yaml.ScalarEvent:
             self.scalar(event, node)
         elif depth >= MAX_DEPTH:
-            raise self.mistake(event, "too-large", f"values are nested more than {MAX_DEPTH} deep")
+            raise self.error(event, "too-large", f"values are nested more than {MAX_DEPTH} deep")
         elif kind is yaml.SequenceStartEvent:
             self.sequence(node, depth + 1)
         else:
@@ -200,13 +206,13 @@ class _Composer:
         self.aliased += count
         self.deepest = max(self.deepest, depth + height)
         if self.aliased > MAX_ALIASED or self.deepest > MAX_DEPTH:
-            raise self.mistake(event, "too-large", f"aliases add over {MAX_ALIASED:,} values or {MAX_DEPTH} levels")
+            raise self.error(event, "too-large", f"aliases add over {MAX_ALIASED:,} values or {MAX_DEPTH} levels")
         return node
 
     def scalar(self, event: Any, node: Node) -> None:
         text = node.value = event.value
         node.style = event.style
-        self.count += len(text) >> 6  # so that a long text cannot be repeated for free
+        self.count += len(text) >> 6  # a long string counts as several values, since an alias repeats it all
         if node.style or event.tag:
             return
         if text in _WORDS:
@@ -245,7 +251,7 @@ class _Composer:
         for event in self.until(yaml.MappingEndEvent, node):
             if not hasattr(event, "value") or event.tag or event.anchor:
                 hint = quoted_form(self.source, event.start_mark.index)
-                raise self.mistake(event, "yaml-syntax", "a key must be plain text", hint)
+                raise self.error(event, "yaml-syntax", "a key must be plain text", hint)
             name = event.value
             key = Node(name, self.source, event.start_mark.index, event.end_mark.index, event.style)
             value = self.node(self.next(), depth)

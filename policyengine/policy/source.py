@@ -1,4 +1,4 @@
-"""A file's text, and the values read from it, each of which knows its place."""
+"""A file's text, and the YAML values read from it, each with its position."""
 
 from __future__ import annotations
 
@@ -37,12 +37,14 @@ class Source:
         return re.split(r"\r\n?|\n", self.text)
 
     def position(self, offset: int) -> tuple[int, int]:
+        """Return the line and column of an offset, counting from 1."""
         line = bisect_right(self._line_starts, offset)
         return line, offset - self._line_starts[line - 1] + 1
 
     def finding(
         self, code: str, message: str, hint: str = "", severity: Severity = "error", start: int = 0, end: int = 0
     ) -> Finding:
+        """Return a finding on the text from offset `start` to `end`."""
         line, column = self.position(start)
         excerpt = self.lines[line - 1]
         length = max(1, min(end - start, len(excerpt) - column + 1))
@@ -63,7 +65,7 @@ class Node:
         self.style = style
 
     def plain(self) -> Any:
-        """The value as JSON data, without places."""
+        """Return the value as JSON data, without positions."""
         if isinstance(self.value, dict):
             return {key: item.plain() for key, item in self.value.items()}
         if isinstance(self.value, list):
@@ -71,7 +73,7 @@ class Node:
         return self.value
 
     def at(self, *path: str | int, key: bool = False) -> Node:
-        """The value (or its key) at a path such as pydantic's `loc`. A step that is not there is passed over."""
+        """Return the value (or its key) at a path such as pydantic's `loc`. A step that does not exist is skipped."""
         node = named = self
         for step in path:
             if isinstance(node.value, dict) and step in node.value:
@@ -81,29 +83,33 @@ class Node:
         return named if key else node
 
     def contains(self, value: object) -> bool:
+        """Return whether this object is the node's value, or is nested anywhere in it."""
         items = self.value.values() if isinstance(self.value, dict) else self.value
         return any(item.contains(value) for item in items) if isinstance(self.value, dict | list) else items is value
 
     @property
     def place(self) -> str:
+        """The position, as `file:line:column`."""
         return "{}:{}:{}".format(self.source.file, *self.source.position(self.start))
 
     @property
     def written(self) -> str:
+        """The value's text in the file."""
         return self.source.text[self.start : self.end]
 
     def finding(
         self, code: str, message: str, hint: str = "", severity: Severity = "error", span: tuple[int, int] | None = None
     ) -> Finding:
-        """A finding on this value, or on the `span` of characters within its text."""
+        """Return a finding on this value, or on the `span` of characters within its text."""
         start, end = self.locate(*span) if span else (self.start, self.end)
         return self.source.finding(code, message, hint, severity, start, end)
 
     def warning(self, code: str, message: str, hint: str = "", span: tuple[int, int] | None = None) -> Finding:
+        """Return a finding with the severity `warning`."""
         return self.finding(code, message, hint, "warning", span)
 
     def locate(self, start: int, end: int) -> tuple[int, int]:
-        """Where `value[start:end]` is in the file. Folding only changes white space, so count what is not."""
+        """Return the file offsets of `value[start:end]`. Folding changes only white space, so this counts the rest."""
         if not isinstance(self.value, str):
             return self.start, self.end
         opening = _OPENING.match(self.source.text, self.start, self.end)
@@ -118,7 +124,7 @@ class Node:
 
 
 class ReadError(Exception):
-    """Abandons the reading of one value or file. The caller records the finding and goes on to the next."""
+    """One value or file cannot be read. The caller records the finding and continues with the next."""
 
     def __init__(self, finding: Finding) -> None:
         self.finding = finding

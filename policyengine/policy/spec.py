@@ -13,10 +13,10 @@ from policyengine.policy.sections import SECTIONS
 
 
 def _budget(doc: str, default: int | None) -> Field:
-    def nothing(value: Any) -> str:
+    def below_one(value: Any) -> str:
         return "a budget must be at least 1" if isinstance(value, int) and value < 1 else ""
 
-    return Field(kinds.COUNT, doc, default, gives=cel.INT, sees=HOST, refuses=nothing)
+    return Field(kinds.COUNT, doc, default, gives=cel.INT, sees=HOST, refuses=below_one)
 
 
 SETTINGS = {
@@ -41,7 +41,7 @@ DECLARATIONS = {
 
 
 def json_schema() -> dict[str, Any]:
-    """The JSON Schema of a policy file, for editors."""
+    """Return the JSON Schema of a policy file, for editors."""
     schema = _object(SETTINGS)
     schema["properties"] |= {
         **{name: _by_id(field.doc, field.kind.schema) for name, field in DECLARATIONS.items()},
