@@ -46,6 +46,17 @@ def test_each_format_carries_the_place_and_the_fix(run, write):
     assert result["locations"][0]["physicalLocation"]["region"] == {"startLine": 8, "startColumn": 16, "endColumn": 21}
 
 
+def test_sarif_describes_each_rule_as_code_scanning_requires(run, write):
+    [log] = json.loads(run(write(TYPO), "--tools", TOOLS, "--format", "sarif")[1])["runs"]
+    rules = {rule["id"]: rule for rule in log["tool"]["driver"]["rules"]}
+
+    assert rules.keys() == {result["ruleId"] for result in log["results"]}
+    for rule in rules.values():
+        assert all(0 < len(rule[key]["text"]) <= 1000 for key in ("shortDescription", "fullDescription", "help"))
+    assert "guard the read with `has()`" in rules["unknown-argument"]["help"]["markdown"]
+    assert rules["no-approval"]["defaultConfiguration"] == {"level": "warning"}
+
+
 def test_a_policy_cannot_start_a_workflow_command(run, write):
     out = run(write('"x\\n::add-mask::y": 1'), "--format", "github")[1]
     assert "unknown-key" in out and "\n::add-mask" not in out
@@ -71,7 +82,7 @@ def test_lint_imports_nothing_heavy():
 def test_the_editors_schema_is_current_and_agrees_with_the_loader():
     assert json.loads((HERE.parent.parent / "schemas/policy.schema.json").read_text()) == json_schema()
     validator, example = (
-        jsonschema_rs.validator_for(json_schema(), offline=True),
+        jsonschema_rs.validator_for(json_schema()),
         read_yaml(HERE / "example.yaml").plain(),
     )
     assert validator.is_valid(example)

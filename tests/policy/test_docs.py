@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from policyengine import cel
+from policyengine.authoring.lint.codes import CODES
 from policyengine.cli import main
 from policyengine.policy import json_schema
 
@@ -33,14 +34,22 @@ def test_the_wrong_example_gives_its_code_and_the_right_one_none(code, label, wr
 
     findings = [each for each in json.loads(capsys.readouterr().out) if each["code"] not in COVERAGE - {code}]
     assert {each["code"] for each in findings} == ({code} if label == "Wrong" else set()), findings
-    assert all(each["severity"] in SECTIONS[code].partition(".")[0].lower() for each in findings)
+    assert all(each["severity"] in f"{CODES[code].level} {CODES[code].details}" for each in findings)
+
+
+@pytest.mark.parametrize("name", CODES)
+def test_the_reference_describes_each_code_as_sarif_does(name):
+    paragraph = SECTIONS[name].partition("```")[0]
+    assert paragraph.split() == f"{CODES[name].level.title()}. {CODES[name].help}".split()
 
 
 def test_every_code_has_a_section():
     files = [file for folder in ("policy", "authoring/lint") for file in (ROOT / "policyengine" / folder).rglob("*.py")]
     source = "".join(file.read_text("utf-8") for file in files)
-    used = re.findall(r'(?:finding|warning|broken|mistake|_refusal)\(\s*(?:[\w.]+,\s*)?"([a-z-]+)",', source)
-    assert {*used, *cel.CODES, "unknown-fact"} == SECTIONS.keys()
+    used = re.findall(
+        r'(?:finding|finding_at|warning|broken|error|_policy_error)\(\s*(?:[\w.]+,\s*)?"([a-z-]+)",', source
+    )
+    assert {*used, *cel.CODES, "unknown-fact"} == CODES.keys() == SECTIONS.keys()
 
 
 def test_the_reference_names_every_section_and_field():

@@ -11,7 +11,7 @@ from policyengine import cel
 from policyengine._text import listing, suggest
 from policyengine.errors import Finding
 from policyengine.policy.checked import CheckedDocument
-from policyengine.policy.expression import Expression
+from policyengine.policy.expression import Expression, finding_at
 from policyengine.policy.parse import ParsedRule
 from policyengine.policy.selection import ToolNames
 
@@ -111,10 +111,7 @@ def _path(node: cel.Node) -> str:
 
 
 def _warning(node: cel.Node, code: str, message: str, hint: str) -> Finding:
-    finding: Finding = node.origin.finding(
-        cel.Diagnostic(node.origin, node.start, node.end, code, message, hint, "warning")
-    )
-    return finding
+    return finding_at(node, code, message, hint, "warning")
 
 
 def contradiction(tree: cel.Node) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cache
 
 from policyengine._text import listing
-from policyengine.authoring.lint import budgets, expressions, risks
+from policyengine.authoring.lint import budgets, expressions, placeholders, risks
 from policyengine.authoring.lint.queries import always_denied, enforced_on, heading
 from policyengine.errors import Finding
 from policyengine.policy.checked import CheckedDocument, Coverage
@@ -25,6 +25,9 @@ def advise(checked: CheckedDocument) -> Iterator[Finding]:
     yield from budgets.unsearchable(checked)
     yield from risks.in_rules(checked)
     yield from expressions.in_rules(checked)
+    yield from placeholders.in_data(checked)
+    yield from placeholders.in_literals(checked)
+    yield from placeholders.in_messages(checked)
     yield from _in_expressions(checked, strings)
     if checked.tools.complete:
         yield from _globs(checked, names)
