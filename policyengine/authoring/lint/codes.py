@@ -200,11 +200,13 @@ CODES = {
     ),
     "bad-duration": _error(
         "The text is not a CEL duration.",
-        "`duration()` takes hours, minutes and seconds, and no days.",
+        "`duration()` takes hours, minutes and seconds, and no days. It is a warning for an argument with "
+        "`format: duration`, whose ISO 8601 form it does not read.",
         fix="Write days as hours, such as `168h`.",
     ),
     "bad-timestamp": _error(
         "The text is not an RFC 3339 time, or not a time zone.",
+        "It is a warning for an argument with `format: date` or `format: time`, which is only part of one.",
         fix="Write a date, a time and a zone, such as `2030-01-01T00:00:00Z`.",
     ),
     "always-fails": _error("Part of an expression is an error for every call.", fix="Correct or remove that part."),
