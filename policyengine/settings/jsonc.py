@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -66,6 +67,8 @@ def _node(value: Any, tokens: Iterator[re.Match[str]], source: Source) -> Node:
     if isinstance(value, str):
         node.style = '"'
         _check_escapes(token, source)
+    elif isinstance(value, float) and not math.isfinite(value):
+        raise ReadError(node.finding("bad-value", "this number is not finite", "put it in quotes if it is text"))
     elif isinstance(value, list):
         node.value = [_node(item, tokens, source) for item in value]
     elif isinstance(value, tuple):

@@ -96,6 +96,7 @@ def test_comments_and_trailing_commas_in_json_are_not_data(tmp_path):
         ('"store": "hunter2" "audit": "off"', 20, "invalid JSON"),
         ('"policy": "C:\\Users\\hunter2"', 14, "backslash"),
         ('"audit": "off", "audit": "hunter2"', 17, "given twice"),
+        ('"session": {"facts": {"level": NaN}}', 32, "not finite"),
     ],
 )
 def test_a_mistake_in_json_has_its_place_and_quotes_no_value(tmp_path, line, column, says):

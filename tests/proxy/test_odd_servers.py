@@ -5,6 +5,7 @@ import subprocess
 import sys
 import uuid
 
+import anyio
 import pytest
 
 from tests.proxy.kit import AUTH, HERE, Deployment, running, status, text
@@ -112,6 +113,16 @@ async def test_a_result_that_cannot_be_passed_on_is_an_error_at_once(client, ser
     result = await client.call_tool(f"{server}__{tool}", arguments)
     assert result.is_error and says in text(result) and "may or may not have taken effect" in text(result)
     assert text(await client.call_tool(f"{server}__order", new_order())) == "ran"
+
+
+async def test_large_concurrent_calls_share_one_pipe(client):
+    async def echo(letter):
+        sent = json.dumps({"content": [{"type": "text", "text": letter * 300_000}]})
+        assert text(await client.call_tool("stdio__reply", {"json": sent})) == letter * 300_000
+
+    async with anyio.create_task_group() as tasks:
+        for letter in "abcdef":
+            tasks.start_soon(echo, letter)
 
 
 async def test_a_call_is_repeated_with_the_state_that_the_server_asks_for(client):
