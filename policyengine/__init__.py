@@ -16,7 +16,7 @@ from policyengine.errors import (
 if TYPE_CHECKING:
     from policyengine.assembly import Plan
     from policyengine.catalog import Tool
-    from policyengine.dispatch.explain import Explanation, Verdict
+    from policyengine.dispatch.explain import Explanation, RuleVerdict
     from policyengine.dispatch.facts import FactContext
     from policyengine.dispatch.keys import Keys, UnknownCall
     from policyengine.dispatch.queue import Answer, Approval, Approvals
@@ -43,6 +43,7 @@ __all__ = [
     "Policy",
     "PolicyEngineError",
     "PolicyError",
+    "RuleVerdict",
     "Session",
     "SessionError",
     "Settings",
@@ -51,7 +52,6 @@ __all__ = [
     "Tool",
     "ToolError",
     "UnknownCall",
-    "Verdict",
 ]
 
 # Imported on first use, so that `lint` does not pay for the runtime.
@@ -73,7 +73,7 @@ _HOMES = {
     "Status": "dispatch.types",
     "Tool": "catalog",
     "UnknownCall": "dispatch.keys",
-    "Verdict": "dispatch.explain",
+    "RuleVerdict": "dispatch.explain",
 }
 
 if not TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""JSON values as they cross the engine: read, copied, hashed and shown."""
+"""Parses, copies and hashes JSON values."""
 
 from __future__ import annotations
 
@@ -30,16 +30,17 @@ def loads(text: str | bytes) -> Any:
 
 
 def dumps(value: Any) -> str:
+    """Write compact JSON."""
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
 def plain(value: Any) -> Any:
-    """A checked copy in which `5.0` is `5`: the form that rules see."""
+    """Return a checked copy in which `5.0` is `5`: the form that rules see."""
     return copies([value])[1][0]
 
 
 def copies(container: Any, depth: int = 1, size: int = 0) -> tuple[Any, Any, int]:
-    """A checked copy of a dict or list as it was sent, the same with whole floats as ints, and the size so far.
+    """Copy and check a dict or list. Returns it as sent, the same with whole floats as ints, and the size so far.
 
     Usually the two copies are one object. Every call's arguments pass through here, so the common cases are inline.
     """
@@ -85,7 +86,7 @@ def _size(text: Any) -> int:
 
 
 def _builtin(item: Any) -> Any:
-    """Hosts hand over tuples, enums and ordered dicts; those have one obvious JSON form."""
+    """Convert a tuple, an enum, an ordered dict or the like to its one obvious JSON form."""
     if isinstance(item, Mapping):
         return dict(item)
     if isinstance(item, list | tuple):
@@ -98,7 +99,7 @@ def _builtin(item: Any) -> Any:
 
 
 def integral(value: Any) -> Any:
-    """JSON does not tell `5.0` from `5`, so neither may a rule or a hash."""
+    """Convert whole floats to ints. JSON does not tell `5.0` from `5`, so neither may a rule or a hash."""
     if isinstance(value, float):
         return int(value) if value.is_integer() else value
     if isinstance(value, dict):
@@ -112,20 +113,21 @@ _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circu
 
 
 def digest(value: Any) -> str:
-    """A hash that ignores key order and the spelling of numbers. Stores hold these, so it must never change."""
+    """Hash a value, ignoring key order and the spelling of numbers. Stores hold these, so it must never change."""
     return digest_plain(integral(value))
 
 
 def digest_plain(value: Any) -> str:
-    """`digest`, for a value that holds no whole float."""
+    """Compute `digest` for a value that holds no whole float."""
     return hashlib.sha256(_canonical(value).encode()).hexdigest()
 
 
 def as_object(arguments: object) -> dict[str, object]:
+    """Read a call's arguments, given as a mapping or as JSON text."""
     if isinstance(arguments, str | bytes):
         if len(arguments) > MAX_SIZE:
             raise NotJson(TOO_LARGE)
-        arguments = loads(arguments)
+        arguments = loads(arguments) if arguments.strip() else {}  # providers send no text for no arguments
     if not isinstance(arguments, Mapping):
         raise NotJson("they must be a JSON object")
     return dict(arguments)

@@ -1,59 +1,215 @@
-"""A handler's result in its three forms: stored, seen by rules, and read by the model."""
+"""A handler's result in its three forms: JSON data to store, a value for rules, and text for the model."""
 
 from __future__ import annotations
 
-from typing import Any
+import base64
+import dataclasses
+import io
+import math
+import numbers
+import sqlite3
+from collections.abc import Collection, Iterator, Mapping
+from decimal import Decimal
+from enum import Enum
+from functools import cached_property
+from types import SimpleNamespace
+from typing import Any, NoReturn
 
 from pydantic_core import to_jsonable_python
 
-from policyengine._json import NotJson, dumps, integral, loads
+from policyengine._json import NotJson, dumps, loads
 
 _MCP_FIELDS = {"content", "structuredContent", "isError", "resultType", "_meta"}
+_MAX_INT_BITS = 14_000  # Python refuses to print an integer of more than 4,300 digits
 
 
-def jsonable(result: Any) -> Any:
-    """The effect has happened by now, so any result at all must find a JSON form."""
-    if isinstance(result, str):
-        return result
-    try:
-        sparse = type(result).__name__ == "CallToolResult"
-        return to_jsonable_python(
-            result, exclude_none=sparse, bytes_mode="base64", inf_nan_mode="strings", serialize_unknown=True
-        )
-    except Exception:
-        return f"A result of type {type(result).__name__}, which has no JSON form."
+class Result:
+    """What a handler returned. It is converted at most once, since an iterator inside it can be read only once."""
 
+    def __init__(self, value: Any) -> None:
+        self.value = value
 
-def errored(result: Any) -> bool:
-    """MCP's `isError`, on a plain dict or on the SDK's class, where version 2 renamed it."""
-    if isinstance(result, dict):
-        return result.get("isError") is True
-    fields = vars(result) if type(result).__dictoffset__ else {}  # not getattr, which may run the result's own code
-    return fields.get("is_error") is True or fields.get("isError") is True
+    @property
+    def is_error(self) -> bool:
+        """Whether MCP's `isError` is set, on a dict or on the SDK's class."""
+        value = self.value
+        if isinstance(value, dict):
+            return value.get("isError") is True
+        fields = vars(value) if type(value).__dictoffset__ else {}  # not getattr, which may run the result's own code
+        return fields.get("is_error") is True or fields.get("isError") is True
 
+    @cached_property
+    def data(self) -> Any:
+        """The result as plain JSON. The call has run by now, so this never raises."""
+        tree, is_json = self._converted
+        return tree if is_json else _as_json(tree)
 
-def for_rules(result: Any) -> Any:
-    value = jsonable(result)
-    if is_mcp(value):
-        value = _mcp_text(value) if value.get("structuredContent") is None else value["structuredContent"]
-    if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
+    @cached_property
+    def for_rules(self) -> Any:
+        """CEL's `result`. Numbers of any class are numbers, and JSON text is parsed."""
+        value = self._converted[0]
+        if is_mcp(value):
+            value = _mcp_text(value) if value.get("structuredContent") is None else value["structuredContent"]
+        if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
+            try:
+                value = loads(value)
+            except NotJson:
+                return value
+        return _as_cel(value)
+
+    @property
+    def text(self) -> str:
+        """What the model reads."""
+        value = self.data
+        if is_mcp(value):
+            value = _mcp_text(value) or value.get("structuredContent", "")
+        return _encodable(value if isinstance(value, str) else dumps(value))
+
+    @cached_property
+    def _converted(self) -> tuple[Any, bool]:
+        converter = _Converter()
         try:
-            value = loads(value)
-        except NotJson:
+            tree = converter.convert(self.value)
+        except Exception as error:
+            cause = f"reading it failed with {type(error).__name__}"
+        else:
+            if not isinstance(tree, _Unsendable):
+                return tree, converter.is_json
+            cause = f"a {type(self.value).__name__} has no JSON form"
+        return _Unsendable(f"The call ran, but its result cannot be sent: {cause}."), False
+
+
+class _Unsendable:
+    """Stands for a value that has no JSON form. The model reads `text`, and a rule that reads it is an error."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    def __eq__(self, other: object) -> NoReturn:
+        raise TypeError(self.text)
+
+
+class _Converter:
+    """Copies a value into dicts, lists and scalars. Decimals, NaN and the like are kept, and clear `is_json`."""
+
+    is_json = True
+
+    def convert(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is str or kind is bool or value is None:
             return value
-    return integral(value)
+        if kind is dict:
+            return {self._key(key): self.convert(item) for key, item in value.items()}
+        if kind is list:
+            return [self.convert(item) for item in value]
+        if kind is int:
+            return value if value.bit_length() < _MAX_INT_BITS else self.convert(Decimal(value))
+        if kind is float and math.isfinite(value):
+            return value
+        if kind is float or isinstance(value, Decimal | _Unsendable):
+            self.is_json = False
+            return value
+        return self.convert(self._simplify(value))
+
+    def _key(self, key: Any) -> str:
+        if type(key) is str and key.isascii():
+            return key
+        plain = _as_json(self.convert(key))
+        return _encodable(plain if isinstance(plain, str) else dumps(plain))
+
+    def _simplify(self, value: Any) -> Any:
+        """Return a value one step closer to JSON. This asks the type, since some objects answer for any attribute."""
+        kind = type(value)
+        if hasattr(kind, "__pydantic_serializer__"):
+            return self._dump_model(value)
+        if dataclasses.is_dataclass(kind):
+            return {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
+        if isinstance(value, Enum):
+            return value.value
+        if isinstance(value, str):
+            return str.__str__(value)
+        if isinstance(value, numbers.Real):
+            return int(value) if isinstance(value, numbers.Integral) else float(value)
+        if isinstance(value, bytes | bytearray | memoryview):
+            return _decode(bytes(value))
+        if isinstance(value, Mapping | sqlite3.Row):
+            return dict(value)
+        if isinstance(value, SimpleNamespace):
+            return vars(value)
+        for method in ("to_dict", "tolist", "getvalue"):  # pandas, numpy, and files in memory
+            if hasattr(kind, method):
+                return getattr(value, method)()
+        if isinstance(value, io.IOBase):
+            return value.read()
+        if isinstance(value, Collection | Iterator):
+            return list(value)
+        if not any("__str__" in vars(base) for base in kind.__mro__[:-1]):  # `str` would give only a repr
+            return _Unsendable(f"<a {kind.__name__}, which has no JSON form>")
+        return to_jsonable_python(value, serialize_unknown=True)
+
+    def _dump_model(self, model: Any) -> Any:
+        """Return a Pydantic model's own JSON form, with the numbers that it would turn into text or null restored."""
+        dump = type(model).__pydantic_serializer__.to_python
+        options = {"by_alias": True, "exclude_none": type(model).__name__ == "CallToolResult", "warnings": False}
+        sent = dump(model, mode="json", fallback=lambda value: _as_json(self.convert(value)), **options)
+        return _with_numbers(sent, dump(model, **options))
 
 
-def text_of(result: Any) -> str:
-    value = jsonable(result)
-    if is_mcp(value):
-        value = _mcp_text(value) or value.get("structuredContent", "")
-    text = value if isinstance(value, str) else dumps(value)
-    return text.encode(errors="replace").decode()  # half a surrogate pair would make the next request invalid
+def _with_numbers(sent: Any, source: Any) -> Any:
+    if isinstance(source, Decimal):
+        return source if sent == str(source) else sent
+    if isinstance(source, float) and not math.isfinite(source):
+        return source
+    if isinstance(sent, dict) and isinstance(source, dict) and len(sent) == len(source):
+        return dict(zip(sent, map(_with_numbers, sent.values(), source.values()), strict=True))
+    if isinstance(sent, list) and isinstance(source, Collection) and len(sent) == len(source):
+        return list(map(_with_numbers, sent, source))
+    return sent
+
+
+def _decode(data: bytes) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return base64.urlsafe_b64encode(data).decode()
+
+
+def _as_json(tree: Any) -> Any:
+    if isinstance(tree, dict):
+        return {key: _as_json(item) for key, item in tree.items()}
+    if isinstance(tree, list):
+        return [_as_json(item) for item in tree]
+    if isinstance(tree, _Unsendable):
+        return tree.text
+    if isinstance(tree, Decimal) or (isinstance(tree, float) and not math.isfinite(tree)):
+        return str(Decimal(tree))
+    return tree
+
+
+def _as_cel(tree: Any) -> Any:
+    """Return the tree with every whole number as an int, since JSON does not tell `5.0` from `5`."""
+    if isinstance(tree, dict):
+        return {key: _as_cel(item) for key, item in tree.items()}
+    if isinstance(tree, list):
+        return [_as_cel(item) for item in tree]
+    if isinstance(tree, float | Decimal):
+        number = math.nan if isinstance(tree, Decimal) and tree.is_nan() else float(tree)
+        return int(tree) if number.is_integer() and tree == int(tree) else number
+    return tree
+
+
+def _encodable(text: str) -> str:
+    """Replace half a surrogate pair, which would make the next request to the model invalid."""
+    return text.encode(errors="replace").decode()
+
+
+def jsonable(value: Any) -> Any:
+    """Return any value as plain JSON."""
+    return Result(value).data
 
 
 def is_mcp(value: Any) -> bool:
-    """Whether a JSON value is an MCP `CallToolResult`."""
+    """Return whether a JSON value is an MCP `CallToolResult`."""
     return (
         isinstance(value, dict)
         and value.keys() <= _MCP_FIELDS
@@ -63,6 +219,6 @@ def is_mcp(value: Any) -> bool:
 
 
 def _mcp_text(value: dict[str, Any]) -> str:
-    """Text blocks and embedded resources by their text, and other resources by their address."""
+    """Join the text of text blocks and embedded resources, and the address of other resources."""
     holders = (block["resource"] if isinstance(block.get("resource"), dict) else block for block in value["content"])
     return "\n".join(str(text) for holder in holders if (text := holder.get("text", holder.get("uri"))) is not None)

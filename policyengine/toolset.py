@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from policyengine._json import NotJson, as_object, dumps, plain
-from policyengine.assembly import BUILT_IN, Assembler, Offer, Plan, wire_tool
+from policyengine._json import NotJson, as_object, digest, plain
+from policyengine.assembly import BUILT_IN, Assembler, Offer, Plan, definition_text, wire_tool
+from policyengine.assembly.assembler import evaluate_budget
 from policyengine.assembly.menu import MAX_RESULTS
 from policyengine.assembly.warm import WarmSet
 from policyengine.assembly.wire import FORMS, check_count
 from policyengine.audit import masked
 from policyengine.catalog import SEARCH, Tool
-from policyengine.dispatch.call import Restriction
 from policyengine.dispatch.caller import Caller
-from policyengine.dispatch.types import Decision, Outcome
-from policyengine.errors import PolicyEngineError, SessionError, StoreError
+from policyengine.dispatch.request import Request, Restriction
+from policyengine.dispatch.types import Outcome
+from policyengine.dispatch.verdicts import Deny
+from policyengine.errors import PolicyEngineError, StoreError
 from policyengine.policy import Policy
 from policyengine.policy.model import Program
 from policyengine.policy.sections import Scope
@@ -25,109 +27,151 @@ from policyengine.policy.sections import Scope
 
 @dataclass(slots=True)
 class CatalogSnapshot:
-    """The engine's current tools, shared by all of its sessions."""
+    """The engine's current tools, shared by all of its sessions. The engine swaps the fields on a change."""
 
     assembler: Assembler
     unavailable: frozenset[str] = frozenset()
 
 
 class Toolset:
-    def __init__(self, caller: Caller, snapshot: CatalogSnapshot, name: str, bounds: Restriction) -> None:
-        self._caller, self.snapshot, self._bounds = caller, snapshot, bounds
-        self.warm = WarmSet(caller.runtime.store, caller.key, name)
+    """What one agent, or sub-agent, is shown."""
+
+    def __init__(self, caller: Caller, snapshot: CatalogSnapshot, warm: WarmSet, restriction: Restriction) -> None:
+        self._caller = caller
+        self._snapshot = snapshot
+        self.warm = warm
+        self.restriction = restriction
+
+    @classmethod
+    def open(cls, caller: Caller, snapshot: CatalogSnapshot) -> Toolset:
+        """Read a session's toolset. Raises `SessionError` if the session is another user's."""
+        toolset = cls(caller, snapshot, WarmSet(caller.runtime.store, caller.key, ""), ())
+        with suppress(StoreError):  # calls that need no store go on without it
+            toolset._refresh()
+        return toolset
+
+    def child(self, name: str, restriction: Restriction) -> Toolset:
+        """Return a sub-agent's toolset. This must not block, so the store is read on first use."""
+        view = digest([self.warm.view, name, restriction])[:32]
+        warm = WarmSet(self._caller.runtime.store, self._caller.key, view)
+        return Toolset(self._caller, self._snapshot, warm, restriction)
+
+    def for_caller(self, caller: Caller) -> Toolset:
+        """Return the same toolset for another caller of the same session."""
+        return Toolset(caller, self._snapshot, self.warm, self.restriction)
+
+    @property
+    def is_child(self) -> bool:
+        """Whether this is a sub-agent's toolset."""
+        return bool(self.warm.view)
 
     def tools(self, format: str, deferral: str | None, fixed: bool) -> list[dict[str, Any]]:
+        """Return `tools[]` in one provider's format."""
         deferral = deferral or FORMS.get(format, ("",))[0]  # `offer` refuses a format that it does not know
         if not self.warm.loaded or deferral == "append":
-            self.catch_up()
-        offer = (fixed and self.warm.fixed(f"{format}/{deferral}")) or self._assemble(format, deferral, fixed)
+            self._refresh()
+        offer = self.warm.fixed(f"{format}/{deferral}") if fixed else None
+        offer = offer or self._assemble(format, deferral, fixed)
         tools = offer.tools()
         if deferral == "append":
-            known = self.snapshot.assembler.policy.tools
+            known = self._snapshot.assembler.policy.tools
             joined = [known[name] for name in self.warm.found if name in known and name not in offer.loaded]
             tools += [wire_tool(tool, format) for tool in joined]
             check_count(len(tools), format)
             self.warm.add((tool.name, tool.fingerprint) for tool in joined)
         return tools
 
-    def plan(self, assembler: Assembler) -> Plan:
-        return assembler.plan(self._names(assembler.policy), self._visible(assembler.policy))
-
-    def catch_up(self) -> None:
-        self._caller.refresh()
-        self.warm.load()
+    def plan(self) -> Plan:
+        """Decide which tools a new `tools[]` would load."""
+        return self._plan(self._snapshot.assembler)
 
     def search(self, query: str, limit: int | None) -> list[Tool]:
-        assembler = self.snapshot.assembler
+        """Search on the host's behalf."""
+        assembler = self._snapshot.assembler
         policy = assembler.policy
-        hits = assembler.search(query, limit or self.budget(policy.budgets.search_results), self._visible(policy))
-        self._found(policy, query, hits)
+        limit = limit or self.budget("search_results", policy.budgets.search_results)
+        hits = assembler.search(query, limit, self._visible(policy))
+        self._record_search(policy, query, hits)
         return hits
 
-    def answer(self, arguments: Any) -> Outcome:
-        """The reply to the model's `tool_search`."""
-        assembler = self.snapshot.assembler
+    def answer_search(self, arguments: Any) -> Outcome:
+        """Answer the model's call to `tool_search`."""
+        assembler = self._snapshot.assembler
         policy = assembler.policy
         try:
             query, limit = _search_arguments(arguments)
             with suppress(StoreError):
-                self.catch_up()
-            most, visible = self.budget(policy.budgets.search_results), self._visible(policy)
-            offer = self.warm.offer or assembler.offer(self.plan(assembler), "mcp", "bridge")
+                self._refresh()
+            usual = self.budget("search_results", policy.budgets.search_results)
+            offer = self.warm.offer or assembler.offer(self._plan(assembler), "mcp", "bridge")
         except (NotJson, PolicyEngineError) as error:
             return Outcome("denied", rule="schema", message=f"{SEARCH} failed: {error}.")
-        limit = min(limit, max(most, MAX_RESULTS)) if limit > 0 else most
-        found = assembler.answer(query, limit, offer, self.warm.shown, visible, self.snapshot.unavailable)
-        self._found(policy, query, found.tools)
+        limit = min(limit, max(usual, MAX_RESULTS)) if limit > 0 else usual
+        visible = self._visible(policy)
+        found = assembler.answer(query, limit, offer, self.warm.shown, visible, self._snapshot.unavailable)
+        self._record_search(policy, query, found.tools)
         return Outcome("ok", found.text, references=found.references)
 
-    def refusal(self, tool: Tool) -> Decision | None:
-        """Arguments written for an older schema may fit the new one and mean something else."""
+    def refuse_if_changed(self, request: Request) -> Request:
+        """Refuse a call to a tool whose schema has changed since the model saw it. Old arguments may fit by chance."""
+        tool = request.policy.tools.get(request.tool)
+        if tool is None:
+            return request
         if not self.warm.is_stale(tool):
-            return None
-        message = f"The tool has changed, so nothing was run. Call it again by this definition: {_spell(tool)}"
-        return Decision("deny", "schema", message)
+            return request._replace(refusal=None) if request.refusal else request
+        message = f"The tool has changed, so nothing was run. Call it again by this definition: {definition_text(tool)}"
+        return request._replace(refusal=Deny("schema", message))
+
+    def must_recheck(self, request: Request) -> bool:
+        """Return whether the store may know better than this object which schemas the model has seen."""
+        return request.refusal is not None or (self.is_child and not self.warm.loaded)
+
+    def recheck(self, requests: list[Request]) -> list[Request]:
+        """Refuse the calls whose new schema no worker has shown the model, and note that these refusals now do."""
+        with suppress(PolicyEngineError):
+            self._refresh()
+        checked = [self.refuse_if_changed(request) for request in requests]
+        refused = [request.policy.tools.get(request.tool) for request in checked if request.refusal]
+        self.warm.add((tool.name, tool.fingerprint) for tool in refused if tool)
+        return checked
 
     def correction(self, policy: Policy, tool: Tool, problem: str) -> str:
-        """What the model reads of a validation error: with the schema, unless that is in `tools[]` or kept from it."""
+        """Add the tool's definition to a validation error, unless it is in `tools[]` or hidden from the model."""
         offer, visible = self.warm.offer, self._visible(policy)
         if visible is not None and tool.name not in visible:
             return "The tool is not available here."
         if offer and offer.loaded.get(tool.name) == tool.fingerprint:
             return problem
-        self._shown([tool])
-        return f"{problem}\nThe tool's definition: {_spell(tool)}"
+        self._record_shown([tool])
+        return f"{problem}\nThe tool's definition: {definition_text(tool)}"
 
-    def budget(self, program: Program) -> int:
-        try:
-            value = program(self._names(self._caller.runtime.policy))
-        except Exception as error:
-            raise SessionError(f"an expression under `budgets` failed: {error}") from error
-        if type(value) is not int or value < 1:
-            raise SessionError("an expression under `budgets` must give a whole number above 0")
-        return value
+    def budget(self, name: str, program: Program) -> int:
+        """Evaluate one of the policy's `budgets` for this session."""
+        return evaluate_budget(name, program, self._names(self._caller.runtime.policy), minimum=1)
+
+    def _refresh(self) -> None:
+        self._caller.refresh()
+        self.warm.load()
+
+    def _plan(self, assembler: Assembler) -> Plan:
+        return assembler.plan(self._names(assembler.policy), self._visible(assembler.policy))
 
     def _assemble(self, format: str, deferral: str, fixed: bool) -> Offer:
-        assembler = self.snapshot.assembler
-        policy = assembler.policy
-        plan = self.plan(assembler)
+        assembler = self._snapshot.assembler
+        plan = self._plan(assembler)
         offer = assembler.offer(plan, format, deferral)
         earlier = self.warm.offer
-        held = self.warm.fix(f"{format}/{deferral}", offer) if fixed else self.warm.follow(offer)
-        if held is offer and (fixed or offer is not earlier) and self._caller.runtime.audit.enabled:
-            fields = {"format": format, "deferral": deferral, "budget": plan.budget, "tokens": plan.tokens}
-            fields |= {"loaded": list(offer.loaded), "deferred": len(offer.deferred), "digest": offer.digest}
-            fields["costs"] = _costs(policy, offer.loaded)
-            trouble = {"skipped": list(plan.skipped), "over_budget": plan.over_budget}
-            self._log(policy, "tools_assembled", fields | {name: it for name, it in trouble.items() if it})
-        return held
+        chosen = self.warm.fix(f"{format}/{deferral}", offer) if fixed else self.warm.follow(offer)
+        if chosen is offer and (fixed or offer is not earlier) and self._caller.runtime.audit.enabled:
+            self._log(assembler.policy, "tools_assembled", _assembly_fields(assembler.policy, plan, offer))
+        return chosen
 
-    def _shown(self, tools: Iterable[Tool]) -> None:
-        if self._caller.verified:
+    def _record_shown(self, tools: Iterable[Tool]) -> None:
+        if self._caller.is_confirmed:
             self.warm.add((tool.name, tool.fingerprint) for tool in tools)
 
-    def _found(self, policy: Policy, query: str, hits: list[Tool]) -> None:
-        self._shown(hits)
+    def _record_search(self, policy: Policy, query: str, hits: list[Tool]) -> None:
+        self._record_shown(hits)
         names = [tool.name for tool in hits]
         fields = {"hits": names, "costs": _costs(policy, names)}
         if policy.logs_queries:
@@ -135,42 +179,56 @@ class Toolset:
         self._log(policy, "tool_search", fields)
 
     def _names(self, policy: Policy) -> dict[str, Any]:
-        return {"session": self._caller.names, "facts": self._caller.facts(policy)}
+        return {"session": self._caller.fields, "facts": self._caller.facts(policy)}
 
     def _visible(self, policy: Policy) -> frozenset[str] | None:
-        """The tools that this model may learn of, or None for all."""
-        limits = [policy.select(items) for items in self._bounds]
+        """Return the tools that this model may learn of, or None for all."""
+        allowed = [policy.select(items) for items in self.restriction]
         if policy.visibility == "scoped":
-            limits.append(frozenset(_scoped(policy, self._caller.scopes, self._names(policy))))
-        return frozenset.intersection(*limits) if limits else None
+            allowed.append(frozenset(_in_scope(policy, self._caller.scopes, self._names(policy))))
+        return frozenset.intersection(*allowed) if allowed else None
 
     def _log(self, policy: Policy, event: str, fields: dict[str, Any]) -> None:
         caller = self._caller
-        about = {"session": caller.id, "user": caller.user, "request": caller.names["request"]}
+        about = {"session": caller.id, "user": caller.user, "request": caller.fields["request"]}
         caller.runtime.audit.note(event, policy.digest, about | fields)
 
 
-def _spell(tool: Tool) -> str:
-    return dumps(wire_tool(tool, "anthropic"))
+def _assembly_fields(policy: Policy, plan: Plan, offer: Offer) -> dict[str, Any]:
+    fields = {
+        "format": offer.format,
+        "deferral": offer.deferral,
+        "budget": plan.budget,
+        "tokens": plan.tokens,
+        "loaded": list(offer.loaded),
+        "deferred": len(offer.deferred),
+        "digest": offer.digest,
+        "costs": _costs(policy, offer.loaded),
+    }
+    if plan.skipped:
+        fields["skipped"] = list(plan.skipped)
+    if plan.over_budget:
+        fields["over_budget"] = True
+    return fields
 
 
 def _costs(policy: Policy, names: Iterable[str]) -> list[int]:
-    """Logged beside the names, so that `advise` needs nothing but the log."""
+    """Return each tool's tokens. They are logged beside the names, so that `advise` needs nothing but the log."""
     return [policy.tools[name].tokens(policy.budgets.bytes_per_token) for name in names]
 
 
-def _scoped(policy: Policy, held: frozenset[str], names: Mapping[str, Any]) -> Iterable[str]:
-    """A scope's `when` may read arguments, which are not known yet, so only holding the scope counts."""
+def _in_scope(policy: Policy, held: frozenset[str], names: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the tools that a held scope could cover. Its `when` may read arguments, which are not known yet."""
     for name in policy.tools:
         for scope in policy.rules[name].of(Scope):
             with suppress(Exception):  # a grant that errs gives nothing
-                if scope.id in held or (scope.granted and scope.granted(names)):
+                if scope.is_held(held, names):
                     yield name
                     break
 
 
 def _search_arguments(arguments: Any) -> tuple[str, int]:
-    """Models write "no limit" as null, 0 or -1."""
+    """Return the query and the limit. Models write "no limit" as null, 0 or -1."""
     given = {name: value for name, value in plain(as_object(arguments)).items() if value is not None}
     if problem := BUILT_IN[SEARCH].problem(given):
         raise NotJson(problem)

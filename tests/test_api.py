@@ -20,8 +20,8 @@ def public(thing):
 def test_the_package_exports_these_names():
     assert " ".join(name for name in policyengine.__all__ if getattr(policyengine, name)) == (
         "Answer Approval ApprovalError Approvals Decision Effect Engine Explanation FactContext Finding Keys Outcome "
-        "Plan Policy PolicyEngineError PolicyError Session SessionError Settings Status StoreError Tool ToolError "
-        "UnknownCall Verdict"
+        "Plan Policy PolicyEngineError PolicyError RuleVerdict Session SessionError Settings Status StoreError Tool "
+        "ToolError UnknownCall"
     )
 
 
@@ -31,12 +31,16 @@ def test_the_package_exports_these_names():
         (policyengine.Engine, "asession close load policy prune reload session set_tools"),
         (
             policyengine.Session,
-            "aask acall acall_all adecide anew_request aresume ask atools call call_all child decide explain id "
-            "new_request plan policy request restrict resume scopes search steps tools user",
+            "aask acall acall_all adecide afor_request aimply_request anew_request aresume ask atools call call_all "
+            "child decide explain for_request id imply_request new_request plan policy request restrict resume scopes "
+            "search steps tools user",
         ),
         (Approvals, "answer approve count get may_answer note pending recent reject withdraw"),
         (Keys, "count get resolve unknown"),
-        (policyengine.Outcome, "approval error errored is_error message recorded references result rule status text"),
+        (
+            policyengine.Outcome,
+            "approval data error errored is_error message recorded references result rule status text",
+        ),
         (policyengine.Answer, "approved by comment groups"),
         (policyengine.FactContext, "args session state tool"),
         (

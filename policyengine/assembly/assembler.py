@@ -1,4 +1,4 @@
-"""One policy's plans, offers and search, each worked out once and shared by its sessions."""
+"""Caches one policy's plans, offers and search index, which its sessions share."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from policyengine.assembly.search import Index
 from policyengine.assembly.wire import Offer, make_offer
 from policyengine.catalog import Tool
 from policyengine.errors import SessionError
-from policyengine.policy.model import Condition
+from policyengine.policy.model import Condition, Program
 
 if TYPE_CHECKING:
     from policyengine.policy import Policy
@@ -24,6 +24,8 @@ _CACHED = 64
 
 
 class Assembler:
+    """Builds `tools[]` and answers searches for one policy."""
+
     def __init__(self, policy: Policy, embedder: Embedder | None = None) -> None:
         self.policy = policy
         self._conditions = tuple(dict.fromkeys(rule.when for rules in policy.defer.values() for rule in rules))
@@ -34,14 +36,17 @@ class Assembler:
         self._index = Index(list(policy.tools.values()), embedder) if embedder else None
 
     def plan(self, names: Mapping[str, Any], visible: frozenset[str] | None = None) -> Plan:
-        """`names` holds `session` and `facts`. `visible` leaves out every other tool."""
+        """Decide which tools to load. `names` holds `session` and `facts`. `visible` leaves out every other tool."""
+        budget = evaluate_budget("schema_tokens", self.policy.budgets.schema_tokens, names, minimum=0)
         verdicts = tuple(_verdict(condition, names) for condition in self._conditions)
-        return self._plans(self._budget(names), verdicts, visible)
+        return self._plans(budget, verdicts, visible)
 
     def offer(self, plan: Plan, format: str, deferral: str | None = None) -> Offer:
+        """Render a plan in one provider's format."""
         return self._offers(plan, format, deferral)
 
     def search(self, query: str, limit: int, visible: frozenset[str] | None = None) -> list[Tool]:
+        """Return the best tools for a query."""
         with self._lock:
             self._index = self._index or Index(list(self.policy.tools.values()), None)
         return self._index.search(query, limit, visible)
@@ -55,20 +60,10 @@ class Assembler:
         visible: frozenset[str] | None = None,
         unavailable: Collection[str] = (),
     ) -> Found:
-        """The reply to `tool_search`. `shown` holds the fingerprint that the model last saw of each tool."""
+        """Build the reply to `tool_search`. `shown` holds the fingerprint that the model last saw of each tool."""
         tools = self.policy.tools
         named = unavailable if visible is None else {tools[name].server for name in visible}.intersection(unavailable)
         return make_reply(query, self.search(query, limit, visible), offer, shown, unavailable, named)
-
-    def _budget(self, names: Mapping[str, Any]) -> int:
-        fix = "give the session the facts that it reads, or give them defaults"
-        try:
-            budget = self.policy.budgets.schema_tokens(names)
-        except Exception as error:
-            raise SessionError(f"`budgets.schema_tokens` cannot be evaluated: {error}; {fix}") from error
-        if type(budget) not in (int, float) or not 0 <= budget < float("inf"):
-            raise SessionError(f"`budgets.schema_tokens` must give a number that is 0 or more, not {budget!r}")
-        return int(budget)
 
     def _plan(self, budget: int, verdicts: tuple[bool | None, ...], visible: frozenset[str] | None) -> Plan:
         policy, verdict = self.policy, dict(zip(self._conditions, verdicts, strict=True))
@@ -79,8 +74,20 @@ class Assembler:
         return make_plan(tools, matched, budget, policy.budgets.bytes_per_token, tuple(sorted(skipped)))
 
 
+def evaluate_budget(name: str, program: Program, names: Mapping[str, Any], minimum: int) -> int:
+    """Evaluate one of the policy's `budgets`. Raises `SessionError` unless it gives a number of at least `minimum`."""
+    try:
+        budget = program(names)
+    except Exception as error:
+        fix = "give the session the facts that it reads, or give them defaults"
+        raise SessionError(f"`budgets.{name}` cannot be evaluated: {error}; {fix}") from error
+    if type(budget) not in (int, float) or not minimum <= budget < float("inf"):
+        raise SessionError(f"`budgets.{name}` must give a number that is {minimum} or more, not {budget!r}")
+    return int(budget)
+
+
 def _verdict(condition: Condition, names: Mapping[str, Any]) -> bool | None:
-    """None is an error. Deferral grants nothing, so the rule can safely be skipped."""
+    """Evaluate a `defer` rule, giving None on an error. Deferral grants nothing, so such a rule is skipped."""
     try:
         return condition(names)
     except Exception:

@@ -25,17 +25,19 @@ class WarmSet:
         self.offer: Offer | None = None
         self.found: dict[str, str] = {}
         self.shown: dict[str, str] = {}
+        self.expected: dict[str, str] = {}  # the same, with the tools that a provider's own search may have shown
 
     def load(self) -> None:
-        """Catch up with other workers."""
+        """Read what other workers have stored."""
         self._fixed = views.offers(self._store, self._session, self.view)
         self.found = self.found | views.warm(self._store, self._session, self.view)
         if self.offer is None and self._fixed:
             self.offer = self._read(list(self._fixed.values())[-1])
-        self.shown = self.offer.loaded | self.found if self.offer else dict(self.found)
+        self._merge()
         self.loaded = True
 
     def fixed(self, form: str) -> Offer | None:
+        """Return the `tools[]` that is fixed for one format and deferral, if there is one."""
         offer = self._read(self._fixed[form]) if form in self._fixed else None
         return offer and self._show(offer)
 
@@ -52,23 +54,31 @@ class WarmSet:
         return self._show(offer)
 
     def add(self, fingerprints: Iterable[tuple[str, str]], only_known: bool = False) -> None:
-        """The model has the schemas whether or not the store takes note, so a failure here stops nothing."""
-        news = {name: it for name, it in fingerprints if self.found.get(name, it if only_known else None) != it}
+        """Record that the model has seen these schemas. It has them whatever the store does, so no failure raises."""
+        news = {name: new for name, new in fingerprints if self.found.get(name, new if only_known else None) != new}
         if news:
-            self.found, self.shown = self.found | news, self.shown | news
+            self.found = self.found | news
+            self._merge()
             with suppress(StoreError), self._store.transaction(self._session) as sql:
                 views.add_warm(sql, self._session, self.view, news)
 
     def is_stale(self, tool: Tool) -> bool:
-        return self.shown.get(tool.name, tool.fingerprint) != tool.fingerprint
+        """Return whether the tool's schema has changed since the model last saw it."""
+        return self.expected.get(tool.name, tool.fingerprint) != tool.fingerprint
 
     def _show(self, offer: Offer) -> Offer:
         if offer is not self.offer:
-            self.offer, self.shown = offer, offer.loaded | self.found
+            self.offer = offer
+            self._merge()
         return offer
 
+    def _merge(self) -> None:
+        offer = self.offer
+        self.shown = offer.loaded | self.found if offer else self.found
+        self.expected = offer.deferred | self.shown if offer and offer.deferral == "native" else self.shown
+
     def _read(self, digest: str) -> Offer | None:
-        """None if `retention` has removed it."""
+        """Return a stored offer, or None if `retention` has removed it."""
         if offer := _cached.get(digest):
             return offer
         body = views.offer(self._store, digest)

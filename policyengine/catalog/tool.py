@@ -164,8 +164,8 @@ class Tool:
 
     @cached_property
     def defaults(self) -> dict[str, Any]:
-        """The arguments' defaults that are valid and hold in every branch of the schema."""
-        return self._valid_defaults
+        """The arguments' defaults that are valid and hold in every branch of the schema, less the null ones."""
+        return {name: value for name, value in self._valid_defaults.items() if value is not None}
 
     @cached_property
     def null_defaults(self) -> frozenset[str]:

@@ -1,1 +1,1 @@
-"""What may run. `decision.judge` holds the order of the checks and `runner.dispatch` the life of a call."""
+"""Decides which calls may run, runs them and records the outcome. Start at `pipeline.py`."""

@@ -1,60 +1,87 @@
-"""Store writes that happen in the background: renewing leases, and retrying records that could not be written."""
+"""Store writes that happen in the background: renewing leases, and retrying outcomes that could not be recorded."""
 
 from __future__ import annotations
 
 import os
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 
+from policyengine.audit import warn
 from policyengine.errors import StoreError
 
 
+@dataclass(slots=True)
+class _Task:
+    run: Callable[[], None]
+    interval: float | None  # None for a task that ends with its first success
+    due: float
+
+
 class BackgroundTasks:
-    """One thread that lives only while there is something to repeat. Each call has one chore at most."""
+    """Named tasks, run by one thread that lives only while there are any. A task that fails is tried again."""
 
     _pid: int
-    _running: bool
+    _thread: threading.Thread | None
 
     def __init__(self, tick: float) -> None:
         self._tick = tick
         self._reset()
 
-    def repeat(self, call: str, chore: Callable[[], None], every: float) -> None:
+    def repeat(self, name: Hashable, run: Callable[[], None], interval: float) -> None:
+        """Run a task every `interval` seconds until it is cancelled."""
+        self._add(name, _Task(run, interval, time.monotonic() + interval))
+
+    def retry(self, run: Callable[[], None]) -> None:
+        """Run a task until it succeeds."""
+        self._add(run, _Task(run, None, 0))
+
+    def cancel(self, name: Hashable) -> None:
+        """Remove a task, if it is there."""
+        self._tasks.pop(name, None)
+
+    def flush(self) -> None:
+        """Try each task once more, as the engine closes."""
+        if self._pid == os.getpid():
+            for name, task in self._tasks.copy().items():
+                self._try(name, task)
+
+    def _add(self, name: Hashable, task: _Task) -> None:
         if self._pid != os.getpid():  # a forked worker must not keep its parent's leases alive
             self._reset()
         with self._lock:
-            self._chores[call] = (chore, every, [time.monotonic() + every])
-            if not self._running:
-                self._running = True
-                threading.Thread(target=self._work, name="policyengine-background", daemon=True).start()
-
-    def drop(self, call: str) -> None:
-        self._chores.pop(call, None)
-
-    def flush(self) -> None:
-        """Give each chore one more try, as the engine closes."""
-        for chore, _, _ in self._chores.copy().values() if self._pid == os.getpid() else ():
-            with suppress(StoreError):
-                chore()
+            self._tasks[name] = task
+            if self._thread is None or not self._thread.is_alive():
+                self._thread = threading.Thread(target=self._work, name="policyengine-background", daemon=True)
+                self._thread.start()
 
     def _reset(self) -> None:
         self._lock = threading.Lock()
-        self._chores: dict[str, tuple[Callable[[], None], float, list[float]]] = {}
-        self._running = False
+        self._tasks: dict[Hashable, _Task] = {}
+        self._thread = None
         self._pid = os.getpid()
 
     def _work(self) -> None:
         while True:
             time.sleep(self._tick)
             with self._lock:
-                background = self._chores.copy()
-                if not background:
-                    self._running = False
+                tasks = self._tasks.copy()
+                if not tasks:
+                    self._thread = None
                     return
-            for chore, every, due in background.values():
-                if time.monotonic() >= due[0]:
-                    with suppress(StoreError):  # it stays due, so the next tick tries again
-                        chore()
-                        due[0] = time.monotonic() + every
+            for name, task in tasks.items():
+                if time.monotonic() >= task.due:
+                    self._try(name, task)
+
+    def _try(self, name: Hashable, task: _Task) -> None:
+        try:
+            task.run()
+        except StoreError:
+            return  # the task stays due
+        except Exception as error:  # one task must not stop the others, on which healthy calls' leases depend
+            warn(f"a background task failed with {type(error).__name__}")
+        if task.interval is None:
+            self.cancel(name)
+        else:
+            task.due = time.monotonic() + task.interval

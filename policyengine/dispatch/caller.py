@@ -1,61 +1,31 @@
-"""What outlives a call: the engine's shared parts, and the session that is calling."""
+"""The session that makes a call: its user, scopes, facts and current request."""
 
 from __future__ import annotations
 
-import os
+import copy
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
 from policyengine._json import digest
-from policyengine.audit import AuditLog
-from policyengine.dispatch.background import BackgroundTasks
-from policyengine.dispatch.facts import Facts, settle_facts
+from policyengine.dispatch.facts import Facts, check_plain_facts
+from policyengine.dispatch.runtime import Runtime, micros, unique_id
 from policyengine.errors import SessionError
 from policyengine.policy import Policy
-from policyengine.store import Store, sessions
+from policyengine.store import sessions
 
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-MICROSECOND = timedelta(microseconds=1)
 MAX_NAME = 1024  # for session ids, users and requests, which go in every audit line
+# A request's id says who started it, so every worker can tell, whatever its release: any other id is the host's.
+UNMARKED, IMPLIED = "unmarked-", "implied-"
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
-def micros(span: timedelta) -> int:
-    return span // MICROSECOND
-
-
-def moment(time: int) -> datetime:
-    return EPOCH + time * MICROSECOND
-
-
-def unique_id() -> str:
-    return os.urandom(12).hex()
-
-
 def checked_name(what: str, name: str) -> str:
-    """An empty or missing name would let unrelated callers share keys and limits."""
+    """Return a name, or raise `SessionError`. An empty one would let unrelated callers share keys and limits."""
     if not isinstance(name, str) or not name.strip() or len(name) > MAX_NAME or _UNSTORABLE.search(name):
         raise SessionError(f"`{what}` must be a string of 1 to {MAX_NAME} characters, with no NUL or lone surrogate")
     return name
-
-
-@dataclass(slots=True)
-class Runtime:
-    policy: Policy  # replaced whole on reload; a call reads it once
-    store: Store
-    audit: AuditLog
-    clock: Callable[[], datetime]
-    lease: timedelta
-    retention: timedelta
-    background: BackgroundTasks
-    handlers: Mapping[str, Callable[..., Any]]
-    approver: Callable[..., Any] | None
-
-    def now(self) -> int:
-        return (self.clock() - EPOCH) // MICROSECOND
 
 
 class Caller:
@@ -69,41 +39,105 @@ class Caller:
         scopes: Iterable[str],
         facts: Mapping[str, Any],
         marks_requests: bool = True,
+        trusted: bool = False,
     ) -> None:
-        self.runtime, self.id, self.user, self.marks_requests = runtime, id, user, marks_requests
+        """A `trusted` caller comes from a record, so the store need not confirm its user."""
+        self.runtime = runtime
+        self.id = id
+        self.user = user
+        self.marks_requests = marks_requests
         self.key = digest([runtime.policy.name, id])[:32]
         self.scopes = frozenset(scopes)
-        self.supplied = dict(facts)
-        self.has_functions = any(map(callable, self.supplied.values()))
-        self.verified = False  # whether the store has confirmed that the session is this user's
-        self.names: dict[str, Any] = {"id": id, "user": user, "scopes": sorted(self.scopes), "request": unique_id()}
-        self._facts: tuple[Policy, dict[str, Any], bool] | None = None
+        self.own_request: str | None = None  # the one that this caller started, which outranks the stored one
+        self.fields: dict[str, Any] = {  # CEL's `session`, with the request that was last seen
+            "id": id,
+            "user": user,
+            "scopes": sorted(self.scopes),
+            "request": UNMARKED + unique_id(),
+        }
+        self._supplied = dict(facts)
+        self.has_fact_functions = any(map(callable, self._supplied.values()))
+        self._checked_facts: tuple[Policy, dict[str, Any]] | None = None
+        self._confirmed_until = float("inf") if trusted else 0
+
+    @property
+    def is_confirmed(self) -> bool:
+        """Whether the store has ever confirmed that the session is this user's."""
+        return self._confirmed_until > 0
+
+    def confirm(self) -> None:
+        """Check that the session is this user's, unless that was done lately. Call it before using its records."""
+        if self.runtime.now() >= self._confirmed_until:
+            self.refresh()
 
     def refresh(self) -> str:
-        """Read the session's record, which another worker may have changed, and return the current request."""
-        runtime, now = self.runtime, self.runtime.now()
-        row = sessions.get(runtime.store, self.key)
-        # Noting every use would make each read a write. A hundredth of `retention` is exact enough.
-        if row is None or (row.user == self.user and now - row.touched > micros(runtime.retention) // 100):
+        """Read the session's record, which another worker may have changed, and return the stored request."""
+        runtime = self.runtime
+        now = runtime.now()
+        interval = micros(runtime.retention) // 100  # noting every use would make each read a write
+        record = sessions.get(runtime.store, self.key)
+        if record is None or (record.user == self.user and now - record.touched > interval):
             with runtime.store.transaction() as sql:
-                row = sessions.touch(sql, self.key, runtime.policy.name, self.user, self.names["request"], now)
-        if row.user != self.user:
+                record = sessions.touch(sql, self.key, runtime.policy.name, self.user, self.fields["request"], now)
+        if record.user != self.user:
             raise SessionError(f"the session {self.id!r} belongs to another user: choose another id")
-        self.verified = True
-        if row.request != self.names["request"]:
-            self.names = {**self.names, "request": row.request}
-        return row.request
+        self._confirmed_until = now + interval
+        if self.own_request is None and record.request != self.fields["request"]:
+            self.fields = {**self.fields, "request": record.request}
+        return record.request
 
     def start_request(self, request: str) -> None:
+        """Make `request` the current one, for this caller and for those that have started none."""
         self.refresh()
-        with self.runtime.store.transaction() as sql:
+        with self.runtime.store.transaction(self.key) as sql:
             sessions.start_request(sql, self.key, request)
-        self.names = {**self.names, "request": request}
+        self._adopt(request)
 
-    def facts(self, policy: Policy, invoke: Callable[[Callable[..., Any]], Any] | None = None) -> Mapping[str, Any]:
-        """CEL's `facts`. Plain values are checked once for each policy; without `invoke`, a function is an error."""
-        known = self._facts
-        if known is None or known[0] is not policy:
-            known = self._facts = (policy, *settle_facts(policy.facts, self.supplied))
-        _, settled, complete = known
-        return settled if complete else Facts(policy.facts, self.supplied, settled, invoke)
+    def for_request(self, request: str) -> Caller:
+        """Return a copy whose calls belong to `request`, and start that request unless it is the current one."""
+        caller = copy.copy(self)
+        caller._adopt(request)
+        if self.refresh() != request:
+            caller.start_request(request)
+        return caller
+
+    def imply_request(self, id: str, window: timedelta | None) -> None:
+        """Start a request on the host's behalf, unless the host marks requests itself."""
+        if self.own_request and not self.own_request.startswith(IMPLIED):
+            return
+        if not self.refresh().startswith((UNMARKED, IMPLIED)):
+            return
+        with self.runtime.store.transaction(self.key) as sql:
+            record = sessions.get(sql, self.key)
+            current = record.request if record else ""
+            request = IMPLIED + id if window is None else self._recurring(IMPLIED + id, current, window)
+            if request != current:
+                sessions.start_request(sql, self.key, request)
+        self._adopt(request)
+
+    def facts(
+        self,
+        policy: Policy,
+        invoke: Callable[[Callable[..., Any]], Any] | None = None,
+        known: Mapping[str, Any] | None = None,
+    ) -> Mapping[str, Any]:
+        """Return CEL's `facts`. Plain values are checked once a policy; without `invoke`, a function is an error."""
+        checked = self._checked_facts
+        if checked is None or checked[0] is not policy:
+            checked = self._checked_facts = (policy, check_plain_facts(policy.facts, self._supplied))
+        values = checked[1]
+        if len(values) == len(policy.facts):
+            return values
+        return Facts(policy.facts, self._supplied, known or values, invoke)
+
+    def _recurring(self, fingerprint: str, current: str, window: timedelta) -> str:
+        """Return the current request if it has this fingerprint and began within the window, else a new one."""
+        now = self.runtime.now()
+        earlier, _, started = current.rpartition(".")
+        if earlier == fingerprint and started.isdecimal() and now - int(started) < micros(window):
+            return current
+        return f"{fingerprint}.{now}"
+
+    def _adopt(self, request: str) -> None:
+        self.own_request = request
+        self.fields = {**self.fields, "request": request}

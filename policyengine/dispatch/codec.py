@@ -1,4 +1,4 @@
-"""CEL values in the store: kept as JSON, or hashed into an id."""
+"""Encodes CEL values for the store: as JSON, or hashed into an id."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from policyengine.cel import CelError
 
 def identity(field: str, value: Any, *context: Any) -> str:
     """Hash a `key` or a `per`. An empty part would quietly lump unrelated calls together, so it is an error."""
-    parts = freeze(value)
+    parts = encode(value)
     if _has_gap(parts):
         raise CelError(f"a part of `{field}` is null or empty")
     return digest([*context, parts])[:40]
@@ -24,37 +24,38 @@ def _has_gap(part: Any) -> bool:
     return part is None or part == ""
 
 
-def freeze(value: Any) -> Any:
-    """A CEL value as JSON. What JSON lacks becomes an object with the key `$`."""
+def encode(value: Any) -> Any:
+    """Convert a CEL value to JSON. What JSON lacks becomes an object with the key `$`."""
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, list | tuple):
-        return [freeze(item) for item in value]
+        return [encode(item) for item in value]
     if isinstance(value, Mapping):
         if all(isinstance(key, str) and key != "$" for key in value):
-            return {key: freeze(item) for key, item in value.items()}
-        return {"$": ["map", [[key, freeze(item)] for key, item in value.items()]]}
+            return {key: encode(item) for key, item in value.items()}
+        return {"$": ["map", [[key, encode(item)] for key, item in value.items()]]}
     if isinstance(value, datetime):
         return {"$": ["timestamp", value.astimezone(UTC).isoformat()]}
     if isinstance(value, timedelta):
         return {"$": ["duration", [value.days, value.seconds, value.microseconds]]}
     if isinstance(value, bytes):
         return {"$": ["bytes", value.hex()]}
-    raise CelError("a type cannot be stored")
+    raise CelError("this value cannot be stored")
 
 
-def thaw(value: Any) -> Any:
+def decode(value: Any) -> Any:
+    """Convert what `encode` returned back to a CEL value."""
     if isinstance(value, list):
-        return [thaw(item) for item in value]
+        return [decode(item) for item in value]
     if not isinstance(value, dict):
         return value
     match value.get("$"):
         case ["map", pairs]:
-            return {key: thaw(item) for key, item in pairs}
+            return {key: decode(item) for key, item in pairs}
         case ["timestamp", text]:
             return datetime.fromisoformat(text)
         case ["duration", parts]:
             return timedelta(*parts)
         case ["bytes", text]:
             return bytes.fromhex(text)
-    return {key: thaw(item) for key, item in value.items()}
+    return {key: decode(item) for key, item in value.items()}

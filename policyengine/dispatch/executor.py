@@ -1,4 +1,4 @@
-"""The two ways to wait. Dispatch is written once, as a coroutine over one of these.
+"""The sync and async executors. Dispatch is written once, as a coroutine that does all its waiting through one.
 
 `SyncExecutor` never suspends, so `run_sync` runs that coroutine to its end with no event loop.
 """
@@ -8,6 +8,7 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import inspect
+import io
 import os
 import time
 from collections.abc import Callable, Coroutine, Sequence
@@ -45,37 +46,42 @@ class SyncExecutor:
         """Wait for a value from inside `run`, where nothing can be awaited."""
         if not _is_async(value):
             return value
-        [future] = _apart(partial(asyncio.run, _awaited(value)))  # this thread may have a loop of its own
+        [future] = _in_new_threads(partial(asyncio.run, _awaited(value)))  # this thread may have a loop of its own
         return future.result()
 
     async def sleep(self, seconds: float) -> None:
+        """Pause the call."""
         time.sleep(seconds)
+
+    async def wait(self, future: futures.Future[None], timeout: float) -> None:
+        """Wait until a future completes, for at most `timeout` seconds."""
+        futures.wait([future], timeout)
 
     async def clean_up(self, function: Callable[..., None], *args: Any) -> None:
         """Do work that must happen although the call was interrupted."""
         function(*args)
 
     async def consult(self, approver: Callable[[Any], Any], record: Any, settled: Callable[[], bool]) -> Any:
-        """Ask an approver. A waiter that can do so gives up once the record is `settled` some other way."""
+        """Ask an approver. An executor that can do so gives up once the record is `settled` some other way."""
         return await self.invoke(approver, record)
 
     async def gather(self, lanes: Sequence[Lane]) -> None:
-        """Run each lane at once, with a waiter of its own."""
+        """Run each lane at once, with an executor of its own."""
         if len(lanes) == 1:
             return await lanes[0](self)
-        waiter = _Threaded()
+        executor = _Threaded()
         try:
-            for future in _apart(*(partial(run_sync, lane(waiter)) for lane in lanes)):
+            for future in _in_new_threads(*(partial(run_sync, lane(executor)) for lane in lanes)):
                 future.result()
         finally:
-            waiter.abandoned.set_result(None)
+            executor.abandoned.set_result(None)
 
 
 SYNC = SyncExecutor()
 
 
 class _Threaded(SyncExecutor):
-    """Ctrl-C reaches only the thread that gathers the lanes. This passes it on, except to a running handler."""
+    """Runs one lane of a batch, and passes on the Ctrl-C that only the gathering thread gets, except to a handler."""
 
     def __init__(self) -> None:
         self.abandoned: futures.Future[None] = futures.Future()
@@ -85,8 +91,11 @@ class _Threaded(SyncExecutor):
             raise KeyboardInterrupt
         return function(*args)
 
+    async def wait(self, future: futures.Future[None], timeout: float) -> None:
+        futures.wait([future, self.abandoned], timeout, futures.FIRST_COMPLETED)
+
     async def consult(self, approver: Callable[[Any], Any], record: Any, settled: Callable[[], bool]) -> Any:
-        [answer] = _apart(partial(run_sync, self.invoke(approver, record)))
+        [answer] = _in_new_threads(partial(run_sync, self.invoke(approver, record)))
         futures.wait([answer, self.abandoned], return_when=futures.FIRST_COMPLETED)
         return await self.run(answer.result)
 
@@ -135,8 +144,15 @@ class AsyncExecutor(SyncExecutor):
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
+    async def wait(self, future: futures.Future[None], timeout: float) -> None:
+        waiting = asyncio.wrap_future(future)
+        try:
+            await asyncio.wait([waiting], timeout=timeout)
+        finally:
+            waiting.cancel()
+
     async def clean_up(self, function: Callable[..., None], *args: Any) -> None:
-        """A thread cannot be cancelled. If one is still committing or running the handler, the cleaning follows it."""
+        """Clean up after any thread that is still committing or running the handler, since it cannot be cancelled."""
         if self._fact:
             self._fact.cancel()
         if self._work and not self._work.done():
@@ -153,18 +169,19 @@ def _guarded(function: Callable[..., Any], args: Any, keywords: Any) -> Any:
     """Call the host's sync code, whose work is not done until a generator has been read to its end."""
     try:
         value = function(*args, **keywords)
-        return list(value) if hasattr(type(value), "__next__") else value
+        is_lazy = hasattr(type(value), "__next__") and not isinstance(value, io.IOBase)
+        return list(value) if is_lazy else value
     except (StopIteration, asyncio.CancelledError, futures.CancelledError) as error:  # a future would misread these
         raise RuntimeError(type(error).__name__) from error
 
 
 def _is_async(value: Any) -> bool:
-    """Asks the type, since some results answer for any attribute."""
+    """Return whether a value must be awaited. This asks the type, since some results answer for any attribute."""
     return hasattr(type(value), "__await__") or type(value) is AsyncGeneratorType
 
 
 async def _awaited(value: Any) -> Any:
-    """A cancellation that nobody asked of this task is the host code's own failure."""
+    """Await the host's value. A cancellation that nobody asked of this task is the host code's own failure."""
     try:
         return [item async for item in value] if type(value) is AsyncGeneratorType else await value
     except asyncio.CancelledError as error:
@@ -174,7 +191,7 @@ async def _awaited(value: Any) -> Any:
         raise RuntimeError("cancelled from within") from error
 
 
-def _apart(*work: Callable[[], T]) -> list[futures.Future[T]]:
+def _in_new_threads(*work: Callable[[], T]) -> list[futures.Future[T]]:
     """Start work in threads of its own. A pooled thread that waited for the same pool could wait for ever."""
     threads = futures.ThreadPoolExecutor(MAX_THREADS, "policyengine")
     started = [threads.submit(contextvars.copy_context().run, function) for function in work]
@@ -188,5 +205,5 @@ def _submit(function: Callable[..., T], *args: Any) -> futures.Future[T]:
 
 @cache
 def _threads(_pid: int) -> futures.ThreadPoolExecutor:
-    """Our own pool, since a fact may need the loop's; and one a process, since threads do not survive a fork."""
+    """Return this process's pool. A fact may need the event loop's own pool, and threads do not survive a fork."""
     return futures.ThreadPoolExecutor(MAX_THREADS, "policyengine")

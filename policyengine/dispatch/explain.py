@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
-from policyengine.dispatch.call import Call, RuleError
-from policyengine.dispatch.decision import judge
+from policyengine.dispatch.activation import Activation, activate
+from policyengine.dispatch.effects import Effects
+from policyengine.dispatch.pipeline import judge
+from policyengine.dispatch.request import Request
+from policyengine.dispatch.steps import STEP_PHASES, message_of
+from policyengine.dispatch.steps.limits import Charge
 from policyengine.dispatch.types import Decision
+from policyengine.dispatch.verdicts import Deny, RuleError, as_decision
 from policyengine.policy.model import Rule
-from policyengine.policy.sections import Approve, Audit, Capture, Deny, Idempotency, Limit, Observable, Scope
+from policyengine.policy.sections import SECTIONS, Capture, Observable, Scope
 
 
 @dataclass(frozen=True)
-class Verdict:
+class RuleVerdict:
+    """Whether one rule matches a call."""
+
     rule: str
     result: Literal["matches", "does not match", "error"]
     detail: str = ""
@@ -21,35 +29,43 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Explanation:
+    """A decision, and how each rule that covers the tool judges the call."""
+
     decision: Decision
-    verdicts: list[Verdict]  # in the order of dispatch; empty if the arguments were refused
+    verdicts: list[RuleVerdict]  # empty if the arguments were refused
 
 
-def explain(call: Call) -> Explanation:
-    decision = judge(call)
-    if "args" not in call:
-        return Explanation(decision, [])
-    it = call.rules
-    early = [rule for rule in it.of(Capture) if not rule.late_when]
-    rules = (*it.of(Scope), *it.of(Idempotency), *it.of(Deny), *it.of(Limit), *it.of(Approve), *early, *it.of(Audit))
-    return Explanation(decision, [_verdict(call, rule) for rule in rules])
+def explain(request: Request) -> Explanation:
+    """Judge a call as a dry run, then evaluate each rule that does not need the result."""
+    call = activate(request)
+    if isinstance(call, Deny):
+        return Explanation(as_decision(call), [])
+    effects = Effects()
+    decision = as_decision(judge(call, effects))
+    sections = [section for section in SECTIONS.values() if section.phase in STEP_PHASES]
+    sections.sort(key=lambda section: STEP_PHASES.index(section.phase))
+    rules = [rule for section in sections for rule in call.rules.of(section.rule)]
+    early = [rule for rule in rules if not (isinstance(rule, Capture) and rule.late_when)]
+    return Explanation(decision, [_verdict(call, effects, rule) for rule in early])
 
 
-def _verdict(call: Call, rule: Rule) -> Verdict:
+def _verdict(call: Activation, effects: Effects, rule: Rule) -> RuleVerdict:
     try:
-        if not call.value(rule, rule.when):
-            return Verdict(rule.name, "does not match")
-        return Verdict(rule.name, "matches", _detail(call, rule))
+        if not call.evaluate(rule, rule.when):
+            return RuleVerdict(rule.name, "does not match")
+        return RuleVerdict(rule.name, "matches", _detail(call, effects, rule))
     except RuleError as error:
-        return Verdict(rule.name, "error", error.decision.message)
+        return RuleVerdict(rule.name, "error", error.verdict.message)
 
 
-def _detail(call: Call, rule: Rule) -> str:
+def _detail(call: Activation, effects: Effects, rule: Rule) -> str:
     if isinstance(rule, Scope):
-        if rule.id in call.caller.scopes:
-            return "held"
-        return "granted" if rule.granted and call.value(rule, rule.granted) else "not held"
+        held = call.request.caller.scopes
+        if not call.evaluate(rule, partial(rule.is_held, held)):
+            return "not held"
+        return "held" if rule.id in held else "granted"
     if not isinstance(rule, Observable):
         return ""
-    detail = next((charge.summary for charge in call.charges if charge.rule is rule), None) or call.explain(rule, "")
+    summaries = [charge.summary for charge in effects.all(Charge) if charge.rule is rule]
+    detail = summaries[0] if summaries else message_of(rule, call, "")
     return f"{detail} (observed only)".strip() if rule.observe else detail

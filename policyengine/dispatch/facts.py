@@ -1,4 +1,4 @@
-"""Facts: what the host knows and the model does not get to say."""
+"""Facts: values that the host supplies to rules, and that the model cannot influence."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Fields(dict[str, Any]):
 
 @dataclass(frozen=True)
 class FactContext:
-    """What a fact function is given."""
+    """The argument of a fact function."""
 
     tool: Fields
     args: dict[str, Any]
@@ -32,28 +32,32 @@ class FactContext:
     state: Mapping[str, Any]
 
 
-def settle_facts(declared: Mapping[str, Fact], supplied: Mapping[str, Any]) -> tuple[dict[str, Any], bool]:
-    """Check plain values once a session. Also says whether none is left for `Facts` to call or to refuse."""
+def check_plain_facts(declared: Mapping[str, Fact], supplied: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the defaults, and the supplied values that fit their schemas. `Facts` calls or refuses the rest."""
     values = {name: fact.default for name, fact in declared.items() if fact.has_default and name not in supplied}
     for name in declared.keys() & supplied.keys():
         if not callable(supplied[name]):
             with suppress(CelError):
                 values[name] = _checked(name, declared[name], supplied[name])
-    return values, declared.keys() <= values.keys()
+    return values
 
 
 class Facts(Mapping[str, Any]):
-    """Calls each function when a rule first reads it, and remembers the value or the failure."""
+    """CEL's `facts`. Calls each function when a rule first reads it, and remembers the value or the failure."""
 
     def __init__(
         self,
         declared: Mapping[str, Fact],
         supplied: Mapping[str, Any],
-        settled: Mapping[str, Any],
+        known: Mapping[str, Any],
         invoke: Callable[[Callable[..., Any]], Any] | None,
     ) -> None:
         self._declared, self._supplied, self._invoke = declared, supplied, invoke
-        self._known = dict(settled)
+        self._known = dict(known)
+
+    def computed(self) -> dict[str, Any]:
+        """Return the facts that have a value so far."""
+        return {name: value for name, value in self._known.items() if not isinstance(value, CelError)}
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._known:

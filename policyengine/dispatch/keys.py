@@ -1,4 +1,4 @@
-"""Calls whose outcome nobody knows, and an operator's word on them: `engine.keys`."""
+"""`engine.keys`: the calls whose outcome is unknown, and an operator's resolution of them."""
 
 from __future__ import annotations
 
@@ -7,70 +7,90 @@ from datetime import datetime
 from typing import Any
 
 from policyengine._json import plain
-from policyengine.dispatch.caller import Runtime, moment
-from policyengine.dispatch.idempotency import done
+from policyengine.dispatch.runtime import Runtime, moment
 from policyengine.errors import ApprovalError
 from policyengine.store import Sql, keys, limits
+from policyengine.store.keys import KeyRecord
 
-_ABOUT = ("session", "user", "request", "tool", "rule")
+_ID_LENGTH = 40  # of a stored key; the rest of `UnknownCall.key` names the attempt
 
 
 @dataclass(frozen=True)
 class UnknownCall:
-    """A call that may or may not have taken effect. `injected` is the key that its backend was given."""
+    """A call that may or may not have taken effect."""
 
-    key: str
+    key: str  # names both the idempotency key and this attempt at it
     session: str
     user: str
     request: str
     tool: str
     rule: str | None
     args: dict[str, Any]
-    injected: str | None
+    injected: str | None  # the key that its backend was given
     since: datetime
 
 
 class Keys:
+    """The unknown outcomes of one policy, shared by every process that uses the same store."""
+
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
 
     def unknown(self, limit: int | None = None, offset: int = 0) -> list[UnknownCall]:
-        """Oldest first. Each blocks its repeats until it is resolved."""
+        """List the unknown outcomes, oldest first. Each blocks its repeats until it is resolved."""
         runtime = self._runtime
-        return [_record(row) for row in keys.unknown(runtime.store, runtime.policy.name, runtime.now(), limit, offset)]
+        records = keys.unknown(runtime.store, runtime.policy.name, runtime.now(), limit, offset)
+        return [_public(record) for record in records]
 
     def count(self) -> int:
-        """How many outcomes are unknown."""
+        """Count the unknown outcomes."""
         return keys.count_unknown(self._runtime.store, self._runtime.policy.name, self._runtime.now())
 
     def get(self, key: str) -> UnknownCall:
-        return _record(self._row(self._runtime.store, key))
+        """Return one unknown outcome. Raises `ApprovalError` if it has been resolved or tried again."""
+        return _public(self._find(self._runtime.store, key))
 
     def resolve(self, key: str, *, happened: bool, by: str, result: Any = None) -> None:
-        """Say what the backend shows. If it happened, repeats are duplicates; if not, the next one runs afresh."""
+        """Record what the backend shows. If the call happened, repeats are duplicates; if not, the next one runs.
+
+        Raises `ApprovalError` if the call has been tried again since `key` was listed.
+        """
         if not by.strip():
             raise ApprovalError("a resolution needs the operator's name in `by`")
         runtime, policy = self._runtime, self._runtime.policy
-        row = self._row(runtime.store, key)
-        reserved = [limits.Entry(*entry) for entry in row.body["reserved"]]
-        with runtime.store.transaction(key, *(entry.bucket for entry in reserved)) as sql:
-            if self._row(sql, key) != row:
-                raise ApprovalError(f"the call behind the key {key} has just been retried: check it again")
-            now = runtime.now()
-            keys.replace(sql, key, row.owner, done(key, row.owner, row.body, plain(result), now) if happened else None)
-            for entry in () if happened else reserved:
-                limits.give_back(sql, entry)
-            about = {name: row.body[name] for name in (*_ABOUT, "call")}
-            resolution = {"status": "ok" if happened else "failed", "key": key, "resolved_by": by}
-            runtime.audit.write("outcome", policy.digest, about | resolution)
+        record = self._find(runtime.store, key)
+        attempt = record.attempt
+        assert attempt
+        reserved = [limits.Entry(*entry) for entry in attempt.reserved]
+        with runtime.store.transaction(record.id, *(entry.bucket for entry in reserved)) as sql:
+            self._find(sql, key)
+            keys.replace(sql, policy.name, record, record.succeeded(plain(result), runtime.now()) if happened else None)
+            if not happened:
+                for entry in reserved:
+                    limits.refund(sql, entry)
+            fields = {name: getattr(attempt, name) for name in ("session", "request", "tool", "rule", "call")}
+            fields |= {"user": record.user, "status": "ok" if happened else "failed", "key": key, "resolved_by": by}
+            runtime.audit.write("outcome", policy.digest, fields)
 
-    def _row(self, sql: Sql, key: str) -> keys.Row:
-        row = keys.get(sql, key) if key.isascii() and key.isalnum() else None
-        if row is None or row.status_at(self._runtime.now()) != "unknown":
+    def _find(self, sql: Sql, key: str) -> KeyRecord:
+        is_wellformed = key.isascii() and key.isalnum()
+        record = keys.get(sql, self._runtime.policy.name, key[:_ID_LENGTH]) if is_wellformed else None
+        if record is None or record.status_at(self._runtime.now()) != "unknown":
             raise ApprovalError(f"the key {key!r} has no unknown outcome: it may have been resolved already")
-        return row
+        if key != _attempt_key(record):
+            raise ApprovalError(
+                f"the key {key!r} does not name the latest attempt, so the call may have been tried again: "
+                "list the unknown outcomes, and check the backend again"
+            )
+        return record
 
 
-def _record(row: keys.Row) -> UnknownCall:
-    about = {name: row.body[name] for name in (*_ABOUT, "args", "injected")}
-    return UnknownCall(key=row.id, since=moment(row.updated), **about)
+def _attempt_key(record: KeyRecord) -> str:
+    return record.id + record.owner[:8]
+
+
+def _public(record: KeyRecord) -> UnknownCall:
+    details = {
+        name: getattr(record.attempt, name) for name in ("session", "request", "tool", "rule", "args", "injected")
+    }
+    return UnknownCall(key=_attempt_key(record), user=record.user, since=moment(record.updated), **details)

@@ -1,69 +1,149 @@
-"""The session lock: calls that read or write `state` take turns, across processes too."""
+"""What a running call holds in the store: the session lock, and the lease on its idempotency key.
+
+Both are renewed in the background until the call ends, so an expired lease means a dead worker.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
 
-from policyengine.dispatch.caller import micros
-from policyengine.store import keys, sessions
+from policyengine.dispatch.caller import Caller
+from policyengine.dispatch.executor import SyncExecutor
+from policyengine.dispatch.runtime import Runtime
+from policyengine.errors import PolicyEngineError
+from policyengine.store import Sql, keys, locks
+from policyengine.store.keys import KeyRecord
 
-if TYPE_CHECKING:
-    from policyengine.dispatch.call import Call
-
-# Seconds. Sized for a batch of slow tools ahead in the queue; past it the call returns `pending`.
-PATIENCE = 300.0
-
-# The calls whose handlers or facts began this task while they held their session's lock.
-_ENCLOSING: ContextVar[tuple[Call, ...]] = ContextVar("enclosing", default=())
-_NOT_HELD = nullcontext()
+# One for each call whose handler or fact function is running in this task, outermost first.
+_ENCLOSING: ContextVar[tuple[SessionLock, ...]] = ContextVar("enclosing", default=())
 
 
-def take(call: Call) -> bool:
-    """Take the lock, or have the call wait for it."""
-    if call.turn or not call.id:
-        return True
-    call.current_request()
-    runtime, key = call.caller.runtime, call.caller.key
-    # A handler that makes calls of its own, as a sub-agent does, would wait for itself. Those queue among themselves.
-    name = "/".join([key, *(outer.id for outer in _ENCLOSING.get() if outer.turn and outer.caller.key == key)])
-    with runtime.store.transaction(durable=False) as sql:
-        now = runtime.now()
-        taken = sessions.lock(sql, name, call.id, now, now + micros(runtime.lease))
-    if taken:
-        call.turn = name
-        keep_alive(call)
-    else:
-        call.wait_for(lambda: take(call), PATIENCE)
-    return taken
+class SessionLock:
+    """One call's handle on the lock that serializes the calls of a session that read or write `state`.
+
+    The lock is re-entrant for calls made inside a handler: those share an inner lock among themselves.
+    """
+
+    held = False
+    nested = False  # whether a call that encloses this one holds the session's lock
+    at_head: Future[None] | None = None  # while queued: completes when this process has no earlier call in line
+    _name = ""
+    _place = ""
+    _queued = False  # in the store, behind another process
+
+    def __init__(self, caller: Caller, call: str) -> None:
+        self.caller = caller
+        self.call = call
+
+    def try_acquire(self) -> bool:
+        """Take the lock if it is this call's turn. Otherwise keep a place in the queue, and return False."""
+        runtime = self.caller.runtime
+        if self.at_head is None:
+            self.caller.confirm()
+            holders = [outer.call for outer in _ENCLOSING.get() if outer.held and outer.caller.key == self.caller.key]
+            self.nested = bool(holders)
+            self._name = "/".join([self.caller.key, *holders])
+            self._place = locks.place_in_queue(self.call, runtime.now())
+            self.at_head = runtime.waiters.join(self._name, self.call)
+        if not self.at_head.done():
+            return False
+        if self._queued and not locks.is_free(runtime.store, self._name, self._place, runtime.now()):
+            return False
+        with runtime.store.transaction(durable=False) as sql:
+            now, until = runtime.now(), runtime.lease_end()
+            acquired = locks.acquire(sql, self._name, self.call, self._place, now, until)
+            if not acquired:
+                locks.enqueue(sql, self._name, self._place, until)
+            elif self._queued:
+                locks.release(sql, self._place, self._name)
+        self.held = acquired
+        self._queued = not acquired
+        runtime.background.repeat((self.call, "lock"), self._renew_alone, _renewal_interval(runtime))
+        return acquired
+
+    def renew(self, sql: Sql) -> bool:
+        """Extend the lease. Returns False if it had expired and another call has taken the lock."""
+        return locks.renew(sql, *self.row, self.caller.runtime.lease_end())
+
+    @property
+    def in_store(self) -> bool:
+        """Whether the call has a `row` to delete when it ends."""
+        return self.held or self._queued
+
+    @property
+    def row(self) -> tuple[str, str]:
+        """The id and the owner of the call's row: the lock itself, or a place in its queue."""
+        return (self._place, self._name) if self._queued else (self._name, self.call)
+
+    def leave(self) -> None:
+        """Stop renewing the lease, and let this process's next call try for the lock."""
+        if self.at_head is not None:
+            self.caller.runtime.background.cancel((self.call, "lock"))
+            self.caller.runtime.waiters.leave(self._name, self.call)
+            self.held = False
+            self._queued = False
+            self.at_head = None
+
+    def _renew_alone(self) -> None:
+        with self.caller.runtime.store.transaction(self.caller.key, durable=False) as sql:
+            self.renew(sql)
 
 
-def lent(call: Call) -> AbstractContextManager[None]:
-    """A block in which the host's code runs for this call, and may make calls of its own."""
-    return _lending(call) if call.turn else _NOT_HELD
+class HostCode:
+    """A block in which a call's handler or fact function runs, and may make calls of its own."""
+
+    def __init__(self, lock: SessionLock | None) -> None:
+        self._lock = lock
+
+    def __enter__(self) -> None:
+        self._token = _ENCLOSING.set((*_ENCLOSING.get(), self._lock) if self._lock else _ENCLOSING.get())
+
+    def __exit__(self, *_: object) -> None:
+        _ENCLOSING.reset(self._token)
 
 
-@contextmanager
-def _lending(call: Call) -> Iterator[None]:
-    token = _ENCLOSING.set((*_ENCLOSING.get(), call))
-    try:
-        yield
-    finally:
-        _ENCLOSING.reset(token)
+def inside_call(caller: Caller) -> bool:
+    """Return whether this task is running a handler or a fact function of the caller's session."""
+    return any(outer.caller.key == caller.key for outer in _ENCLOSING.get())
 
 
-def keep_alive(call: Call) -> None:
-    """Renew the call's leases until it settles, so that a lapsed one means a dead worker."""
-    runtime = call.caller.runtime
+def hold_key(runtime: Runtime, record: KeyRecord) -> None:
+    """Renew the lease on a claimed key until `abandon`."""
 
     def renew() -> None:
-        with runtime.store.transaction(call.caller.key, durable=False) as sql:
-            until = runtime.now() + micros(runtime.lease)
-            if call.turn:
-                sessions.renew(sql, call.turn, call.id, until)
-            if call.claim:
-                keys.renew(sql, call.claim.key, call.id, until)
+        with runtime.store.transaction(durable=False) as sql:
+            keys.renew(sql, runtime.policy.name, record, runtime.lease_end())
 
-    runtime.background.repeat(call.id, renew, runtime.lease.total_seconds() / 4)
+    runtime.background.repeat((record.owner, "key"), renew, _renewal_interval(runtime))
+
+
+def abandon(runtime: Runtime, call: str, lock: SessionLock | None) -> None:
+    """Stop renewing a call's leases. Any that it has not released in the store then expire."""
+    runtime.background.cancel((call, "key"))
+    if lock:
+        lock.leave()
+
+
+async def wait_until(
+    ready: Callable[[], bool] | None, lock: SessionLock, timeout: float, executor: SyncExecutor
+) -> bool:
+    """Poll until `ready`, or without it until the call has the session lock. Returns False after `timeout` seconds."""
+    deadline = time.monotonic() + timeout
+    if ready is None and lock.at_head is not None:
+        await executor.wait(lock.at_head, timeout)
+    pause = 0.001
+    with suppress(PolicyEngineError):  # the next attempt reports it
+        while not await executor.run(ready or lock.try_acquire):
+            if time.monotonic() > deadline:
+                return False
+            await executor.sleep(pause)
+            pause = min(pause * 1.5, 0.05)
+    return True
+
+
+def _renewal_interval(runtime: Runtime) -> float:
+    return runtime.lease.total_seconds() / 4

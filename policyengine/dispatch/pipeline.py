@@ -1,202 +1,299 @@
-"""The life of a call: admit it, waiting where need be; run the handler; record what happened."""
+"""The order of dispatch: admit, wait, invoke, finalize.
+
+`judge` runs a tool's steps and changes nothing, so `decide` stops there. `admit` judges a call and commits its effects,
+and `finalize` records how its handler ended. `dispatch` joins those two halves, and waits between attempts.
+"""
 
 from __future__ import annotations
 
-import inspect
-import time
 from contextlib import suppress
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from policyengine._json import copies
-from policyengine.audit import masked
-from policyengine.dispatch import approvals, idempotency, leases, transactions
-from policyengine.dispatch.call import Call
-from policyengine.dispatch.caller import unique_id
-from policyengine.dispatch.decision import busy, judge, loggable, unavailable
-from policyengine.dispatch.executor import SYNC, AsyncExecutor
-from policyengine.dispatch.finalize import conclude
+from policyengine._results import Result
+from policyengine.dispatch import approvals, events, leases, outcomes, transactions
+from policyengine.dispatch.activation import DRY_RUN, Activation, Context, activate
+from policyengine.dispatch.effects import Effects
+from policyengine.dispatch.executor import SYNC, SyncExecutor
+from policyengine.dispatch.leases import HostCode, SessionLock
 from policyengine.dispatch.queue import Approvals, consult
-from policyengine.dispatch.types import ALLOW, Decision, Errored, Outcome
-from policyengine.errors import PolicyEngineError, StoreError, ToolError
-from policyengine.policy.sections import Approve, Capture, Failure, Idempotency, Limit
-from policyengine.store import sessions
+from policyengine.dispatch.request import Request
+from policyengine.dispatch.runtime import Handler, unique_id
+from policyengine.dispatch.steps import Step, approve, audit, failures, idempotency, state, steps_of
+from policyengine.dispatch.transactions import Commit
+from policyengine.dispatch.types import Decision, Outcome
+from policyengine.dispatch.verdicts import (
+    FAILURES,
+    Deny,
+    Duplicate,
+    NeedsApproval,
+    Verdict,
+    Wait,
+    as_decision,
+    fail_closed,
+)
+from policyengine.errors import PolicyEngineError, StoreError
+from policyengine.policy.model import ToolRules
+from policyengine.policy.sections import Approve
 
-_STORED_NAMES = frozenset({"state", "session.request", "session.*"})
+
+class Attempt(NamedTuple):
+    """One pass over a call. It may run if `verdict` is None."""
+
+    request: Request
+    call: Activation | None  # None if the tool or its arguments were refused
+    effects: Effects
+    verdict: Verdict | None
+
+    @property
+    def approval(self) -> str | None:
+        """The id of the approval that the call waits for, uses, resumes or was rejected by."""
+        if isinstance(self.verdict, Deny) and self.verdict.approval:
+            return self.verdict.approval
+        asked = self.verdict.record if isinstance(self.verdict, NeedsApproval) else None
+        record = asked or transactions.approval_of(self.effects) or self.request.resumes
+        return record.id if record else None
 
 
-async def dispatch(call: Call) -> Outcome:
-    call.id = unique_id()
-    started = False
+def compile_steps(rules: ToolRules, resuming: bool = False) -> tuple[Step, ...]:
+    """Return a tool's steps in order. Within a phase, sections run in the order of `policy.sections.SECTIONS`."""
+    steps = [
+        *steps_of("authorize", rules),  # scopes
+        approve.check_resumed if resuming else None,
+        *steps_of("deduplicate", rules),  # idempotency, so that a repeat is answered whatever has changed since
+        state.require_lock if state.needs_lock(rules) else None,
+        *steps_of("check", rules),  # deny, limits, state, audit
+        *steps_of("approve", rules),  # last, so that nobody is asked about a call that cannot run
+    ]
+    return tuple(step for step in steps if step)
+
+
+def judge(call: Activation, effects: Effects) -> Verdict | None:
+    """Run the steps until one returns a verdict. None means that the call may run. An error denies it."""
+    request = call.request
+    if request.restriction and not request.is_within_restriction():
+        return Deny("restrict", f"{request.tool} is not among the tools allowed for this task.")
+    steps = compile_steps(call.rules, resuming=True) if request.resumes else call.rules.derive(compile_steps)
+    try:
+        for step in steps:
+            verdict = step(call, effects)
+            if verdict is not None:
+                return (_overtaken(call, effects, verdict) or verdict) if effects else verdict
+    except FAILURES as error:
+        return fail_closed(error)
+    return None
+
+
+def decide(request: Request, context: Context = DRY_RUN) -> Decision:
+    """Judge a call as a dry run."""
+    call = activate(request, context)
+    verdict = call if isinstance(call, Deny) else judge(call, Effects())
+    return as_decision(verdict)
+
+
+async def dispatch(request: Request, handler: Handler | None, executor: SyncExecutor) -> Outcome:
+    """Run a call from start to end."""
+    runtime = request.caller.runtime
+    request = request._replace(id=unique_id())
+    lock = SessionLock(request.caller, request.id)
+    context = Context(lock, executor)
+    attempts: list[Attempt] = []  # filled in a worker thread, which a cancellation cannot stop
+    invoked = False
     try:
         while True:
-            io = SYNC if type(call.io) is AsyncExecutor and not _may_block(call) else call.io
-            decision = await io.run(_admit, call)
-            if decision is ALLOW:
+            run = handler or runtime.handlers.get(request.tool)
+            store_executor = executor if executor is not SYNC and request.may_block() else SYNC
+            await store_executor.run(lambda *args: attempts.append(admit(*args)), request, context, run is not None)
+            attempt = attempts[-1]
+            if attempt.verdict is None:
                 break
-            if not await _wait(call, decision):
-                return _refused(call, decision)
-            call = call.again()
-        started = True
-        result, error = await _invoke(call)
+            if not await wait(attempt, context):
+                return outcomes.not_run(attempt.verdict, attempt.approval)
+            request = _next_request(attempt)
+        assert run
+        invoked = True
+        value, error = await invoke(attempt, run)
     except BaseException as interruption:
-        await call.io.clean_up(_interrupted, call, started, interruption)
+        await executor.clean_up(_interrupted, attempts, lock, interruption if invoked else None)
         raise
-    return await io.complete(conclude, call, result, error)
+    return await store_executor.complete(finalize, attempt, value, error)
 
 
-async def ask(call: Call) -> str | None:
-    """Put the question that the call would put, and run nothing. Gives the record's id while it waits."""
-    if call.name not in call.policy.tools or not call.policy.rules[call.name].of(Approve):
-        return None
-    decision = await call.io.run(judge, call)
-    if decision.effect != "approve":
-        return None
-    call.id, call.status = unique_id(), "pending"
+def admit(request: Request, context: Context, has_handler: bool) -> Attempt:
+    """Judge a call and, if it may run, commit its effects and log the decision. Otherwise leave nothing reserved."""
+    assert context.lock
+    attempt = Attempt(request, None, Effects(), None)
     try:
-        call.approval = record = call.approval or await call.io.run(approvals.ask, call, decision.message)
-    except PolicyEngineError:
-        return None  # the call itself is then denied, with the cause
-    return None if await _wait(call, decision) else record.id
+        if request.caller.runtime.closed:
+            raise StoreError("the engine is closed")
+        request = transactions.count_call(request)
+        attempt = _attempt(request, context)
+        if attempt.call and attempt.verdict is state.NEEDS_LOCK and context.lock.try_acquire():
+            attempt = _attempt(attempt.call.repeated(), context._replace(known_facts=attempt.call.computed_facts))
+        verdict = _commit(attempt, has_handler)
+    except FAILURES as error:
+        verdict = fail_closed(error)
+    except BaseException:
+        _roll_back(attempt, context.lock)
+        raise
+    if verdict is None:
+        return attempt
+    if verdict is not state.NEEDS_LOCK:  # a call that waits for the lock keeps its place in the queue
+        _roll_back(attempt, context.lock)
+    return attempt._replace(verdict=verdict)
 
 
-def _may_block(call: Call) -> bool:
-    """Whether the call can reach the store or a fact function. If not, a thread would only slow it down."""
-    if call.resumes or call.policy.counts_calls:
-        return True
-    if call.name not in call.policy.tools:
-        return False
-    rules = call.policy.rules[call.name]
-    stored = rules.has(Idempotency, Limit, Approve, Capture) or _STORED_NAMES & rules.reads
-    return bool(stored) or (call.caller.has_functions and "facts" in rules.reads)
-
-
-def in_order(call: Call) -> bool:
-    """Whether the call's place in a batch can matter to the policy."""
-    if call.name not in call.policy.tools:
-        return call.policy.counts_calls
-    rules = call.policy.rules[call.name]
-    return bool(rules.of(Capture)) or "state" in rules.reads or call.policy.counts_calls
-
-
-def _admit(call: Call) -> Decision:
-    """Judge the call and, if it may run, commit and log. Otherwise leave nothing held."""
-    runtime = call.caller.runtime
-    try:
-        if call.seq is None and call.policy.counts_calls:
-            _count(call)
-        decision = busy(call, judge(call))
-        if decision is ALLOW:
-            call.handler = call.handler or runtime.handlers.get(call.name)
-            decision = transactions.commit(call) if call.handler else _no_handler(call)
-        elif decision.effect == "approve":
-            call.approval, call.status = call.approval or approvals.ask(call, decision.message), "pending"
-    except (PolicyEngineError, ValueError) as error:
-        decision, call.status, call.ready = unavailable(error), "denied", None
-    if decision is ALLOW:
-        try:
-            runtime.audit.write("decision", call.policy.digest, _decision_fields(call, decision))
-            return ALLOW
-        except StoreError as error:
-            decision = unavailable(error, "audit")
-    elif "args" in call and not call.ready:
-        loggable(call)
-    transactions.settle(call, "never ran")
-    return decision
-
-
-def _count(call: Call) -> None:
-    call.current_request()
-    with call.caller.runtime.store.transaction() as sql:
-        call.seq = sessions.count_call(sql, call.caller.key)
-
-
-def _no_handler(call: Call) -> Decision:
-    call.status = "failed"
-    return Decision("deny", "unknown_tool", f"The host has no handler for {call.name}, so it was not run.")
-
-
-async def _wait(call: Call, decision: Decision) -> bool:
-    """Wait for whatever holds the call up, and say whether to start again. Logs each decision that stands."""
-    runtime = call.caller.runtime
-    if call.ready and await _poll(call):
-        return True
+async def wait(attempt: Attempt, context: Context) -> bool:
+    """Wait for another call or for the approver, and return whether to try again. Logs each verdict that stands."""
+    verdict, executor = attempt.verdict, context.executor
+    runtime = attempt.request.caller.runtime
+    if isinstance(verdict, Wait) and context.lock:
+        if await leases.wait_until(verdict.ready, context.lock, verdict.timeout, executor):
+            return True
+        await executor.complete(transactions.release, context.lock)
     if runtime.audit.enabled:
-        runtime.audit.note("decision", call.policy.digest, _decision_fields(call, decision))
-    if decision.effect != "approve" or not (runtime.approver and call.approval):
-        return False
-    call.resumes = call.approval
-    return await consult(Approvals(runtime), call.approval.id, runtime.approver, call.io)
+        runtime.audit.note("decision", attempt.request.policy.digest, events.decision(*attempt, attempt.approval))
+    if isinstance(verdict, NeedsApproval) and verdict.record and runtime.approver:
+        return await consult(Approvals(runtime), verdict.record.id, runtime.approver, executor)
+    return False
 
 
-async def _poll(call: Call) -> bool:
-    deadline, pause = time.monotonic() + call.patience, 0.001
-    with suppress(PolicyEngineError):  # starting again reports it
-        while call.ready and not await call.io.run(call.ready):
-            if time.monotonic() > deadline:
-                return False
-            await call.io.sleep(pause)
-            pause = min(pause * 1.5, 0.05)
-    return True
-
-
-def _refused(call: Call, decision: Decision) -> Outcome:
-    message, record = decision.message, call.approval or call.resumes
-    if decision.effect == "approve":
-        message = f"Not run yet: this call waits for a person's approval. {message}"
-    errored = isinstance(decision, Errored)
-    return Outcome(call.status, call.result, decision.rule, message, record and record.id, errored=errored)
-
-
-async def _invoke(call: Call) -> tuple[Any, Exception | None]:
-    assert call.handler is not None and call.sent is not None
+async def invoke(attempt: Attempt, handler: Handler) -> tuple[Any, Exception | None]:
+    """Call the handler, and return its result or its exception."""
+    call = attempt.call
+    assert call
+    committed = attempt.effects.one(Commit)
     # What is recorded afterwards must describe the call that was judged, whatever the handler does to its arguments.
-    arguments = copies(call.sent)[0] if call.committed or call.rules.of(Failure) else call.sent
+    arguments = copies(call.sent)[0] if committed or failures.apply_to(call.rules) else call.sent
     if call.rules.tool.hidden:
-        arguments = arguments | idempotency.injected(call)
+        arguments = arguments | idempotency.injected_arguments(call, committed.key if committed else None)
     try:
-        with leases.lent(call):
-            return await call.io.invoke(call.handler, **arguments), None
+        with HostCode(call.context.lock):
+            return await call.context.executor.invoke(handler, **arguments), None
     except TypeError as error:
-        return None, _unless_started(call.handler, arguments, error)
+        return None, outcomes.explain_type_error(handler, arguments, error)
     except Exception as error:
         return None, error
 
 
-def _unless_started(handler: Any, arguments: dict[str, Any], error: TypeError) -> Exception:
-    """A handler that cannot take its arguments never began, so that is a definite failure."""
+def finalize(attempt: Attempt, value: Any, error: BaseException | None) -> Outcome:
+    """Decide how an admitted call has ended, record that with any new state, release what it holds, and log it."""
+    call = attempt.call
+    assert call
+    committed = attempt.effects.one(Commit)
     try:
-        signature = inspect.signature(handler, follow_wrapped=False)
-    except (TypeError, ValueError):
-        return error
-    try:
-        signature.bind(**arguments)
-    except TypeError as mismatch:
-        return ToolError(f"The host's handler does not fit this call, so nothing was run: {mismatch}.")
-    return error
+        result = Result(value)
+        writes = committed.state if committed else None
+        failure = failures.match(call, result, writes) if error is None else None
+        ending, outcome = outcomes.classify(result, error, failure, committed)
+        captured = state.settle(call, writes, ending, result)
+        recorded = transactions.record(call, committed, ending, result, captured.changes)
+    except BaseException:  # such as Ctrl-C: the leases expire, and the outcome counts as unknown
+        leases.abandon(call.request.caller.runtime, call.request.id, call.context.lock)
+        raise
+    if not recorded:
+        outcome = replace(outcome, recorded=False)
+    log = call.request.caller.runtime.audit
+    if log.enabled:
+        log.note("outcome", call.request.policy.digest, events.outcome(call, outcome, captured.failed))
+    return outcome
 
 
-def _interrupted(call: Call, started: bool, cause: BaseException) -> None:
-    """The host cancelled the call, or is shutting down."""
-    if started:
-        conclude(call, None, cause)
+async def ask(request: Request, executor: SyncExecutor) -> str | None:
+    """Ask for the approval that a call would need, and run nothing. Returns the record's id while it is pending."""
+    if request.tool not in request.policy.tools or not request.policy.rules[request.tool].has(Approve):
+        return None
+    context = Context(executor=executor)
+    try:
+        attempt = await executor.run(_attempt, request._replace(id=unique_id()), context)
+        if not (attempt.call and isinstance(attempt.verdict, NeedsApproval)):
+            return None
+        attempt = attempt._replace(verdict=await executor.run(approvals.ask, attempt.call, attempt.verdict))
+    except FAILURES:
+        return None  # the call itself is then denied, with the cause
+    return None if await wait(attempt, context) else attempt.approval
+
+
+def _attempt(request: Request, context: Context) -> Attempt:
+    """Judge a call that is to be run or logged."""
+    effects = Effects()
+    call = activate(request, context)
+    if isinstance(call, Deny):
+        return Attempt(request, None, effects, call)
+    if resumption := approve.resolve_ticket(call):
+        return _attempt(resumption, context)
+    verdict = judge(call, effects)
+    if verdict is not None and not isinstance(verdict, Wait):
+        audit.select_for_refusal(call, effects)
+    if call.needs_lock and not isinstance(verdict, Duplicate):
+        verdict = state.NEEDS_LOCK
+    return Attempt(request, call, effects, verdict)
+
+
+def _overtaken(call: Activation, effects: Effects, verdict: Verdict) -> Verdict | None:
+    """Look at the call's records again. An equal call may have got in since, and used up the limit or the approval."""
+    if isinstance(verdict, Duplicate | Wait):
+        return None
+    spent = approve.check_resumed(call, Effects()) if effects.one(approve.Resumed) else None
+    return spent or idempotency.check_again(call, effects)
+
+
+def _commit(attempt: Attempt, has_handler: bool) -> Verdict | None:
+    """Make the writes that the verdict calls for, and return the verdict that then stands."""
+    request, call, effects, verdict = attempt
+    runtime = request.caller.runtime
+    if call is None:
+        return verdict
+    # A host that gave the engine no handlers at all brings one when it resumes.
+    if not has_handler and (verdict is None or (isinstance(verdict, NeedsApproval) and runtime.handlers)):
+        return Deny("unknown_tool", f"The host has no handler for {request.tool}, so it was not run.", status="failed")
+    if isinstance(verdict, NeedsApproval):
+        return approvals.ask(call, verdict)
+    verdict = verdict or transactions.commit(call, effects)
+    if isinstance(verdict, Duplicate):
+        with suppress(StoreError):  # the answer is right either way
+            approvals.use_for_duplicate(call, effects)
+    if verdict is not None:
+        return verdict
+    if (committed := effects.one(Commit)) and committed.key:
+        leases.hold_key(runtime, committed.key)
+    try:
+        if runtime.audit.enabled:
+            runtime.audit.write("decision", request.policy.digest, events.decision(*attempt, attempt.approval))
+    except StoreError as error:
+        return fail_closed(error, "audit")
+    return None
+
+
+def _roll_back(attempt: Attempt, lock: SessionLock) -> None:
+    """Undo the commit of a call that will not run, if it made one, and release the session lock."""
+    if attempt.call is None:
+        transactions.release(lock)
+    else:
+        transactions.record(attempt.call, attempt.effects.one(Commit), "never ran")
+
+
+def _next_request(attempt: Attempt) -> Request:
+    """Return the request for a new attempt, which is judged by the newest policy."""
+    _, call, _, verdict = attempt
+    assert call
+    request = call.repeated()._replace(policy=call.request.caller.runtime.policy)
+    if isinstance(verdict, NeedsApproval) and verdict.record:
+        return request._replace(resumes=verdict.record)
+    return request
+
+
+def _interrupted(attempts: list[Attempt], lock: SessionLock, during_handler: BaseException | None) -> None:
+    """Clean up after a cancellation or a shutdown. A late approval must then run nothing."""
+    if during_handler is not None:
+        finalize(attempts[-1], None, during_handler)
         return
-    transactions.settle(call, "never ran")
-    if (row := call.approval or call.resumes) and row.body["call"] == call.id:
-        with suppress(PolicyEngineError):
-            Approvals(call.caller.runtime).withdraw(row.id)
-
-
-def _decision_fields(call: Call, decision: Decision) -> dict[str, Any]:
-    fields = call.fields()
-    fields["effect"], fields["scopes"] = decision.effect, call.caller.names["scopes"]
-    if decision is not ALLOW:
-        fields["status"], fields["rule"] = call.status, decision.rule
-    if record := call.approval or call.resumes:
-        fields["approval"] = record.id
-    if call.observed:
-        fields["observed"] = call.observed
-    if call.sent is not None and (call.logged is None or call.logged or not call.sent):
-        logged = {name: value for name, value in call.sent.items() if call.logged is None or name in call.logged}
-        fields["args"] = masked(logged)
-        fields["all_args"] = fields["args"] == call.sent
-    return fields
+    if attempts and attempts[-1].verdict is None:
+        _roll_back(attempts[-1], lock)
+    transactions.release(lock)
+    for attempt in attempts:
+        record = attempt.verdict.record if isinstance(attempt.verdict, NeedsApproval) else None
+        if record and record.call == attempt.request.id:
+            with suppress(PolicyEngineError):
+                Approvals(lock.caller.runtime).withdraw(record.id)

@@ -1,10 +1,10 @@
-"""Approval from the approver's side: `engine.approvals`."""
+"""`engine.approvals`: the queue of calls that wait for a person, from the approver's side."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
@@ -12,14 +12,18 @@ from policyengine._json import plain
 from policyengine._text import printable
 from policyengine.audit import warn
 from policyengine.catalog import Tool
-from policyengine.dispatch.approvals import accepts, change, withdraw
-from policyengine.dispatch.call import Call, RuleError
-from policyengine.dispatch.caller import Caller, Runtime, moment
+from policyengine.dispatch.activation import DRY_RUN, with_arguments
+from policyengine.dispatch.approvals import save, withdraw
+from policyengine.dispatch.caller import Caller
 from policyengine.dispatch.executor import SyncExecutor
+from policyengine.dispatch.request import Request
+from policyengine.dispatch.runtime import Runtime, moment
+from policyengine.dispatch.steps.approve import accepts
+from policyengine.dispatch.verdicts import RuleError
 from policyengine.errors import ApprovalError, PolicyEngineError
 from policyengine.policy.sections import Approve
 from policyengine.store import approvals, sessions
-from policyengine.store.approvals import Row, Status
+from policyengine.store.approvals import ApprovalRecord, Status, StoredAnswer
 
 
 @dataclass(frozen=True)
@@ -60,120 +64,117 @@ class Approvals:
         self._runtime = runtime
 
     def pending(self, limit: int | None = None, offset: int = 0) -> list[Approval]:
-        """The calls that wait for an answer, oldest first."""
+        """List the calls that wait for an answer, oldest first."""
         runtime = self._runtime
-        rows = approvals.pending(runtime.store, runtime.policy.name, runtime.now(), limit, offset)
-        return [self._record(row) for row in rows]
+        records = approvals.pending(runtime.store, runtime.policy.name, runtime.now(), limit, offset)
+        return [self._public(record) for record in records]
 
     def count(self) -> int:
-        """How many calls wait for an answer."""
+        """Count the calls that wait for an answer."""
         return approvals.count_pending(self._runtime.store, self._runtime.policy.name, self._runtime.now())
 
     def recent(self, limit: int = 20) -> list[Approval]:
-        """The calls that were answered last, newest first."""
-        return [self._record(row) for row in approvals.recent(self._runtime.store, self._runtime.policy.name, limit)]
+        """List the calls that were answered last, newest first."""
+        records = approvals.recent(self._runtime.store, self._runtime.policy.name, limit)
+        return [self._public(record) for record in records]
 
     def get(self, id: str) -> Approval:
-        return self._record(self._row(id))
+        """Return one approval. Raises `ApprovalError` if there is none with this id."""
+        return self._public(self._find(id))
 
     def approve(self, id: str, by: str, groups: Iterable[str] = (), comment: str = "") -> Approval:
-        """Say yes for every rule whose `by` accepts this person. The record stays pending while others remain."""
-        return self.answer(id, Answer(True, by, _names(groups), comment))
+        """Approve for every rule whose `by` accepts this person. The record stays pending while other rules remain."""
+        return self.answer(id, Answer(True, by, _as_list(groups), comment))
 
     def reject(self, id: str, by: str, groups: Iterable[str] = (), comment: str = "") -> Approval:
-        """Say no. The model reads the comment."""
-        return self.answer(id, Answer(False, by, _names(groups), comment))
+        """Reject the call. The model reads the comment."""
+        return self.answer(id, Answer(False, by, _as_list(groups), comment))
 
     def may_answer(self, id: str, by: str, groups: Iterable[str] = ()) -> bool:
-        """Whether a yes from this person would count."""
-        row = self._row(id)
-        return bool(set(self._eligible(row, by, _names(groups))) & set(_waiting_on(row)))
+        """Return whether this person's approval would count."""
+        record = self._find(id)
+        return not set(record.waiting_on).isdisjoint(self._eligible(record, by, _as_list(groups)))
 
     def answer(self, id: str, answer: Answer) -> Approval:
         """Record an answer. Raises `ApprovalError` if it comes too late or from the wrong person."""
         if not isinstance(answer.by, str) or not answer.by.strip() or not isinstance(answer.approved, bool):
             raise ApprovalError("an answer needs `approved`, true or false, and the approver's name in `by`")
-        runtime, row, groups = self._runtime, self._row(id), _names(answer.groups)
-        eligible, call = self._eligible(row, answer.by, groups), self._call(row)
-        with runtime.store.transaction(row.topic) as sql:
-            row = approvals.get(sql, call.policy.name, id) or row
-            if (status := row.status_at(runtime.now())) != "pending":
+        runtime = self._runtime
+        record = self._find(id)
+        groups = _as_list(answer.groups)
+        eligible = self._eligible(record, answer.by, groups)
+        with runtime.store.transaction(record.topic) as sql:
+            record = approvals.get(sql, runtime.policy.name, id) or record
+            if (status := record.status_at(runtime.now())) != "pending":
                 raise ApprovalError(f"approval {id} is already {status}")
-            rules = [rule for rule in eligible if not answer.approved or rule in _waiting_on(row)]
+            rules = [rule for rule in eligible if not answer.approved or rule in record.waiting_on]
             if not rules:
-                raise ApprovalError(f"{answer.by!r} may not answer for {', '.join(_waiting_on(row))}: see `by` there")
-            given = {**vars(answer), "groups": groups, "comment": str(answer.comment or ""), "rules": rules}
-            row.body["answers"].append(given)
+                raise ApprovalError(f"{answer.by!r} may not answer for {', '.join(record.waiting_on)}: see `by` there")
+            comment = str(answer.comment or "")
+            given = StoredAnswer(approved=answer.approved, by=answer.by, groups=groups, comment=comment, rules=rules)
+            record = replace(record, answers=[*record.answers, given])
             if not answer.approved:
-                session = sessions.get(sql, call.caller.key)
-                row.body["rejected_in"] = session and session.request
-            row = row._replace(status="pending" if _waiting_on(row) else "approved")
-            row = row if answer.approved else row._replace(status="rejected")
-            change(sql, call, row, by=answer.by, rules=rules)
-        return self._record(row._replace(updated=runtime.now()))
+                session = sessions.get(sql, self._caller(record).key)
+                record = replace(record, status="rejected", rejected_in=session.request if session else None)
+            elif not record.waiting_on:
+                record = replace(record, status="approved")
+            record = save(runtime, sql, record, by=answer.by, rules=rules)
+        return self._public(record)
 
     def withdraw(self, id: str) -> None:
-        """Take back a question whose caller has gone, so that a late yes runs nothing."""
-        row = self._row(id)
-        with self._runtime.store.transaction(row.topic) as sql:
-            withdraw(sql, self._call(row), id)
+        """Withdraw a question whose caller has gone, so that a late approval runs nothing."""
+        with self._runtime.store.transaction(self._find(id).topic) as sql:
+            withdraw(self._runtime, sql, id)
 
     def note(self, id: str, name: str, value: Any) -> Any:
-        """Keep a JSON value with the record, such as where a channel announced it. Returns the earlier value."""
-        runtime, row = self._runtime, self._row(id)
-        with runtime.store.transaction(row.topic) as sql:
-            row = approvals.get(sql, runtime.policy.name, id) or row
-            earlier, row.body["notes"][name] = row.body["notes"].get(name), plain(value)
-            approvals.put(sql, runtime.policy.name, row)
-        return earlier
+        """Store a JSON value with the record, such as where a channel announced it. Returns the earlier value."""
+        runtime = self._runtime
+        record = self._find(id)
+        with runtime.store.transaction(record.topic) as sql:
+            record = approvals.get(sql, runtime.policy.name, id) or record
+            approvals.put(sql, runtime.policy.name, replace(record, notes={**record.notes, name: plain(value)}))
+        return record.notes.get(name)
 
-    def _row(self, id: str) -> Row:
-        row = find(self._runtime, id)
-        if row is None:
-            raise ApprovalError(
-                f"there is no approval {id!r} for the policy `{self._runtime.policy.name}` in this store"
-            )
-        return row
+    def _find(self, id: str) -> ApprovalRecord:
+        name = self._runtime.policy.name
+        record = approvals.get(self._runtime.store, name, id)
+        if record is None:
+            raise ApprovalError(f"there is no approval {id!r} for the policy `{name}` in this store")
+        return record
 
-    def _record(self, row: Row) -> Approval:
-        body = row.body
+    def _public(self, record: ApprovalRecord) -> Approval:
+        shared = ("id", "session", "user", "request", "tool", "args", "message", "rules", "waiting_on", "notes")
         return Approval(
-            id=row.id,
-            **{
-                name: body[name] for name in ("session", "user", "request", "tool", "args", "message", "rules", "notes")
-            },
-            status=row.status_at(self._runtime.now()),
-            waiting_on=_waiting_on(row),
-            created=moment(body["created"]),
-            updated=moment(row.updated),
-            expires=moment(row.expires),
-            answers=[Answer(it["approved"], it["by"], it["groups"], it["comment"]) for it in body["answers"]],
+            **{name: getattr(record, name) for name in shared},
+            status=record.status_at(self._runtime.now()),
+            created=moment(record.created),
+            updated=moment(record.updated),
+            expires=moment(record.expires),
+            answers=[Answer(one["approved"], one["by"], one["groups"], one["comment"]) for one in record.answers],
         )
 
-    def _call(self, row: Row) -> Call:
-        body = row.body
-        call = Call(Caller(self._runtime, body["session"], body["user"], body["scopes"], {}), body["tool"], None, ())
-        call.request, call.seq, call.ignored = body["request"], body["seq"], frozenset(body["ignored"])
-        return call
+    def _caller(self, record: ApprovalRecord) -> Caller:
+        return Caller(self._runtime, record.session, record.user, record.scopes, {}, trusted=True)
 
-    def _eligible(self, row: Row, by: str, groups: list[str]) -> list[str]:
-        """The record's rules that accept this person. The worker that runs the call checks this again."""
-        call = self._call(row)
-        if call.name in call.policy.tools:
-            call.rules = call.policy.rules[call.name]
+    def _eligible(self, record: ApprovalRecord, by: str, groups: list[str]) -> list[str]:
+        """Return the record's rules that accept this person. The worker that runs the call checks this again."""
+        policy = self._runtime.policy
+        if record.tool in policy.tools:
+            rules = policy.rules[record.tool]
         else:
-            call.rules = call.policy.rules_for(Tool.parse(row.body["definition"], row.body["server"]))
-        call["args"] = call.rules.tool.defaults | plain(row.body["args"])
+            rules = policy.rules_for(Tool.parse(record.definition, record.server))
+        request = Request(self._caller(record), policy, record.tool, record.args).resuming(record)
+        call = with_arguments(request, rules, record.args, DRY_RUN)
+        asked = [rule for rule in rules.of(Approve) if rule.name in record.rules]
         try:
-            asked = [rule for rule in call.rules.of(Approve) if rule.name in row.body["rules"]]
-            refusing = {rule.name for rule in asked if not accepts(call, rule, by, groups)}
+            refusing = {rule.name for rule in asked if not accepts(call, rule, by, groups, frozenset(record.ignored))}
         except RuleError as error:
-            raise ApprovalError(f"{error.decision.rule}: {error.decision.message}") from error
-        return [name for name in row.body["rules"] if name not in refusing]
+            raise ApprovalError(f"{error.verdict.rule}: {error.verdict.message}") from error
+        return [name for name in record.rules if name not in refusing]
 
 
-async def consult(queue: Approvals, id: str, approver: Callable[[Approval], Any], io: SyncExecutor) -> bool:
-    """Ask until the record is settled, or the approver has no more to say. It may be answered elsewhere meanwhile."""
+async def consult(queue: Approvals, id: str, approver: Callable[[Approval], Any], executor: SyncExecutor) -> bool:
+    """Ask the approver until it has no more answers, and return whether the record is settled, by anyone."""
 
     def settled() -> bool:
         with suppress(PolicyEngineError):
@@ -181,26 +182,15 @@ async def consult(queue: Approvals, id: str, approver: Callable[[Approval], Any]
         return False
 
     try:
-        record = await io.run(queue.get, id)
-        while record.status == "pending" and (answer := await io.consult(approver, record, settled)) is not None:
-            record = await io.run(queue.answer, id, answer)
+        record = await executor.run(queue.get, id)
+        while record.status == "pending" and (answer := await executor.consult(approver, record, settled)) is not None:
+            record = await executor.run(queue.answer, id, answer)
     except Exception as error:
-        if not await io.run(settled):
+        if not await executor.run(settled):
             cause = printable(str(error)) if isinstance(error, ApprovalError) else type(error).__name__
             warn(f"approval {id} stays in the queue, since the approver failed: {cause}")
-    return await io.run(settled)
+    return await executor.run(settled)
 
 
-def find(runtime: Runtime, id: str) -> Row | None:
-    """Ids arrive from forms and terminals, and PostgreSQL refuses some text outright."""
-    wellformed = isinstance(id, str) and id.isascii() and id.isalnum()
-    return approvals.get(runtime.store, runtime.policy.name, id) if wellformed else None
-
-
-def _waiting_on(row: Row) -> list[str]:
-    given = {rule for answer in row.body["answers"] if answer["approved"] for rule in answer["rules"]}
-    return [rule for rule in row.body["rules"] if rule not in given]
-
-
-def _names(groups: Iterable[str]) -> list[str]:
+def _as_list(groups: Iterable[str]) -> list[str]:
     return [groups] if isinstance(groups, str) else list(groups or ())

@@ -1,126 +1,225 @@
-"""The two transactions around a handler: the commit that lets it run, and the record of how it went."""
+"""The two transactions around a handler: the commit that lets it run, and the record of how it ended."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
-from policyengine.dispatch import approvals, idempotency, leases, limits
-from policyengine.dispatch.call import Call
-from policyengine.dispatch.caller import micros
-from policyengine.dispatch.types import ALLOW, Decision
+from policyengine._json import digest
+from policyengine._results import Result
+from policyengine.dispatch import approvals, leases
+from policyengine.dispatch.activation import Activation
+from policyengine.dispatch.effects import Effects
+from policyengine.dispatch.leases import SessionLock
+from policyengine.dispatch.request import Request
+from policyengine.dispatch.runtime import Runtime, micros
+from policyengine.dispatch.steps import idempotency, limits, state
+from policyengine.dispatch.steps.approve import Resumed, UseApproval
+from policyengine.dispatch.steps.idempotency import Claim, Retry
+from policyengine.dispatch.steps.limits import Charge, Reservation
+from policyengine.dispatch.steps.state import Changes, StateWrites
+from policyengine.dispatch.types import Ending
+from policyengine.dispatch.verdicts import Verdict, Wait
 from policyengine.errors import StoreError
-from policyengine.store import Sql, keys, sessions
+from policyengine.store import Sql, keys, locks, sessions
+from policyengine.store.approvals import ApprovalRecord
+from policyengine.store.keys import Attempt, KeyRecord
+from policyengine.store.limits import refund
 
-Ending = Literal["succeeded", "nothing happened", "unknown", "never ran"]
-
-_OVERTAKEN = Decision("deny", "store", "The call's records changed while it was being checked. Try it again.")
+_CHANGED = Wait("store", "The call's records changed while it was being checked. Try it again.", 1, lambda: True)
 
 
-def commit(call: Call) -> Decision:
-    """Check again what other workers can change, then use the approval, claim the key, reserve limits, mark state."""
-    writes = bool(call.claim or call.approval or call.charges) or (call.state is not None and call.state.writes)
-    if not (writes or call.turn):
-        return ALLOW
-    runtime = call.caller.runtime
-    if call.approval:
-        idempotency.claim_approval(call, call.approval.id)
+class Commit(NamedTuple):
+    """What the first transaction wrote. It is noted before the transaction ends, since a failed one may have landed."""
+
+    lock_names: list[str]
+    claim: Claim | None
+    key: KeyRecord | None
+    retry: Retry | None
+    approval: ApprovalRecord | None
+    reservations: list[Reservation]
+    state: StateWrites | None
+
+
+def count_call(request: Request) -> Request:
+    """Give a call its number within the user's request, if the policy reads `call.seq`."""
+    if request.seq is not None or not request.policy.counts_calls:
+        return request
+    caller = request.caller
+    runtime = caller.runtime
+    stored = caller.refresh()
+    user_request = request.user_request or stored
+    with runtime.store.transaction(caller.key) as sql:
+        seq = sessions.count_call(sql, caller.key, request.policy.name, user_request, runtime.now())
+    return request._replace(user_request=user_request, seq=seq)
+
+
+def commit(call: Activation, effects: Effects) -> Verdict | None:
+    """Check again what other workers can change, then reserve limits, claim the key, use the approval, mark state."""
+    runtime = call.request.caller.runtime
+    lock = call.context.lock
+    is_locked = lock is not None and lock.held
+    if not effects and not is_locked:
+        return None
+    approval = approval_of(effects)
+    claim = effects.one(Claim) or _claim_for(runtime, approval)
+    charges = effects.all(Charge)
+    writes = effects.one(StateWrites)
+    has_writes = bool(claim or charges or writes)
+    if not has_writes and not is_locked:
+        return None
+
+    runtime.on_store_use()
+    lock_names = [charge.bucket for charge in charges]
+    lock_names += [claim.key] if claim else []
+    lock_names += [approval.topic] if approval else []
+    lock_names += [call.request.caller.key] if is_locked else []
     try:
-        with runtime.store.transaction(*_locks(call), durable=writes) as sql:
-            if refusal := idempotency.repeat(call, sql):
-                return refusal
-            if (call.approval and not approvals.usable(call, sql, call.approval)) or not _still_turn(call, sql):
-                call.wait_for(lambda: True, 1)
-                return _OVERTAKEN
-            full = limits.exceeded(call, sql)
-            if not full:
-                call.committed = writes
-                _write(call, sql)
+        with runtime.store.transaction(*lock_names, durable=has_writes) as sql:
+            retry = idempotency.look_up(call, claim, sql) if claim else None
+            if retry is not None and not isinstance(retry, Retry):
+                return retry
+            if approval and not approvals.is_unchanged(runtime, sql, approval):
+                return _CHANGED
+            if lock and is_locked and not lock.renew(sql):
+                return _CHANGED
+            measured = limits.measure(call, charges, retry, sql, effects)
+            exceeded = limits.first_exceeded(measured)
+            if has_writes and not exceeded:
+                reservations = limits.reserve(call, measured, sql)
+                key = _claim_key(call, sql, claim, retry, reservations, approval) if claim else None
+                if approval and claim:
+                    approvals.use(call, sql, approval, claim)
+                if writes:
+                    state.put(sql, call.request.caller.key, writes.attempts | writes.marks)
+                effects.append(Commit(lock_names, claim, key, retry, approval, reservations, writes))
     except StoreError:
-        if call.claim or call.turn or not all(charge.rule.observe for charge in call.charges):
+        if claim or is_locked or not all(charge.rule.observe for charge in charges):
             raise
-        return ALLOW  # a limit that only observes stops nothing
-    if call.claim and not full:
-        leases.keep_alive(call)
-    return limits.refuse(call, full) or ALLOW
+        return None  # a limit that only observes stops nothing
+    return limits.refuse(call, exceeded) if exceeded else None  # outside the transaction, since a message runs CEL
 
 
-def _write(call: Call, sql: Sql) -> None:
-    reserved = limits.reserve(call, sql)
-    if call.claim:
-        idempotency.claim(call, sql, call.claim, reserved)
-        if call.approval:
-            approvals.use(call, sql, call.approval, call.claim)
-    if call.state is not None:
-        call.state.mark(sql)
+def approval_of(effects: Effects) -> ApprovalRecord | None:
+    """Return the record that a call uses up: the one that approves it, or else the one that it resumes."""
+    found = effects.one(UseApproval) or effects.one(Resumed)
+    return found.record if found else None
 
 
-def _still_turn(call: Call, sql: Sql) -> bool:
-    runtime = call.caller.runtime
-    if call.turn and not sessions.renew(sql, call.turn, call.id, runtime.now() + micros(runtime.lease)):
-        call.turn = None
-        return False
-    return True
+def _claim_for(runtime: Runtime, approval: ApprovalRecord | None) -> Claim | None:
+    """Give an approved call a key, so that resuming it twice has a record to answer from."""
+    if approval is None:
+        return None
+    return Claim(digest(["approval", approval.id])[:40], "", micros(runtime.retention), None)
 
 
-def settle(call: Call, ending: Ending, result: Any = None) -> bool:
-    """Record how the call ended and free the session. If the store fails, keep trying in the background."""
-    runtime, turn = call.caller.runtime, call.turn
-    gives_back = call.committed and ending in ("nothing happened", "never ran")
-    if not (turn or gives_back or (call.committed and call.claim)):
-        runtime.background.drop(call.id)
-        return True
-
-    def record() -> None:
-        with runtime.store.transaction(*_locks(call), durable=call.committed) as sql:
-            still_turn = turn is not None and sessions.unlock(sql, turn, call.id)
-            if call.committed:
-                _record(call, sql, ending, result, still_turn)
-        runtime.background.drop(call.id)
-
-    call.turn = None
-    return _persist(call, record)
-
-
-def _record(call: Call, sql: Sql, ending: Ending, result: Any, still_turn: bool) -> None:
-    """Safe to repeat: each write applies only to what this call still owns."""
-    still_mine = True
-    if claim := call.claim:
-        now = call.caller.runtime.now()
-        row = claim.retries if ending == "never ran" else None
-        if ending == "succeeded":
-            row = idempotency.done(claim.key, call.id, claim.body, result, now)
-        elif ending == "unknown" and claim.rule:
-            row = keys.Row(claim.key, "unknown", call.id, 0, now, claim.body)
-        still_mine = keys.replace(sql, claim.key, call.id, row)  # else a retry or an operator has its reservations
-    if still_mine and ending in ("nothing happened", "never ran"):
-        limits.give_back(call, sql, attempts_too=ending == "never ran")
-    if ending == "never ran" and call.approval:
-        approvals.undo(call, sql, call.approval)
-    if call.state is not None and still_turn:  # otherwise a later call has written, and the marks are the safe answer
-        if ending == "nothing happened":
-            call.state.abandon()
-        (call.state.undo if ending == "never ran" else call.state.settle)(sql)
+def _claim_key(
+    call: Activation,
+    sql: Sql,
+    claim: Claim,
+    retry: Retry | None,
+    reservations: list[Reservation],
+    approval: ApprovalRecord | None,
+) -> KeyRecord:
+    request = call.request
+    caller = request.caller
+    earlier = retry.record.attempt.reserved if retry and retry.record.attempt else []
+    attempt = Attempt(
+        session=caller.id,
+        request=call.known_request or caller.fields["request"],
+        tool=request.tool,
+        call=request.id,
+        rule=claim.rule.name if claim.rule else approval.rules[0] if approval else None,
+        args=call.sent,
+        ttl=claim.ttl,
+        injected=idempotency.injected_key(claim, retry),
+        reserved=[*earlier, *(entry for rule, entry in reservations if rule.count == "effects")],
+    )
+    now = caller.runtime.now()
+    until = now + micros(caller.runtime.lease)
+    record = KeyRecord(claim.key, "running", request.id, until, now, caller.user, claim.digest, attempt)
+    keys.put(sql, request.policy.name, record)
+    return record
 
 
-def _persist(call: Call, record: Callable[[], None]) -> bool:
+def record(
+    call: Activation,
+    committed: Commit | None,
+    ending: Ending,
+    result: Result | None = None,
+    changes: Changes | None = None,
+) -> bool:
+    """Record how a call ended, and release what it holds. `changes` replace its marks on state.
+
+    Returns False if the store failed, in which case a background task keeps trying.
+    """
+    lock = call.context.lock
+    refunds = ending in ("nothing happened", "never ran")
+    if committed is None or not (committed.key or committed.state or refunds):
+        return release(lock) if lock else True
+    runtime = call.request.caller.runtime
+    data = result.data if result and committed.key and ending == "succeeded" else None
+    lock_row = lock.row if lock and lock.held else None
+
+    def write() -> None:
+        """Safe to repeat: each write applies only to what the call still owns."""
+        with runtime.store.transaction(*committed.lock_names) as sql:
+            had_lock = locks.release(sql, *lock_row) if lock_row else call.context.dry_run
+            had_key = _record_key(runtime, sql, committed, ending, data)
+            if had_key and refunds:  # otherwise a retry or an operator has taken over its reservations
+                for rule, entry in committed.reservations:
+                    if rule.count == "effects" or ending == "never ran":
+                        refund(sql, entry)
+            if committed.approval and ending == "never ran":
+                approvals.undo_use(call, sql, committed.approval)
+            if committed.state and had_lock:  # otherwise a later call has written, and the marks are the safe answer
+                if ending == "never ran":
+                    state.put(sql, call.request.caller.key, committed.state.before)
+                else:
+                    state.replace_marks(sql, call.request.caller.key, committed.state, changes or {})
+
     try:
-        record()
+        return _write_or_retry(runtime, write)
+    finally:
+        leases.abandon(runtime, call.request.id, lock)
+
+
+def _record_key(runtime: Runtime, sql: Sql, committed: Commit, ending: Ending, result: Any) -> bool:
+    """Record the ending on the call's key, if it has one. Returns False if the key is no longer the call's."""
+    if committed.key is None or committed.claim is None:
+        return True
+    ended = None
+    if ending == "succeeded":
+        ended = committed.key.succeeded(result, runtime.now())
+    elif ending == "unknown" and committed.claim.rule:
+        ended = committed.key._replace(status="unknown", until=0, updated=runtime.now())
+    elif ending == "never ran" and committed.retry:
+        ended = committed.retry.record
+    return keys.replace(sql, runtime.policy.name, committed.key, ended)
+
+
+def release(lock: SessionLock) -> bool:
+    """Release the session lock, or leave its queue, for a call that has nothing else to record."""
+    runtime = lock.caller.runtime
+    if not lock.in_store:
+        lock.leave()
+        return True
+    row = lock.row
+
+    def write() -> None:
+        with runtime.store.transaction(durable=False) as sql:
+            locks.release(sql, *row)
+
+    try:
+        return _write_or_retry(runtime, write)
+    finally:
+        lock.leave()
+
+
+def _write_or_retry(runtime: Runtime, write: Callable[[], None]) -> bool:
+    try:
+        write()
     except StoreError:
-        call.caller.runtime.background.repeat(call.id, record, 0)
-        return False
-    except ValueError:  # a result that cannot be written at all: the leases lapse, and the outcome is unknown
-        call.caller.runtime.background.drop(call.id)
+        runtime.background.retry(write)
         return False
     return True
-
-
-def _locks(call: Call) -> list[str]:
-    locks = [charge.bucket for charge in call.charges]
-    if call.claim:
-        locks.append(call.claim.key)
-    if call.approval:
-        locks.append(call.approval.topic)
-    if call.state is not None:
-        locks.append(call.caller.key)
-    return locks

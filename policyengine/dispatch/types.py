@@ -1,26 +1,26 @@
-"""What the host gets back: a `Decision` before a call, an `Outcome` after."""
+"""What the host gets back: a `Decision` before a call, and an `Outcome` after it."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, NoReturn
 
-from policyengine._results import text_of
+from policyengine._results import Result
 
 Effect = Literal["allow", "deny", "approve", "duplicate"]
 Status = Literal["ok", "failed", "denied", "pending", "duplicate", "unknown"]
+Ending = Literal["succeeded", "nothing happened", "unknown", "never ran"]  # how an admitted call is recorded
 
 
 class Decision(NamedTuple):
-    """What would become of a call, and which rule says so."""
+    """What would happen to a call, and which rule decides it."""
 
     effect: Effect
     rule: str | None = None
     message: str = ""
 
-
-class Errored(Decision):
-    """A denial by a rule that could not be evaluated."""
+    def __bool__(self) -> NoReturn:
+        raise TypeError('A Decision is neither true nor false. Test its effect: `decision.effect == "allow"`.')
 
 
 ALLOW = Decision("allow")
@@ -28,25 +28,37 @@ ALLOW = Decision("allow")
 
 @dataclass(slots=True)
 class Outcome:
-    """What became of a call. `text` is for the model; the rest is for the host."""
+    """What happened to a call. `text` is for the model; the rest is for the host."""
 
     status: Status
     result: Any = None
     rule: str | None = None
     message: str = ""
-    approval: str | None = None  # the id of the record that the call waits on, or used
+    approval: str | None = None  # the id of the approval that the call waits for, or used
     error: BaseException | None = None  # what the handler raised
     references: list[dict[str, Any]] | None = None  # from `tool_search` under native deferral: send these, not `text`
     recorded: bool = True  # False if the store failed after the handler ran; the engine keeps trying
     errored: bool = False  # True if the call was denied because `rule` could not be evaluated
-    _json: Any = field(default=None, repr=False, compare=False)  # `result`, if it has been converted already
+    _converted: Result | None = field(default=None, repr=False, compare=False)
 
     @property
     def is_error(self) -> bool:
+        """Whether to flag `text` as an error for the model."""
         return self.status not in ("ok", "duplicate")
 
     @property
+    def data(self) -> Any:
+        """The result as plain JSON data."""
+        return self._result().data
+
+    @property
     def text(self) -> str:
+        """What the model should read. It is never blank, since providers refuse blank text."""
         head = f"Denied ({self.rule}): {self.message}" if self.status == "denied" and self.rule else self.message
-        body = "" if self.result is None else text_of(self.result if self._json is None else self._json)
-        return "\n".join(part for part in (head, body) if part.strip()) or "Done."  # providers refuse blank text
+        body = "" if self.result is None else self._result().text
+        return "\n".join(part for part in (head, body) if part.strip()) or "Done."
+
+    def _result(self) -> Result:
+        if self._converted is None or self._converted.value is not self.result:
+            self._converted = Result(self.result)
+        return self._converted

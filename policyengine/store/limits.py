@@ -129,9 +129,6 @@ def refund(sql: Sql, entry: Entry) -> None:
         _shift_later_totals(sql, position, -int(amount), int(newest_total))
 
 
-give_back = refund
-
-
 def _refunds(bucket: str) -> str:
     return f"{bucket}-refunds"
 

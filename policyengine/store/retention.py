@@ -191,12 +191,3 @@ def _finish(store: Store, policy: str, before: int) -> None:
             *(before, policy),
         )
     store.scrub()
-
-
-def claim_turn(store: Store, policy: str, now: int, interval: int) -> bool:
-    """Let one worker sweep in each interval. A new store starts its first interval now."""
-    name = f"swept {policy}"
-    with store.transaction(name, durable=False) as sql:
-        sql("INSERT INTO pe_meta VALUES (?, ?) ON CONFLICT (name) DO NOTHING", name, now)
-        turn = "UPDATE pe_meta SET value = ? WHERE name = ? AND value <= ? RETURNING name"
-        return bool(sql(turn, now, name, now - interval))

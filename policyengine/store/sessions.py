@@ -1,59 +1,69 @@
-"""Sessions: who owns one, its current request, and the lock that orders its calls."""
+"""Session records: the owner, the current request, and the count of that request's calls."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
+from policyengine._json import digest
 from policyengine.store.base import Sql
 
+_INSERT = "INSERT INTO pe_sessions (id, policy, owner, request, seq, touched)"
 
-class Row(NamedTuple):
+
+class SessionRecord(NamedTuple):
+    """One session. Its key is a hash of the policy's name and its id."""
+
     user: str
     request: str
     touched: int
 
 
-def get(sql: Sql, session: str) -> Row | None:
+def get(sql: Sql, session: str) -> SessionRecord | None:
+    """Return a session's record, if there is one."""
     rows = sql("SELECT owner, request, touched FROM pe_sessions WHERE id = ?", session)
-    return Row(*rows[0]) if rows else None
+    return SessionRecord(*rows[0]) if rows else None
 
 
-def touch(sql: Sql, session: str, policy: str, user: str, request: str, now: int) -> Row:
-    """Create the session, or note that it is in use. An existing one keeps its user and request."""
+def touch(sql: Sql, session: str, policy: str, user: str, request: str, now: int) -> SessionRecord:
+    """Create a session, or note that it is in use. An existing one keeps its user and request."""
     rows = sql(
-        "INSERT INTO pe_sessions VALUES (?, ?, ?, ?, 0, ?) ON CONFLICT (id) DO UPDATE SET touched = excluded.touched "
+        f"{_INSERT} VALUES (?, ?, ?, ?, 0, ?) ON CONFLICT (id) DO UPDATE SET touched = excluded.touched "
         "RETURNING owner, request, touched",
         *(session, policy, user, request, now),
     )
-    return Row(*rows[0])
+    return SessionRecord(*rows[0])
 
 
 def start_request(sql: Sql, session: str, request: str) -> None:
+    """Make `request` the current one, and count its calls from zero. The transaction must lock the session.
+
+    The request that it replaces may still be making calls, so that one's count moves to a row of its own.
+    """
+    counting = "SELECT policy, request, seq, touched FROM pe_sessions WHERE id = ? AND seq > 0 AND request <> ?"
+    for policy, earlier, seq, touched in sql(counting, session, request):
+        sql(
+            f"{_INSERT} VALUES (?, ?, '', '', ?, ?) ON CONFLICT (id) DO UPDATE SET seq = excluded.seq",
+            *(_counter(session, earlier), policy, seq, touched),
+        )
     sql("UPDATE pe_sessions SET request = ?, seq = 0 WHERE id = ?", request, session)
 
 
-def calls_made(sql: Sql, session: str) -> int:
-    return sum(seq for (seq,) in sql("SELECT seq FROM pe_sessions WHERE id = ?", session))
+def calls_made(sql: Sql, session: str, request: str) -> int:
+    """Return how many calls a request has made."""
+    rows = sql("SELECT seq FROM pe_sessions WHERE id = ? AND request = ?", session, request)
+    rows = rows or sql("SELECT seq FROM pe_sessions WHERE id = ?", _counter(session, request))
+    return int(rows[0][0]) if rows else 0
 
 
-def count_call(sql: Sql, session: str) -> int:
-    return int(sql("UPDATE pe_sessions SET seq = seq + 1 WHERE id = ? RETURNING seq", session)[0][0])
-
-
-def lock(sql: Sql, name: str, owner: str, now: int, until: int) -> bool:
-    """Take the lock if it is free or its holder's lease has lapsed."""
-    rows = sql(
-        "INSERT INTO pe_locks VALUES (?, ?, ?) ON CONFLICT (id) DO UPDATE SET owner = excluded.owner, "
-        "lease = excluded.lease WHERE pe_locks.lease <= ? OR pe_locks.owner = excluded.owner RETURNING id",
-        *(name, owner, until, now),
+def count_call(sql: Sql, session: str, policy: str, request: str, now: int) -> int:
+    """Count one more call in a request, and return its number. The transaction must lock the session."""
+    rows = sql("UPDATE pe_sessions SET seq = seq + 1 WHERE id = ? AND request = ? RETURNING seq", session, request)
+    rows = rows or sql(
+        f"{_INSERT} VALUES (?, ?, '', '', 1, ?) ON CONFLICT (id) DO UPDATE SET seq = pe_sessions.seq + 1 RETURNING seq",
+        *(_counter(session, request), policy, now),
     )
-    return bool(rows)
+    return int(rows[0][0])
 
 
-def renew(sql: Sql, name: str, owner: str, until: int) -> bool:
-    """Say whether the lock is still this owner's. Nobody can take it before the transaction ends."""
-    return bool(sql("UPDATE pe_locks SET lease = ? WHERE id = ? AND owner = ? RETURNING id", until, name, owner))
-
-
-def unlock(sql: Sql, name: str, owner: str) -> bool:
-    return bool(sql("DELETE FROM pe_locks WHERE id = ? AND owner = ? RETURNING id", name, owner))
+def _counter(session: str, request: str) -> str:
+    return digest(["calls", session, request])[:32]

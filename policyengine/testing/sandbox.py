@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
 from policyengine.audit import AuditLog
-from policyengine.engine import Approver, Engine
+from policyengine.catalog import Catalog
+from policyengine.engine import Approver, Engine, Handlers
 from policyengine.policy import Policy, load, parse_duration
-from policyengine.session import Handler
 from policyengine.settings import Settings
 from policyengine.testing.format import START
 
@@ -37,19 +37,23 @@ class Sandbox(Engine):
         policy: str | os.PathLike[str] | Policy,
         *,
         tools: Any = None,
-        handlers: Mapping[str, Handler] | None = None,
+        handlers: Handlers | None = None,
         approver: Approver | None = None,
         now: datetime = START,
     ) -> None:
         self.clock = Clock(now)
         self.events: list[dict[str, Any]] = []
-        checked = policy if isinstance(policy, Policy) else load(policy, tools)
+        catalog = None if tools is None else Catalog.parse(tools)
+        checked = policy if isinstance(policy, Policy) else load(policy, catalog)
         settings = Settings.model_construct(store="memory", audit="off")
-        super().__init__(checked, settings, handlers=handlers, approver=approver, clock=self.clock)
-        self._runtime.audit = _Recorder(self.events, self.clock)
+        super().__init__(checked, settings, catalog=catalog, handlers=handlers, approver=approver, clock=self.clock)
+        self.events.clear()  # a test's events start after the load
 
-    def _start_sweep(self) -> None:
-        """A sweep in the background would race with a test that moves the clock past `retention`."""
+    def _open_audit_log(self, clock: Callable[[], datetime]) -> AuditLog:
+        return _Recorder(self.events, self.clock)
+
+    def _poll_retention(self) -> None:
+        """Do nothing, since a background sweep would race with a test that moves the clock past `retention`."""
 
 
 class _Recorder(AuditLog):

@@ -75,7 +75,7 @@ def test_a_keyed_call_that_raises_is_not_run_again(make, shop):
 
 
 def test_a_call_that_is_still_running_elsewhere_does_not_pause_the_run(make, monkeypatch):
-    monkeypatch.setattr("policyengine.dispatch.idempotency.PATIENCE", 0.01)
+    monkeypatch.setattr("policyengine.dispatch.steps.idempotency.WAIT_TIMEOUT", 0.01)
     host, _, session = make([CHARGE])
     started, released = threading.Event(), threading.Event()
     other = threading.Thread(

@@ -1,7 +1,8 @@
 """The fault run: racing workers, `kill -9` at random lines of dispatch, and a PostgreSQL crash midway.
 
 Workers and handlers append to a journal of their own, and the engine's promises are checked against that.
-`python -m tests.engine.faults` makes the full run on both stores.
+Two policies share the store and use the same session ids and keys, and each session's requests overlap.
+`python -m tests.engine.faults` makes the full run on SQLite, on PostgreSQL, and on PostgreSQL behind pgbouncer.
 """
 
 import argparse
@@ -24,13 +25,14 @@ from pathlib import Path
 import policyengine
 from policyengine import PolicyEngineError, ToolError
 from tests.engine.host import Host
-from tests.postgres import Postgres
+from tests.postgres import Pgbouncer, Postgres
 
 CAP, SENDS = 20, 3
 POLICY = f"""
     idempotency:
       pay: {{tools: pay, key: args.order}}
       refund: {{tools: refund, key: args.order, inject: key, retry: true}}
+      look: {{tools: get_order, key: '[session.id, session.request, call.digest]'}}
     limits:
       cap: {{tools: [pay, refund], per: session.id, amount: args.amount, max: {CAP}, count: effects}}
     approve:
@@ -42,24 +44,25 @@ POLICY = f"""
     audit:
       all: {{tools: '*', args: '*'}}
 """
-CALLS_A_SESSION = 50
+CALLS_A_SESSION = 120
+POLICIES = ("shop", "depot")
 STEPS = [
-    *("judge", "take", "ask", "Approvals.answer", "commit", "_write", "use", "State.mark", "AuditLog.write"),
-    *("_invoke", "Run.handle", "_conclude", "settle", "_record", "State.settle"),
+    *("judge", "SessionLock.try_acquire", "ask", "Approvals.answer", "Caller.start_request", "commit", "reserve"),
+    *("_claim_key", "use", "AuditLog.write", "invoke", "Run.handle", "finalize", "record", "_record_key"),
+    "replace_marks",
 ]
 SOURCE = str(Path(policyengine.__file__).parent)
+now = partial(datetime.now, UTC)
 
 
 class Run:
     def __init__(self, folder, store, calls, seed=0, workers=8, kill_rate=0.08):
-        self.host, self.calls, self.seed, self.workers, self.kill_rate = (
-            Host(folder, store),
-            calls,
-            seed,
-            workers,
-            kill_rate,
-        )
-        self.engine = self.host.load(POLICY, lease="0.5s", store_timeout="2s", clock=partial(datetime.now, UTC))
+        self.calls, self.seed, self.workers, self.kill_rate = calls, seed, workers, kill_rate
+        self.hosts, self.engines = {}, {}
+        for name in POLICIES:
+            (folder / name).mkdir()
+            self.hosts[name] = Host(folder / name, store, name)
+            self.engines[name] = self.hosts[name].load(POLICY, lease="0.5s", store_timeout="2s", clock=now)
         self.journal = folder / "journal"
         self.kills = multiprocessing.RawArray("q", len(STEPS))
         self.descriptor = os.open(self.journal, os.O_CREAT | os.O_APPEND | os.O_WRONLY)
@@ -67,8 +70,9 @@ class Run:
     def note(self, kind, **fields):
         os.write(self.descriptor, json.dumps({"kind": kind, **fields}).encode() + b"\n")
 
-    def entries(self, kind):
-        return [entry for entry in map(json.loads, self.journal.read_text().splitlines()) if entry["kind"] == kind]
+    def entries(self, kind, policy=None):
+        entries = map(json.loads, self.journal.read_text().splitlines())
+        return [entry for entry in entries if entry["kind"] == kind and policy in (None, entry.get("policy"))]
 
     def go(self, midway=None):
         """Keep the workers running until the calls are made. Each slot's counter has one writer, so needs no lock."""
@@ -91,7 +95,7 @@ class Run:
         while sum(made) < self.calls:
             made[slot] += 1
             dice = random.Random(f"{self.seed}/{slot}/{made[slot]}")
-            session = self.engine.session(f"s{sum(made) // CALLS_A_SESSION}", user="ana")
+            session = self.engines[dice.choice(POLICIES)].session(f"s{sum(made) // CALLS_A_SESSION}", user="ana")
             if not sys.gettrace() and dice.random() < self.kill_rate:
                 least_hit = min(dice.sample(STEPS, len(STEPS)), key=lambda step: self.kills[STEPS.index(step)])
                 self.die_in(least_hit, 1 + int(dice.expovariate(1 / 25)))
@@ -118,10 +122,13 @@ class Run:
         sys.settrace(trace)
 
     def step(self, session, dice):
-        tool, number = dice.choice(["pay", "pay", "refund", "cancel", "send"]), dice.randrange(1, 7)
+        tool, number = dice.choice(["pay", "pay", "refund", "cancel", "send", "get_order"]), dice.randrange(1, 7)
         order = f"{session.id}/{number if tool != 'cancel' else 0}"
         args = {"to": order} if tool == "send" else {"order": order} | ({} if tool == "cancel" else {"amount": number})
-        about = {"tool": tool, "session": session.id, "order": order, "amount": number}
+        about = {"policy": session.policy.name, "tool": tool, "session": session.id, "order": order, "amount": number}
+        if tool == "get_order":  # equal arguments, which only the request tells apart
+            session.new_request(order)
+            args = {"order": session.id}
         if tool != "cancel":
             outcome = session.call(tool, args, handler=partial(self.handle, dice, about))
         else:
@@ -134,7 +141,7 @@ class Run:
         if outcome.status != "pending":
             return outcome
         with suppress(PolicyEngineError):
-            self.engine.approvals.approve(outcome.approval, by="ben")
+            self.engines[about["policy"]].approvals.approve(outcome.approval, by="ben")
             self.note("approved", approval=outcome.approval, **about)
         for _ in range(2):
             outcome = session.resume(outcome.approval, handler=partial(self.handle, dice, about))
@@ -155,44 +162,55 @@ class Run:
         return sorted(set(STEPS) - {kill["step"] for kill in self.entries("kill")})
 
     def broken_promises(self):
-        ran = self.entries("effect")
+        return [broken for policy in POLICIES for broken in self.broken_by(policy) + self.lost_records(policy)]
+
+    def broken_by(self, policy):
+        ran = self.entries("effect", policy)
         # The refund backend applies each injected key once, as the policy's `retry` assumes.
         effects = list({entry["key"] or index: entry for index, entry in enumerate(ran)}.values())
         count = Counter((it["tool"], it["order"]) for it in effects)
-        broken = [f"ran twice: {it}" for it, times in count.items() if it[0] in ("pay", "refund") and times > 1]
+        broken = [
+            f"ran twice: {it}" for it, times in count.items() if it[0] in ("pay", "refund", "get_order") and times > 1
+        ]
 
         spent, sent = defaultdict(int), Counter(it["session"] for it in effects if it["tool"] == "send")
         for effect in effects:
             spent[effect["session"]] += effect["amount"] if effect["tool"] in ("pay", "refund") else 0
         broken += [
-            f"passed a limit: {session}" for session, total in spent.items() if total > CAP or sent[session] > SENDS
+            f"exceeded a limit: {session}" for session, total in spent.items() if total > CAP or sent[session] > SENDS
         ]
 
-        events = self.host.events()
+        events = self.hosts[policy].events()
         answers = Counter(it["session"] for it in events if it["event"] == "approval" and it["status"] == "approved")
         cancels = Counter(it["session"] for it in effects if it["tool"] == "cancel")
         allowed = [it for it in events if it.get("effect") == "allow"]
         uses = Counter(it["approval"] for it in allowed if it["tool"] == "cancel")
         broken += [f"used an approval twice: {it}" for it in (cancels - answers) + (uses - Counter(set(uses)))]
 
-        logged = Counter((it["tool"], it["args"].get("order") or it["args"]["to"]) for it in allowed)
+        orders = (it["request"] if it["tool"] == "get_order" else it["args"].get("order") for it in allowed)
+        logged = Counter((it["tool"], order or it["args"]["to"]) for it, order in zip(allowed, orders, strict=True))
         broken += [f"not in the log: {it}" for it in Counter((it["tool"], it["order"]) for it in ran) - logged]
-        return broken + self.lost_records()
+        for unknown in self.engines[policy].keys.unknown():
+            for other in set(POLICIES) - {policy}:
+                with suppress(PolicyEngineError):
+                    broken.append(f"reached another policy's key: {self.engines[other].keys.get(unknown.key)}")
+        return broken
 
-    def lost_records(self):
-        engine, lost = self.host.load(clock=partial(datetime.now, UTC)), []
-        for it in self.entries("reply"):
+    def lost_records(self, policy):
+        engine, lost = self.hosts[policy].load(clock=now), []
+        for it in self.entries("reply", policy):
             if it["tool"] in ("pay", "refund") and it["status"] in ("ok", "duplicate") and it["recorded"]:
                 args = {"order": it["order"], "amount": it["amount"]}
                 repeat = engine.session(it["session"], user="ana").call(it["tool"], args)
                 if (repeat.status, repeat.result) != ("duplicate", it["result"]):
                     lost.append(f"lost a record: {it}")
-        answered = [it["approval"] for it in self.entries("approved")]
+        answered = [it["approval"] for it in self.entries("approved", policy)]
         return lost + [f"lost an answer: {id}" for id in answered if engine.approvals.get(id).status == "pending"]
 
     def close(self):
         os.close(self.descriptor)
-        self.host.__exit__()
+        for host in self.hosts.values():
+            host.__exit__()
 
 
 def crash(server):
@@ -206,12 +224,12 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     options, failed = parser.parse_args(), False
     logging.getLogger("psycopg").setLevel(logging.ERROR)  # the pool reports each connection that the crash broke
-    with Postgres() as server:
-        for name in ("sqlite", "postgres"):
+    with Postgres() as server, Pgbouncer(server) as pooler:
+        for name, database in {"sqlite": None, "postgres": server, "pgbouncer": pooler}.items():
             with tempfile.TemporaryDirectory() as folder:
-                store = f"sqlite:///{folder}/store.db" if name == "sqlite" else server.new_database()
+                store = database.new_database() if database else f"sqlite:///{folder}/store.db"
                 run = Run(Path(folder), store, options.calls, options.seed)
-                run.go(partial(crash, server) if name == "postgres" else None)
+                run.go(partial(crash, server) if database else None)
                 kills, broken = run.entries("kill"), run.broken_promises()
                 broken += [f"never killed in {step}" for step in run.steps_never_hit()]
                 print(f"{name}: {options.calls} calls, {len(run.entries('effect'))} effects")

@@ -34,8 +34,8 @@ OPEN = "scopes: {all: {tools: '*', granted: true}}\n"
 
 
 class Host:
-    def __init__(self, folder, store):
-        self.folder, self.store = folder, store
+    def __init__(self, folder, store, name="shop"):
+        self.folder, self.store, self.name = folder, store, name
         self.policy, self.log = folder / "policy.yaml", folder / "audit.jsonl"
         self.now = datetime(2030, 1, 1, tzinfo=UTC)
         self.engines = []
@@ -50,7 +50,7 @@ class Host:
 
     def write(self, rules):
         rules = textwrap.dedent(rules)
-        self.policy.write_text(f"version: 1\nname: shop\n{'' if 'scopes:' in rules else OPEN}{rules}")
+        self.policy.write_text(f"version: 1\nname: {self.name}\n{'' if 'scopes:' in rules else OPEN}{rules}")
 
     def load(self, rules=None, **options):
         """A new engine, as another worker would have. Without `rules`, it reads the policy that is there."""

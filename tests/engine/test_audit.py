@@ -113,10 +113,10 @@ def test_the_default_store_and_log_are_private_and_outside_the_working_folder(lo
     assert modes == dict.fromkeys(["audit.jsonl", "store.db", "store.db-wal", "store.db-shm"], 0o600)
 
 
-def test_the_log_can_go_to_stderr_and_leaves_the_hosts_logging_alone(local, capsys):
+def test_the_log_can_go_to_stderr_and_leaves_the_hosts_logging_alone(local, capfd):
     handlers = list(logging.root.handlers)
     local.session("", audit="stderr").call("send")
-    assert [json.loads(line)["event"] for line in capsys.readouterr().err.splitlines()][1:] == ["decision", "outcome"]
+    assert [json.loads(line)["event"] for line in capfd.readouterr().err.splitlines()][1:] == ["decision", "outcome"]
     assert (structlog.is_configured(), logging.root.handlers) == (False, handlers)
 
 

@@ -3,12 +3,15 @@ from functools import partial
 
 import pytest
 
-from policyengine.dispatch import approvals, idempotency, limits
+from policyengine.dispatch import approvals
+from policyengine.dispatch.steps import idempotency, limits
 from tests.engine.faults import Run, crash
 
 
+@pytest.mark.parametrize("store", ["sqlite", "postgres", "pgbouncer"], indirect=True)
 def test_every_promise_holds_under_races_and_kills(request, tmp_path, store):
-    midway = partial(crash, request.getfixturevalue("postgres")) if store.startswith("postgres") else None
+    is_direct = request.node.callspec.params["store"] == "postgres"
+    midway = partial(crash, request.getfixturevalue("postgres")) if is_direct else None
     with closing(Run(tmp_path, store, calls=800)) as run:
         assert run.go(midway).broken_promises() == []
         assert run.steps_never_hit() == []
@@ -18,13 +21,13 @@ def test_every_promise_holds_under_races_and_kills(request, tmp_path, store):
 @pytest.mark.parametrize(
     ("module", "step", "replacement", "complaint"),
     [
-        (idempotency, "repeat", lambda *_: None, "ran twice"),
+        (idempotency, "look_up", lambda *_: None, "ran twice"),
         (idempotency.keys, "put", lambda *_: None, "ran twice"),
-        (limits, "reserve", lambda *_: [], "passed a limit"),
+        (limits, "reserve", lambda *_: [], "exceeded a limit"),
         (approvals, "use", lambda *_: None, "used an approval twice"),
     ],
 )
 def test_the_check_fails_when_a_step_is_removed(tmp_path, monkeypatch, module, step, replacement, complaint):
     monkeypatch.setattr(module, step, replacement)
-    with closing(Run(tmp_path, f"sqlite:///{tmp_path}/store.db", calls=200, kill_rate=0)) as run:
+    with closing(Run(tmp_path, f"sqlite:///{tmp_path}/store.db", calls=400, kill_rate=0)) as run:
         assert any(line.startswith(complaint) for line in run.go().broken_promises())

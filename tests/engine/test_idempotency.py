@@ -10,7 +10,7 @@ import pytest
 from mcp.types import CallToolResult
 
 from policyengine import ApprovalError, ToolError
-from policyengine.dispatch import idempotency
+from policyengine.dispatch.steps import idempotency
 from tests.engine.host import in_processes, in_threads, raising
 
 BY_ORDER = "idempotency: {once: {tools: [refund, cancel], key: args.order}}\n"
@@ -109,7 +109,7 @@ def test_racing_processes_and_threads_run_it_once(host):
 
 
 def test_a_slow_call_renews_its_lease_and_a_repeat_is_pending(host, monkeypatch):
-    monkeypatch.setattr(idempotency, "PATIENCE", 2.5)
+    monkeypatch.setattr(idempotency, "WAIT_TIMEOUT", 2.5)
     session = host.session(BY_ORDER, lease="2s", clock=lambda: datetime.now(UTC))
     started, release = threading.Event(), threading.Event()
 

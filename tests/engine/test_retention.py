@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from policyengine import SessionError
-from policyengine.store import limits, open_store, retention, sessions
+from policyengine.store import limits, open_store, retention, locks
 from policyengine.store.base import TABLES
 from policyengine.store.retention import SWEEP_INTERVAL, Retention
 from tests.engine.host import raising
@@ -98,7 +98,7 @@ def test_pruning_leaves_another_policy_s_records(host, database):
     session.call("cancel", A)
     session.call("pay", {"amount": 1})
     with database.transaction() as sql:
-        sessions.lock(sql, sql("SELECT id FROM pe_sessions")[0][0], "stalled call", 0, 1)
+        locks.acquire(sql, sql("SELECT id FROM pe_sessions")[0][0], "stalled call", "", 0, 1)
     tables = [table for table in TABLES if table != "pe_warm"]
     far_future = 100_000 * DAY
     Retention(database, "other", DAY, lambda: far_future).prune()

@@ -11,7 +11,7 @@ from datetime import datetime
 
 from policyengine.authoring.replay.records import Assembled, Assumed, Decided, Ended, Event, Loaded, Recorded
 from policyengine.authoring.replay.scratch import Scratch
-from policyengine.dispatch.caller import EPOCH, micros
+from policyengine.dispatch.runtime import EPOCH, micros
 
 _ENGINE = ""  # in `starts`, beside the ids of sessions, which are never empty
 _SCHEMA = (

@@ -1,37 +1,40 @@
-"""One policy's verdicts on a stream of recorded calls. Dispatch judges each, and then plays it to build up history."""
+"""One policy's verdicts on a stream of recorded calls. Each is judged, then committed to build up history."""
 
 from __future__ import annotations
 
-import copy
-from dataclasses import replace
-from datetime import datetime, timedelta
-from functools import partial
-from typing import Any, NamedTuple
+from datetime import timedelta
+from typing import NamedTuple
 
 from policyengine._json import digest
-from policyengine._sync import run_sync
+from policyengine._results import Result
 from policyengine.audit import AuditLog
-from policyengine.authoring.replay.call import Replayed
 from policyengine.authoring.replay.gaps import Gaps
+from policyengine.authoring.replay.holes import Holes
 from policyengine.authoring.replay.records import ABSENT, Recorded
 from policyengine.authoring.replay.scratch import Scratch
 from policyengine.catalog import SEARCH
+from policyengine.dispatch import pipeline, transactions, verdicts
+from policyengine.dispatch.activation import Activation, Context, activate
 from policyengine.dispatch.background import BackgroundTasks
-from policyengine.dispatch.caller import EPOCH, Caller, Runtime
-from policyengine.dispatch.decision import judge
-from policyengine.dispatch.pipeline import dispatch
-from policyengine.dispatch.types import Decision, Errored
-from policyengine.errors import ToolError
+from policyengine.dispatch.caller import Caller
+from policyengine.dispatch.effects import Effects, Observation
+from policyengine.dispatch.request import Request
+from policyengine.dispatch.runtime import EPOCH, Runtime, unique_id
+from policyengine.dispatch.steps import state
+from policyengine.dispatch.steps.idempotency import Claim
+from policyengine.dispatch.steps.limits import Charge
+from policyengine.dispatch.transactions import Commit
 from policyengine.policy import Policy
-from policyengine.policy.sections import Approve, Audit, Capture, Deny, Failure, Idempotency, Limit
-from policyengine.session import resolve
+from policyengine.policy.sections import Capture, Idempotency, Limit
 from policyengine.store import sessions
 
 NOT_JUDGED = "not judged"
-_FOR_GOOD = timedelta(days=365)  # as a lease, it is never due for renewal during a replay
+_FOR_GOOD = timedelta(days=365)  # as a lease or a retention, it never ends during one call
 
 
 class Verdict(NamedTuple):
+    """What a policy makes of one recorded call."""
+
     effect: str  # a decision's, or NOT_JUDGED
     rule: str | None = None
     message: str = ""
@@ -41,115 +44,115 @@ class Verdict(NamedTuple):
 
 
 class Replayer:
+    """Judges recorded calls on a scratch store, with the clock set to each call's time."""
+
     def __init__(self, policy: Policy) -> None:
-        self._policy, self._time, self._store = policy, EPOCH, Scratch()
+        self._policy = policy
+        self._time = EPOCH
+        self._store = Scratch()
         self._store.prepare()
-
-        def clock() -> datetime:
-            return self._time
-
-        log = AuditLog("off", clock)
         self._runtime = Runtime(
-            policy, self._store, log, clock, _FOR_GOOD, _FOR_GOOD, BackgroundTasks(tick=1), {}, None
+            policy=policy,
+            store=self._store,
+            audit=AuditLog("off", lambda: self._time),
+            clock=lambda: self._time,
+            lease=_FOR_GOOD,
+            retention=_FOR_GOOD,
+            background=BackgroundTasks(tick=1),
         )
         self._gaps = Gaps(self._runtime)
-        self._players: dict[tuple[str, bool, bool], Policy] = {}
 
     def judge(self, record: Recorded) -> Verdict:
-        """Calls must come in the order in which they were made."""
+        """Judge the next call. Calls must come in the order in which they were made."""
         if record.starts_afresh:
             self._store.clear()
-            self._time, self._gaps = EPOCH, Gaps(self._runtime)
+            self._time = EPOCH
+            self._gaps = Gaps(self._runtime)
         self._time = record.time or self._time
-        caller = Caller(self._runtime, record.session, record.user or "", record.scopes, record.facts)
-        caller.verified = True  # a record's user needs no confirming
-        call = self._call(caller, record)
-        if call.name == SEARCH:
+        request = self._request(record)
+        if request.tool == SEARCH:
             return Verdict("allow")
-        call.seq = self._count(call)
         if record.session_cut:
-            self._gaps.join_late(call)
+            self._gaps.join_late(request.caller)
         if record.restricted:
             return Verdict(NOT_JUDGED, lacks="restrict")
-        verdict = Verdict(NOT_JUDGED, lacks="args") if record.args is ABSENT else self._verdict(call, judge(call))
-        if call.name in self._policy.tools:
-            self._remember(call, verdict)
+
+        holes = Holes(record)
+        context = Context(resolver=holes.resolve)
+        if record.args is ABSENT:
+            if request.tool in self._policy.tools:
+                self._gaps.skip(Activation(request, self._policy.rules[request.tool], {}, context))
+            return Verdict(NOT_JUDGED, lacks="args")
+        call = activate(request, context)
+        if isinstance(call, verdicts.Deny):
+            return Verdict(*verdicts.as_decision(call))
+        effects = Effects()
+        verdict = self._verdict(call, effects, pipeline.judge(call, effects), record, holes)
+        if verdict.effect == NOT_JUDGED:
+            self._gaps.skip(call)
+        elif verdict.effect == "allow" or (verdict.effect == "approve" and record.ran):
+            self._play(call, effects, record, holes)
         return verdict
 
     def close(self) -> None:
+        """Discard the scratch store."""
         self._store.close()
 
-    def _call(self, caller: Caller, record: Recorded) -> Replayed:
-        call = Replayed(caller, record, self._gaps)
-        if call.name not in self._policy.tools:
-            resolve(call)
-        return call
+    def _request(self, record: Recorded) -> Request:
+        caller = Caller(self._runtime, record.session, record.user or "", record.scopes, record.facts, trusted=True)
+        request = Request(caller, self._policy, record.tool, record.args, (), record.request, id=unique_id())
+        if request.tool not in self._policy.tools:
+            request = request.resolved()
+        if self._policy.counts_calls and request.tool != SEARCH:
+            seq = sessions.count_call(self._store, digest(record.session), "", record.request, 0)
+            return request._replace(seq=seq)
+        return request
 
-    def _count(self, call: Replayed) -> int | None:
-        if not self._policy.counts_calls:
-            return None
-        request = digest([call.record.session, call.record.request])
-        sessions.touch(self._store, request, "", "", "", 0)
-        return sessions.count_call(self._store, request)
-
-    def _verdict(self, call: Replayed, decision: Decision) -> Verdict:
-        error = isinstance(decision, Errored)
-        unsure = [charge.rule for charge in call.charges if self._gaps.could_fill(call, charge)]
-        if error and call.lacks:
-            return Verdict(NOT_JUDGED, lacks=call.lacks)
-        if call.claim and call.claim.rule and self._gaps.could_repeat(call):
-            return Verdict(NOT_JUDGED, lacks=f"the history of {call.claim.rule.name}")
-        if decision.effect != "deny" and (limit := next((rule for rule in unsure if not rule.observe), None)):
-            return Verdict(NOT_JUDGED, lacks=f"the history of {limit.name}")
-        observed = [(it["rule"], NOT_JUDGED if call.lacks else it["effect"]) for it in call.observed]
+    def _verdict(
+        self, call: Activation, effects: Effects, verdict: verdicts.Verdict | None, record: Recorded, holes: Holes
+    ) -> Verdict:
+        """Report the pipeline's verdict, unless something that the record lacks could have changed it."""
+        decision = verdicts.as_decision(verdict)
+        errored = isinstance(verdict, verdicts.Deny) and verdict.errored
+        lacks = self._lacks(call, holes)
+        if errored and lacks:
+            return Verdict(NOT_JUDGED, lacks=lacks)
+        claim = effects.one(Claim)
+        is_repeat = verdict is not None and verdict.status == "duplicate"
+        if claim and claim.rule and not is_repeat and self._gaps.could_repeat(call, record, claim.key, claim.rule):
+            return Verdict(NOT_JUDGED, lacks=f"the history of {claim.rule.name}")
+        unsure = [charge.rule for charge in effects.all(Charge) if self._gaps.could_fill(call, record, charge)]
+        enforced = [rule for rule in unsure if not rule.observe]
+        if enforced and decision.effect != "deny":
+            return Verdict(NOT_JUDGED, lacks=f"the history of {enforced[0].name}")
+        observed = [(rule, NOT_JUDGED if lacks else effect) for rule, effect in effects.all(Observation)]
         observed += [(rule.name, NOT_JUDGED) for rule in unsure if rule.observe]
-        return Verdict(*decision, error=error, observed=tuple(observed))
+        return Verdict(*decision, error=errored, observed=tuple(observed))
 
-    def _remember(self, call: Replayed, verdict: Verdict) -> None:
-        """A call that needs approval is taken to get it if, in the record, it ran."""
-        rules = call.rules = self._policy.rules[call.name]
-        if not (rules.has(Capture, Limit, Idempotency)):
+    def _lacks(self, call: Activation, holes: Holes) -> str | None:
+        """Return the first thing that a rule read and the record does not hold, such as state behind a gap."""
+        lost = [name for name in call.state.found_in_doubt if self._gaps.in_state(call.request.caller, name)]
+        return holes.first or (f"state.{lost[0]}" if lost else None)
+
+    def _play(self, call: Activation, effects: Effects, record: Recorded, holes: Holes) -> None:
+        """Commit a call's effects, and end it as the record says that it ended."""
+        if not call.rules.has(Capture, Limit, Idempotency):
             return
-        if verdict.effect == NOT_JUDGED:
-            self._gaps.skip(call)
-        elif verdict.effect == "allow" or (verdict.effect == "approve" and call.record.ran):
-            self._play(call)
-
-    def _play(self, judged: Replayed) -> None:
-        record, rules = judged.record, judged.rules
-        has_result = record.result is not ABSENT
-        has_ending = has_result or record.ending is not None
-        call = self._call(judged.caller, record)
-        call.seq, call.policy = judged.seq, self._player(call.name, has_result, has_ending)
-        call.handler = partial(_stand_in, record)
-        run_sync(dispatch(call))
-        if call.lacks or not has_ending:
-            for rule in rules.of(Capture):
-                self._gaps.doubt_state(call, rule.into)
-        if not has_ending:
-            self._gaps.doubt_limits(judged, [rule for rule in rules.of(Limit) if rule.count == "effects"])
-
-    def _player(self, tool: str, has_result: bool, has_ending: bool) -> Policy:
-        """The policy less the rules that have had their say, and those that this record cannot feed."""
-        key = tool, has_result, has_ending
-        if key not in self._players:
-            rules = self._policy.rules[tool]
-            limits = tuple(rule for rule in rules.of(Limit) if has_ending or rule.count == "attempts")
-            failures = rules.of(Failure) if has_result else ()
-            player = self._players[key] = copy.copy(self._policy)
-            player.rules = {
-                tool: replace(
-                    rules,
-                    sections={**rules.sections, Deny: (), Approve: (), Audit: (), Limit: limits, Failure: failures},
-                )
-            }
-        return self._players[key]
-
-
-def _stand_in(record: Recorded, /, **_: Any) -> Any:
-    """Takes the handler's place, and ends as the record says that it did."""
-    if record.result is not ABSENT:
-        return record.result
-    if record.ending == "succeeded":
-        return None
-    raise ToolError if record.ending == "nothing happened" else RuntimeError
+        has_ending = record.result is not ABSENT or record.ending is not None
+        if not has_ending:  # so nobody knows whether these were refunded
+            refundable = [charge for charge in effects.all(Charge) if charge.rule.count == "effects"]
+            effects = Effects(effect for effect in effects if effect not in refundable)
+            self._gaps.doubt_limits(call, [charge.rule for charge in refundable])
+        if transactions.commit(call, effects) is not None:
+            return
+        committed = effects.one(Commit)
+        writes = committed.state if committed else None
+        if record.result is not ABSENT:
+            pipeline.finalize(pipeline.Attempt(call.request, call, effects, None), record.result, None)
+        elif record.ending is None:
+            transactions.record(call, committed, "unknown")  # the marks stay, even a read-only tool's
+        else:
+            captured = state.settle(call, writes, record.ending, None)
+            transactions.record(call, committed, record.ending, Result(None), captured.changes)
+        if writes and (not has_ending or self._lacks(call, holes)):
+            self._gaps.doubt_writes(call.request.caller, writes)

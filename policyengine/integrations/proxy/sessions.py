@@ -43,9 +43,8 @@ class Sessions:
         name = _mark(context, SESSION_KEY) or (self._name if http is None else "default")
         id = f"{quote(user, safe='@')}/{name}" if name else self._nameless  # so no id can be another user's
         session = await self.open(id, user, scopes)
-        if (request := _mark(context, REQUEST_KEY)) and request != session.request:
-            await session.anew_request(request)
-        return session
+        request = _mark(context, REQUEST_KEY)
+        return await session.afor_request(request) if request else session
 
     def _caller(self, user: object) -> tuple[str, frozenset[str]]:
         if isinstance(user, AuthenticatedUser):

@@ -1,0 +1,229 @@
+"""The names that a call's expressions read. Each is computed when it is first read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+from policyengine._json import NotJson, as_object, copies, digest_plain, plain
+from policyengine._results import Result
+from policyengine.cel import CelError
+from policyengine.dispatch.executor import SYNC, SyncExecutor
+from policyengine.dispatch.facts import FactContext, Facts, Fields
+from policyengine.dispatch.leases import HostCode, SessionLock
+from policyengine.dispatch.request import Request
+from policyengine.dispatch.state import StateView
+from policyengine.dispatch.verdicts import Deny, RuleError
+from policyengine.policy.model import Rule, ToolRules
+from policyengine.policy.sections import Idempotency
+from policyengine.store import sessions
+
+T = TypeVar("T")
+Names = Mapping[str, Any]
+Resolver = Callable[["Activation", str], Any]
+
+
+class Context(NamedTuple):
+    """How a call is judged. The defaults describe a dry run, which takes no lock and is never committed."""
+
+    lock: SessionLock | None = None
+    executor: SyncExecutor = SYNC
+    known_facts: Mapping[str, Any] | None = None  # computed by a pass that stopped for the session lock
+    resolver: Resolver | None = None  # supplies names in place of `resolve`
+
+    @property
+    def dry_run(self) -> bool:
+        return self.lock is None
+
+
+DRY_RUN = Context()
+
+
+class Activation(dict[str, Any]):
+    """A validated call, and the mapping in which its rules look up names."""
+
+    __slots__ = ("_memo", "context", "request", "rules", "sent")
+
+    def __init__(self, request: Request, rules: ToolRules, sent: dict[str, Any], context: Context) -> None:
+        self.request = request
+        self.rules = rules
+        self.sent = sent  # the private copy of the arguments that approvers see and the handler gets
+        self.context = context
+        self._memo: dict[object, Any] = {}
+
+    def __missing__(self, name: str) -> Any:
+        value = self[name] = (self.context.resolver or resolve)(self, name)
+        return value
+
+    def bind(self, **names: Any) -> Names:
+        """Return a view in which these names are added or replaced."""
+        return _Bound(self, names)
+
+    def evaluate(self, rule: Rule, program: Callable[[Names], T], names: Names | None = None) -> T:
+        """Run one of a rule's programs. Raises `RuleError` if it fails."""
+        try:
+            return program(self if names is None else names)
+        except Exception as error:
+            raise RuleError(rule, error) from error
+
+    def with_result(self, result: Result | None, state: StateView) -> Names:
+        """Return the names for a rule that follows the handler. Only a replay can lack the result."""
+        call = {**self["call"], "errored": result is not None and result.is_error}
+        if result is None:
+            return self.bind(state=state, call=call)
+        return self.bind(state=state, call=call, result=result.for_rules)
+
+    def user_request(self) -> str:
+        """Return the id of the user's request, and confirm that the session is the user's."""
+        caller = self.request.caller
+        if known := self.known_request:
+            caller.confirm()
+            return known
+        stored = self._memo["request"] = caller.refresh()
+        return stored
+
+    @property
+    def known_request(self) -> str | None:
+        """The id of the user's request, unless the store has yet to be asked for it."""
+        return self.request.user_request or self._memo.get("request")
+
+    def repeated(self) -> Request:
+        """Return the request for another pass, with the arguments that were copied and the same user's request."""
+        arguments = self.request.arguments if self.rules.tool.canonical else self.sent  # as the model spelled them
+        return self.request._replace(arguments=arguments, user_request=self.known_request)
+
+    @property
+    def state(self) -> StateView:
+        """The session's state, as this call reads it."""
+        if "state" not in self._memo:
+            self._memo["state"] = StateView(self.request, self.context.lock)
+        view: StateView = self._memo["state"]
+        return view
+
+    @property
+    def needs_lock(self) -> bool:
+        """Whether a rule or a fact tried to read `state` without the session lock, and so decided nothing."""
+        return "state" in self._memo and self.state.needs_lock
+
+    @property
+    def computed_facts(self) -> Mapping[str, Any] | None:
+        """The facts that have a value so far."""
+        facts = self.get("facts")
+        return facts.computed() if isinstance(facts, Facts) else None
+
+    @property
+    def key_rules(self) -> list[Idempotency]:
+        """The idempotency rules that match. Raises `RuleError`."""
+        if "key_rules" not in self._memo:
+            rules = self.rules.of(Idempotency)
+            ignored = rules[0].ignore if len(rules) == 1 else frozenset()  # so its own `when` can read the digest
+            names = self.bind(call=self.call_fields(ignored)) if rules else self
+            self._memo["key_rules"] = [rule for rule in rules if self.evaluate(rule, rule.when, names)]
+        matching: list[Idempotency] = self._memo["key_rules"]
+        return matching
+
+    @property
+    def ignored(self) -> frozenset[str]:
+        """The arguments that `call.digest` leaves out."""
+        return self.key_rules[0].ignore if self.key_rules else frozenset()
+
+    def digest(self, ignored: frozenset[str]) -> str:
+        """Hash the arguments, less the `ignored` ones. Stored keys depend on these inputs, null defaults included."""
+        if ignored not in self._memo:
+            args = dict.fromkeys(self.rules.tool.null_defaults) | self["args"]
+            self._memo[ignored] = digest_plain({name: value for name, value in args.items() if name not in ignored})
+        hashed: str = self._memo[ignored]
+        return hashed
+
+    def call_fields(self, ignored: frozenset[str] | None = None) -> dict[str, Any]:
+        """Return CEL's `call`. Each field has a cost, so it is there only if a rule reads it."""
+        fields: dict[str, Any] = {}
+        if self._reads("call", "digest"):
+            fields["digest"] = self.digest(self.ignored if ignored is None else ignored)
+        if self._reads("call", "seq"):
+            caller = self.request.caller
+            seq = self.request.seq
+            fields["seq"] = seq or sessions.calls_made(caller.runtime.store, caller.key, self.user_request()) + 1
+        return fields
+
+    def session_fields(self) -> Names:
+        """Return CEL's `session`. The store is asked for the request only if a rule reads it."""
+        fields = self.request.caller.fields
+        request = self.user_request() if self._reads("session", "request") else self.known_request
+        return fields if request in (None, fields["request"]) else {**fields, "request": request}
+
+    def _reads(self, name: str, field: str) -> bool:
+        return f"{name}.{field}" in self.rules.reads or f"{name}.*" in self.rules.reads
+
+
+class _Bound(dict[str, Any]):
+    def __init__(self, parent: Activation, names: Names) -> None:
+        super().__init__(parent, **names)
+        self._parent = parent
+
+    def __missing__(self, name: str) -> Any:
+        return self._parent[name]
+
+
+def activate(request: Request, context: Context = DRY_RUN) -> Activation | Deny:
+    """Find the tool's rules, then copy the arguments and validate them against its schema."""
+    if request.refusal:
+        return request.refusal
+    try:
+        rules = request.policy.rules[request.tool]
+    except KeyError:
+        if request.tool in request.policy.quarantined:
+            message = "This tool is quarantined: its definition is invalid or no longer matches the policy."
+            return Deny("unknown_tool", message)
+        return Deny("unknown_tool", "There is no such tool.")
+    tool, arguments = rules.tool, request.arguments
+    try:
+        sent, seen, _ = copies(arguments if type(arguments) is dict else as_object(arguments))
+    except NotJson as error:
+        return Deny("schema", f"The arguments are refused: {error}.")
+    if not tool.is_valid(seen):
+        return Deny("schema", f"The arguments do not fit the schema: {tool.problem(seen)}")
+    if tool.canonical:
+        request = request._replace(arguments=sent)
+        sent, seen = tool.canonical(sent), tool.canonical(seen)
+    activation = Activation(request, rules, sent, context)
+    activation["args"] = tool.defaults | seen if tool.defaults else seen
+    return activation
+
+
+def with_arguments(request: Request, rules: ToolRules, arguments: dict[str, Any], context: Context) -> Activation:
+    """Return an activation for arguments that have been validated before, exactly as they are spelled."""
+    activation = Activation(request, rules, arguments, context)
+    activation["args"] = rules.tool.defaults | plain(arguments)
+    return activation
+
+
+def resolve(activation: Activation, name: str) -> Any:
+    """Compute one of CEL's names."""
+    request = activation.request
+    match name:
+        case "session":
+            return activation.session_fields()
+        case "facts":
+            invoke = partial(_invoke_fact, activation)
+            return request.caller.facts(request.policy, invoke, activation.context.known_facts)
+        case "state":
+            return activation.state
+        case "now":
+            return request.caller.runtime.clock()
+        case "call":
+            return activation.call_fields()
+    raise KeyError(name)
+
+
+def _invoke_fact(activation: Activation, function: Callable[[FactContext], Any]) -> Any:
+    tool = activation.rules.tool
+    about = Fields(name=tool.name, server=tool.server, description=tool.description, annotations=tool.annotations)
+    # The function gets a copy of the arguments, so it cannot change what later rules see or what runs.
+    context = FactContext(about, plain(activation["args"]), Fields(activation["session"]), activation["state"])
+    with HostCode(activation.context.lock):
+        value = activation.context.executor.resolve(function(context))
+    if activation.needs_lock:  # the function may have caught the error, and its value must not be reused
+        raise CelError("the session lock is not held")
+    return value

@@ -1,0 +1,61 @@
+"""The audit events of a call: its decision and its outcome."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from policyengine.audit import masked
+from policyengine.dispatch.activation import Activation
+from policyengine.dispatch.effects import Effects, Observation
+from policyengine.dispatch.request import Request
+from policyengine.dispatch.steps.audit import LoggedArguments
+from policyengine.dispatch.types import Outcome
+from policyengine.dispatch.verdicts import Verdict
+
+
+def decision(
+    request: Request, call: Activation | None, effects: Effects, verdict: Verdict | None, approval: str | None
+) -> dict[str, Any]:
+    """Return the fields of a `decision` event."""
+    fields = _about(request, call)
+    fields["effect"] = verdict.effect if verdict else "allow"
+    fields["scopes"] = request.caller.fields["scopes"]
+    if verdict:
+        fields["status"] = verdict.status
+        fields["rule"] = verdict.rule
+    if approval:
+        fields["approval"] = approval
+    if observed := effects.all(Observation):
+        fields["observed"] = [observation._asdict() for observation in dict.fromkeys(observed)]
+    logged = effects.one(LoggedArguments)
+    if call is not None and (logged or not call.sent):
+        fields["args"] = masked(logged.values) if logged else {}
+        fields["all_args"] = fields["args"] == call.sent
+    return fields
+
+
+def outcome(call: Activation, outcome: Outcome, failed_captures: list[str]) -> dict[str, Any]:
+    """Return the fields of an `outcome` event."""
+    fields = _about(call.request, call)
+    fields["status"] = outcome.status
+    if outcome.rule:
+        fields["rule"] = outcome.rule
+    if outcome.error is not None:
+        fields["error"] = type(outcome.error).__name__
+    if not outcome.recorded:
+        fields["recorded"] = False
+    if failed_captures:
+        fields["failed_captures"] = failed_captures
+    return fields
+
+
+def _about(request: Request, call: Activation | None) -> dict[str, Any]:
+    caller = request.caller
+    user_request = request.user_request if call is None else call.known_request
+    return {
+        "session": caller.id,
+        "user": caller.user,
+        "request": user_request or caller.fields["request"],
+        "tool": request.tool,
+        "call": request.id,
+    }

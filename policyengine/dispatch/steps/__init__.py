@@ -1,0 +1,47 @@
+"""One module for each rule section that dispatch evaluates, with the section's name.
+
+A module's `compile_step(rules)` returns the function that checks one tool's calls, or None. A step changes nothing: it
+reads the activation, notes what the call would do in the effects, and returns a verdict, or None to go on.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from importlib import import_module
+from typing import Literal
+
+from policyengine.dispatch.activation import Activation
+from policyengine.dispatch.effects import Effects, Observation
+from policyengine.dispatch.verdicts import Verdict
+from policyengine.policy.model import ToolRules
+from policyengine.policy.sections import SECTIONS, Observable, Phase
+
+Step = Callable[[Activation, Effects], Verdict | None]
+
+STEP_PHASES: tuple[Phase, ...] = ("authorize", "deduplicate", "check", "approve")  # those before the handler
+
+
+def steps_of(phase: Phase, rules: ToolRules) -> list[Step | None]:
+    """Compile a tool's step for each section of a phase. A section with no module is an error, so none is skipped."""
+    names = [name for name, section in SECTIONS.items() if section.phase == phase]
+    return [import_module(f"{__name__}.{name}").compile_step(rules) for name in names]
+
+
+def observe(
+    rules: Iterable[Observable], effect: Literal["deny", "approve"], call: Activation, effects: Effects
+) -> None:
+    """Note what each rule with `observe: true` would have done. One that errs would have denied the call."""
+    for rule in rules:
+        try:
+            if rule.observe and rule.when(call):
+                effects.append(Observation(rule.name, effect))
+        except Exception:
+            effects.append(Observation(rule.name, "deny"))
+
+
+def message_of(rule: Observable, call: Activation, default: str) -> str:
+    """Render a rule's message. One that cannot be rendered must not hide the verdict."""
+    try:
+        return rule.message(call) if rule.message else default
+    except Exception:
+        return default

@@ -1,0 +1,160 @@
+"""`limits`: rate limits and quotas. They are checked before anyone is asked, and again when they are reserved."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from policyengine.cel import CelError
+from policyengine.dispatch.activation import Activation
+from policyengine.dispatch.codec import identity
+from policyengine.dispatch.effects import Effects, Observation
+from policyengine.dispatch.runtime import micros
+from policyengine.dispatch.steps import Step, message_of
+from policyengine.dispatch.steps.idempotency import Retry
+from policyengine.dispatch.verdicts import Deny, RuleError
+from policyengine.errors import StoreError
+from policyengine.policy.model import ToolRules
+from policyengine.policy.sections import Approve, Limit
+from policyengine.store import Sql, limits
+
+SCALE = 10**6  # amounts are summed exactly, in millionths
+
+
+class Charge(NamedTuple):
+    """What a call adds to one limit."""
+
+    rule: Limit
+    bucket: str
+    amount: int
+    max: int
+    window: int | None
+    session: str | None  # set where `per` depends on the session's id, so that the sum ends with the session
+    usage: limits.Usage = limits.Usage()
+
+    @property
+    def fits(self) -> bool:
+        return self.usage.used + self.amount <= self.max
+
+    @property
+    def summary(self) -> str:
+        needed, left, most = map(_show, (self.amount, max(self.max - self.usage.used, 0), self.max))
+        return f"The limit is {most}; this call counts for {needed} and {left} is left."
+
+
+class Reservation(NamedTuple):
+    """A charge that has been written to the store."""
+
+    rule: Limit
+    entry: limits.Entry
+
+
+def compile_step(rules: ToolRules) -> Step | None:
+    """Return the step that computes a call's charges and checks that they fit."""
+    return _check if rules.has(Limit) else None
+
+
+def _check(call: Activation, effects: Effects) -> Deny | None:
+    charges = []
+    failure = None
+    for rule in call.rules.of(Limit):
+        try:
+            if rule.when(call):
+                charges.append(_charge(call, rule))
+        except Exception as error:
+            if rule.observe:
+                effects.append(Observation(rule.name, "deny"))
+            else:
+                failure = failure or RuleError(rule, error).verdict
+    if not charges:
+        return failure
+    caller = call.request.caller
+    try:
+        caller.confirm()
+        if not (call.context.dry_run or failure or call.rules.has(Approve)):
+            effects += charges  # the commit comes next, and sums each window itself
+            return None
+        measured = measure(call, charges, effects.one(Retry), caller.runtime.store, effects)
+    except StoreError:
+        if all(charge.rule.observe for charge in charges):
+            return failure
+        raise
+    by_rule = {charge.rule.name: charge for charge in measured}
+    effects += [by_rule.get(charge.rule.name, charge) for charge in charges]
+    full = first_exceeded(measured)
+    return refuse(call, full) if full else failure
+
+
+def measure(call: Activation, charges: list[Charge], retry: Retry | None, sql: Sql, effects: Effects) -> list[Charge]:
+    """Return the charges that are due, each with its limit's usage. It runs no CEL, so it is safe in a transaction."""
+    now = call.request.caller.runtime.now()
+    measured = []
+    for charge in charges:
+        since = None if charge.window is None else now - charge.window
+        if not (retry and _is_paid(charge, retry, since)):
+            measured.append(charge._replace(usage=limits.usage(sql, charge.bucket, since)))
+    effects += [Observation(charge.rule.name, "deny") for charge in measured if charge.rule.observe and not charge.fits]
+    return measured
+
+
+def first_exceeded(measured: list[Charge]) -> Charge | None:
+    """Return the first enforced charge that does not fit."""
+    return next((charge for charge in measured if not charge.fits and not charge.rule.observe), None)
+
+
+def refuse(call: Activation, charge: Charge) -> Deny:
+    """Return the denial for a charge that does not fit."""
+    return Deny(charge.rule.name, message_of(charge.rule, call, charge.summary))
+
+
+def reserve(call: Activation, measured: list[Charge], sql: Sql) -> list[Reservation]:
+    """Write the charges, in the transaction that measured them."""
+    request = call.request
+    now = request.caller.runtime.now()
+    reservations = []
+    for charge in measured:
+        rule, bucket, amount, _, window, session, usage = charge
+        if amount and charge.fits:
+            entry = limits.add(sql, request.policy.name, bucket, usage, request.id, amount, now, window, session)
+            reservations.append(Reservation(rule, entry))
+    return reservations
+
+
+def _is_paid(charge: Charge, retry: Retry, since: int | None) -> bool:
+    """Return whether the first attempt's reservation still counts. A retry is the same effect, and pays only once."""
+    reserved = retry.record.attempt.reserved if retry.record.attempt else []
+    return any(bucket == charge.bucket and (since is None or at > since) for bucket, at, *_ in reserved)
+
+
+def _charge(call: Activation, rule: Limit) -> Charge:
+    """Compute a charge. The amount rounds up and the cap rounds down, so rounding never admits a call."""
+    per = rule.per(call)
+    bucket = identity("per", per, call.request.policy.name, rule.id)
+    amount = _millionths("amount", rule.amount(call), math.ceil)
+    most = _millionths("max", rule.max(call), math.floor)
+    window = None if rule.window is None else micros(rule.window)
+    session = call.request.caller.key if _depends_on_session(call, rule, per) else None
+    return Charge(rule, bucket, amount, most, window, session)
+
+
+def _depends_on_session(call: Activation, rule: Limit, per: Any) -> bool:
+    """Return whether `per` includes the session's id, rather than a value that happens to equal it."""
+    id = call.request.caller.id
+    if id not in (per if isinstance(per, list) else [per]):
+        return False
+    try:
+        return bool(rule.per(call.bind(session={**call["session"], "id": f"{id}/other"})) != per)
+    except Exception:
+        return False
+
+
+def _millionths(field: str, number: Any, rounded: Callable[[Decimal], int]) -> int:
+    if isinstance(number, bool) or not isinstance(number, int | float) or not 0 <= number < math.inf:
+        raise CelError(f"`{field}` must be a number that is not negative")
+    return int(number) * SCALE if isinstance(number, int) else rounded(Decimal(repr(number)) * SCALE)
+
+
+def _show(millionths: int) -> str:
+    return f"{millionths // SCALE}.{millionths % SCALE:06}".rstrip("0").rstrip(".")

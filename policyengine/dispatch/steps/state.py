@@ -1,0 +1,177 @@
+"""`state`: what a call writes to its session. `dispatch/state.py` explains marks and doubt."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+from policyengine._json import integral
+from policyengine._results import Result
+from policyengine.cel import CelError
+from policyengine.dispatch.activation import Activation, Names
+from policyengine.dispatch.codec import encode
+from policyengine.dispatch.effects import Effects
+from policyengine.dispatch.state import Place, StateView, slot_of, with_suspects
+from policyengine.dispatch.steps import Step
+from policyengine.dispatch.types import Ending
+from policyengine.dispatch.verdicts import Wait
+from policyengine.policy.model import ToolRules
+from policyengine.policy.sections import Capture, Failure
+from policyengine.store import Sql
+from policyengine.store import state as records
+from policyengine.store.state import WHOLE_MAP, StateRecord
+
+Changes = dict[Place, StateRecord]
+
+
+class StateWrites(NamedTuple):
+    """The entries that a call writes, as far as they are known before it runs."""
+
+    before: Changes  # every entry that the commit changes, as it was
+    attempts: Changes  # the values of `at: attempt` rules
+    marks: Changes
+    due: list[tuple[Capture, Place]]  # the rules to evaluate after a success, and what each has marked
+
+    @property
+    def unmarked(self) -> Changes:
+        """The marked entries as they would be without their marks."""
+        return {place: self.attempts.get(place, self.before[place]) for place in self.marks}
+
+
+class Captured(NamedTuple):
+    """What the `state` rules made of a result."""
+
+    changes: Changes
+    failed: list[str]  # the rules that could not be evaluated, whose entries stay in doubt
+
+
+_NOTHING = Captured({}, [])
+
+# The timeout is in seconds, and sized for a batch of slow tools ahead in the queue.
+NEEDS_LOCK = Wait(
+    "state", "Another call in this session is still running, so this one was not. Try it again.", 300, None
+)
+
+
+def needs_lock(rules: ToolRules) -> bool:
+    """Return whether a tool's calls use state after the handler, when it is too late to wait for the session lock."""
+    return rules.has(Capture) or (rules.has(Failure) and "state" in rules.reads)
+
+
+def require_lock(call: Activation, effects: Effects) -> Wait | None:
+    """Stop a call that does not hold the session lock, so that the pipeline takes it. A dry run needs none."""
+    lock = call.context.lock
+    return NEEDS_LOCK if lock and not lock.held else None
+
+
+def compile_step(rules: ToolRules) -> Step | None:
+    """Return the step that evaluates all that does not need the result, so that an error denies the call."""
+    return _prepare if rules.has(Capture) else None
+
+
+def _prepare(call: Activation, effects: Effects) -> None:
+    state = call.state
+    attempts: Changes = {}
+    due = []
+    for rule in call.rules.of(Capture):
+        if not rule.late_when and not call.evaluate(rule, rule.when):
+            continue
+        if rule.at == "attempt":
+            place, record = call.evaluate(rule, partial(_evaluate, rule, state))
+            attempts[place] = record
+        elif rule.late_key:
+            due.append((rule, (rule.into, WHOLE_MAP)))
+        else:
+            due.append((rule, call.evaluate(rule, partial(_locate, rule))[0]))
+    before = {place: state.record(place) for place in (*attempts, *(place for _, place in due))}
+    marks = {place: _marked(call, rule, place, attempts.get(place, before[place])) for rule, place in due}
+    if before:
+        effects.append(StateWrites(before, attempts, marks, due))
+
+
+def _marked(call: Activation, rule: Capture, place: Place, record: StateRecord) -> StateRecord:
+    if place[1] == WHOLE_MAP:  # a key that comes from the result usually repeats an argument
+        record = with_suspects(record, [slot_of(value) for value in call.sent.values() if type(value) in (str, int)])
+    return record._replace(doubt=f"{call.request.id} {rule.name}")
+
+
+def settle(call: Activation, writes: StateWrites | None, ending: Ending, result: Result | None) -> Captured:
+    """Return what replaces a call's marks. They stay if its outcome is unknown, unless the tool only reads."""
+    if writes is None:
+        return _NOTHING
+    if ending == "succeeded":
+        return _capture(call, writes, result)
+    if ending == "nothing happened" or call.rules.tool.annotations["readOnlyHint"]:
+        return Captured(writes.unmarked, [])
+    return _NOTHING
+
+
+def _capture(call: Activation, writes: StateWrites, result: Result | None) -> Captured:
+    unmarked = writes.unmarked
+    state = call.state.overlaid(writes.attempts)
+    restored: Changes = {}
+    written: Changes = {}
+    failed: dict[str, Place] = {}
+    for rule, marked in writes.due:
+        view = state
+        if _clears_doubt(call, rule, unmarked[marked]):
+            restored[marked] = unmarked[marked]._replace(doubt=None)
+            view = state.overlaid({marked: restored[marked]})
+        names = call.with_result(result, view)
+        try:
+            if not rule.late_when or rule.when(names):
+                place, record = _evaluate(rule, view, names)
+                written[place] = record
+        except Exception:
+            failed[rule.name] = marked
+            with suppress(Exception):  # a known key confines the doubt to its own entry
+                place = failed[rule.name] = _locate(rule, names)[0]
+                written[place] = state.record(place)._replace(doubt=writes.marks[marked].doubt)
+    cleared = {place: record for place, record in (unmarked | restored).items() if place not in failed.values()}
+    return Captured(cleared | written, list(failed))
+
+
+def _clears_doubt(call: Activation, rule: Capture, record: StateRecord) -> bool:
+    """Return whether this success of a rule ends the doubt that an earlier call left through the same rule.
+
+    A rule that never reads the result records what was done, such as a count, and no later call can make up for the
+    one that is unknown. It ends the doubt only by writing a value that does not depend on the old one.
+    """
+    lock = call.context.lock
+    if record.doubt is None or (lock and lock.nested):  # the mark may be that of the enclosing call, which still runs
+        return False
+    marked_by = record.doubt.partition(" ")[2] or rule.name  # a mark of release 0.1.0 names no rule
+    return marked_by == rule.name and (rule.late_when or rule.late_key or rule.late_value)
+
+
+def put(sql: Sql, session: str, changes: Mapping[Place, StateRecord]) -> None:
+    """Write entries."""
+    for place, record in changes.items():
+        records.put(sql, session, *place, record)
+
+
+def replace_marks(sql: Sql, session: str, writes: StateWrites, changes: Changes) -> None:
+    """Write a call's final entries. Where the handler's own calls have replaced a mark, their newer value stands."""
+    for place, record in changes.items():
+        if place in writes.marks:
+            records.replace_mark(sql, session, *place, record, writes.marks[place].doubt)
+        else:
+            records.put(sql, session, *place, record)
+
+
+def _evaluate(rule: Capture, state: StateView, names: Names) -> tuple[Place, StateRecord]:
+    place, key = _locate(rule, names)
+    entry = json.dumps([key, encode(rule.value(names))])
+    return place, StateRecord(entry, None, state.record((rule.into, WHOLE_MAP)).epoch)
+
+
+def _locate(rule: Capture, names: Names) -> tuple[Place, Any]:
+    if rule.key is None:
+        return (rule.into, ""), None
+    key = integral(rule.key(names))
+    if not isinstance(key, str | int):
+        raise CelError("a state key must be a string, a whole number or a bool")
+    return (rule.into, slot_of(key)), key

@@ -1,0 +1,101 @@
+"""What a step of dispatch returns when the call cannot go on to the next step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+from policyengine.cel import CelError
+from policyengine.dispatch.types import ALLOW, Decision, Effect, Status
+from policyengine.errors import PolicyEngineError
+from policyengine.policy.model import Rule
+from policyengine.store.approvals import ApprovalRecord
+
+
+class Deny(NamedTuple):
+    """The call is refused."""
+
+    rule: str
+    message: str
+    errored: bool = False  # the rule could not be evaluated, and fails closed
+    approval: str | None = None  # the id of the rejection that refuses it
+    status: Literal["denied", "failed"] = "denied"
+
+    @property
+    def effect(self) -> Effect:
+        return "deny"
+
+
+class Duplicate(NamedTuple):
+    """An earlier call with the same idempotency key answers this one."""
+
+    rule: str
+    message: str
+    status: Literal["duplicate", "unknown"]
+    result: Any = None
+
+    @property
+    def effect(self) -> Effect:
+        return "duplicate"
+
+
+class NeedsApproval(NamedTuple):
+    """A person must approve the call first."""
+
+    rule: str  # the first that nobody has approved yet
+    message: str
+    rules: list[str]
+    timeout: int
+    record: ApprovalRecord | None  # the pending record, if the question has been asked already
+    outdated: list[str]  # records of this call that no longer ask what the policy asks
+
+    @property
+    def effect(self) -> Effect:
+        return "approve"
+
+    @property
+    def status(self) -> Status:
+        return "pending"
+
+
+class Wait(NamedTuple):
+    """Another call is in the way. This one starts again once it is `ready`, or is `pending` after `timeout` seconds."""
+
+    rule: str
+    message: str
+    timeout: float
+    ready: Callable[[], bool] | None  # None waits for the session lock
+    effect: Effect = "deny"
+
+    @property
+    def status(self) -> Status:
+        return "pending"
+
+
+Verdict = Deny | Duplicate | NeedsApproval | Wait
+
+
+def as_decision(verdict: Verdict | None) -> Decision:
+    """Return the public form of a verdict."""
+    return ALLOW if verdict is None else Decision(verdict.effect, verdict.rule, verdict.message)
+
+
+class RuleError(Exception):
+    """An expression failed before the call ran. The engine fails closed, with `verdict`."""
+
+    def __init__(self, rule: Rule, cause: Exception) -> None:
+        reason = cause if isinstance(cause, CelError | PolicyEngineError) else f"{type(cause).__name__}: {cause}"
+        self.verdict = Deny(rule.name, f"The rule could not be evaluated: {reason}"[:1000], errored=True)
+
+
+# What can go wrong in dispatch itself. Python raises the last two for values such as an integer of 5,000 digits.
+FAILURES = (RuleError, PolicyEngineError, ValueError, RecursionError)
+
+
+def fail_closed(error: Exception, rule: str = "store") -> Deny:
+    """Return the denial for one of the `FAILURES`."""
+    if isinstance(error, RuleError):
+        return error.verdict
+    if isinstance(error, PolicyEngineError):
+        return Deny(rule, f"The call was not run, because {error}.")
+    return Deny("schema", f"The arguments cannot be processed ({type(error).__name__}).")
