@@ -80,7 +80,7 @@ def test_the_window_agrees_with_a_plain_sum(host):
 
 
 def test_a_limit_without_a_window_outlives_retention(host):
-    session = host.session(capped("max: 3"))
+    session = host.session(capped("max: 3, per: session.user"))
     for _ in range(2):
         statuses(session, 1)
         host.wait(days=400)
