@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec import structs
+
 from policyengine._json import NotJson, as_object, digest, plain
 from policyengine.assembly import BUILT_IN, Assembler, Offer, Plan, definition_text, wire_tool
 from policyengine.assembly.assembler import evaluate_budget
@@ -118,9 +120,9 @@ class Toolset:
         if tool is None:
             return request
         if not self.warm.is_stale(tool):
-            return request._replace(refusal=None) if request.refusal else request
+            return structs.replace(request, refusal=None) if request.refusal else request
         message = f"The tool has changed, so nothing was run. Call it again by this definition: {definition_text(tool)}"
-        return request._replace(refusal=Deny("schema", message))
+        return structs.replace(request, refusal=Deny("schema", message))
 
     def must_recheck(self, request: Request) -> bool:
         """Return whether the store may know better than this object which schemas the model has seen."""

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
+
+from msgspec import Struct, structs
 
 from policyengine._json import NotJson, as_object, copies, digest_plain, plain
 from policyengine._results import Result
@@ -24,7 +26,7 @@ Names = Mapping[str, Any]
 Resolver = Callable[["Activation", str], Any]
 
 
-class Context(NamedTuple):
+class Context(Struct, frozen=True):
     """How a call is judged. The defaults describe a dry run, which takes no lock and is never committed."""
 
     lock: SessionLock | None = None
@@ -91,7 +93,7 @@ class Activation(dict[str, Any]):
     def repeated(self) -> Request:
         """Return the request for another pass, with the arguments that were copied and the same user's request."""
         arguments = self.request.arguments if self.rules.tool.canonical else self.sent  # as the model spelled them
-        return self.request._replace(arguments=arguments, user_request=self.known_request)
+        return structs.replace(self.request, arguments=arguments, user_request=self.known_request)
 
     @property
     def state(self) -> StateView:
@@ -185,7 +187,7 @@ def activate(request: Request, context: Context = DRY_RUN) -> Activation | Deny:
     if not tool.is_valid(seen):
         return Deny("schema", f"The arguments do not fit the schema: {tool.problem(seen)}")
     if tool.canonical:
-        request = request._replace(arguments=sent)
+        request = structs.replace(request, arguments=sent)
         sent, seen = tool.canonical(sent), tool.canonical(seen)
     activation = Activation(request, rules, sent, context)
     activation["args"] = tool.defaults | seen if tool.defaults else seen

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from msgspec import structs
+
 from policyengine.dispatch.activation import Activation
 from policyengine.dispatch.effects import Effects
 from policyengine.dispatch.runtime import Runtime, unique_id
@@ -26,7 +28,7 @@ def ask(call: Activation, verdict: NeedsApproval) -> NeedsApproval:
     with runtime.store.transaction(record.topic) as sql:
         for existing in approve.bound(call, approve.on_topic(call, sql)):
             if existing.id not in verdict.outdated:
-                return verdict._replace(record=existing)
+                return structs.replace(verdict, record=existing)
         for id in verdict.outdated:
             withdraw(runtime, sql, id)
         if request.resumes:
@@ -34,7 +36,7 @@ def ask(call: Activation, verdict: NeedsApproval) -> NeedsApproval:
         if request.ticket and not approvals.get(sql, request.policy.name, approve.ticket_id(call)):
             record = replace(record, id=approve.ticket_id(call))
         save(runtime, sql, record)
-    return verdict._replace(record=record)
+    return structs.replace(verdict, record=record)
 
 
 def withdraw(runtime: Runtime, sql: Sql, id: str) -> None:

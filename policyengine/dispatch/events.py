@@ -6,24 +6,23 @@ from typing import Any
 
 from policyengine.audit import masked
 from policyengine.dispatch.activation import Activation
-from policyengine.dispatch.effects import Effects, Observation
+from policyengine.dispatch.attempt import Attempt
+from policyengine.dispatch.effects import Observation
 from policyengine.dispatch.request import Request
 from policyengine.dispatch.steps.audit import LoggedArguments
 from policyengine.dispatch.types import Outcome
-from policyengine.dispatch.verdicts import Verdict
 
 
-def decision(
-    request: Request, call: Activation | None, effects: Effects, verdict: Verdict | None, approval: str | None
-) -> dict[str, Any]:
+def decision(attempt: Attempt) -> dict[str, Any]:
     """Return the fields of a `decision` event."""
+    request, call, effects, verdict = attempt.request, attempt.call, attempt.effects, attempt.verdict
     fields = _about(request, call)
     fields["effect"] = verdict.effect if verdict else "allow"
     fields["scopes"] = request.caller.fields["scopes"]
     if verdict:
         fields["status"] = verdict.status
         fields["rule"] = verdict.rule
-    if approval:
+    if approval := attempt.approval:
         fields["approval"] = approval
     if observed := effects.all(Observation):
         fields["observed"] = [observation._asdict() for observation in dict.fromkeys(observed)]

@@ -15,7 +15,7 @@ from policyengine.dispatch.steps.limits import Charge
 from policyengine.dispatch.types import Decision
 from policyengine.dispatch.verdicts import Deny, RuleError, as_decision
 from policyengine.policy.model import Rule
-from policyengine.policy.sections import SECTIONS, Capture, Observable, Scope
+from policyengine.policy.sections import SECTIONS, Audit, Capture, Observable, Scope
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,8 @@ def explain(request: Request) -> Explanation:
     effects = Effects()
     decision = as_decision(judge(call, effects))
     sections = [section for section in SECTIONS.values() if section.phase in STEP_PHASES]
-    sections.sort(key=lambda section: STEP_PHASES.index(section.phase))
+    # In the order of dispatch, except that the sections that can stop a call come before those that only record.
+    sections.sort(key=lambda section: (section.rule in (Capture, Audit), STEP_PHASES.index(section.phase)))
     rules = [rule for section in sections for rule in call.rules.of(section.rule)]
     early = [rule for rule in rules if not (isinstance(rule, Capture) and rule.late_when)]
     return Explanation(decision, [_verdict(call, effects, rule) for rule in early])

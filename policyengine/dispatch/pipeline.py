@@ -8,12 +8,15 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import structs
 
 from policyengine._json import copies
 from policyengine._results import Result
 from policyengine.dispatch import approvals, events, leases, outcomes, transactions
 from policyengine.dispatch.activation import DRY_RUN, Activation, Context, activate
+from policyengine.dispatch.attempt import Attempt
 from policyengine.dispatch.effects import Effects
 from policyengine.dispatch.executor import SYNC, SyncExecutor
 from policyengine.dispatch.leases import HostCode, SessionLock
@@ -36,24 +39,6 @@ from policyengine.dispatch.verdicts import (
 from policyengine.errors import PolicyEngineError, StoreError
 from policyengine.policy.model import ToolRules
 from policyengine.policy.sections import Approve
-
-
-class Attempt(NamedTuple):
-    """One pass over a call. It may run if `verdict` is None."""
-
-    request: Request
-    call: Activation | None  # None if the tool or its arguments were refused
-    effects: Effects
-    verdict: Verdict | None
-
-    @property
-    def approval(self) -> str | None:
-        """The id of the approval that the call waits for, uses, resumes or was rejected by."""
-        if isinstance(self.verdict, Deny) and self.verdict.approval:
-            return self.verdict.approval
-        asked = self.verdict.record if isinstance(self.verdict, NeedsApproval) else None
-        record = asked or transactions.approval_of(self.effects) or self.request.resumes
-        return record.id if record else None
 
 
 def compile_steps(rules: ToolRules, resuming: bool = False) -> tuple[Step, ...]:
@@ -95,7 +80,7 @@ def decide(request: Request, context: Context = DRY_RUN) -> Decision:
 async def dispatch(request: Request, handler: Handler | None, executor: SyncExecutor) -> Outcome:
     """Run a call from start to end."""
     runtime = request.caller.runtime
-    request = request._replace(id=unique_id())
+    request = structs.replace(request, id=unique_id())
     lock = SessionLock(request.caller, request.id)
     context = Context(lock, executor)
     attempts: list[Attempt] = []  # filled in a worker thread, which a cancellation cannot stop
@@ -130,7 +115,9 @@ def admit(request: Request, context: Context, has_handler: bool) -> Attempt:
         request = transactions.count_call(request)
         attempt = _attempt(request, context)
         if attempt.call and attempt.verdict is state.NEEDS_LOCK and context.lock.try_acquire():
-            attempt = _attempt(attempt.call.repeated(), context._replace(known_facts=attempt.call.computed_facts))
+            attempt = _attempt(
+                attempt.call.repeated(), structs.replace(context, known_facts=attempt.call.computed_facts)
+            )
         verdict = _commit(attempt, has_handler)
     except FAILURES as error:
         verdict = fail_closed(error)
@@ -141,7 +128,7 @@ def admit(request: Request, context: Context, has_handler: bool) -> Attempt:
         return attempt
     if verdict is not state.NEEDS_LOCK:  # a call that waits for the lock keeps its place in the queue
         _roll_back(attempt, context.lock)
-    return attempt._replace(verdict=verdict)
+    return structs.replace(attempt, verdict=verdict)
 
 
 async def wait(attempt: Attempt, context: Context) -> bool:
@@ -153,7 +140,7 @@ async def wait(attempt: Attempt, context: Context) -> bool:
             return True
         await executor.complete(transactions.release, context.lock)
     if runtime.audit.enabled:
-        runtime.audit.note("decision", attempt.request.policy.digest, events.decision(*attempt, attempt.approval))
+        runtime.audit.note("decision", attempt.request.policy.digest, events.decision(attempt))
     if isinstance(verdict, NeedsApproval) and verdict.record and runtime.approver:
         return await consult(Approvals(runtime), verdict.record.id, runtime.approver, executor)
     return False
@@ -206,10 +193,10 @@ async def ask(request: Request, executor: SyncExecutor) -> str | None:
         return None
     context = Context(executor=executor)
     try:
-        attempt = await executor.run(_attempt, request._replace(id=unique_id()), context)
+        attempt = await executor.run(_attempt, structs.replace(request, id=unique_id()), context)
         if not (attempt.call and isinstance(attempt.verdict, NeedsApproval)):
             return None
-        attempt = attempt._replace(verdict=await executor.run(approvals.ask, attempt.call, attempt.verdict))
+        attempt = structs.replace(attempt, verdict=await executor.run(approvals.ask, attempt.call, attempt.verdict))
     except FAILURES:
         return None  # the call itself is then denied, with the cause
     return None if await wait(attempt, context) else attempt.approval
@@ -241,7 +228,7 @@ def _overtaken(call: Activation, effects: Effects, verdict: Verdict) -> Verdict 
 
 def _commit(attempt: Attempt, has_handler: bool) -> Verdict | None:
     """Make the writes that the verdict calls for, and return the verdict that then stands."""
-    request, call, effects, verdict = attempt
+    request, call, effects, verdict = attempt.request, attempt.call, attempt.effects, attempt.verdict
     runtime = request.caller.runtime
     if call is None:
         return verdict
@@ -260,7 +247,7 @@ def _commit(attempt: Attempt, has_handler: bool) -> Verdict | None:
         leases.hold_key(runtime, committed.key)
     try:
         if runtime.audit.enabled:
-            runtime.audit.write("decision", request.policy.digest, events.decision(*attempt, attempt.approval))
+            runtime.audit.write("decision", request.policy.digest, events.decision(attempt))
     except StoreError as error:
         return fail_closed(error, "audit")
     return None
@@ -276,11 +263,11 @@ def _roll_back(attempt: Attempt, lock: SessionLock) -> None:
 
 def _next_request(attempt: Attempt) -> Request:
     """Return the request for a new attempt, which is judged by the newest policy."""
-    _, call, _, verdict = attempt
+    call, verdict = attempt.call, attempt.verdict
     assert call
-    request = call.repeated()._replace(policy=call.request.caller.runtime.policy)
+    request = structs.replace(call.repeated(), policy=call.request.caller.runtime.policy)
     if isinstance(verdict, NeedsApproval) and verdict.record:
-        return request._replace(resumes=verdict.record)
+        return structs.replace(request, resumes=verdict.record)
     return request
 
 

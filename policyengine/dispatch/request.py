@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct, structs
 
 from policyengine._json import NotJson, as_object
 from policyengine._text import printable
@@ -18,7 +20,7 @@ from policyengine.store.approvals import ApprovalRecord
 Restriction = tuple[tuple[str, ...], ...]  # lists of names, globs and categories; a tool must be in every one
 
 
-class Request(NamedTuple):
+class Request(Struct, frozen=True):
     """One call, frozen. A stage that learns more about it makes a new one."""
 
     caller: Caller
@@ -57,7 +59,7 @@ class Request(NamedTuple):
 
     def resuming(self, record: ApprovalRecord) -> Request:
         """Return this call as a resumption of `record`, under the user's request in which it was paused."""
-        return self._replace(resumes=record, user_request=record.request, seq=record.seq)
+        return structs.replace(self, resumes=record, user_request=record.request, seq=record.seq)
 
     def resolved(self) -> Request:
         """Return this call with `tool_call` unwrapped and a wire alias replaced. Rules see only the tool's own name."""
@@ -71,7 +73,7 @@ class Request(NamedTuple):
         name = self.policy.aliases.get(name, name)
         if name not in self.policy.tools:
             name = masked(printable(name))
-        return self._replace(tool=name, arguments=arguments, refusal=refusal)
+        return structs.replace(self, tool=name, arguments=arguments, refusal=refusal)
 
 
 def _uses_store(rules: ToolRules) -> bool:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from msgspec import structs
+
 from policyengine._json import digest
 from policyengine._results import Result
 from policyengine.dispatch import approvals, leases
@@ -14,7 +16,7 @@ from policyengine.dispatch.leases import SessionLock
 from policyengine.dispatch.request import Request
 from policyengine.dispatch.runtime import Runtime, micros
 from policyengine.dispatch.steps import idempotency, limits, state
-from policyengine.dispatch.steps.approve import Resumed, UseApproval
+from policyengine.dispatch.steps.approve import approval_of
 from policyengine.dispatch.steps.idempotency import Claim, Retry
 from policyengine.dispatch.steps.limits import Charge, Reservation
 from policyengine.dispatch.steps.state import Changes, StateWrites
@@ -51,7 +53,7 @@ def count_call(request: Request) -> Request:
     user_request = request.user_request or stored
     with runtime.store.transaction(caller.key) as sql:
         seq = sessions.count_call(sql, caller.key, request.policy.name, user_request, runtime.now())
-    return request._replace(user_request=user_request, seq=seq)
+    return structs.replace(request, user_request=user_request, seq=seq)
 
 
 def commit(call: Activation, effects: Effects) -> Verdict | None:
@@ -98,12 +100,6 @@ def commit(call: Activation, effects: Effects) -> Verdict | None:
             raise
         return None  # a limit that only observes stops nothing
     return limits.refuse(call, exceeded) if exceeded else None  # outside the transaction, since a message runs CEL
-
-
-def approval_of(effects: Effects) -> ApprovalRecord | None:
-    """Return the record that a call uses up: the one that approves it, or else the one that it resumes."""
-    found = effects.one(UseApproval) or effects.one(Resumed)
-    return found.record if found else None
 
 
 def _claim_for(runtime: Runtime, approval: ApprovalRecord | None) -> Claim | None:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal
+
+from msgspec import Struct
 
 from policyengine.cel import CelError
 from policyengine.dispatch.types import ALLOW, Decision, Effect, Status
@@ -12,7 +14,7 @@ from policyengine.policy.model import Rule
 from policyengine.store.approvals import ApprovalRecord
 
 
-class Deny(NamedTuple):
+class Deny(Struct, frozen=True):
     """The call is refused."""
 
     rule: str
@@ -21,12 +23,10 @@ class Deny(NamedTuple):
     approval: str | None = None  # the id of the rejection that refuses it
     status: Literal["denied", "failed"] = "denied"
 
-    @property
-    def effect(self) -> Effect:
-        return "deny"
+    effect: ClassVar[Effect] = "deny"
 
 
-class Duplicate(NamedTuple):
+class Duplicate(Struct, frozen=True):
     """An earlier call with the same idempotency key answers this one."""
 
     rule: str
@@ -34,12 +34,10 @@ class Duplicate(NamedTuple):
     status: Literal["duplicate", "unknown"]
     result: Any = None
 
-    @property
-    def effect(self) -> Effect:
-        return "duplicate"
+    effect: ClassVar[Effect] = "duplicate"
 
 
-class NeedsApproval(NamedTuple):
+class NeedsApproval(Struct, frozen=True):
     """A person must approve the call first."""
 
     rule: str  # the first that nobody has approved yet
@@ -49,16 +47,12 @@ class NeedsApproval(NamedTuple):
     record: ApprovalRecord | None  # the pending record, if the question has been asked already
     outdated: list[str]  # records of this call that no longer ask what the policy asks
 
-    @property
-    def effect(self) -> Effect:
-        return "approve"
+    effect: ClassVar[Effect] = "approve"
 
-    @property
-    def status(self) -> Status:
-        return "pending"
+    status: ClassVar[Status] = "pending"
 
 
-class Wait(NamedTuple):
+class Wait(Struct, frozen=True):
     """Another call is in the way. This one starts again once it is `ready`, or is `pending` after `timeout` seconds."""
 
     rule: str
@@ -67,9 +61,7 @@ class Wait(NamedTuple):
     ready: Callable[[], bool] | None  # None waits for the session lock
     effect: Effect = "deny"
 
-    @property
-    def status(self) -> Status:
-        return "pending"
+    status: ClassVar[Status] = "pending"
 
 
 Verdict = Deny | Duplicate | NeedsApproval | Wait

@@ -36,7 +36,7 @@ def test_an_allowed_call_runs_and_is_logged(make, shop):
 def test_each_call_of_a_mixed_batch_gets_its_own_answer(make, shop):
     expected = [
         (("refund", {"amount": 20_000}), "Too much."),
-        (("close_shop", {}), "It takes admin"),
+        (("close_shop", {}), "Missing required scope: admin"),
         (("refund", {"amount": "500"}), "schema"),
         (("lookup", {"order": "missing"}), "no such order"),
         (("crash", {}), "RuntimeError"),

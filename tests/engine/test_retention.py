@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from policyengine import SessionError
-from policyengine.store import limits, open_store, retention, locks
+from policyengine.store import limits, locks, open_store, retention, sessions
 from policyengine.store.base import TABLES
 from policyengine.store.retention import SWEEP_INTERVAL, Retention
 from tests.engine.host import raising

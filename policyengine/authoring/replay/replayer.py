@@ -5,6 +5,8 @@ from __future__ import annotations
 from datetime import timedelta
 from typing import NamedTuple
 
+from msgspec import structs
+
 from policyengine._json import digest
 from policyengine._results import Result
 from policyengine.audit import AuditLog
@@ -15,6 +17,7 @@ from policyengine.authoring.replay.scratch import Scratch
 from policyengine.catalog import SEARCH
 from policyengine.dispatch import pipeline, transactions, verdicts
 from policyengine.dispatch.activation import Activation, Context, activate
+from policyengine.dispatch.attempt import Attempt
 from policyengine.dispatch.background import BackgroundTasks
 from policyengine.dispatch.caller import Caller
 from policyengine.dispatch.effects import Effects, Observation
@@ -105,7 +108,7 @@ class Replayer:
             request = request.resolved()
         if self._policy.counts_calls and request.tool != SEARCH:
             seq = sessions.count_call(self._store, digest(record.session), "", record.request, 0)
-            return request._replace(seq=seq)
+            return structs.replace(request, seq=seq)
         return request
 
     def _verdict(
@@ -148,7 +151,7 @@ class Replayer:
         committed = effects.one(Commit)
         writes = committed.state if committed else None
         if record.result is not ABSENT:
-            pipeline.finalize(pipeline.Attempt(call.request, call, effects, None), record.result, None)
+            pipeline.finalize(Attempt(call.request, call, effects, None), record.result, None)
         elif record.ending is None:
             transactions.record(call, committed, "unknown")  # the marks stay, even a read-only tool's
         else:

@@ -94,6 +94,12 @@ def check_resumed(call: Activation, effects: Effects) -> Verdict | None:
     return None
 
 
+def approval_of(effects: Effects) -> ApprovalRecord | None:
+    """Return the record that a call uses up: the one that approves it, or else the one that it resumes."""
+    found = effects.one(UseApproval) or effects.one(Resumed)
+    return found.record if found else None
+
+
 def resolve_ticket(call: Activation) -> Request | None:
     """Return the call as a resumption, if an earlier one with the same ticket left a record."""
     request = call.request

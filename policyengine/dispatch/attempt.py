@@ -1,0 +1,29 @@
+"""The value that the first half of dispatch hands to the second."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from policyengine.dispatch.activation import Activation
+from policyengine.dispatch.effects import Effects
+from policyengine.dispatch.request import Request
+from policyengine.dispatch.steps.approve import approval_of
+from policyengine.dispatch.verdicts import Deny, NeedsApproval, Verdict
+
+
+class Attempt(Struct, frozen=True):
+    """One pass over a call. It may run if `verdict` is None."""
+
+    request: Request
+    call: Activation | None  # None if the tool or its arguments were refused
+    effects: Effects
+    verdict: Verdict | None
+
+    @property
+    def approval(self) -> str | None:
+        """The id of the approval that the call waits for, uses, resumes or was rejected by."""
+        if isinstance(self.verdict, Deny) and self.verdict.approval:
+            return self.verdict.approval
+        asked = self.verdict.record if isinstance(self.verdict, NeedsApproval) else None
+        record = asked or approval_of(self.effects) or self.request.resumes
+        return record.id if record else None
