@@ -71,8 +71,7 @@ def taking(hint):
 @pytest.fixture
 def call(load):
     def call(functions, name, args, policy=""):
-        catalog = Catalog.parse(functions)
-        return load(catalog, policy, handlers=catalog.handlers).session(user="ana").call(name, args)
+        return load(functions, policy).session(user="ana").call(name, args)
 
     return call
 
