@@ -1,12 +1,15 @@
-"""A scripted Messages API for the real `anthropic` SDK. It refuses what the real one refuses, and a changed prefix.
+"""A scripted Messages API for the real `anthropic` SDK. It refuses invalid requests and a changed prefix.
 
     api = FakeAnthropic(calls(("get_stock", {"sku": "A"})), says("Seven."))
     client = api.client()          # or api.async_client(); or `with api.serve() as url` for another process
 
 One instance serves one conversation. `api.requests` holds each body that it accepted, `api.refusals` each complaint.
+A request with `stream` gets its reply as server-sent events.
 """
 
+import base64
 import hashlib
+import io
 import itertools
 import json
 import re
@@ -16,6 +19,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import anthropic
 import httpx2
+import pypdf
+from PIL import Image
 
 BYTES_PER_TOKEN = 3
 TOOL_USE_TOKENS = 300  # what the API adds to a request that has any tools
@@ -45,6 +50,11 @@ def error(status, message="Scripted failure"):
     return {"status": status, "type": "error", "error": {"type": "api_error", "message": message}}
 
 
+def damaged(step, change):
+    """A reply whose stream goes through `change`, a function from the list of events to an iterable of them."""
+    return {**step, "change_stream": change}
+
+
 def results(request):
     """The `tool_result` blocks that end a request."""
     return [block for block in blocks(request["messages"][-1]) if block["type"] == "tool_result"]
@@ -68,6 +78,20 @@ class Refusal(Exception):
     pass
 
 
+class Body(httpx2.SyncByteStream, httpx2.AsyncByteStream):
+    """A response body that is produced only as the client reads it."""
+
+    def __init__(self, chunks):
+        self._chunks = chunks
+
+    def __iter__(self):
+        yield from self._chunks
+
+    async def __aiter__(self):
+        for chunk in self._chunks:
+            yield chunk
+
+
 class FakeAnthropic:
     """A step of the script is a reply, or a function from the request's body to one."""
 
@@ -88,15 +112,17 @@ class FakeAnthropic:
     @contextmanager
     def serve(self):
         """Listen on a free loopback port, and give the value for `ANTHROPIC_BASE_URL`."""
-        answer = self.answer
+        respond = self._respond
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
-                status, body = answer(self.path.partition("?")[0], self.rfile.read(int(self.headers["content-length"])))
+                raw = self.rfile.read(int(self.headers["content-length"]))
+                status, content_type, chunks = respond(self.path.partition("?")[0], raw)
                 self.send_response(status)
-                self.send_header("content-type", "application/json")
+                self.send_header("content-type", content_type)
                 self.end_headers()
-                self.wfile.write(json.dumps(body).encode())
+                for chunk in chunks:
+                    self.wfile.write(chunk)
 
             def log_message(self, *_):
                 pass
@@ -110,6 +136,7 @@ class FakeAnthropic:
 
     def answer(self, path, raw):
         try:
+            require(len(raw) <= 32 * 2**20, "the request exceeds 32 MB")
             request = json.loads(raw)
             check(request, self._reuses_ids)
             if path == "/v1/messages/count_tokens":
@@ -122,12 +149,19 @@ class FakeAnthropic:
             return 400, {"type": "error", "error": {"type": "invalid_request_error", "message": str(refusal)}}
 
     def _handle(self, request):
-        status, body = self.answer(request.url.path, request.content)
-        return httpx2.Response(status, content=json.dumps(body), headers={"content-type": "application/json"})
+        status, content_type, chunks = self._respond(request.url.path, request.content)
+        return httpx2.Response(status, stream=Body(chunks), headers={"content-type": content_type})
+
+    def _respond(self, path, raw):
+        status, body = self.answer(path, raw)
+        change = body.pop("change_stream", iter)
+        if body.get("type") != "message" or not self.requests[-1].get("stream"):
+            return status, "application/json", [json.dumps(body).encode()]
+        events = change(list(stream_events(body)))
+        return status, "text/event-stream", (f"event: {e['type']}\ndata: {json.dumps(e)}\n\n".encode() for e in events)
 
     def _create(self, request):
         require(request.get("max_tokens", 0) > 0, "max_tokens: field required")
-        require(not request.get("stream"), "this fake does not stream")
         if self._stable_tools:
             check_thinking(request)
         if self.requests:
@@ -148,6 +182,40 @@ class FakeAnthropic:
         usage = {"input_tokens": count_tokens(request), "output_tokens": 10}
         head = {"id": f"msg_{unique}", "type": "message", "role": "assistant", "model": request["model"]}
         return 200, {**head, "stop_sequence": None, "usage": usage, **step, "content": content}
+
+
+def stream_events(message):
+    ending = {name: message.get(name) for name in ("stop_reason", "stop_sequence", "stop_details", "container")}
+    usage = message["usage"]
+    start = {**message, **dict.fromkeys(ending), "content": [], "usage": {**usage, "output_tokens": 1}}
+    yield {"type": "message_start", "message": start}
+    yield {"type": "ping"}
+    for index, block in enumerate(message["content"]):
+        empty, deltas = split_block(block)
+        yield {"type": "content_block_start", "index": index, "content_block": block | empty}
+        yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
+        yield {"type": "content_block_stop", "index": index}
+    yield {"type": "message_delta", "delta": ending, "usage": {"output_tokens": usage["output_tokens"]}}
+    yield {"type": "message_stop"}
+
+
+def split_block(block):
+    """The fields that a block starts without, and the deltas that fill them."""
+
+    def deltas(kind, field, text):
+        return [{"type": kind, field: text[start : start + 7]} for start in range(0, len(text), 7)]
+
+    match block["type"]:
+        case "text":
+            return {"text": ""}, deltas("text_delta", "text", block["text"])
+        case "tool_use" | "server_tool_use":
+            text = json.dumps(block["input"]) if block["input"] else ""
+            first = {"type": "input_json_delta", "partial_json": ""}
+            return {"input": {}}, [first, *deltas("input_json_delta", "partial_json", text)]
+        case "thinking":
+            last = {"type": "signature_delta", "signature": block["signature"]}
+            return {"thinking": "", "signature": ""}, [*deltas("thinking_delta", "thinking", block["thinking"]), last]
+    return {}, []
 
 
 def count_tokens(request):
@@ -180,6 +248,7 @@ def check(request, reuses_ids=False):
     require(len(lifetimes) <= 4, f"at most 4 cache breakpoints are allowed; found {len(lifetimes)}")
     require(lifetimes == sorted(lifetimes), "a 1h cache breakpoint must not follow a 5m one")
     check_messages(request["messages"], set(names))
+    check_attachments(request["messages"])
     ids = [block["id"] for message in request["messages"] for block in blocks(message) if block["type"] == "tool_use"]
     require(reuses_ids or len(set(ids)) == len(ids), "tool_use ids must be unique")
 
@@ -217,6 +286,29 @@ def check_messages(messages, names):
         resolved = {block.get("tool_use_id") for block in content}
         server_waits = any(block["type"] == "server_tool_use" and block["id"] not in resolved for block in content)
     require(not asked, f"tool_use ids were found without tool_result blocks: {asked}")
+
+
+def check_attachments(messages):
+    outer = [block for message in messages for block in blocks(message)]
+    inner = [item for block in outer if block["type"] == "tool_result" for item in blocks(block)]
+    sources = [(block["type"], block["source"]) for block in outer + inner if block["type"] in ("image", "document")]
+    images = sum(kind == "image" for kind, _ in sources)
+    require(images <= 100, "at most 100 images are allowed")
+    pages = 0
+    for kind, source in sources:
+        if source["type"] != "base64":
+            continue
+        try:
+            file = io.BytesIO(base64.b64decode(source["data"], validate=True))
+            if kind == "document":
+                pages += len(pypdf.PdfReader(file).pages)
+                continue
+            image = Image.open(file)
+        except Exception as error:
+            raise Refusal(f"could not process the {kind}") from error
+        require(image.get_format_mimetype() == source["media_type"], "the image does not match its media type")
+        require(max(image.size) <= (2000 if images > 20 else 8000), "an image's dimensions exceed the limit")
+    require(pages <= 100, "at most 100 PDF pages are allowed")
 
 
 def check_block(block, place, names):

@@ -23,7 +23,7 @@ POLICY = Path(__file__).parents[2] / "policies" / "inventory"
 
 
 def work(client: anthropic.Anthropic, model: str, service: httpx2.Client, audit: Path) -> Run:
-    """All that a host needs. The service starts afresh each time, so the store does too; a real host keeps its own."""
+    """Run the agent. The store is in memory because the service starts empty too; a real host uses a lasting one."""
     with Engine.load(
         POLICY,
         handlers=make_handlers(service),

@@ -55,7 +55,7 @@ def make_app() -> FastAPI:
 
 @contextmanager
 def serving() -> Iterator[str]:
-    """Run a fresh service on a free loopback port, and give its address."""
+    """Run a fresh service on a free loopback port, and yield its URL."""
     server = uvicorn.Server(uvicorn.Config(make_app(), log_level="warning"))
     with socket.create_server(("127.0.0.1", 0)) as listener:  # it queues requests until the server is up
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)

@@ -11,7 +11,7 @@ from policyengine import ToolError
 def make_handlers(service: httpx2.Client) -> dict[str, Callable[..., Any]]:
     def send(method: str, path: str, **request: Any) -> Any:
         response = service.request(method, path, **request)
-        # A 4xx proves that nothing changed. A timeout or a 5xx does not, so the engine holds that call as `unknown`.
+        # A 4xx proves that nothing changed. A timeout or a 5xx does not, so the engine records that call as `unknown`.
         if response.is_client_error:
             raise ToolError(response.json()["detail"])
         return response.raise_for_status().json()

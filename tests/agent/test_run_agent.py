@@ -16,34 +16,12 @@ from hypothesis import strategies as st
 
 from policyengine import Answer, Engine
 from policyengine.anthropic import arun_agent, run_agent
+from tests.agent.files import mcp_image
 from tests.agent.shop import POLICY, TOOLS, definition, open_session
 from tests.fake_anthropic import FakeAnthropic, blocks, breakpoints, calls, error, reply, results, says
 
 EMAIL, REFUND = ("send_email", {"to": "bo"}), ("refund", {"amount": 500})
 SEARCH = ("tool_search", {"query": "spreadsheet"})
-
-
-@pytest.fixture(params=["sync", "async"])
-def run(request):
-    def run(api, session, messages="Go.", **options):
-        if request.param == "sync":
-            outcome = run_agent(api.client(), session, messages, model="claude-test", **options)
-        else:
-            outcome = asyncio.run(arun_agent(api.async_client(), session, messages, model="claude-test", **options))
-        assert api.refusals == []
-        return outcome
-
-    return run
-
-
-@pytest.fixture
-def engine(shop):
-    return shop.engine()
-
-
-@pytest.fixture
-def session(engine):
-    return open_session(engine)
 
 
 def stored(value):
@@ -118,6 +96,7 @@ def test_a_mixed_batch_gets_one_result_each_in_order(run, shop):
     assert shop.effects == [("email", "bo")]
 
 
+@pytest.mark.parametrize("run", ["sync", "async"], indirect=True)
 @pytest.mark.parametrize("value", [float("inf"), "\ud800"], ids=["infinite", "surrogate"])
 def test_arguments_that_cannot_be_sent_back_are_denied_and_the_run_goes_on(run, session, value):
     api = FakeAnthropic(calls(("send_email", {"to": value})), says("Sorry."))
@@ -165,6 +144,7 @@ def test_a_paused_run_resumes_in_another_process(shop, engine, session):
     worker = """
 import anthropic, json, pathlib, sys
 from policyengine.anthropic import run_agent
+from tests.agent.files import mcp_image
 from tests.agent.shop import Shop, open_session
 shop = Shop(pathlib.Path(sys.argv[1]))
 client = anthropic.Anthropic(api_key="fake", base_url=sys.argv[2])
@@ -211,6 +191,46 @@ def test_a_user_who_speaks_during_a_pause_overtakes_the_waiting_call(run, shop, 
     engine.approvals.approve(paused.approvals[0], by="ben")
     assert run(api, session, [*paused.messages, user("Never mind.")]).status == "done"
     assert shop.effects == [("email", "bo")]
+
+
+def test_a_system_message_added_during_a_pause_does_not_stop_the_call(run, shop, engine, session):
+    api = FakeAnthropic(calls(REFUND), says("Refunded."))
+    paused = run(api, session)
+    engine.approvals.approve(paused.approvals[0], by="ben")
+    note = {"role": "system", "content": "The manager has answered."}
+    assert run(api, session, [*paused.messages, note]).status == "done"
+    assert shop.effects == [("refund", 500)] and api.requests[1]["messages"][-1]["role"] == "system"
+
+
+@pytest.mark.parametrize(("hours", "expected"), [(1, "box"), (-1, None)], ids=["live", "expired"])
+def test_a_container_is_used_for_later_requests_and_across_a_pause(run, engine, session, hours, expected):
+    box = {"id": "box", "expires_at": (datetime.now(UTC) + timedelta(hours=hours)).isoformat()}
+    api = FakeAnthropic(calls(EMAIL) | {"container": box}, calls(REFUND), says("Done."))
+    paused = run(api, session)
+    engine.approvals.approve(paused.approvals[0], by="ben")
+    run(api, session, stored(paused))
+    assert [request.get("container") for request in api.requests] == [None, "box", expected]
+
+
+def test_a_container_keeps_the_hosts_skills(run, session):
+    skills = {"skills": [{"type": "anthropic", "skill_id": "xlsx"}]}
+    api = FakeAnthropic(calls(EMAIL) | {"container": {"id": "box"}}, says("Done."))
+    run(api, session, container=skills)
+    assert [request["container"] for request in api.requests] == [skills, skills | {"id": "box"}]
+
+
+@pytest.mark.parametrize("repeated", [False, True], ids=["in the catalog", "in both"])
+def test_an_anthropic_defined_client_tool_is_governed(run, tmp_path, repeated):
+    rules = "scopes: {shell: {tools: bash, granted: true}}\ndeny: {all-but-ls: {tools: bash, when: %s}}"
+    (tmp_path / "p.yaml").write_text("version: 1\nname: p\n" + rules % "\"args.command != 'ls'\"")
+    bash = {"type": "bash_20250124", "name": "bash"}
+    api = FakeAnthropic(calls(("bash", {"command": "ls"}), ("bash", {"command": "date"})), says("Done."))
+    options = {"tools": [bash], "handlers": {"bash": lambda **_: "a.txt"}, "store": "memory", "audit": "off"}
+    with Engine.load(tmp_path / "p.yaml", **options) as engine:
+        run(api, engine.session(user="ana"), cache=False, tools=[bash] * repeated)
+    allowed, denied = results(api.requests[1])
+    assert [tool for tool in api.requests[0]["tools"] if tool["name"] == "bash"] == [bash]
+    assert allowed["content"] == "a.txt" and "all-but-ls" in denied["content"]
 
 
 def test_another_session_cannot_resume_the_run(run, shop, engine, session):
@@ -344,7 +364,7 @@ def test_requests_stay_valid_when_a_found_tool_changes(run, engine, session):
     assert ["has changed" in block["content"] for block in results(api.requests[2])] == [True, True]
 
 
-PNG = {"type": "image", "data": "aGk=", "mimeType": "image/png"}
+PNG = mcp_image(8, 8)
 
 
 @pytest.mark.parametrize(
@@ -353,7 +373,7 @@ PNG = {"type": "image", "data": "aGk=", "mimeType": "image/png"}
         ({"content": [{"type": "text", "text": "A page."}, PNG]}, ["text", "image"]),
         ({"content": [PNG | {"mimeType": "image/svg+xml"}]}, ["text", "text"]),
         ({"content": [PNG | {"data": "A" * 6 * 2**20}]}, ["text", "text"]),
-        ({"content": [PNG], "isError": True}, ["text"]),
+        ({"content": [PNG], "isError": True}, ["text", "text"]),
         (" \n", ["text"]),
         (None, ["text"]),
         ("\ud800", ["text"]),
@@ -398,7 +418,8 @@ def test_the_hosts_breakpoints_are_kept_and_never_pushed_past_four(session, plac
 @pytest.mark.parametrize(
     ("options", "complaint"),
     [
-        ({"stream": True}, "does not stream"),
+        ({"tools": [{"type": "bash_20250124", "name": "bash"}]}, "the policy must know it"),
+        ({"tools": [{"type": "computer_toolset_20260801"}]}, "the policy must know it"),
         ({"tools": TOOLS}, "Engine.load"),
         ({"messages": [user([{"type": "image", "source": {"data": Path("a.png")}}])]}, "kept as JSON"),
         ({"messages": []}, "must be a prompt"),
