@@ -1,4 +1,4 @@
-"""What governing adds to one model turn in each framework, on its fake model, with a scope and an audit file."""
+"""Measures what governing adds to a model turn in each framework, on a fake model, with a scope and an audit file."""
 
 import asyncio
 import json

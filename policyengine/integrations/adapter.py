@@ -1,4 +1,4 @@
-"""What the framework adapters share. Each one shows the model the session's tools, and sends calls through it."""
+"""Shared by the framework adapters, which show the model a session's tools and send its calls through the session."""
 
 from __future__ import annotations
 
@@ -10,35 +10,80 @@ from policyengine import Outcome
 from policyengine.assembly import BUILT_IN
 from policyengine.session import Session
 
+Schema = dict[str, Any]
 
-class Shown(NamedTuple):
-    """A tool as the model is to see it."""
 
-    schema: dict[str, Any]  # without injected arguments
+class VisibleTool(NamedTuple):
+    """A tool as the model sees it."""
+
+    schema: Schema  # without injected arguments
     deferred: bool
 
 
-class Offered:
-    """A session's `tools[]`, looked up by the names that a framework knows."""
+class VisibleTools:
+    """A session's `tools[]`, looked up by the names that a framework uses."""
 
     def __init__(self, session: Session, tools: list[dict[str, Any]]) -> None:
         self._policy = session.policy
-        theirs = (tool for tool in tools if tool["name"] not in BUILT_IN)
-        self._sent = {tool["name"]: Shown(tool["input_schema"], "defer_loading" in tool) for tool in theirs}
+        self._by_wire_name = {
+            tool["name"]: VisibleTool(tool.get("input_schema", {}), "defer_loading" in tool)
+            for tool in tools
+            if tool["name"] not in BUILT_IN
+        }
 
-    def get(self, name: str) -> Shown | None:
-        """None for a tool that the model is not to see."""
-        if tool := self._policy.tools.get(name):
-            return self._sent.get(tool.wire_name)
-        why = self._policy.quarantined.get(name, "it is not in the catalog: add it to `tools=` of `Engine.load`")
-        warnings.warn(f"policyengine hides the agent's tool {name!r}, because {why}", stacklevel=1)
-        return self._sent.get(name) if name in self._policy.quarantined else None
+    def get(self, name: str, own_schema: Schema) -> VisibleTool | None:
+        """Return how to show a framework's tool, whose schema is now `own_schema`, or None to hide it."""
+        tool = self._policy.tools.get(name)
+        if tool is None:
+            why = self._policy.quarantined.get(name, "it is not in the catalog: add it to `tools=` of `Engine.load`")
+            warnings.warn(f"policyengine hides the agent's tool {name!r}, because {why}", stacklevel=1)
+            return self._by_wire_name.get(name) if name in self._policy.quarantined else None
+        visible = self._by_wire_name.get(tool.wire_name)
+        if visible is None or own_schema == tool.schema:
+            return visible
+        return visible._replace(schema=_narrowed(visible.schema, own_schema))
 
 
-def waits(outcome: Outcome) -> bool:
+def _narrowed(catalog: Schema, own: Schema) -> Schema:
+    """Keep the arguments that both schemas accept, each with the constraints of both.
+
+    A framework can narrow a schema for one step, as Pydantic AI's `prepare` does. Where both set a keyword, the
+    framework's is shown; calls are still validated against the catalog's.
+    """
+    if "properties" not in own or "properties" not in catalog:
+        return catalog
+    properties = {}
+    for name, schema in catalog["properties"].items():
+        if name in own["properties"]:
+            own_property = own["properties"][name]
+            is_mergeable = isinstance(schema, dict) and isinstance(own_property, dict)
+            properties[name] = schema | own_property if is_mergeable else own_property
+        elif own.get("additionalProperties"):
+            properties[name] = schema
+    required = {*catalog.get("required", ()), *own.get("required", ())}
+    narrowed = catalog | {"properties": properties}
+    if required:
+        narrowed["required"] = [name for name in properties if name in required]
+    for keyword in own.keys() & {"$defs", "definitions"}:
+        narrowed[keyword] = catalog.get(keyword, {}) | own[keyword]
+    return narrowed
+
+
+def needs_approval(outcome: Outcome) -> bool:
+    """Whether the call waits for a person, and not for another call."""
     return outcome.status == "pending" and outcome.approval is not None
 
 
-def question(outcome: Outcome, tool: str, args: Mapping[str, Any]) -> dict[str, Any]:
-    """What a paused framework hands its host. `approval` is the id that `engine.approvals` takes."""
+def approval_request(outcome: Outcome, tool: str, args: Mapping[str, Any]) -> dict[str, Any]:
+    """Describe a paused call to the host. `approval` is the id that `engine.approvals` takes."""
     return {"approval": outcome.approval, "tool": tool, "args": dict(args), "rule": outcome.rule}
+
+
+def steps_exceeded(session: Session, taken: int) -> str | None:
+    """Return the message that ends a run, if the model has had all the turns that `budgets.steps` allows."""
+    if session.policy.budgets.steps is None:  # the framework's own limit applies
+        return None
+    limit = session.steps
+    if taken < limit:
+        return None
+    return f"The policy allows {limit} model turns for one user message (budgets.steps). Send a message to continue."

@@ -1,33 +1,37 @@
-"""The OpenAI Agents SDK: `Runner.run(govern(agent, session), prompt)`."""
+"""The OpenAI Agents SDK adapter: `Runner.run(govern(agent, session), prompt)`."""
 
 from __future__ import annotations
 
 import copy
 import inspect
 import weakref
-from typing import Any
+from typing import Any, cast
 
 import agents
 from agents import Agent, FunctionTool, Handoff, ModelBehaviorError, RunContextWrapper, ToolApprovalItem, ToolSearchTool
 from agents.sandbox import SandboxAgent
-from agents.tool import set_function_tool_failure_error_function
+from agents.tool import default_tool_error_function, set_function_tool_failure_error_function
 from agents.tool_context import ToolContext
+from pydantic import TypeAdapter
 
+from policyengine import Outcome
 from policyengine._json import dumps
 from policyengine.errors import SessionError, ToolError
-from policyengine.integrations.adapter import Offered, Shown
+from policyengine.integrations._openai_hooks import TurnHooks
+from policyengine.integrations.adapter import VisibleTool, VisibleTools
 from policyengine.policy.sections import Approve
 from policyengine.session import Session
+from policyengine.tracing import tool_call
 
 __all__ = ["definitions", "govern", "waiting_on"]
 
-# These run in the host's process, but not as functions, so no call of theirs would reach the policy.
+# These run in the host's process, but not as functions, so their calls would never reach the policy.
 _LOCAL = (agents.ApplyPatchTool, agents.ComputerTool, agents.CustomTool, agents.LocalShellTool, agents.ShellTool)
-_invokers: weakref.WeakSet[Any] = weakref.WeakSet()  # of governed tools; a tool's copies share its invoker
+_governed_invokers: weakref.WeakSet[Any] = weakref.WeakSet()  # copies of a tool share its invoker
 
 
 def definitions(*team: Agent[Any]) -> list[dict[str, Any]]:
-    """The function tools of these agents and of those that they hand off to, for `Engine.load(tools=...)`."""
+    """List the function tools of these agents and their handoff targets, for `Engine.load(tools=...)`."""
     return [
         {"name": tool.qualified_name, "description": tool.description, "input_schema": tool.params_json_schema}
         for agent in _team(*team)
@@ -36,12 +40,20 @@ def definitions(*team: Agent[Any]) -> list[dict[str, Any]]:
 
 
 def govern(agent: Agent[Any], session: Session, *, defer: bool = True) -> Agent[Any]:
-    """A copy of the agent, and of those that it hands off to, whose tool calls go through the session.
+    """Copy the agent and its handoff targets, so that their tool calls go through the session.
 
-    Only Responses models can search for tools. For any other, pass `defer=False`.
+    Only Responses models can search for tools. For any other model, pass `defer=False`.
     """
-    offered, team = Offered(session, session.tools()), _team(agent)
-    copies = {id(member): member.clone(tools=_tools(member, session, offered, defer)) for member in team}
+    visible_tools = VisibleTools(session, session.tools())
+    team = _team(agent)
+    steps_by_run: dict[int, int] = {}
+    copies = {
+        id(member): member.clone(
+            tools=_tools(member, session, visible_tools, defer),
+            hooks=TurnHooks(session, member.hooks, steps_by_run),
+        )
+        for member in team
+    }
 
     def redirect(handoff: Agent[Any] | Handoff[Any, Any]) -> Agent[Any] | Handoff[Any, Any]:
         target = copies[id(_target(handoff))]
@@ -53,7 +65,8 @@ def govern(agent: Agent[Any], session: Session, *, defer: bool = True) -> Agent[
             return target
 
         redirected = copy.copy(handoff)
-        redirected.on_invoke_handoff, redirected._agent_ref = invoke, weakref.ref(target)  # a stored run follows this
+        redirected.on_invoke_handoff = invoke
+        redirected._agent_ref = weakref.ref(target)  # restoring a stored run follows this
         return redirected
 
     for member in team:
@@ -62,11 +75,12 @@ def govern(agent: Agent[Any], session: Session, *, defer: bool = True) -> Agent[
 
 
 async def waiting_on(session: Session, item: ToolApprovalItem) -> str | None:
-    """The id of the record that an interruption waits on. At None, `state.approve(item)`: the record decides."""
+    """Return the approval that an interruption waits for. Once this gives None, call `state.approve(item)`."""
     return await session.aask(item.qualified_name or "", item.arguments or "{}", ticket=_ticket(session, item.call_id))
 
 
 def _team(*leaders: Agent[Any]) -> list[Agent[Any]]:
+    """List these agents and every agent that they can reach by handoffs."""
     team: dict[int, Agent[Any]] = {}
     waiting = list(leaders)
     for agent in waiting:  # grows with each handoff
@@ -79,7 +93,8 @@ def _team(*leaders: Agent[Any]) -> list[Agent[Any]]:
 def _target(handoff: Agent[Any] | Handoff[Any, Any]) -> Agent[Any]:
     if isinstance(handoff, Agent):
         return handoff
-    if not isinstance(target := handoff._agent_ref and handoff._agent_ref(), Agent):
+    target = handoff._agent_ref() if handoff._agent_ref else None
+    if not isinstance(target, Agent):
         raise SessionError(f"the target of the handoff {handoff.tool_name!r} is unknown: make it with `handoff()`")
     return target
 
@@ -88,49 +103,52 @@ def _functions(agent: Agent[Any]) -> list[FunctionTool]:
     return [tool for tool in agent.tools if isinstance(tool, FunctionTool)]
 
 
-def _refuse_escapes(agent: Agent[Any], as_tool: bool = False) -> None:
-    """An agent behind `as_tool` cannot be swapped for a copy, so it must be governed already."""
+def _check_governable(agent: Agent[Any], as_tool: bool = False) -> None:
+    """Refuse tools that bypass the policy. An agent behind `as_tool` cannot be copied, so must be governed already."""
     refusal = f"the agent {agent.name!r} has tools that would get past the policy"
     sandboxed = isinstance(agent, SandboxAgent) and agent.capabilities
     if agent.mcp_servers or sandboxed or any(isinstance(tool, _LOCAL) for tool in agent.tools):
         raise SessionError(f"{refusal}: make them function tools, or put MCP servers behind `policyengine proxy`")
     for tool in _functions(agent):
-        if as_tool and tool.on_invoke_tool not in _invokers:
+        if as_tool and tool.on_invoke_tool not in _governed_invokers:
             raise SessionError(f"{refusal}: govern it before you call `as_tool`")
         if not as_tool and tool._agent_instance:
             for member in _team(tool._agent_instance):
-                _refuse_escapes(member, as_tool=True)
+                _check_governable(member, as_tool=True)
 
 
-def _tools(agent: Agent[Any], session: Session, offered: Offered, defer: bool) -> list[agents.Tool]:
-    _refuse_escapes(agent)
+def _tools(agent: Agent[Any], session: Session, visible_tools: VisibleTools, defer: bool) -> list[agents.Tool]:
+    _check_governable(agent)
     tools: list[agents.Tool] = []
     for tool in agent.tools:
         if not isinstance(tool, FunctionTool):
             tools.append(tool)
-        elif shown := offered.get(tool.qualified_name):
-            tools.append(_governed(tool, session, shown._replace(deferred=shown.deferred and defer)))
-    deferred = any(isinstance(tool, FunctionTool) and tool.defer_loading for tool in tools)
-    return [*tools, ToolSearchTool()] if deferred and not any(isinstance(it, ToolSearchTool) for it in tools) else tools
+        elif visible := visible_tools.get(tool.qualified_name, tool.params_json_schema):
+            tools.append(_governed(tool, session, visible._replace(deferred=visible.deferred and defer)))
+    has_deferred = any(isinstance(tool, FunctionTool) and tool.defer_loading for tool in tools)
+    if has_deferred and not any(isinstance(tool, ToolSearchTool) for tool in tools):
+        tools.append(ToolSearchTool())
+    return tools
 
 
-def _governed(tool: FunctionTool, session: Session, shown: Shown) -> FunctionTool:
+def _governed(tool: FunctionTool, session: Session, visible: VisibleTool) -> FunctionTool:
     # By default the SDK turns an exception into an ordinary result, which the engine would record as a success.
     raising = set_function_tool_failure_error_function(copy.copy(tool), None)
-    name = tool.qualified_name  # `crm.lookup` must not pass for `lookup`
+    name = tool.qualified_name  # `crm.lookup` is a different tool from `lookup`
 
     async def invoke(context: ToolContext[Any], text: str) -> Any:
         async def run(**args: Any) -> Any:
-            try:
-                return await raising.on_invoke_tool(context, dumps(args))
-            except ModelBehaviorError as error:
-                if str(error).startswith(f"Invalid JSON input for tool {tool.name}"):  # so it has not run
-                    raise ToolError("The tool's own validation refused the arguments.") from error
-                raise
+            checked = dumps(args)
+            _validate(raising, context, checked)
+            return await raising.on_invoke_tool(context, checked)
 
-        ticket = _ticket(session, context.tool_call_id)
-        outcome = await session.acall(name, text or "{}", handler=run, ticket=ticket)
-        return outcome.result if outcome.status == "ok" else outcome.text
+        with tool_call(context.tool_call_id):
+            ticket = _ticket(session, context.tool_call_id)
+            outcome = await session.acall(name, text or "{}", handler=run, ticket=ticket)
+        if outcome.status == "ok":
+            return outcome.result
+        message = await _message(tool, context, outcome)
+        return message if tool.output_json_schema is None else _ErrorOutput(error=message)
 
     async def needs_approval(context: RunContextWrapper[Any], args: dict[str, Any], call_id: str) -> bool:
         if await session.aask(name, args, ticket=_ticket(session, call_id)):
@@ -138,18 +156,69 @@ def _governed(tool: FunctionTool, session: Session, shown: Shown) -> FunctionToo
         own = tool.needs_approval(context, args, call_id) if callable(tool.needs_approval) else tool.needs_approval
         return bool(await own if inspect.isawaitable(own) else own)
 
-    governed, policy = copy.copy(tool), session.policy
-    known = policy.rules[name] if name in policy.tools else None
-    governed.on_invoke_tool, governed.defer_loading = invoke, tool.defer_loading or shown.deferred
+    policy = session.policy
+    rules = policy.rules[name] if name in policy.tools else None
+    governed = copy.copy(tool)
+    governed.on_invoke_tool = invoke
+    governed.defer_loading = tool.defer_loading or visible.deferred
     # Another catalog's schema for the tool may be outside the strict subset.
-    governed.strict_json_schema &= bool(known and known.tool.schema == tool.params_json_schema)
-    governed.params_json_schema = shown.schema
-    if known and known.has(Approve):  # with any function here, the SDK pauses on arguments that it cannot parse
+    governed.strict_json_schema &= bool(rules and rules.tool.schema == tool.params_json_schema)
+    governed.params_json_schema = visible.schema
+    if rules and rules.has(Approve):  # with any function here, the SDK pauses on arguments that it cannot parse
         governed.needs_approval = needs_approval
-    _invokers.add(invoke)
+    if tool._output_type_adapter is not None:
+        governed._output_type_adapter = cast("TypeAdapter[Any]", _OutputOrError(tool._output_type_adapter))
+    _governed_invokers.add(invoke)
     return governed
 
 
+def _validate(tool: FunctionTool, context: ToolContext[Any], text: str) -> None:
+    """Run a decorated function's argument validation ahead of its body, so that a refusal is a definite failure.
+
+    The SDK raises the same exception class for both, but can prepare arguments in a separate step and then reuse them.
+    """
+    prepare = getattr(tool.on_invoke_tool, "prepare_arguments", None)
+    prepared = prepare(text, context.tool_name) if prepare else None
+    if prepared is None:
+        return
+    try:
+        context._function_tool_arguments = prepared.owner(text, context.tool_name)
+    except ModelBehaviorError as error:
+        raise ToolError("The tool's own validation refused the arguments.") from error
+
+
+async def _message(tool: FunctionTool, context: ToolContext[Any], outcome: Outcome) -> str:
+    """Return the outcome's text, unless the tool has its own `failure_error_function` and is safe to call again."""
+    describe = tool._failure_error_function
+    error = outcome.error
+    if describe is None or describe is default_tool_error_function:
+        return outcome.text
+    if outcome.status != "failed" or not isinstance(error, Exception):
+        return outcome.text
+    message = describe(context, error)
+    return await message if inspect.isawaitable(message) else message
+
+
+class _ErrorOutput(dict[str, str]):
+    """`{"error": text}`, the form in which the SDK itself reports a rejected call of a tool with typed output."""
+
+
+class _OutputOrError:
+    """Validates a tool's typed output as its own adapter does, and lets an `_ErrorOutput` through."""
+
+    def __init__(self, adapter: TypeAdapter[Any]) -> None:
+        self._adapter = adapter
+
+    def validate_python(self, value: Any, **options: Any) -> Any:
+        return value if isinstance(value, _ErrorOutput) else self._adapter.validate_python(value, **options)
+
+    def dump_python(self, value: Any, **options: Any) -> Any:
+        return value if isinstance(value, _ErrorOutput) else self._adapter.dump_python(value, **options)
+
+    def validate_json(self, text: str, **options: Any) -> Any:
+        return self._adapter.validate_json(text, **options)
+
+
 def _ticket(session: Session, call_id: str | None) -> str:
-    """The SDK keeps call ids apart within a run, but a provider may use them again in the next."""
+    """Name a call by its request and id, since a provider may reuse ids. Stored approvals depend on this form."""
     return f"{session.request} {call_id}"

@@ -1,78 +1,147 @@
-"""Pydantic AI: `agent.run(prompt, capabilities=[Governed(session)])`."""
+"""The Pydantic AI adapter: `agent.run(prompt, capabilities=[Governed(session)])`."""
 
 from __future__ import annotations
 
 import inspect
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import ValidationError
-from pydantic_ai import Agent, RunContext
+from pydantic_ai import Agent, RunContext, Tool
 from pydantic_ai.capabilities import AbstractCapability
-from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, ToolFailed
-from pydantic_ai.messages import ModelResponse, ToolReturn
+from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, ToolFailed, UsageLimitExceeded
+from pydantic_ai.messages import ModelMessage, ModelResponse, TextPart, ToolCallPart, ToolReturn, UserPromptPart
+from pydantic_ai.models import ModelRequestContext
+from pydantic_ai.output import OutputContext
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool, WrapperToolset
-from pydantic_core import SchemaValidator, core_schema
+from pydantic_core import SchemaValidator, core_schema, to_jsonable_python
 
 from policyengine._json import dumps
-from policyengine.errors import ToolError
-from policyengine.integrations.adapter import Offered, question, waits
+from policyengine._request_ids import implied_request
+from policyengine.errors import SessionError, ToolError
+from policyengine.integrations.adapter import VisibleTools, approval_request, needs_approval, steps_exceeded
 from policyengine.session import Session
+from policyengine.tracing import tool_call
 
 __all__ = ["Governed", "definitions"]
 
-# The policy judges the arguments as the model sent them. The tool's own validation comes after it.
+# The policy checks the arguments as the model sent them. The tool's own validation comes after it.
 _AS_SENT = SchemaValidator(core_schema.dict_schema())
 
 
-def definitions(agent: Agent[Any, Any]) -> list[dict[str, Any]]:
-    """The agent's function tools, for `Engine.load(tools=...)`."""
+def definitions(agent: Agent[Any, Any], *output_functions: Callable[..., Any]) -> list[dict[str, Any]]:
+    """List the agent's function tools, and these output functions, for `Engine.load(tools=...)`."""
     toolsets = [toolset for toolset in agent.toolsets if isinstance(toolset, FunctionToolset)]
-    found = [tool.tool_def for toolset in toolsets for tool in toolset.tools.values()]
-    return [{"name": it.name, "description": it.description, "input_schema": it.parameters_json_schema} for it in found]
+    tools = [tool for toolset in toolsets for tool in toolset.tools.values()]
+    tools += [Tool(function) for function in output_functions]
+    return [
+        {"name": tool.name, "description": tool.description, "input_schema": tool.tool_def.parameters_json_schema}
+        for tool in tools
+    ]
 
 
 @dataclass
 class Governed(AbstractCapability[Any]):
-    """Sends the tool calls of a run through a session. A call that needs approval ends the run with a request."""
+    """Sends a run's tool calls through a session. A call that needs approval ends the run with a deferred request.
+
+    Output functions are governed as tools. Pass `govern_outputs=False` only if they have no side effects.
+    """
 
     session: Session
+    govern_outputs: bool = True
 
     @classmethod
     def get_serialization_name(cls) -> None:
-        """A session cannot be written in an agent spec."""
+        """Opt out of agent specs, which cannot hold a session."""
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
-        return _Toolset(toolset, self.session)
+        """Wrap the agent's tools."""
+        return _GovernedToolset(toolset, self.session)
+
+    async def before_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        """Start a request for a new user message, and enforce `budgets.steps`."""
+        taken = ctx.run_step - 1
+        if ctx.prompt is None:  # a resumed run
+            taken = max(taken, _steps_taken(ctx.messages))
+        elif taken == 0:
+            request = implied_request(list(_conversation(ctx.messages)))
+            await self.session.aimply_request(request.id, window=request.window)
+        if message := steps_exceeded(self.session, taken):
+            raise UsageLimitExceeded(message)
+        return request_context
+
+    async def wrap_output_process(
+        self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any, handler: Any
+    ) -> Any:
+        """Run an output function only if the policy allows it. Otherwise the model is asked to try again."""
+        if not (output_context.has_function and self.govern_outputs):
+            return await handler(output)
+        name, call = self._output_call(output_context)
+        if ctx.partial_output:
+            raise ModelRetry("The output is incomplete.")  # makes the framework skip this streamed chunk
+
+        async def run(**_: Any) -> Any:
+            return await handler(output)
+
+        with tool_call(call.tool_call_id):
+            outcome = await self.session.acall(name, call.args or {}, handler=run)
+        if outcome.status == "ok":
+            return outcome.result
+        if outcome.status == "failed" and outcome.error and not isinstance(outcome.error, ToolError):
+            raise outcome.error
+        raise ModelRetry(outcome.text)
+
+    def _output_call(self, context: OutputContext) -> tuple[str, ToolCallPart]:
+        """Return an output function's name and the model's call. Raises `SessionError` if it cannot be governed."""
+        name = context.function_name or "(one of several)"
+        tool = self.session.policy.tools.get(name)
+        if context.tool_call is None or context.function_name is None:
+            fix = "pass it as `ToolOutput(function)`"
+        elif tool is None:
+            fix = "add it to the catalog with `definitions(agent, function)`"
+        elif tool.hidden:
+            fix = "take `inject` off its idempotency rule"
+        else:
+            return name, context.tool_call
+        raise SessionError(
+            f"the output function {name} would get past the policy, so it was not run: {fix}, "
+            "or use `Governed(session, govern_outputs=False)` if it has no side effects"
+        )
 
 
 @dataclass(kw_only=True)
-class _Tool(ToolsetTool[Any]):
+class _GovernedTool(ToolsetTool[Any]):
     source: ToolsetTool[Any]
 
 
 @dataclass
-class _Toolset(WrapperToolset[Any]):
+class _GovernedToolset(WrapperToolset[Any]):
     session: Session
-    offered: Offered | None = None
+    visible: VisibleTools | None = None
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
-        self.offered = self.offered or Offered(self.session, await self.session.atools())
+        if self.visible is None:
+            self.visible = VisibleTools(self.session, await self.session.atools())
         tools: dict[str, ToolsetTool[Any]] = {}
         for name, tool in (await super().get_tools(ctx)).items():
-            if shown := self.offered.get(name):
-                deferred = shown.deferred or tool.tool_def.defer_loading
-                seen = replace(tool.tool_def, parameters_json_schema=shown.schema, defer_loading=deferred)
-                retries = tool.max_retries
-                tools[name] = _Tool(
-                    toolset=tool.toolset, tool_def=seen, max_retries=retries, args_validator=_AS_SENT, source=tool
+            if visible := self.visible.get(name, tool.tool_def.parameters_json_schema):
+                deferred = visible.deferred or tool.tool_def.defer_loading
+                tools[name] = _GovernedTool(
+                    toolset=tool.toolset,
+                    tool_def=replace(tool.tool_def, parameters_json_schema=visible.schema, defer_loading=deferred),
+                    max_retries=tool.max_retries,
+                    args_validator=_AS_SENT,
+                    source=tool,
                 )
         return tools
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        assert isinstance(tool, _Tool)
+        assert isinstance(tool, _GovernedTool)
         returned = None
 
         async def run(**args: Any) -> Any:
@@ -80,31 +149,32 @@ class _Toolset(WrapperToolset[Any]):
             try:
                 valid = await _validated(tool.source, args, ctx)
                 returned = await self.wrapped.call_tool(name, valid, ctx, tool.source)
-            except ApprovalRequired as own:  # it is raised before any effect, so the key must stay free
+            except ApprovalRequired as own:  # raised before any effect, so the idempotency key must be released
                 raise ToolError from own
             return returned.return_value if isinstance(returned, ToolReturn) else returned
 
-        outcome = await self.session.acall(name, tool_args, handler=run, ticket=_ticket(ctx))
-        if waits(outcome):
-            raise ApprovalRequired(question(outcome, name, tool_args))
+        with tool_call(ctx.tool_call_id):
+            outcome = await self.session.acall(name, tool_args, handler=run, ticket=_ticket(ctx))
+        if needs_approval(outcome):
+            raise ApprovalRequired(approval_request(outcome, name, tool_args))
         error = outcome.error.__cause__ if isinstance(outcome.error, ToolError) else outcome.error
         if isinstance(error, ApprovalRequired | CallDeferred):
             raise error
-        if (
-            isinstance(error, ModelRetry | ToolFailed) and outcome.status == "failed"
-        ):  # never invite a retry of `unknown`
+        if isinstance(error, ModelRetry | ToolFailed) and outcome.status == "failed":  # `unknown` must not be retried
             raise error
         if outcome.is_error:
-            raise ToolFailed(outcome.text)  # unlike ModelRetry, it does not end the run when it happens often
+            raise ToolFailed(outcome.text)  # unlike ModelRetry, it does not count against the tool's retries
         return returned if outcome.status == "ok" else outcome.text
 
 
 async def _validated(tool: ToolsetTool[Any], args: dict[str, Any], ctx: RunContext[Any]) -> dict[str, Any]:
-    """The tool's own checks. It has not run yet, so a refusal here is a definite failure."""
+    """Apply the tool's own validation. The tool has not run yet, so a refusal is a definite failure."""
     try:
         valid: dict[str, Any] = tool.args_validator.validate_json(dumps(args), context=ctx.validation_context)
-        if tool.args_validator_func and inspect.isawaitable(check := tool.args_validator_func(ctx, **valid)):
-            await check
+        if tool.args_validator_func:
+            check = tool.args_validator_func(ctx, **valid)
+            if inspect.isawaitable(check):
+                await check
     except ValidationError as error:
         raise ToolError(error.json(include_url=False, include_input=False, include_context=False)) from error
     except (ModelRetry, ToolFailed) as error:
@@ -113,6 +183,29 @@ async def _validated(tool: ToolsetTool[Any], args: dict[str, Any], ctx: RunConte
 
 
 def _ticket(ctx: RunContext[Any]) -> str:
-    """Some providers reuse call ids, so the turn is part of a call's name."""
+    """Name a call by its turn and its id, since some providers reuse ids. Stored approvals depend on this form."""
     turn = next((message.timestamp for message in reversed(ctx.messages) if isinstance(message, ModelResponse)), None)
     return f"{turn and turn.timestamp()} {ctx.tool_call_id}"
+
+
+def _steps_taken(messages: list[ModelMessage]) -> int:
+    """Count the model's turns since the user last wrote. A tool's extra content is a `UserPromptPart` too."""
+    steps = 0
+    for message in reversed(messages):
+        kinds = {part.part_kind for part in message.parts}
+        if "user-prompt" in kinds and "tool-return" not in kinds:
+            break
+        steps += isinstance(message, ModelResponse)
+    return steps
+
+
+def _conversation(messages: list[ModelMessage]) -> Iterator[tuple[str, Any]]:
+    """Yield what the user and the model said, without timestamps and run ids."""
+    for message in messages:
+        for part in message.parts:
+            if isinstance(part, UserPromptPart):
+                yield "user", to_jsonable_python(part.content, bytes_mode="base64", serialize_unknown=True)
+            elif isinstance(part, TextPart):
+                yield "assistant", part.content
+            elif isinstance(part, ToolCallPart):
+                yield "assistant", [part.tool_name, part.tool_call_id]

@@ -1,7 +1,8 @@
 """The shop's agent in each framework, on that framework's fake model, behind one interface.
 
 A script is a list of turns, each a list of `(tool, arguments)`; when it runs out, the model says that it is done.
-`start` gives None when the run ends, or what a host would store of a paused one, which `resume` takes.
+`start` gives None when the run ends, or what a host would store of a paused one, which `resume` takes. It may be given
+the texts of a conversation: the user's and the model's in turn, ending with the user's.
 `seen` holds the text of each result as the model last got it, and `tools` each request's loaded schemas.
 """
 
@@ -29,6 +30,10 @@ from tests.agent.shop import TOOLS
 agents.set_tracing_disabled(True)
 
 
+def conversation(texts):
+    return [{"role": ("user", "assistant")[index % 2], "content": text} for index, text in enumerate(texts or ["Go."])]
+
+
 class Host:
     def __init__(self, functions, script):
         self.functions, self.script, self.seen, self.tools, self.approvals = functions, script, [], [], []
@@ -51,15 +56,15 @@ class RunAgent(Host):
         blocks = [block for message in request["messages"] for block in fake.blocks(message)]
         seen = [str(block["content"]) for block in blocks if block["type"] == "tool_result"]
         schemas = {tool["name"]: tool["input_schema"] for tool in request["tools"] if not tool.get("defer_loading")}
-        calls = self.turn(len(request["messages"]) // 2, seen, schemas)
+        calls = self.turn(sum(fake.blocks(it)[0]["type"] == "tool_result" for it in request["messages"]), seen, schemas)
         return fake.calls(*calls) if calls else fake.says("Done.")
 
-    def start(self, session):
-        return self.resume(session, '"Go."')
+    def start(self, session, *texts):
+        return self.resume(session, json.dumps(conversation(texts)))
 
     def resume(self, session, paused):
         run = run_agent(fake.FakeAnthropic(*[self.answer] * 9).client(), session, json.loads(paused), model="m")
-        assert run.status in ("done", "paused")
+        assert run.status != "stopped"
         self.approvals = run.approvals
         return json.dumps(run) if run.approvals else None
 
@@ -79,12 +84,14 @@ class PydanticAI(Host):
         ids = [part.tool_call_id for part in parts if isinstance(part, messages.ToolCallPart)]
         returned = {it.tool_call_id: it for it in parts if it.part_kind in ("tool-return", "retry-prompt")}
         schemas = {tool.name: tool.parameters_json_schema for tool in info.function_tools if not tool.defer_loading}
-        number = sum(message.kind == "response" for message in history)
+        number = sum(message.kind == "response" and bool(message.tool_calls) for message in history)
         calls = self.turn(number, [str(returned[id].content) for id in ids], schemas)
         return messages.ModelResponse([messages.ToolCallPart(*call) for call in calls] or [messages.TextPart("Done.")])
 
-    def start(self, session):
-        return self.run(session, "Go.")
+    def start(self, session, *texts):
+        *earlier, prompt = texts or ["Go."]
+        forms = (messages.ModelRequest.user_text_prompt, lambda text: messages.ModelResponse([messages.TextPart(text)]))
+        return self.run(session, prompt, message_history=[forms[n % 2](text) for n, text in enumerate(earlier)])
 
     def resume(self, session, paused):
         history, ids = messages.ModelMessagesTypeAdapter.validate_json(paused[0]), paused[1]
@@ -122,14 +129,14 @@ class OpenAIAgents(Host):
             for name, args, id in calls
         ] or [assistant_message("Done.")]
 
-    def start(self, session):
-        return asyncio.run(self.run(session, None))
+    def start(self, session, *texts):
+        return asyncio.run(self.run(session, None, texts))
 
     def resume(self, session, paused):
         return asyncio.run(self.run(session, paused))
 
-    async def run(self, session, paused):
-        agent, state = openai_agents.govern(self.agent(), session), "Go."
+    async def run(self, session, paused, texts=()):
+        agent, state = openai_agents.govern(self.agent(), session), conversation(texts)
         if paused:
             state = await agents.RunState.from_string(agent, paused)
             for item in state.get_interruptions():
@@ -165,12 +172,12 @@ class LangChain(Host):
 
     def answer(self, history, tools):
         outputs = dict(sorted((it.tool_call_id, it.text) for it in history if isinstance(it, ToolMessage)))
-        number = sum(isinstance(message, AIMessage) for message in history)
+        number = sum(isinstance(message, AIMessage) and bool(message.tool_calls) for message in history)
         calls = self.turn(number, list(outputs.values()), {tool["name"]: tool["parameters"] for tool in tools})
         return AIMessage("Done.", tool_calls=[dict(zip(("name", "args", "id"), it, strict=True)) for it in calls])
 
-    def start(self, session):
-        return self.run(session, InMemorySaver(), {"messages": [("user", "Go.")]})
+    def start(self, session, *texts):
+        return self.run(session, InMemorySaver(), {"messages": conversation(texts)})
 
     def resume(self, session, paused):
         """From a copy of the checkpoints, as a second worker that read them at the same time would."""

@@ -2,22 +2,32 @@
 
 import asyncio
 import json
+from dataclasses import replace
 from datetime import date
 from typing import Annotated
+from uuid import UUID
 
 import agents
 import pydantic_ai
 import pytest
 from agents.sandbox import SandboxAgent
 from agents.testing import ScriptedModel, assistant_message, function_call
+from langchain.agents import create_agent
+from langchain.agents.middleware import ToolRetryMiddleware
 from langchain.tools import ToolRuntime
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import ToolException, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
-from pydantic import AfterValidator
+from openai.types.responses import ResponseFunctionToolCall
+from openai.types.responses.response_output_item import Program, ProgramOutput
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
+from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
-from policyengine import SessionError
+from policyengine import SessionError, ToolError
+from policyengine.integrations import langchain
+from policyengine.integrations import pydantic_ai as pydantic_adapter
 from policyengine.integrations.openai_agents import definitions, govern, waiting_on
 from policyengine.integrations.pydantic_ai import Governed
 from tests.agent.hosts import AsyncLangChain, LangChain, OpenAIAgents, PydanticAI
@@ -246,7 +256,7 @@ def test_an_agents_own_tool_search_is_hidden(shop, kind):
         """Searches the web."""
 
     host = kind([shop.functions()[1], tool_search], [])
-    with pytest.warns(UserWarning, match="'tool_search', because the engine answers"):
+    with pytest.warns(UserWarning, match="'tool_search', because"):
         host.start(open_session(shop.engine([*TOOLS, definition("tool_search", "Searches.", query="string")])))
     assert list(host.tools[0]) == ["send_email"]
 
@@ -308,3 +318,206 @@ def test_langchain_never_records_a_handled_error_as_success(shop):
     host = LangChain([charge], [[CHARGE], [CHARGE]])
     host.start(open_session(shop.engine()))
     assert "The bank timed out." in host.seen[0] and "a person must check" in host.seen[1]
+
+
+@each_adapter
+def test_rules_and_keys_see_what_the_tool_gets_under_any_spelling(shop, kind):
+    class Options(BaseModel):
+        model_config = ConfigDict(populate_by_name=True)
+        force_delete: bool = Field(False, alias="forceDelete")
+
+    def delete(path: str, options: Options):
+        """Delete."""
+        shop.effects.append(options.force_delete)
+
+    def refund(order: UUID):
+        """Refund."""
+        shop.effects.append(order)
+
+    (shop.folder / "policy.yaml").write_text("""
+version: 1
+name: shop
+scopes: {shop: {tools: '*'}}
+deny: {force: {tools: delete, when: has(args.options.forceDelete) && args.options.forceDelete}}
+idempotency: {once: {tools: refund, key: args.order}}
+""")
+    order = "6f1c0a52-9d3b-4e7a-8c21-abcdef012345"
+    script = [[("delete", {"path": "a", "options": {name: True}})] for name in ("forceDelete", "force_delete")]
+    script += [[("refund", {"order": text})] for text in (order, order.upper(), order.replace("-", ""))]
+    host = kind([delete, refund], script)
+    host.start(open_session(shop.engine(host.definitions())))
+    assert shop.effects == [UUID(order)]
+
+
+def test_pydantic_ai_shows_a_schema_as_prepare_has_narrowed_it(shop):
+    def charge(order: str, key: str, note: str = ""):
+        """Charge for an order."""
+
+    async def prepare(ctx, tool_def):
+        properties = {"order": {"type": "string", "enum": ["A"]}, "key": {"type": "string"}}
+        return replace(tool_def, parameters_json_schema=tool_def.parameters_json_schema | {"properties": properties})
+
+    host = PydanticAI([pydantic_ai.Tool(charge, prepare=prepare), *shop.functions()[:3], *shop.functions()[4:]], [])
+    host.start(open_session(shop.engine(host.definitions())))
+    schema = host.tools[0]["charge"]
+    assert (schema["properties"], schema["required"]) == ({"order": {"type": "string", "enum": ["A"]}}, ["order"])
+
+
+def test_pydantic_ai_starts_no_request_for_a_tools_extra_content(shop):
+    def lookup(order: str):
+        requests.append(session.request)
+        return pydantic_ai.ToolReturn({"total": 1}, content="A picture of it.")
+
+    requests, session = [], open_session(shop.engine())
+    with pytest.raises(pydantic_ai.UsageLimitExceeded, match=r"budgets\.steps"):
+        PydanticAI([lookup], [[("lookup", {"order": "A"})]] * 9).start(session)
+    assert requests == requests[:1] * 6
+
+
+def output_model(*amounts):
+    queue = list(amounts)
+    return FunctionModel(
+        lambda _, info: ModelResponse([ToolCallPart(info.output_tools[0].name, {"amount": queue.pop(0)})])
+    )
+
+
+def test_pydantic_ai_governs_an_output_function(shop):
+    refund = shop.functions()[2]
+    agent = pydantic_ai.Agent(output_model(20_000, 500, 5), output_type=refund, retries=2)
+    engine = shop.engine([*TOOLS[:2], *TOOLS[3:], *pydantic_adapter.definitions(agent, refund)])
+    result = asyncio.run(agent.run("Go.", capabilities=[Governed(open_session(engine))]))
+    assert (result.output, shop.effects) == ("Refunded 5.", [("refund", 5)])
+    assert b"Too much." in result.all_messages_json() and len(engine.approvals.pending()) == 1
+
+
+def test_pydantic_ai_runs_no_output_function_on_a_partial_output(shop):
+    async def stream(*_):
+        yield {0: DeltaToolCall("final_result", '{"amount": 5', tool_call_id="1")}
+        yield {0: DeltaToolCall(json_args="0}")}
+
+    async def outputs(session):
+        agent = pydantic_ai.Agent(FunctionModel(stream_function=stream), output_type=shop.functions()[2])
+        async with agent.run_stream("Go.", capabilities=[Governed(session)]) as result:
+            return [output async for output in result.stream_output(debounce_by=None)]
+
+    assert asyncio.run(outputs(open_session(shop.engine()))) == ["Refunded 50."] and shop.effects == [("refund", 50)]
+
+
+@pytest.mark.parametrize("form", ["outside the catalog", "text"])
+def test_pydantic_ai_refuses_an_output_function_that_it_cannot_govern(shop, form):
+    def tidy(amount: str):
+        shop.effects.append(amount)
+
+    model = FunctionModel(lambda *_: ModelResponse([TextPart("5")])) if form == "text" else output_model("5", "5")
+    agent = pydantic_ai.Agent(model, output_type=pydantic_ai.TextOutput(tidy) if form == "text" else tidy)
+    session = open_session(shop.engine())
+    with pytest.raises(SessionError, match="tidy would get past the policy"):
+        asyncio.run(agent.run("Go.", capabilities=[Governed(session)]))
+    assert shop.effects == []
+    asyncio.run(agent.run("Go.", capabilities=[Governed(session, govern_outputs=False)]))
+    assert shop.effects == ["5"]
+
+
+class Receipt(BaseModel):
+    amount: int = Field(serialization_alias="refundedAmount")
+
+
+@pytest.mark.parametrize("in_program", [True, False])
+@pytest.mark.parametrize(("amount", "words"), [(5, '{"refundedAmount":5}'), (20_000, '{"error":"Denied (deny.huge)')])
+def test_openai_agents_reports_a_denial_of_a_tool_with_typed_output(shop, in_program, amount, words):
+    @agents.function_tool(allowed_callers=["direct", "programmatic"])
+    def refund(amount: int) -> Receipt:
+        """Refund money."""
+        return Receipt(amount=amount)
+
+    caller = {"type": "program", "caller_id": "p"} if in_program else None
+    arguments = json.dumps({"amount": amount})
+    call = ResponseFunctionToolCall(
+        call_id="c", type="function_call", name="refund", arguments=arguments, caller=caller
+    )
+    start = [Program(id="1", call_id="p", code="", fingerprint="", type="program")] * in_program
+    end = [ProgramOutput(id="2", call_id="p", result="", status="completed", type="program_output")] * in_program
+    model = ScriptedModel([[*start, call], [*end, assistant_message("Done.")]])
+    agent = agents.Agent("clerk", model=model, tools=[agents.ProgrammaticToolCallingTool(), refund])
+    result = asyncio.run(agents.Runner.run(govern(agent, open_session(shop.engine())), "Go."))
+    [output] = [item["output"] for item in result.to_input_list() if item.get("type") == "function_call_output"]
+    assert result.final_output == "Done." and output.startswith(words)
+
+
+def test_openai_agents_validates_once_and_never_takes_an_error_in_the_body_for_a_refusal(shop):
+    def charge(order: Annotated[str, AfterValidator(lambda order: shop.effects.append("checked") or order)], key: str):
+        """Charge for an order."""
+        shop.effects.append(order)
+        raise agents.ModelBehaviorError("Invalid JSON input for tool charge")
+
+    engine = shop.engine()
+    OpenAIAgents([charge], [[CHARGE], [CHARGE]]).start(open_session(engine))
+    assert shop.effects == ["checked", "A"] and len(engine.keys.unknown()) == 1
+
+
+@pytest.mark.parametrize(("call", "described"), [(("send_email", {"to": "bo"}), True), (CHARGE, False)])
+def test_openai_agents_uses_a_failure_error_function_unless_the_outcome_is_unknown(shop, call, described):
+    def send_email(to: str):
+        raise TimeoutError
+
+    def charge(order: str, key: str):
+        raise TimeoutError
+
+    tools = [agents.function_tool(it, failure_error_function=lambda *_: "Try again.") for it in (send_email, charge)]
+    agent = agents.Agent("clerk", model=scripted(call), tools=tools)
+    result = asyncio.run(agents.Runner.run(govern(agent, open_session(shop.engine())), "Go."))
+    assert ("Try again." in json.dumps(result.to_input_list())) == described
+
+
+def test_openai_agents_keeps_an_agents_hooks_and_counts_steps_across_handoffs(shop):
+    class Hooks(agents.AgentHooks):
+        async def on_start(self, context, agent):
+            log.append("start")
+
+        async def on_llm_start(self, context, agent, *_):
+            log.append(agent.name)
+
+    def passing_to(name):
+        return ScriptedModel([[function_call(f"transfer_to_{name}", {}, call_id=f"{name}{n}")] for n in range(9)])
+
+    log = []
+    ping = agents.Agent("ping", model=passing_to("pong"), hooks=Hooks())
+    ping.handoffs.append(agents.Agent("pong", model=passing_to("ping"), handoffs=[ping]))
+    with pytest.raises(agents.MaxTurnsExceeded, match=r"budgets\.steps"):
+        asyncio.run(agents.Runner.run(govern(ping, open_session(shop.engine())), "Go."))
+    assert log == ["start", "ping"] * 3 + ["start"]
+
+
+@pytest.mark.parametrize("kind", [LangChain, AsyncLangChain])
+@pytest.mark.parametrize(
+    ("call", "error", "attempts", "words"),
+    [
+        (("send_email", {"to": "bo"}), ConnectionError("hunter2"), 3, "failed after 3 attempts"),
+        (("send_email", {"to": "bo"}), KeyError("hunter2"), 1, "KeyError"),
+        (CHARGE, ToolError("The bank is busy."), 3, "The bank is busy."),
+        (CHARGE, ConnectionError("hunter2"), 1, "may or may not"),
+    ],
+    ids=["no key", "not listed", "nothing happened", "unknown"],
+)
+def test_langchain_retries_a_failure_only_where_that_is_safe(shop, kind, call, error, attempts, words):
+    def send_email(to: str):
+        """Send an email."""
+        shop.effects.append(to)
+        raise error
+
+    def charge(order: str, key: str):
+        """Charge for an order."""
+        send_email(order)
+
+    host = kind([send_email, charge], [[call]])
+    retry = ToolRetryMiddleware(retry_on=(ConnectionError, ToolError), initial_delay=0)
+    middleware = [retry, *langchain.govern(open_session(shop.engine()))]
+    host.invoke(create_agent(host.model(), host.functions, middleware=middleware), {"messages": "Go."})
+    assert len(shop.effects) == attempts and words in host.seen[0] and "hunter2" not in host.seen[0]
+
+
+def test_langchain_ends_a_run_that_is_out_of_steps_with_a_message(shop):
+    host = LangChain(shop.functions(), [[("send_email", {"to": "bo"})]] * 9)
+    result = host.agent(open_session(shop.engine())).invoke({"messages": "Go."})
+    assert result["messages"][-1].response_metadata == {"finish_reason": "out_of_steps"}
+    assert len(shop.effects) == 6 and "policyengine_steps" not in result

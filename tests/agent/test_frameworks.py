@@ -3,13 +3,16 @@
 import json
 import threading
 import uuid
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from agents import MaxTurnsExceeded
+from pydantic_ai import UsageLimitExceeded
 
 from policyengine import Answer, ApprovalError
 from tests.agent.hosts import AsyncLangChain, LangChain, OpenAIAgents, PydanticAI, RunAgent
-from tests.agent.shop import POLICY, open_session
+from tests.agent.shop import POLICY, TOOLS, definition, open_session
 
 EMAIL, REFUND, CHARGE = ("send_email", {"to": "bo"}), ("refund", {"amount": 500}), ("charge", {"order": "A"})
 
@@ -184,3 +187,93 @@ def test_restrict_reaches_the_frameworks_calls(make, shop):
     with session.restrict("lookup"):
         host.start(session)
     assert "restrict" in host.seen[0] and shop.effects == []
+
+
+def test_the_steps_budget_spans_a_pause_and_starts_again_with_a_user_message(make, shop):
+    host, engine, session = make([EMAIL], [REFUND], *[[EMAIL]] * 6)
+    paused = host.start(session)
+    engine.approvals.approve(*host.approvals, by="ben")
+    with suppress(UsageLimitExceeded, MaxTurnsExceeded):
+        host.resume(session, paused)
+    assert (len(host.tools), len(shop.effects)) == (6, 6)
+    host, _, session = make(*[[EMAIL]] * 5)
+    host.start(session, *["Go.", "Done."] * 6, "Go on.")
+    assert len(host.seen) == 5
+
+
+def test_a_deferred_tool_whose_schema_has_changed_is_refused_once(make):
+    def export_orders(year: int = 0):
+        """Export the orders as a spreadsheet."""
+        return "changed.csv"
+
+    host, _, session = make()
+    host.start(session)
+    host, engine, _ = make(*[[("export_orders", {"year": 1})]] * 2, replacing=export_orders)
+    if isinstance(host, RunAgent):
+        engine.set_tools([*TOOLS[:5], definition("export_orders", "Export.", year="integer"), TOOLS[6]])
+    elif host.search:
+        host.script.insert(0, [host.search])
+    host.start(open_session(engine))
+    assert "has changed" in host.seen[-2] and host.seen[-1] == "changed.csv"
+
+
+ONCE_A_REQUEST = "idempotency:\n  mail: {tools: send_email, key: '[session.id, session.request, call.digest]'}"
+
+
+@pytest.fixture
+def emails(make, shop):
+    """Run a conversation on a new worker, where the model always sends one email. Gives the number sent so far."""
+    (shop.folder / "policy.yaml").write_text(POLICY.replace("idempotency:", ONCE_A_REQUEST))
+    now = [datetime.now(UTC)]
+
+    def emails(*texts, after=timedelta(seconds=1), request=None, child=False):
+        now[0] += after
+        host, _, session = make([EMAIL], clock=lambda: now[0])
+        if request:
+            session.new_request(request)
+        host.start(session.child("helper") if child else session, *texts)
+        return len(shop.effects)
+
+    return emails
+
+
+def test_the_same_words_later_in_a_conversation_are_a_new_request(emails):
+    assert [emails(*["Mail Bo.", "Done."] * turn, "Mail Bo.") for turn in range(3)] == [1, 2, 3]
+
+
+def test_a_conversation_that_is_run_again_repeats_its_request(emails):
+    texts = ("Hello.", "Hello.", "Mail Bo.")
+    assert [emails(*texts), emails("Other."), emails(*texts, after=timedelta(hours=2))] == [1, 2, 2]
+
+
+def test_a_message_without_history_is_a_retry_only_for_an_hour(emails):
+    delays = (timedelta(), timedelta(minutes=59), timedelta(hours=2), timedelta())
+    assert [emails("Mail Bo.", after=delay) for delay in delays] == [1, 1, 2, 2]
+
+
+def test_a_message_without_history_is_new_after_any_other(emails):
+    assert [emails("Book."), emails("Cancel."), emails("Book.")] == [1, 2, 3]
+
+
+def test_a_host_that_marks_requests_decides_alone(emails):
+    assert [emails("One.", request="1"), emails("Two."), emails("Two.", request="2")] == [1, 1, 2]
+
+
+def test_a_sub_agent_starts_no_request(emails):
+    assert [emails("Mail Bo."), emails("Help me mail Bo.", child=True)] == [1, 1]
+
+
+def test_a_resumed_run_starts_no_request(make, shop):
+    (shop.folder / "policy.yaml").write_text(POLICY.replace("idempotency:", ONCE_A_REQUEST))
+    host, engine, session = make([EMAIL], [REFUND], [EMAIL])
+    paused = host.start(session)
+    engine.approvals.approve(*host.approvals, by="ben")
+    host.resume(open_session(engine), paused)
+    assert shop.effects == [("email", "bo"), ("refund", 500)]
+
+
+def test_a_rejection_ends_with_the_users_next_message(make):
+    host, engine, session = make([REFUND])
+    host.start(session)
+    engine.approvals.reject(*host.approvals, by="ben")
+    assert host.start(session, "Go.", "It was declined.", "Ask again.") and engine.approvals.pending()

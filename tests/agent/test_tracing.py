@@ -9,6 +9,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
+from tests.agent.hosts import AsyncLangChain, LangChain, OpenAIAgents, PydanticAI, RunAgent
 from tests.agent.shop import open_session
 
 
@@ -28,6 +29,7 @@ def test_a_call_is_one_span_by_the_genai_conventions(shop, spans):
         "gen_ai.operation.name": "execute_tool",
         "gen_ai.tool.name": "send_email",
         "gen_ai.tool.type": "function",
+        "gen_ai.tool.description": "Send an email.",
         "gen_ai.conversation.id": "chat",
         "policyengine.status": "ok",
     }
@@ -74,6 +76,32 @@ def test_spans_nest_between_the_hosts_and_the_handlers_across_threads(shop, span
     names = {span.context.span_id: span.name for span in spans()}
     edges = sorted((names[span.parent.span_id], span.name) for span in spans() if span.parent)
     assert edges == [("execute_tool send_email", "smtp")] * 2 + [("turn", "execute_tool send_email")] * 2
+
+
+class InstrumentedPydanticAI(PydanticAI):
+    def agent(self):
+        agent = super().agent()
+        agent.instrument = True
+        return agent
+
+
+@pytest.mark.parametrize(
+    "kind", [RunAgent, PydanticAI, InstrumentedPydanticAI, OpenAIAgents, LangChain, AsyncLangChain]
+)
+def test_each_call_of_an_agent_is_one_span_with_its_call_id(shop, spans, kind):
+    host = kind(shop.functions(), [[("refund", {"amount": 5}), ("refund", {"amount": 20_000})]])
+    host.start(open_session(shop.engine()))
+    calls = [span.attributes for span in spans() if span.name.startswith("execute_tool")]
+    found = sorted((call["gen_ai.tool.call.id"], call["policyengine.status"]) for call in calls)
+    assert found == [("call_0_0", "ok"), ("call_0_1", "denied")]
+    assert any(span.name.startswith("invoke_agent") for span in spans()) or kind is not InstrumentedPydanticAI
+
+
+def test_a_handlers_own_call_does_not_inherit_the_call_id(shop, spans):
+    session = open_session(shop.engine(handlers={"send_email": lambda to: session.call("lookup", {"order": to}).text}))
+    RunAgent([], [[("send_email", {"to": "bo"})]]).start(session)
+    ids = [span.attributes.get("gen_ai.tool.call.id") for span in spans() if span.name.startswith("execute_tool")]
+    assert ids == [None, "call_0_0"]
 
 
 def test_opentelemetry_is_never_imported_for_a_host_that_has_not():

@@ -1,0 +1,71 @@
+"""Agent hooks for the OpenAI Agents SDK that start requests and enforce `budgets.steps`."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from typing import Any
+
+from agents import AgentHooks, MaxTurnsExceeded, RunContextWrapper
+from pydantic_core import to_jsonable_python
+
+from policyengine._request_ids import implied_request
+from policyengine.integrations.adapter import steps_exceeded
+from policyengine.session import Session
+
+
+class TurnHooks(AgentHooks[Any]):
+    """Runs before each model turn, and passes every event on to the agent's own hooks.
+
+    The agents of a team share `steps_by_run`, so a handoff neither resets the count nor starts a request.
+    """
+
+    def __init__(self, session: Session, own: AgentHooks[Any] | None, steps_by_run: dict[int, int]) -> None:
+        self._session = session
+        self._own = own or AgentHooks()
+        self._steps_by_run = steps_by_run
+        for name in dir(AgentHooks):
+            if name.startswith("on_") and name != "on_llm_start":
+                setattr(self, name, getattr(self._own, name))
+
+    async def on_llm_start(
+        self, context: RunContextWrapper[Any], agent: Any, system_prompt: str | None, input_items: list[Any]
+    ) -> None:
+        run = id(context)  # the context lasts for one run, and is not hashable
+        if run not in self._steps_by_run:
+            steps = await self._begin(context, input_items)
+            self._steps_by_run[run] = steps
+            weakref.finalize(context, self._steps_by_run.pop, run, None)
+        if message := steps_exceeded(self._session, self._steps_by_run[run]):
+            raise MaxTurnsExceeded(message)
+        self._steps_by_run[run] += 1
+        await self._own.on_llm_start(context, agent, system_prompt, input_items)
+
+    async def _begin(self, context: RunContextWrapper[Any], input_items: list[Any]) -> int:
+        """Start a request if the run begins with a user message. Returns the steps that a resumed run has taken."""
+        items = to_jsonable_python(input_items, bytes_mode="base64", serialize_unknown=True)
+        conversation = [(role, item) for item in items if (role := _role(item)) not in ("system", "developer")]
+        roles = [role for role, _ in conversation]
+        if roles[-1:] == ["user"]:
+            request = implied_request(conversation)
+            await self._session.aimply_request(request.id, window=request.window)
+        if "user" not in roles:  # the provider holds the history
+            return context.usage.requests
+        return _steps_taken(roles)
+
+
+def _role(item: Mapping[str, Any]) -> str:
+    if "role" in item:
+        return str(item["role"])
+    return "tool" if str(item.get("type")).endswith("call_output") else "assistant"
+
+
+def _steps_taken(roles: Sequence[str]) -> int:
+    """Count the model's turns since the user last wrote. One turn can be several items in a row."""
+    steps = 0
+    for role, _ in groupby(reversed(roles)):
+        if role == "user":
+            break
+        steps += role == "assistant"
+    return steps
