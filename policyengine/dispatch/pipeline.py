@@ -232,8 +232,9 @@ def _commit(attempt: Attempt, has_handler: bool) -> Verdict | None:
     runtime = request.caller.runtime
     if call is None:
         return verdict
-    # A host that gave the engine no handlers at all brings one when it resumes.
-    if not has_handler and (verdict is None or (isinstance(verdict, NeedsApproval) and runtime.handlers)):
+    # A call that waits in the queue may be given a handler when it is resumed; one that waits for the approver cannot.
+    would_run = verdict is None or (isinstance(verdict, NeedsApproval) and runtime.approver and runtime.handlers)
+    if would_run and not has_handler:
         return Deny("unknown_tool", f"The host has no handler for {request.tool}, so it was not run.", status="failed")
     if isinstance(verdict, NeedsApproval):
         return approvals.ask(call, verdict)

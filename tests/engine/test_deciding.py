@@ -7,7 +7,7 @@ from concurrent.futures import CancelledError
 import pytest
 
 from policyengine import Engine, SessionError
-from tests.engine.host import TOOLS, in_threads, raising
+from tests.engine.host import TOOLS, in_threads, raising, tool
 
 
 def nested(depth):
@@ -316,3 +316,22 @@ def test_threads_get_their_own_answers(local):
 def test_a_session_needs_a_real_user(local, user):
     with pytest.raises(SessionError, match="`user` must be"):
         local.load("").session(user=user)
+
+
+@pytest.mark.parametrize("name", ["send", "nope"])
+def test_a_decision_cannot_be_mistaken_for_a_bool(local, name):
+    with pytest.raises(TypeError, match="effect"):
+        bool(local.session("").decide(name))
+
+
+@pytest.mark.parametrize("text", ["", " \n", b""])
+def test_empty_text_is_no_arguments(local, text):
+    session = local.session("")
+    assert (session.call("send", text).status, session.call("pay", text).rule) == ("ok", "schema")
+
+
+def test_a_null_default_can_be_read_and_is_not_present(local):
+    tools = [tool("send", to={"type": ["string", "null"], "default": None})]
+    rules = "deny: {a: {tools: send, when: has(args.to)}, b: {tools: send, when: args.to == null}}"
+    session = local.session(rules, tools=tools)
+    assert [session.decide("send", args).rule for args in ({}, {"to": "ana"})] == ["deny.b", "deny.a"]

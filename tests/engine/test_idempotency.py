@@ -11,7 +11,7 @@ from mcp.types import CallToolResult
 
 from policyengine import ApprovalError, ToolError
 from policyengine.dispatch.steps import idempotency
-from tests.engine.host import in_processes, in_threads, raising
+from tests.engine.host import Host, in_processes, in_threads, raising, tool
 
 BY_ORDER = "idempotency: {once: {tools: [refund, cancel], key: args.order}}\n"
 RETRIED = "idempotency: {once: {tools: refund, key: args.order, inject: key, retry: true}}\n"
@@ -330,3 +330,78 @@ def test_a_call_overtaken_by_an_equal_one_is_a_duplicate_and_not_over_the_limit(
     rival = host.session(rules, facts={"closed": False})
     slow = host.engine.session("chat", user="ana", facts={"closed": lambda _: rival.call("pay", args).is_error})
     assert (slow.call("pay", args).status, len(host.ran)) == ("duplicate", 1)
+
+
+BRIEF = "idempotency: {once: {tools: cancel, key: args.order, ttl: 1h}}\n"
+
+
+@pytest.mark.parametrize("repeat", ["resume", "call"])
+def test_an_approval_is_used_up_when_its_call_is_answered_as_a_duplicate(host, repeat):
+    engine, args = host.load(BRIEF + "approve: {all: {tools: cancel, timeout: 8h}}"), {"order": "A"}
+    first, second = engine.session(user="ana"), engine.session(user="ana")
+    ids = [engine.approvals.approve(session.call("cancel", args).approval, by="ben").id for session in (first, second)]
+    first.resume(ids[0])
+    assert (second.resume(ids[1]) if repeat == "resume" else second.call("cancel", args)).status == "duplicate"
+    host.wait(hours=3)
+    assert (second.resume(ids[1]).status, second.call("cancel", args).status) == ("duplicate", "pending")
+    assert len(host.ran) == 1
+
+
+def test_an_operator_cannot_reach_another_policys_key(host, tmp_path):
+    host.session(BRIEF).call("cancel", {"order": "A"}, handler=raising(TimeoutError()))
+    [unknown] = host.engine.keys.unknown()
+    (tmp_path / "other").mkdir()
+    with Host(tmp_path / "other", host.store, name="other") as other:
+        keys = other.load(BRIEF).keys
+        assert keys.unknown() == []
+        for reach in (keys.get, lambda key: keys.resolve(key, happened=False, by="ops")):
+            with pytest.raises(ApprovalError, match="no unknown outcome"):
+                reach(unknown.key)
+
+
+def test_a_resolution_of_an_earlier_attempt_is_refused(host):
+    session, keys = host.session(BRIEF), host.engine.keys
+    session.call("cancel", {"order": "A"}, handler=raising(TimeoutError()))
+    [seen] = keys.unknown()
+    keys.resolve(seen.key, happened=False, by="ops")
+    session.call("cancel", {"order": "A"}, handler=raising(TimeoutError()))
+    with pytest.raises(ApprovalError, match="tried again"):
+        keys.resolve(seen.key, happened=False, by="a second operator")
+    assert session.call("cancel", {"order": "A"}).status == "unknown"
+
+
+def test_leases_are_renewed_after_a_background_task_has_failed(local):
+    """The host's clock raises in the background thread while the first call runs."""
+    broken, failed = threading.Event(), threading.Event()
+
+    def clock():
+        if broken.is_set() and threading.current_thread().name == "policyengine-background":
+            failed.set()
+            raise OverflowError
+        return datetime.now(UTC)
+
+    def outlast_the_lease(order):
+        time.sleep(2)
+        return local.engine.keys.count()
+
+    session = local.session(BRIEF, clock=clock, lease="1.5s")
+    broken.set()
+    session.call("cancel", {"order": "A"}, handler=lambda order: failed.wait(20))
+    broken.clear()
+    assert (failed.is_set(), session.call("cancel", {"order": "B"}, handler=outlast_the_lease).result) == (True, 0)
+
+
+UUID = "6f1c0a52-9d3b-4e7a-8c21-abcdef012345"
+
+
+def test_every_spelling_of_a_uuid_is_one_key(host):
+    session = host.session(BRIEF, tools=[tool("cancel", ["order"], order={"type": "string", "format": "uuid"})])
+    outcomes = [session.call("cancel", {"order": order}) for order in (UUID.upper(), UUID, UUID.replace("-", ""))]
+    assert [outcome.status for outcome in outcomes] == ["ok", "duplicate", "duplicate"]
+    assert host.ran == [("cancel", {"order": UUID})]
+
+
+def test_a_key_stored_under_another_spelling_still_answers_its_repeat(host):
+    host.session(BRIEF).call("cancel", {"order": UUID.upper()})
+    session = host.session(tools=[tool("cancel", ["order"], order={"type": "string", "format": "uuid"})])
+    assert session.call("cancel", {"order": UUID.upper()}).status == "duplicate"

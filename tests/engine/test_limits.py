@@ -86,3 +86,18 @@ def test_a_limit_without_a_window_outlives_retention(host):
         host.wait(days=400)
     host.engine.prune()
     assert statuses(host.session(), 2, 1) == ["denied", "ok"]
+
+
+def test_rounding_never_admits_a_call(host):
+    assert statuses(host.session(capped("max: 10000")), 10000.0000001, 10000) == ["denied", "ok"]
+    tiny = host.load(capped("max: 0.0000025")).session(user="ben")
+    assert statuses(tiny, *[0.0000004] * 3) == ["ok", "ok", "denied"]
+
+
+@pytest.mark.parametrize(("per", "afterwards"), [("session.id", "ok"), ("session.user", "denied")])
+def test_only_a_limit_per_session_ends_with_its_session(host, per, afterwards):
+    engine = host.load(capped(f"max: 1, per: {per}"))
+    assert statuses(engine.session("ana", user="ana"), 1, 1) == ["ok", "denied"]
+    host.wait(days=31)
+    engine.prune()
+    assert statuses(engine.session("ana", user="ana"), 1) == [afterwards]

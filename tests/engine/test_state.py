@@ -7,7 +7,9 @@ import time
 import pytest
 
 from policyengine import Answer, ToolError
-from tests.engine.host import in_processes, in_threads, raising
+from policyengine.store import locks
+from tests.engine.host import TOOLS, in_processes, in_threads, raising
+from tests.engine.test_store import connect
 
 READ_FIRST = """
     state:
@@ -228,3 +230,104 @@ def test_a_batch_runs_state_calls_in_order_and_the_rest_at_once(host, mode):
     batch = [("send", {}), ("get_order", A), ("refund", A | {"amount": 1}), ("send", {})]
     outcomes = session.call_all(batch) if mode == "sync" else asyncio.run(session.acall_all(batch))
     assert [outcome.status for outcome in outcomes] == ["ok"] * 4
+
+
+SHOWN = """
+    state: {shown: {tools: get_order, value: '(has(state.shown) ? state.shown : []) + [result.order]'}}
+    deny: {unseen: {tools: refund, when: '!has(state.shown) || !(args.order in state.shown)', message: Look first.}}
+"""
+
+
+def test_a_read_only_tool_that_fails_leaves_nothing_in_doubt(host):
+    session = host.session(SHOWN, tools=[each | {"annotations": {"readOnlyHint": True}} for each in TOOLS])
+    session.call("get_order", A)
+    session.call("get_order", B, handler=raising(TimeoutError()))
+    assert (refund(session).status, refund(session, "B").message) == ("ok", "Look first.")
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        SHOWN,
+        """
+        state: {odd: {tools: get_order, when: "result.order == 'odd'", value: true}}
+        deny: {odd: {tools: refund, when: has(state.odd)}}
+        """,
+        """
+        state: {orders: {tools: get_order, key: result.order, value: true}}
+        deny: {many: {tools: refund, when: size(state.orders) > 5 || !(args.order in state.orders)}}
+        """,
+    ],
+)
+def test_a_later_success_of_the_same_rule_clears_the_doubt(host, rules):
+    session = host.session(rules)
+    session.call("get_order", A)
+    session.call("get_order", B, handler=raising(TimeoutError()))
+    assert "in doubt" in refund(session).text
+    session.call("get_order", {"order": "C"})
+    assert refund(session).status == "ok"
+
+
+def test_a_success_for_another_key_leaves_the_one_that_a_failed_call_named_in_doubt(host):
+    session = host.session("""
+        state: {closed: {tools: cancel, key: result.order, value: true}}
+        deny: {closed: {tools: refund, when: args.order in state.closed, message: Closed.}}
+    """)
+    session.call("cancel", B, handler=raising(TimeoutError()))
+    session.call("cancel", A)
+    assert (refund(session, "C").status, "in doubt" in refund(session, "B").text) == ("ok", True)
+
+
+def test_a_count_that_missed_a_call_stays_in_doubt(host):
+    session = host.session(COUNTED.replace("tools: send, value", "tools: cancel, value"))
+    session.call("cancel", A, handler=raising(TimeoutError()))
+    session.call("cancel", A)
+    assert "in doubt" in session.call("send").text
+
+
+def test_the_size_of_a_map_leaves_out_forgotten_entries(host):
+    session = host.session(READ_FIRST + "      size: {tools: send, message: '${size(state.orders)}'}")
+    for order in "ABC":
+        session.call("get_order", {"order": order}, handler=lambda order: [order, None])
+    session.call("cancel", A)
+    assert session.call("send").message == "2"
+
+
+def test_waiting_calls_get_the_session_lock_in_order_and_without_polling(host, monkeypatch):
+    session, order, attempts = host.session("state: {last: {tools: pay, value: args.amount}}"), [], []
+    acquire = locks.acquire
+    monkeypatch.setattr(locks, "acquire", lambda *args: attempts.append(args) or acquire(*args))
+
+    async def main():
+        release = asyncio.Event()
+
+        async def pay(amount):
+            await release.wait()
+            order.append(amount)
+
+        tasks = []
+        for amount in range(20):
+            tasks.append(asyncio.create_task(session.acall("pay", {"amount": amount}, handler=pay)))
+            await asyncio.sleep(0.05)
+        release.set()
+        await asyncio.gather(*tasks)
+
+    asyncio.run(main())
+    assert (order, len(attempts)) == (list(range(20)), 20)
+
+
+def test_a_worker_that_waits_for_the_session_lock_is_not_overtaken_by_a_busy_one(host):
+    busy = host.session("state: {last: {tools: pay, value: args.amount}}")
+    other = threading.Thread(target=host.session().call, args=["pay", {"amount": 2}])
+
+    def hold_until_the_other_waits(amount):
+        other.start()
+        with connect(host.store) as connection:
+            while connection.execute("SELECT count(*) FROM pe_locks").fetchone()[0] < 2:
+                time.sleep(0.01)
+        host.wait(seconds=1)
+
+    busy.call("pay", {"amount": 1}, handler=hold_until_the_other_waits)
+    busy.call("pay", {"amount": 3})
+    other.join()
+    assert [args["amount"] for _, args in host.ran] == [2, 3]
