@@ -5,7 +5,8 @@ NEWEST_PYTHON ?= 3.14
 
 # The engine's own tests, without the integrations, the outside references, and the slow or PostgreSQL runs.
 CORE_TESTS := -n auto tests/assembly tests/authoring tests/cel tests/engine tests/policy tests/replay \
-	tests/agent/test_run_agent.py tests/proxy/test_configuration.py tests/test_api.py \
+	$(addprefix tests/agent/test_,attachments.py run_agent.py streaming.py) \
+	tests/proxy/test_configuration.py tests/test_api.py \
 	--ignore tests/assembly/test_hybrid.py --ignore tests/cel/test_oracle.py \
 	--ignore-glob '*/test_fuzz.py' --ignore-glob '*/test_faults.py' --ignore-glob '*/test_mutants.py' \
 	-k 'not postgres and not pgbouncer'
