@@ -13,7 +13,7 @@ from policyengine.policy.kinds import CEL
 from policyengine.policy.link import Document
 from policyengine.policy.parse import ParsedRule
 from policyengine.policy.report import Report, describe_missing_argument
-from policyengine.policy.section_checks import check_audit, check_idempotency
+from policyengine.policy.section_checks import check_audit, check_idempotency, check_logged_facts, logged_facts
 from policyengine.policy.sections import SECTIONS
 from policyengine.policy.selection import Selector, ToolNames, is_glob
 from policyengine.policy.spec import BUDGETS
@@ -41,6 +41,7 @@ def check(document: Document, tools: Tools) -> CheckedDocument:
     coverage |= {rule: checker.check_rule(rule) for rule in document.all_rules() if rule not in coverage}
     check_idempotency(document.rules["idempotency"], coverage, tools, names, report)
     check_audit(document.rules["audit"], coverage, tools, names, report)
+    check_logged_facts(document, report)
     budgets = checker.check_budgets()
     checker.check_unused_variables()
     return CheckedDocument(
@@ -50,7 +51,7 @@ def check(document: Document, tools: Tools) -> CheckedDocument:
         categories=categories,
         coverage=coverage,
         budgets=budgets,
-        reads=frozenset(checker.reads),
+        reads=frozenset(checker.reads).union(*map(logged_facts, document.rules["audit"])),
         findings=(*earlier_findings, *report.findings.values()),
         quarantined=report.quarantined,
         rule_errors=tuple(report.rule_errors),
@@ -267,7 +268,10 @@ class _Checker:
 
 
 def _field(rule: ParsedRule, name: str) -> Field:
-    field = SECTIONS[rule.section].fields[name]
+    outer, _, inner = name.partition(".")
+    field = SECTIONS[rule.section].fields[outer]
+    if field.fields:
+        return field.fields[inner]
     if rule.section == "state" and rule["at"] == "attempt":  # there is no result yet
         return replace(field, sees=DISPATCH)
     return field

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from policyengine import cel
+from policyengine._json import digest
 from policyengine.catalog import Catalog, Tool
 from policyengine.errors import PolicyError
 from policyengine.policy.checked import EVERY_NAME, CheckedDocument, Trees
@@ -14,8 +15,8 @@ from policyengine.policy.expression import Expression, Message
 from policyengine.policy.grouping import Partition
 from policyengine.policy.model import Budgets, ConstantText, Fact, Program, Rule, Template, ToolRules, always
 from policyengine.policy.parse import ParsedRule
-from policyengine.policy.section_checks import covers_search
-from policyengine.policy.sections import SECTIONS, Defer
+from policyengine.policy.section_checks import covers_search, logged_facts
+from policyengine.policy.sections import SECTIONS, Defer, Remember
 
 _RUN_TIME_NAMES = EVERY_NAME - {"tool"}
 
@@ -29,6 +30,7 @@ class CompiledPolicy:
     digest: str
     visibility: str
     facts: dict[str, Fact]
+    base_facts: Mapping[str, dict[str, Fact]]  # each base's own declarations, by the base's name
     state: dict[str, bool]  # each name under `state`, and whether it has keys
     budgets: Budgets
     tools: dict[str, Tool]  # those that can be called, as the model sees them
@@ -37,6 +39,8 @@ class CompiledPolicy:
     rules: Mapping[str, ToolRules]  # filled on demand: read it only as `rules[name]`
     defer: dict[str, tuple[Defer, ...]]
     rule_names: tuple[str, ...]
+    exception_names: tuple[str, ...]  # those that apply to this policy
+    descriptions: Mapping[str, str]  # by the name of the rule
     scope_names: frozenset[str]
     logs_queries: tuple[str, ...]  # the `audit` rules that log search queries
     untimed_keys: tuple[str, ...]  # the `idempotency` rules whose key reads the request id, and that set no `ttl`
@@ -61,6 +65,7 @@ def compile(checked: CheckedDocument) -> CompiledPolicy:
         digest=document.digest,
         visibility=document.settings["visibility"],
         facts={name: definition.value.fact for name, definition in document.groups["facts"].items()},
+        base_facts={},
         state=document.symbols.state,
         budgets=_budgets(checked),
         tools=tools,
@@ -69,6 +74,8 @@ def compile(checked: CheckedDocument) -> CompiledPolicy:
         rules=_RulesByTool(_RuleCompiler(checked, rules), tools),
         defer=_defer_rules(checked, tools),
         rule_names=tuple(rule.name for rule in rules),
+        exception_names=(),
+        descriptions={rule.name: rule["description"] for rule in rules if rule["description"]},
         scope_names=frozenset(rule.id for rule in document.rules["scopes"]),
         logs_queries=tuple(rule.name for rule in document.rules["audit"] if _logs_queries(rule)),
         untimed_keys=tuple(rule.name for rule in document.rules["idempotency"] if _is_untimed(checked, rule)),
@@ -148,6 +155,8 @@ class _RuleCompiler:
             sections.setdefault(SECTIONS[rule.section].rule, []).append(self._rules[key])
             if rule.phase != "assemble":
                 reads.update(*(tree.reads for tree in trees.values()))
+            if rule.section == "audit":
+                reads |= logged_facts(rule)
             if SECTIONS[rule.section].restrains and not rule["observe"]:
                 objects.update(*(tree.objects for tree in trees.values()))
         frozen = {section: tuple(compiled) for section, compiled in sections.items()}
@@ -165,7 +174,23 @@ class _RuleCompiler:
                 fields[name] = frozenset(item.value for item in value)
         fields["when"] = fields["when"] or always
         fields |= _derived_fields(rule, trees)
+        if rule.section == "approve":
+            fields |= self._approve_fields(rule, trees)
+        elif rule.section == "audit":
+            fields["facts"] = self._checked.document.facts_in(logged_facts(rule))
         return section.rule(name=rule.name, id=rule.id, **fields)
+
+    def _approve_fields(self, rule: ParsedRule, trees: Trees) -> dict[str, Any]:
+        document = self._checked.document
+        remember = rule["remember"]
+        return {
+            "remember": Remember(self._program(trees[remember["key"]]), remember["for"]) if remember else None,
+            "by_facts": document.facts_in(self._checked.reads_of(rule["by"])),
+            "by_text": rule["by"].text.strip() if rule["by"] else None,
+            "by_digest": _tree_digest(trees[rule["by"]]) if rule["by"] else "",
+            "condition": rule["when"].text.strip() if rule["when"] else None,
+            "digest": document.rule_digest(rule, {path for tree in trees.values() for path in tree.reads}),
+        }
 
     def _program(self, tree: cel.Checked, boolean: bool = False) -> Program:
         if tree.constant is True:
@@ -208,6 +233,11 @@ def _derived_fields(rule: ParsedRule, trees: Trees) -> dict[str, Any]:
             "late_value": _needs_result(trees.get(rule["value"])),
         }
     return {}
+
+
+def _tree_digest(tree: cel.Checked) -> str:
+    nodes = cel.walk(tree.tree)
+    return digest([[node.kind, len(node.args), "" if node.kind == "apply" else repr(node.value)] for node in nodes])
 
 
 def _needs_result(tree: cel.Checked | None) -> bool:

@@ -28,3 +28,4 @@ class Field:
     gives: cel.Type | None = None  # for CEL: the type of its value
     sees: frozenset[str] = DISPATCH  # for CEL: the visible built-in names
     refuses: Callable[[Any], str] = lambda value: ""  # for constant CEL: why the value is invalid, or ""
+    fields: dict[str, Field] | None = None  # for a mapping: its keys

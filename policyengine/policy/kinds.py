@@ -112,6 +112,10 @@ TEXT = _scalar(_STRING, "text", _is_text, "put it in quotes")
 VERSION = _scalar({"const": 1}, "`1`", lambda value: value == 1 and type(value) is int, "this release reads version 1")
 FLAG = _scalar({"type": "boolean"}, "`true` or `false`", lambda value: isinstance(value, bool))
 INTEGER = _scalar({"type": "integer"}, "a whole number", lambda value: type(value) is int)
+POSITIVE = _scalar(
+    {"type": "integer", "minimum": 1}, "a whole number from 1 up", lambda value: type(value) is int and value >= 1
+)
+MAPPING = _scalar({"type": "object"}, "a mapping", lambda value: isinstance(value, dict), "write `key: value` lines")
 RATIO = _scalar(
     {"type": "number", "minimum": 0.1},
     "a number from 0.1 up",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -57,7 +57,23 @@ class Document:
         for group, definitions in self.groups.items():
             if definitions:
                 content[group] = {name: definition.node.plain() for name, definition in definitions.items()}
-        return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+        return _hash(content)
+
+    def rule_digest(self, rule: ParsedRule, reads: Collection[str]) -> str:
+        """Hash a rule with the declarations that it reads."""
+        symbols = self.symbols
+        constants = {name: value for name, value in symbols.constants.items() if name in reads}
+        variables = {name: variable.text for name, variable in symbols.variables.items() if name in reads}
+        facts = {name: self.groups["facts"][name].node.plain() for name in self.facts_in(reads)}
+        return _hash([rule.node.plain(), constants, variables, facts])
+
+    def facts_in(self, reads: Collection[str]) -> frozenset[str]:
+        """Return the declared facts among the paths that an expression reads."""
+        return frozenset(name for name in self.groups["facts"] if f"facts.{name}" in reads or "facts.*" in reads)
+
+
+def _hash(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def link(documents: Sequence[ParsedFile]) -> Document:

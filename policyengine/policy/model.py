@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, TypeVar, cast
 
 from policyengine.catalog import Tool
@@ -37,9 +38,20 @@ class ConstantText:
 class Rule:
     """One compiled rule. Each section has a subclass in `sections.py`."""
 
-    name: str  # section.id
-    id: str
+    name: str  # `section.id`, or `base/section.id`
+    id: str  # `id`, or `base/id`
     when: Condition
+    layer: str = ""  # the name of the base that it comes from, or "" for the policy's own
+    description: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RuleException:
+    """Switches off one rule for the calls that meet `when`, before `until`. If `when` errs, it does not apply."""
+
+    name: str  # `exceptions.id`, or `base/exceptions.id`
+    when: Condition
+    until: datetime
 
 
 T = TypeVar("T")

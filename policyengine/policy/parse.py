@@ -58,12 +58,14 @@ class ParsedRule:
         return None if value is BROKEN else value
 
     def expressions(self) -> Iterator[tuple[str, Expression]]:
-        """Yield each expression with the name of its field, `when` first."""
+        """Yield each expression with the name of its field, such as `by` or `remember.key`. `when` comes first."""
         for field, value in self.fields.items():
             if isinstance(value, Expression):
                 yield field, value
             elif isinstance(value, Message):
                 yield from ((field, part) for part in value.parts if isinstance(part, Expression))
+            elif isinstance(value, dict):
+                yield from ((f"{field}.{key}", part) for key, part in value.items() if isinstance(part, Expression))
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,12 +139,23 @@ def _parse_rule(section: str, key: Node, node: Node, findings: list[Finding]) ->
     fields = SECTIONS[section].fields
     hint = f"indent `{id}` under a rule's id" if id in fields else ""
     if _is_mapping(node, f"the fields of `{section}.{id}`, such as `tools`", findings, hint):
-        findings += _key_findings(node, key, f"`{section}.{id}`", fields)
-    else:
-        node = Node({}, key.source, 0, 0)
-        node.keys = {}
-    given = {name: _read(fields[name].kind, value, findings) for name, value in node.value.items() if name in fields}
-    return ParsedRule(section, id, key, node, field_values(fields, given))
+        return ParsedRule(section, id, key, node, _parse_fields(f"{section}.{id}", key, node, fields, findings))
+    node = Node({}, key.source, 0, 0)
+    node.keys = {}
+    return ParsedRule(section, id, key, node, field_values(fields, {}))
+
+
+def _parse_fields(
+    label: str, key: Node, mapping: Node, fields: dict[str, Field], findings: list[Finding]
+) -> dict[str, Any]:
+    findings += _key_findings(mapping, key, f"`{label}`", fields)
+    given = {}
+    for name, node in mapping.value.items():
+        if field := fields.get(name):
+            given[name] = _read(field.kind, node, findings)
+            if field.fields and given[name] is not BROKEN:
+                given[name] = _parse_fields(f"{label}.{name}", mapping.keys[name], node, field.fields, findings)
+    return field_values(fields, given)
 
 
 def _is_mapping(node: Node, what: str, findings: list[Finding], hint: str = "") -> bool:

@@ -9,6 +9,7 @@ from policyengine._text import suggest
 from policyengine.catalog import SEARCH
 from policyengine.errors import Finding
 from policyengine.policy.checked import Coverage
+from policyengine.policy.link import Document
 from policyengine.policy.parse import ParsedRule
 from policyengine.policy.report import Report, describe_missing_argument
 from policyengine.policy.selection import ToolNames
@@ -62,6 +63,22 @@ def check_audit(
                 continue
             if finding := _undeclared(item, selected, tools):
                 report.add(finding)
+
+
+def check_logged_facts(document: Document, report: Report) -> None:
+    """Check that the facts that `audit` rules name are declared."""
+    declared = document.groups["facts"]
+    for rule in document.rules["audit"]:
+        for item in rule["facts"] or ():
+            if item.value != "*" and item.value not in declared:
+                hint = suggest(item.value, declared, "declare it under `facts`")
+                report.add(item.finding("unknown-fact", f"the policy has no fact `{item.value}`", hint))
+
+
+def logged_facts(rule: ParsedRule) -> set[str]:
+    """Return what a rule reads by naming facts for the log, as the paths that an expression would read."""
+    paths = {f"facts.{item.value}" for item in rule["facts"] or ()}
+    return {"facts", *paths} if paths else paths
 
 
 def covers_search(rule: ParsedRule) -> bool:

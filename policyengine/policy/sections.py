@@ -15,7 +15,7 @@ from policyengine import cel
 from policyengine.policy import kinds
 from policyengine.policy.fields import ANSWER, ASSEMBLY, DISPATCH, OUTCOME, Field
 from policyengine.policy.kinds import CEL, DURATION, FLAG, NAMES, TEXT, choice
-from policyengine.policy.model import Condition, Program, Rule, Template
+from policyengine.policy.model import Condition, Program, Rule, RuleException, Template
 
 # When a section's rules are evaluated. `dispatch/pipeline.py` orders the phases from `authorize` to `finalize`.
 Phase = Literal["load", "assemble", "authorize", "deduplicate", "check", "approve", "finalize"]
@@ -54,6 +54,7 @@ class Observable(Rule):
 
     message: Template | None
     observe: bool
+    exceptions: tuple[RuleException, ...] = ()  # only those for this policy and this tool
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -61,10 +62,25 @@ class Deny(Observable):
     pass
 
 
+@dataclass(frozen=True, slots=True)
+class Remember:
+    """Lets an approver extend a yes to the session's later calls that have an equal key."""
+
+    key: Program
+    duration: timedelta
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Approve(Observable):
     by: Condition | None
     timeout: timedelta
+    quorum: int = 1
+    remember: Remember | None = None
+    by_facts: frozenset[str] = frozenset()  # the facts that `by` reads
+    by_text: str | None = None  # `by`, as it is written
+    by_digest: str = ""  # equal for rules whose `by` is the same once constants are folded in
+    condition: str | None = None  # `when`, as it is written
+    digest: str = ""  # changes with the rule, and with any declaration that it reads
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -107,13 +123,41 @@ class Failure(Rule):
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Audit(Rule):
     args: frozenset[str] | None  # None is '*'
+    facts: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ResultRule(Rule):
+    """A `results` rule: what the model may read of a result."""
+
+    drop: tuple[tuple[str, ...], ...]  # paths of fields
+    mask: tuple[str, ...]  # the names of built-in detectors
+    patterns: tuple[str, ...]  # RE2
+    withhold: bool
+    message: Template | None
+    max_tokens: int | None
+    observe: bool
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Label(Rule):
+    """A `labels` rule. The label is its `id`."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SourceRule(Rule):
+    """A `sources` rule."""
+
+    values: Program
+    into: str
 
 
 def _fields(sees: frozenset[str] = DISPATCH, /, **fields: Field) -> dict[str, Field]:
-    """Add `tools` and `when`, which every rule has, to a section's own fields."""
+    """Add `tools`, `when` and `description`, which every rule has, to a section's own fields."""
     tools = Field(NAMES, "A category, a tool's name or a glob, or a list of them.", required=True)
     when = Field(CEL, "CEL: the rule applies only if this is true.", gives=cel.BOOL, sees=sees)
-    return {"tools": tools, "when": when, **fields}
+    description = Field(TEXT, "Why the rule exists. `explain` and approvers show it.")
+    return {"tools": tools, "when": when, **fields, "description": description}
 
 
 def _number(doc: str, default: int | None = None) -> Field:

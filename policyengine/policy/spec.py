@@ -58,6 +58,7 @@ def _by_id(doc: str, schema: dict[str, Any]) -> dict[str, Any]:
 def _object(fields: dict[str, Field]) -> dict[str, Any]:
     properties = {
         name: {"description": field.doc, **field.kind.schema}
+        | (_object(field.fields) if field.fields else {})
         | ({} if field.default is None else {"default": field.default})
         for name, field in fields.items()
     }

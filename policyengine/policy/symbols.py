@@ -36,7 +36,7 @@ _FINISHED_CALL = cel.record({**_CALL, "errored": cel.BOOL}, label="`call`")
 _VISIBILITY_HINTS = {
     "tool": "`tool` is visible in rules, not in `budgets`",
     "session": "a category sees only `tool` and constants",
-    "facts": "`facts` is not visible in `categories` or in `by`",
+    "facts": "`facts` is not visible in `categories`",
     **dict.fromkeys(["args", "state", "now", "call"], "it is known only when a call is evaluated"),
     "result": "`result` is visible in `failures`, and in `state` unless it is written `at: attempt`",
     "approver": "`approver` is visible only in `by`",

@@ -326,3 +326,23 @@ def test_a_link_with_a_tests_name_does_not_hide_its_target(write, tmp_path):
     (tmp_path / "deny.yaml").write_text("version: 1\ndeny: {a: {tools: '*'}}")
     (tmp_path / "a_test.yaml").symlink_to("deny.yaml")
     assert load(tmp_path).rule_names == ("deny.a",)
+
+
+def test_a_rule_keeps_its_description(write, tools):
+    policy = load(write("deny:\n  no-shell: {tools: shell, description: Too broad to review.}"), tools)
+    assert policy.descriptions == {"deny.no-shell": "Too broad to review."}
+    assert policy.rules["shell"].of(Deny)[0].description == "Too broad to review."
+
+
+def test_an_approve_rules_digest_follows_the_rule_and_what_it_reads(write, tools):
+    def digest(limit=5, other=1, timeout="15m"):
+        path = write(f"""
+            constants: {{limit: {limit}, other: {other}}}
+            variables: {{large: args.delta > limit}}
+            approve:
+              big: {{tools: adjust_stock, when: large, timeout: {timeout}}}
+        """)
+        return load(path, tools).rules["adjust_stock"].of(Approve)[0].digest
+
+    assert digest() == digest(other=2)
+    assert len({digest(), digest(limit=6), digest(timeout="1h")}) == 3
