@@ -49,6 +49,15 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "ALTER TABLE pe_limits ADD COLUMN session TEXT",
         "CREATE INDEX pe_limits_session ON pe_limits (session) WHERE session IS NOT NULL",
     ),
+    # Columns by which the approval queue is sorted and filtered.
+    (
+        "ALTER TABLE pe_approvals ADD COLUMN created BIGINT",
+        "ALTER TABLE pe_approvals ADD COLUMN tool TEXT",
+        "ALTER TABLE pe_approvals ADD COLUMN owner TEXT",
+        "ALTER TABLE pe_approvals ADD COLUMN search TEXT",
+        "CREATE INDEX pe_approvals_list ON pe_approvals (policy, status, created, id, expires, tool, owner, search)",
+        "CREATE INDEX pe_approvals_unindexed ON pe_approvals (policy) WHERE created IS NULL",
+    ),
 )
 
 
