@@ -1,4 +1,4 @@
-"""The audit log: JSON Lines through a structlog logger of its own, so the host's logging set-up is never touched."""
+"""The audit log: JSON Lines, written through a structlog logger that is separate from the host's logging."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _SECRET_TEXT = re2.compile(
 
 
 def masked(value: Any) -> Any:
-    """Hide values under secret-looking keys, at any depth, and well-known shapes of credential in text."""
+    """Redact values under secret-looking keys, at any depth, and well-known credential formats in text."""
     if isinstance(value, str):
         return _SECRET_TEXT.sub(MASK, value) if len(value) > 6 and _SECRET_TEXT.search(value.encode()) else value
     if isinstance(value, dict):
@@ -78,6 +78,7 @@ class AuditLog(structlog.BoundLoggerBase):
                 warn(f"an event ({event}) was lost: {error}")
 
     def close(self) -> None:
+        """Close the file."""
         self._logger.close()
 
 

@@ -1,4 +1,4 @@
-"""The engine: a policy, its store and its audit log. A host makes one at startup and shares it."""
+"""The engine: a policy, its store and its audit log. A host creates one at startup and shares it."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ Handlers = Mapping[str, Handler] | Iterable[Handler]  # by tool name, or functio
 
 
 class Engine:
-    """Loads a policy and opens sessions. Safe to share between threads and tasks, and to carry across a fork."""
+    """Loads a policy and opens sessions. It is thread-safe and fork-safe."""
 
     def __init__(
         self,
@@ -59,6 +59,7 @@ class Engine:
         self._changing = threading.Lock()
         try:
             store = open_store(settings.store, settings.store_timeout.total_seconds(), settings.store_pool)
+            history = store.has_history()
         except StoreError as error:
             raise settings.error("store", message=str(error)) from error
         self._runtime = Runtime(
@@ -77,7 +78,7 @@ class Engine:
         self.approvals = Approvals(self._runtime)
         self.keys = Keys(self._runtime)
         try:
-            self._runtime.audit.write("policy_loaded", policy.digest, _summary(policy))
+            self._runtime.audit.write("policy_loaded", policy.digest, _summary(policy, history))
         except StoreError as error:
             self.close()
             raise settings.error("audit", message=str(error), hint=f"check {settings.audit_target}") from error
@@ -152,7 +153,7 @@ class Engine:
             self._adopt(policy)
 
     def reload(self) -> None:
-        """Read the policy again, atomically. A bad one raises `PolicyError`, and the last good one stays."""
+        """Read the policy again, atomically. An invalid one raises `PolicyError`, and the last valid one stays."""
         with self._changing:
             policy = self.policy.reloaded(self._catalog)
             if policy.name != self.policy.name:
@@ -221,5 +222,5 @@ def _check_handler_names(handlers: Mapping[str, Handler], policy: Policy, settin
             raise settings.error("handlers", message=message, hint=f"did you mean `{spellings[meant]}`?")
 
 
-def _summary(policy: Policy) -> dict[str, Any]:
-    return {"name": policy.name, "tools": len(policy.tools), "quarantined": policy.quarantined}
+def _summary(policy: Policy, history: bool = True) -> dict[str, Any]:
+    return {"name": policy.name, "tools": len(policy.tools), "quarantined": policy.quarantined, "history": history}

@@ -19,7 +19,7 @@ COMMANDS = {
     "explain": "show how each rule judges one call",
     "replay": "run recorded calls through a policy",
     "advise": "suggest what to defer, from audit logs",
-    "catalog": "save the tool lists of MCP servers",
+    "catalog": "save the tool definitions of MCP servers or Python functions",
     "approvals": "list and answer waiting calls",
     "keys": "list and resolve calls whose outcome is unknown",
     "serve": "serve the approval page",
@@ -28,10 +28,11 @@ COMMANDS = {
 
 
 class Misuse(PolicyEngineError):
-    """The command line asks for something that cannot be done. Exits with 2."""
+    """A usage error. The command exits with 2."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit code."""
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(prog="policyengine", description="Govern the tool use of LLM agents.")
     version = import_module("importlib.metadata").version("agent-policyengine") if "--version" in words else ""

@@ -11,6 +11,7 @@ from policyengine.settings import Settings
 
 
 def add_deployment(parser: argparse.ArgumentParser) -> None:
+    """Add the options that name the deployment file, the policy and the store."""
     parser.add_argument("--config", metavar="FILE", help="the deployment file (default: $POLICYENGINE_CONFIG)")
     parser.add_argument("--policy", metavar="PATH", help="the policy (default: the `policy` setting)")
     parser.add_argument("--store", metavar="URL", help="the store (default: the `store` setting)")
@@ -18,6 +19,7 @@ def add_deployment(parser: argparse.ArgumentParser) -> None:
 
 
 def open_engine(options: argparse.Namespace) -> Engine:
+    """Load the engine that the options name."""
     settings = Settings.load(options.config, policy=options.policy, store=options.store)
     if settings.policy is None:
         raise Misuse("no policy is named: give --config FILE or --policy PATH, or set POLICYENGINE_CONFIG")

@@ -36,6 +36,8 @@ class PolicyLoaded(Logged):
     """How many tools are usable."""
     quarantined: dict[str, str]
     """Each tool that is left out, and why."""
+    history: bool = True
+    """False if the store was empty, so that no earlier call can affect the decisions that follow."""
 
 
 class ToolsAssembled(InSession):

@@ -59,6 +59,11 @@ class Store(ABC):
     def scrub(self) -> None:  # noqa: B027
         """Erase the copies of deleted records that remain in the store's files, if the database allows it."""
 
+    def has_history(self) -> bool:
+        """Return whether the store holds any record, of any policy, that can affect a decision."""
+        tables = ("pe_sessions", "pe_keys", "pe_limits", "pe_approvals")
+        return bool(self(" UNION ALL ".join(f"SELECT 1 FROM {table}" for table in tables) + " LIMIT 1"))
+
     def prepare(self) -> None:
         """Apply any pending migrations, atomically. If several workers start at once, one applies them.
 

@@ -1,4 +1,4 @@
-"""Whose session a request belongs to."""
+"""Maps each MCP request to its user's session."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ MAX_CACHED = 1024
 
 
 class Sessions:
+    """Opens and caches the proxy's sessions."""
+
     def __init__(self, engine: Engine) -> None:
         stated = expanded(engine.settings, engine.settings.session.model_dump(exclude={"facts"}), "session")
         self._engine, self._user, self._scopes = engine, stated["user"], frozenset(stated["scopes"])
@@ -37,7 +39,7 @@ class Sessions:
             warn(f"`session.scopes`: the policy has no scope {', '.join(unknown)}. It has {known}.")
 
     async def of(self, context: Context) -> Session:
-        """The user's session that `_meta` names. Otherwise their usual one, or over stdio the process's own."""
+        """Return the user's session that `_meta` names, else their default one, or over stdio the process's own."""
         http = context.request
         user, scopes = self._caller(None if http is None else http.scope.get("user"))
         name = _mark(context, SESSION_KEY) or (self._name if http is None else "default")
@@ -64,7 +66,7 @@ class Sessions:
         return self._cached[key]
 
     def close(self) -> None:
-        """A nameless session ends with the process, so a yes to one of its questions could never run anything."""
+        """Withdraw the approvals of a session that has no id. It ends with the process, so they could never be used."""
         if not any(id == self._nameless for id, _ in self._cached):
             return
         with suppress(StoreError):  # they expire instead
