@@ -18,6 +18,7 @@ LIST_ROOM = 300
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's actions and options."""
     actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
     listing = add_action(actions, "list", "list the waiting calls, oldest first")
     listing.add_argument("--recent", action="store_true", help="list the latest answers instead")
@@ -34,6 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def add_action(
     actions: argparse._SubParsersAction[argparse.ArgumentParser], name: str, summary: str
 ) -> argparse.ArgumentParser:
+    """Add one action, with the options that select a deployment and an output format."""
     parser = actions.add_parser(name, help=summary, description=summary.capitalize() + ".")
     add_deployment(parser)
     add_format(parser)
@@ -41,16 +43,18 @@ def add_action(
 
 
 def add_by(parser: argparse.ArgumentParser) -> None:
+    """Add `--by`, the name that rules and the audit log see."""
     parser.add_argument("--by", default=login_name(), metavar="NAME", help="your name (default: your login name)")
 
 
 def whereabouts(engine: Engine) -> str:
-    """An empty list may mean the wrong store. A PostgreSQL URL is not quoted, since it may hold a password."""
+    """Name the policy and store, for an empty list. A PostgreSQL URL is omitted, since it may hold a password."""
     store = engine.settings.store
     return f"under `{engine.policy.name}` in {'PostgreSQL' if store.startswith('postgres') else store}"
 
 
 def run(options: argparse.Namespace) -> int:
+    """Run the chosen action."""
     with open_engine(options) as engine:
         print(_list(engine, options) if options.action == "list" else _one(engine, options))
     return 0

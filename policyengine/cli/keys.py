@@ -1,4 +1,4 @@
-"""`policyengine keys`: list the calls whose outcome is unknown, and say what became of them."""
+"""`policyengine keys`: list the calls whose outcome is unknown, and resolve them."""
 
 from __future__ import annotations
 
@@ -14,18 +14,20 @@ from policyengine.integrations.terminal import ROOM
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's actions and options."""
     actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
     add_action(actions, "list", "list the calls that may or may not have taken effect, oldest first")
     resolving = add_action(actions, "resolve", "record what the backend shows for one call")
     resolving.add_argument("key", metavar="KEY")
     finding = resolving.add_mutually_exclusive_group(required=True)
     finding.add_argument("--happened", action="store_true", help="it took effect, so a repeat is a duplicate")
-    finding.add_argument("--did-not-happen", action="store_true", help="it had no effect, so a repeat runs afresh")
+    finding.add_argument("--did-not-happen", action="store_true", help="it had no effect, so a repeat runs")
     resolving.add_argument("--result", metavar="JSON", help="with --happened: the result that repeats are given")
     add_by(resolving)
 
 
 def run(options: argparse.Namespace) -> int:
+    """Run the chosen action."""
     with open_engine(options) as engine:
         print(_list(engine, options) if options.action == "list" else _resolve(engine, options))
     return 0
@@ -49,4 +51,4 @@ def _resolve(engine: Engine, options: argparse.Namespace) -> str:
     engine.keys.resolve(options.key, happened=options.happened, by=options.by, result=result)
     if options.format == "json":
         return display.as_json({"key": options.key, "happened": options.happened, "by": options.by})
-    return f"Resolved. A repeat of this call {'is a duplicate' if options.happened else 'runs afresh'}."
+    return f"Resolved. A repeat of this call {'is a duplicate' if options.happened else 'runs again'}."

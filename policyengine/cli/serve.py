@@ -1,4 +1,4 @@
-"""`policyengine serve`: the approval page, and the address that Slack sends clicks to."""
+"""`policyengine serve`: serves the approval page and Slack's request URL."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import uvicorn
 
 NOBODY = """\
-Nobody could sign in to the page, so it was not started. Add an approver to {file}:
+No approver is configured, so the page was not started. Add an approver to {file}:
 
 {policy}    serve:
       approvers:
@@ -37,17 +37,20 @@ To take names from a single sign-on proxy instead, see `serve.sso` in docs/appro
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's options."""
     add_deployment(parser)
     parser.add_argument("--host", help="the address to listen on (default: `serve.host`, or 127.0.0.1)")
     parser.add_argument("--port", type=int, help="the port; 0 takes a free one (default: `serve.port`, or 8700)")
 
 
 def run(options: argparse.Namespace) -> int:
+    """Serve until the process is stopped."""
     with open_engine(options) as engine:
         settings = engine.settings
         if not (settings.serve.approvers or settings.serve.sso or settings.slack):
             raise Misuse(_what_to_add(options))
-        server, url = _server(engine), page_url(settings)
+        server = _server(engine)
+        url = page_url(settings)
         with _listen(engine, options) as listener:
             host, port = listener.getsockname()[:2]
             address = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
@@ -95,7 +98,7 @@ def _listen(engine: Engine, options: argparse.Namespace) -> socket.socket:
     host = options.host or filled(settings, settings.serve.host, "serve", "host")
     port = settings.serve.port if options.port is None else options.port
     if not is_loopback(host) and not settings.serve.url:
-        raise Misuse(f"to listen on {host}, set `serve.url` to the address that people will open; no other is answered")
+        raise Misuse(f"to listen on {host}, set `serve.url` to the address that people will open; others are refused")
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, OverflowError) as error:
@@ -107,4 +110,4 @@ def _reload(engine: Engine) -> None:
         engine.reload()
         print("The policy was reloaded.", file=sys.stderr)
     except PolicyError as error:
-        print(f"{error}\nThe last good policy stays.", file=sys.stderr)
+        print(f"{error}\nThe previous policy stays in force.", file=sys.stderr)

@@ -1,8 +1,7 @@
-"""What an approver reads, for every channel.
+"""Formats approval records as safe text, for every channel.
 
-A model wrote the arguments, perhaps on an attacker's word. So everything that could move a cursor, reorder a line or
-hide is spelled out, values are quoted as JSON, and whatever is left out is counted. Each channel adds only the
-escaping of its own markup.
+A model wrote the arguments, possibly under prompt injection. So control, bidirectional and invisible characters are
+escaped, values are quoted as JSON, and any truncation is reported. Each channel escapes only its own markup.
 """
 
 from __future__ import annotations
@@ -33,7 +32,7 @@ _INDENTED = range(60, 20_000)
 # Characters of a name, a message or a comment: enough for any that a person wrote. The rest is counted.
 MAX_LABEL = 120
 MAX_PROSE = 1000
-# The least that is worth showing of an argument. Arguments that cannot have this much are counted instead.
+# The fewest characters worth showing of an argument. Arguments that cannot have this many are counted instead.
 _LEAST_SHARE = 60
 # Arguments listed within any room. No tool declares as many, and a browser stalls on far more. The rest are counted.
 _MAX_ROWS = 500
@@ -41,6 +40,8 @@ _MAX_ROWS = 500
 
 @dataclass(frozen=True)
 class Argument:
+    """One formatted argument, which may be truncated."""
+
     name: str
     value: str  # JSON, or the start of it
     omitted: int  # characters left out
@@ -52,6 +53,8 @@ class Argument:
 
 @dataclass(frozen=True)
 class Arguments:
+    """A call's formatted arguments."""
+
     shown: list[Argument]
     omitted: int  # arguments left out whole
 
@@ -64,12 +67,12 @@ class Arguments:
         return f"{self.omitted:,} more arguments not shown" if self.omitted else ""
 
     def __str__(self) -> str:
-        lines = [f"{it.name}: {it.value}" + (f"… [{it.notice}]" if it.omitted else "") for it in self.shown]
+        lines = [f"{one.name}: {one.value}" + (f"… [{one.notice}]" if one.omitted else "") for one in self.shown]
         return "\n".join(lines + [f"[{self.notice}]"] * bool(self.omitted)) or "(none)"
 
 
 def inert(text: str) -> str:
-    """One line in which every character can be seen. Text in any script stays as it is."""
+    """Escape control and invisible characters, giving one line. Text in any script stays as it is."""
     if text.isascii() and text.isprintable():
         return text
     hidden = (char for char in set(text) - _ORDINARY if not char.isprintable() or _BLANK.match(char))
@@ -78,19 +81,19 @@ def inert(text: str) -> str:
 
 
 def label(text: str, room: int = MAX_LABEL) -> str:
-    """A name or a remark, on one line."""
+    """Format a name or a comment on one line."""
     return inert(text[:room]) + _rest(text, room)
 
 
 def prose(text: str, room: int = MAX_PROSE) -> str:
-    """A rule's message, which may quote arguments. It keeps its line breaks, but not blank lines."""
+    """Format a rule's message, which may quote arguments. Line breaks are kept, and blank lines are dropped."""
     return "\n".join(inert(line) for line in text[:room].split("\n") if line.strip(" ")) + _rest(text, room)
 
 
 def arguments(args: Mapping[str, Any], room: int | None = None) -> Arguments:
-    """Every argument in full, or within about `room` characters.
+    """Format every argument in full, or within about `room` characters.
 
-    The room is shared out, so that a long argument cannot push a short one out of sight.
+    The room is divided fairly, so that a long argument cannot push a short one out of sight.
     """
     texts = [(_name(name), _json(value)) for name, value in islice(args.items(), room and _MAX_ROWS)]
     if room is None:
@@ -102,17 +105,18 @@ def arguments(args: Mapping[str, Any], room: int | None = None) -> Arguments:
 
 
 def standing(record: Approval) -> str:
-    """Where a record stands, in a word."""
+    """Return a record's status as one word for an approver."""
     return {"pending": "waiting", "used": "approved"}.get(record.status, record.status)
 
 
 def verdict(answer: Answer) -> str:
+    """Format one answer, with its comment."""
     comment = f": {label(answer.comment, MAX_PROSE)}" if answer.comment else ""
     return f"{'Approved' if answer.approved else 'Rejected'} by {label(answer.by)}{comment}"
 
 
 def span(length: timedelta) -> str:
-    """`45s`, `14m`, `3h 20m` or `2d 4h`, rounded down."""
+    """Format a duration as `45s`, `14m`, `3h 20m` or `2d 4h`, rounded down."""
     minutes, seconds = divmod(max(0, int(length.total_seconds())), 60)
     hours, minutes = divmod(minutes, 60)
     days, hours = divmod(hours, 24)
@@ -124,11 +128,12 @@ def span(length: timedelta) -> str:
 
 
 def stamp(time: datetime) -> str:
+    """Format a time in UTC."""
     return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def describe(record: Approval, room: int | None = None) -> str:
-    """A record as plain text. Without `room` no argument is shortened."""
+    """Format a record as plain text. Without `room`, no argument is truncated."""
     return fields(
         {
             "Tool": inert(record.tool),
@@ -143,6 +148,7 @@ def describe(record: Approval, room: int | None = None) -> str:
 
 
 def describe_unknown(call: UnknownCall, room: int | None = None) -> str:
+    """Format a call whose outcome is unknown as plain text."""
     return fields(
         {
             "Tool": inert(call.tool),
@@ -156,12 +162,12 @@ def describe_unknown(call: UnknownCall, room: int | None = None) -> str:
 
 
 def as_json(value: Any) -> str:
-    """Records, or their arguments, for a program to read. It is ASCII, so it is inert on a terminal too."""
-    return json.dumps(value, default=lambda it: it.isoformat() if isinstance(it, datetime) else vars(it))
+    """Serialize records or arguments as JSON. It is ASCII, so it is safe on a terminal too."""
+    return json.dumps(value, default=lambda item: item.isoformat() if isinstance(item, datetime) else vars(item))
 
 
 def fields(values: Mapping[str, str]) -> str:
-    """Inert values in a column beside their names, where none can pass for another field."""
+    """Lay out escaped values in a column beside their names, so that none can imitate another field."""
     width = max(map(len, values)) + 4
     rows = (f"  {name}".ljust(width) + textwrap.indent(text, " " * width)[width:] for name, text in values.items())
     return "\n".join(row for row, text in zip(rows, values.values(), strict=True) if text)
@@ -186,7 +192,7 @@ def _inert_lines(text: str) -> str:
 
 
 def _share(sizes: list[int], room: int) -> int:
-    """The most that any one may take, once those that need less have had all they need."""
+    """Return the most that any one item may take, once the smaller ones have all that they need."""
     for index, size in enumerate(sorted(sizes)):
         if size > (share := room // (len(sizes) - index)):
             return share

@@ -1,4 +1,4 @@
-"""Approval at the terminal: show the call, and read y or n."""
+"""Human-in-the-loop approval at the terminal: shows the call, and reads y or n."""
 
 from __future__ import annotations
 
@@ -17,16 +17,16 @@ from policyengine.integrations import display
 
 # Characters of arguments in a prompt: about a screenful. Past it the prompt says so, and `v` shows the rest.
 ROOM = 2000
-# Seconds between looks at the queue while a person is thinking.
-_GLANCE = 0.25
-# Seconds in which a reply is dropped after its question went away: it was not meant for the next one.
+# Seconds between polls of the queue while the prompt is open.
+_POLL_INTERVAL = 0.25
+# Seconds for which input is discarded after a prompt is cancelled, since it was not meant for the next prompt.
 _REACTION = 2.0
 
 _terminal = threading.Lock()  # a process has one, however many approvers and calls share it
 
 
 class TerminalApprover:
-    """Pass one to `Engine.load(approver=...)`. It asks on standard error and reads standard input.
+    """An approver for `Engine.load(approver=...)` that prompts on standard error and reads standard input.
 
     `by` and `groups` are what a rule's `by` sees; the name defaults to the login name. The reply may come from a pipe.
     At the end of input the call stays pending.
@@ -36,12 +36,12 @@ class TerminalApprover:
         self._by = by or login_name()
         self._groups = [groups] if isinstance(groups, str) else list(groups)
         self._queue: Approvals | None = None
-        # Equal calls share a record, and one may get its turn before the engine has stored the other's answer.
+        # Equal calls share a record, and one may reach the prompt before the engine has stored the other's answer.
         self._given: deque[tuple[str, Answer]] = deque(maxlen=100)
         self._abandoned = False
 
     def attach(self, engine: Engine) -> None:
-        """The engine calls this, so that a question answered elsewhere is not asked here."""
+        """Connect to the engine's queue as it loads, so that a request answered elsewhere is not asked here."""
         self._queue = engine.approvals
 
     def __call__(self, record: Approval) -> Answer | None:
@@ -94,7 +94,7 @@ class TerminalApprover:
             time.sleep(_REACTION)
             termios.tcflush(sys.stdin, termios.TCIFLUSH)
             self._abandoned = False
-        while not select.select([sys.stdin], [], [], _GLANCE)[0]:
+        while not select.select([sys.stdin], [], [], _POLL_INTERVAL)[0]:
             if standing := self._settled(record):
                 _say(f"\nNo answer is needed now: the request is {standing}.\n")
                 self._abandoned = True
@@ -107,6 +107,7 @@ class TerminalApprover:
 
 
 def login_name() -> str:
+    """Return the operating system's name for the current user."""
     try:
         return getpass.getuser()
     except (KeyError, OSError):  # a container may run as a user with no name

@@ -1,4 +1,4 @@
-"""The routes, and the one way in to every view."""
+"""The page's routes, and the checks and error handling that wrap every view."""
 
 from __future__ import annotations
 
@@ -42,12 +42,12 @@ _VIEWS: list[tuple[str, str, View]] = [
 
 
 def create_app(engine: Engine) -> Starlette:
-    """The page as an ASGI app, set up by the `serve` section. With a `slack` section it takes clicks at `/slack`.
+    """Create the page's ASGI app from the `serve` settings. With a `slack` section, it also serves `/slack`.
 
-    Raises `PolicyError` if either section is wrong.
+    Raises `PolicyError` if either section is invalid.
     """
     guard = Guard(engine)
-    # Neither a health probe nor Slack knows the page's name or signs in, and neither is shown the queue.
+    # Health probes and Slack skip the host check and authentication. Neither can read the queue.
     routes = [Route("/healthz", partial(_health, engine)), *(_asset(name) for name in ("style.css", "icon.svg"))]
     slack = None
     if engine.settings.slack:

@@ -1,4 +1,4 @@
-"""What every request must pass before it sees the queue, and the headers on every reply."""
+"""The page's request checks (host, CSRF, authentication), cookies and security headers."""
 
 from __future__ import annotations
 
@@ -30,53 +30,62 @@ HEADERS = {
 
 
 class Guard:
+    """Checks each request before it reaches a view, and manages the sign-in and CSRF cookies."""
+
     def __init__(self, engine: Engine) -> None:
         settings = engine.settings
         self.tokens = Tokens(settings)
         self._proxy = Proxy(settings, settings.serve.sso) if settings.serve.sso else None
         self._url = urlsplit(page_url(settings) or "")
         if self.tokens and self._url.scheme == "http" and not is_loopback(self._url.hostname or ""):
-            warn("`serve.url` is not https, so tokens will cross the network in the clear")
+            warn("`serve.url` is not https, so tokens are sent unencrypted: put a TLS proxy in front")
         # Cookies ignore ports, so each policy's page has its own names. `__Host-` keeps sibling domains out.
         self._secure = self._url.scheme == "https"
         prefix = f"{'__Host-' * self._secure}policyengine-{digest(engine.policy.name)[:8]}"
-        self._pass_cookie, self._form_cookie = f"{prefix}-pass", f"{prefix}-form"
+        self._pass_cookie = f"{prefix}-pass"
+        self._form_cookie = f"{prefix}-form"
 
     def check_host(self, request: Request) -> None:
-        """Another site's name, pointed at this address, must not get a page that its scripts could read."""
+        """Refuse an unexpected Host header, which prevents DNS rebinding."""
         try:
             host = urlsplit("//" + request.headers.get("host", "")).hostname or ""
         except ValueError:
             host = ""
         if not is_loopback(host) and host != self._url.hostname:
-            raise HTTPException(400, "The page is not served under this name. Whoever runs it can set `serve.url`.")
+            raise HTTPException(400, "The page is not served under this host name. Its operator can set `serve.url`.")
 
     def check_form(self, request: Request, form: FormData) -> None:
-        """A form must come from this page, by the browser's own account and by the value that the page put in it."""
-        host, headers = request.headers.get("host"), request.headers
+        """Refuse cross-site request forgery, by checking both the origin headers and the CSRF token."""
+        headers = request.headers
+        host = headers.get("host")
         ours = (None, f"http://{host}", f"https://{host}", f"{self._url.scheme}://{self._url.netloc}")
         local = (
             headers.get("sec-fetch-site", "same-origin") in ("same-origin", "none") and headers.get("origin") in ours
         )
         expected = request.cookies.get(self._form_cookie)
         if not (local and expected and same(expected, str(form.get("csrf", "")))):
-            raise HTTPException(403, "The form is stale or came from another site, so nothing was done. Reload it.")
+            raise HTTPException(403, "Nothing was done: the form is stale or came from another site. Reload the page.")
 
     def identify(self, request: Request) -> Person | None:
+        """Return the authenticated approver, if there is one."""
         named = self._proxy and self._proxy.named(request)
         return named or self.tokens.holder(request.cookies.get(self._pass_cookie, ""))
 
     def form_value(self, request: Request) -> str:
+        """Return the browser's CSRF token, or a new one."""
         return request.cookies.get(self._form_cookie) or secrets.token_urlsafe()
 
     def keep_form_value(self, request: Request, response: Response, value: str) -> None:
+        """Set the CSRF cookie, unless the browser has it already."""
         if value != request.cookies.get(self._form_cookie):
             self._set(response, self._form_cookie, value, None)
 
     def sign_in(self, response: Response, signed: str) -> None:
+        """Set the sign-in cookie."""
         self._set(response, self._pass_cookie, signed, self.tokens.lifetime)
 
     def sign_out(self, response: Response) -> None:
+        """Clear the sign-in cookie."""
         self._set(response, self._pass_cookie, "", 0)
 
     def _set(self, response: Response, name: str, value: str, lifetime: int | None) -> None:

@@ -1,4 +1,4 @@
-"""Who is asking for a page: someone who signed in with their token, or whom the sign-on proxy names."""
+"""Authentication of approvers, by personal token or by a single sign-on proxy's headers."""
 
 from __future__ import annotations
 
@@ -25,16 +25,18 @@ _MAKE_ONE = 'make one with: python3 -c "import secrets; print(secrets.token_urls
 
 @dataclass(frozen=True)
 class Person:
+    """An authenticated approver."""
+
     name: str
     groups: Sequence[str]
     signed_in: bool  # with a token, so they can also sign out
 
 
 class Tokens:
-    """A token is traded for a pass, which is kept in a cookie.
+    """Token authentication. Signing in exchanges a token for a signed cookie that expires.
 
-    A pass is signed with its holder's token. So it works on every replica with nothing stored, and changing the token
-    ends it.
+    The token is the signing key, so the cookie works on every replica with nothing stored, and changing the token
+    revokes it.
     """
 
     def __init__(self, settings: Settings) -> None:
@@ -51,13 +53,17 @@ class Tokens:
         return bool(self._people)
 
     def trade(self, offered: str) -> str | None:
+        """Return the cookie value for a valid token, or None."""
         token = next((token for token in self._people if same(token, offered.strip())), None)
         return token and self._pass(token, str(int(time.time()) + self.lifetime))
 
     def holder(self, cookie: str) -> Person | None:
+        """Return the approver whom a valid, unexpired cookie names."""
         expires = cookie.partition(".")[0]
-        person = next((it for token, it in self._people.items() if same(self._pass(token, expires), cookie)), None)
-        return person if person and time.time() < int(expires) else None
+        for token, person in self._people.items():
+            if same(self._pass(token, expires), cookie):
+                return person if time.time() < int(expires) else None
+        return None
 
     def _pass(self, token: str, expires: str) -> str:
         signed = f"policyengine pass {expires} {self._people[token].name}"
@@ -65,7 +71,7 @@ class Tokens:
 
 
 class Proxy:
-    """Believes the sign-on proxy's headers, and only when they come from it."""
+    """Single sign-on authentication. Trusts the identity headers only on requests from the proxy."""
 
     def __init__(self, settings: Settings, sso: SingleSignOn) -> None:
         self._sso = sso
@@ -75,10 +81,11 @@ class Proxy:
             hint = "set `serve.sso.secret`, and have the proxy send it in X-Proxy-Secret"
             raise settings.error("serve", "sso", "proxies", message=message, hint=hint)
         if sso.allowed_groups and not sso.groups_header:
-            message = "nobody's groups are known"
+            message = "no header supplies groups"
             raise settings.error("serve", "sso", "allowed_groups", message=message, hint="set `groups_header` too")
 
     def named(self, request: Request) -> Person | None:
+        """Return the approver whom the proxy names, if the request came through it."""
         if not self._sent(request) or not (name := _header(request, self._sso.header)):
             return None
         listed = _header(request, self._sso.groups_header) if self._sso.groups_header else ""
@@ -101,6 +108,7 @@ class Proxy:
 
 
 def same(secret: str, offered: str) -> bool:
+    """Compare a secret in constant time."""
     return hmac.compare_digest(secret.encode(), offered.encode())
 
 
@@ -109,7 +117,7 @@ def _takes_in_this_machine(network: IPv4Network | IPv6Network) -> bool:
 
 
 def _is_this_machine(address: IPv4Address | IPv6Address) -> bool:
-    """A program can send from any address that it can bind."""
+    """Return whether a local program could bind this address, and so send from it."""
     try:
         with socket.socket(socket.AF_INET6 if address.version == 6 else socket.AF_INET) as probe:
             probe.bind((str(address), 0))
@@ -126,7 +134,7 @@ def _secret(settings: Settings, text: str, *path: str) -> str:
 
 
 def _header(request: Request, name: str) -> str:
-    """A proxy that adds to a header, where it should replace it, would pass on whatever the browser sent."""
+    """Read a header that must appear once. A proxy that appends to it would forward the browser's own value."""
     values = request.headers.getlist(name)
     if len(values) > 1:
         raise HTTPException(400, f"The {name} header came twice. The sign-on proxy must replace it, not add to it.")

@@ -1,4 +1,4 @@
-"""What each address shows or does. These run in a thread, after the guard has passed the request."""
+"""The page's views. Each runs in a thread, after the guard has checked the request."""
 
 from __future__ import annotations
 

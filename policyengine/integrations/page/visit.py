@@ -1,4 +1,4 @@
-"""One request for a page, and the templates that answer it."""
+"""The context of one request, and template rendering."""
 
 from __future__ import annotations
 
