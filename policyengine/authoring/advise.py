@@ -1,4 +1,4 @@
-"""What audit logs say about deferral: which tools to keep loaded, which to defer, and which searches fail."""
+"""Derives deferral advice from audit logs: which tools to keep loaded, which to defer, and which searches fail."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-# One session is an anecdote. Nothing is advised on fewer than this.
+# No advice is based on fewer sessions than this.
 MIN_SESSIONS = 2
-# A loaded tool that is called in no more than this share of its sessions costs more than the odd search for it would.
+# A loaded tool that is called in no more than this share of its sessions costs more than searching for it would.
 UNUSED_SHARE = 0.02
 # Tokens for `tool_search` with a short menu. Where nothing is deferred yet, a smaller saving is a loss.
 SEARCH_COST = 220
@@ -17,7 +17,7 @@ SEARCH_COST = 220
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    """The part of an audit line that matters here. `tools` are those loaded, found or called."""
+    """The fields of an audit event that advice needs. `tools` are those loaded, found or called."""
 
     kind: str
     time: str
@@ -43,6 +43,8 @@ class Opener:
 
 @dataclass(frozen=True)
 class Unused:
+    """A loaded tool that sessions rarely call."""
+
     tool: str
     sessions: int  # those that called it
     of: int  # those that had it loaded
@@ -50,8 +52,8 @@ class Unused:
 
 
 @dataclass(frozen=True)
-class Fruitless:
-    """Equal searches after which no hit was called. The query is None unless the policy lets the log hold it."""
+class FailedSearch:
+    """Equal searches after which no hit was called. The query is None unless an `audit` rule logs it."""
 
     query: str | None
     hits: tuple[str, ...]
@@ -60,12 +62,14 @@ class Fruitless:
 
 @dataclass(frozen=True)
 class Advice:
+    """The advice for one policy."""
+
     policy: str
     sessions: int
     searches: int
     never_defer: list[Opener]
     defer: list[Unused]
-    fruitless: list[Fruitless]
+    fruitless: list[FailedSearch]
 
 
 @dataclass
@@ -80,7 +84,7 @@ class _Session:
 
 
 def advise(policy: str, events: Iterable[Event], share: float) -> Advice:
-    """`share` is how many of the sessions must open with a tool for it to be worth keeping loaded."""
+    """Analyse one policy's events. A tool is worth loading if the first request calls it in `share` of sessions."""
     ordered = sorted(events, key=lambda event: event.time)
     by_session: dict[str, list[Event]] = defaultdict(list)
     for event in ordered:
@@ -88,14 +92,16 @@ def advise(policy: str, events: Iterable[Event], share: float) -> Advice:
     sessions = [_summarize(own) for own in by_session.values()]
     costs = {tool: cost for event in ordered for tool, cost in zip(event.tools, event.costs, strict=False)}
     # Advice that the newest policy has already taken is not given again.
-    whole = [session for session in sessions if session.assembled]
-    newest = [session for session in whole if session.policy == whole[-1].policy]
-    openers = [it for it in _openers(whole, costs, share) if any(it.tool not in each.loaded for each in newest)]
-    unused = [it for it in _unused(whole, costs) if any(it.tool in each.loaded for each in newest)]
-    if not any(each.defers for each in newest) and sum(it.tokens or SEARCH_COST for it in unused) < SEARCH_COST:
+    complete = [session for session in sessions if session.assembled]
+    newest = [session for session in complete if session.policy == complete[-1].policy]
+    openers = _openers(complete, costs, share)
+    openers = [opener for opener in openers if any(opener.tool not in session.loaded for session in newest)]
+    unused = [item for item in _unused(complete, costs) if any(item.tool in session.loaded for session in newest)]
+    saving = sum(item.tokens or SEARCH_COST for item in unused)
+    if saving < SEARCH_COST and not any(session.defers for session in newest):
         unused = []
     failed = Counter((search.query, search.tools) for session in sessions for search in session.fruitless)
-    fruitless = [Fruitless(query, hits, count) for (query, hits), count in failed.most_common()]
+    fruitless = [FailedSearch(query, hits, count) for (query, hits), count in failed.most_common()]
     searches = sum(event.kind == "tool_search" for event in ordered)
     return Advice(policy, len(sessions), searches, openers, unused, fruitless)
 
@@ -105,10 +111,11 @@ def _summarize(events: Sequence[Event]) -> _Session:
     first = next((event.request for event in events if event.kind != "tools_assembled"), None)
     for event in events:
         if event.kind == "tools_assembled":
-            session.assembled, session.defers = True, session.defers or event.defers
+            session.assembled = True
+            session.defers |= event.defers
             session.loaded.update(event.tools)
         elif event.kind == "decision" and event.request == first and not event.denied:
-            session.opened_with.update(event.tools)  # a framework's own search is not logged, so none is asked for
+            session.opened_with.update(event.tools)  # no search is required, since a framework's is not logged
     session.opened_with -= session.loaded
     for event in reversed(events):  # so that `called` holds what came after each search
         if event.kind == "decision":
@@ -122,12 +129,12 @@ def _openers(sessions: Sequence[_Session], costs: dict[str, int], share: float) 
     loaded = Counter(tool for session in sessions for tool in session.loaded)
     opened = Counter(tool for session in sessions for tool in sorted(session.opened_with))
     found = (Opener(tool, n, len(sessions) - loaded[tool], costs.get(tool)) for tool, n in opened.most_common())
-    return [it for it in found if it.round_trips >= max(MIN_SESSIONS, share * it.of)]
+    return [opener for opener in found if opener.round_trips >= max(MIN_SESSIONS, share * opener.of)]
 
 
 def _unused(sessions: Sequence[_Session], costs: dict[str, int]) -> list[Unused]:
     loaded = Counter(tool for session in sessions for tool in session.loaded)
     used = Counter(tool for session in sessions for tool in session.loaded & session.called)
     found = (Unused(tool, used[tool], count, costs.get(tool)) for tool, count in loaded.items())
-    unused = (it for it in found if it.of >= MIN_SESSIONS and it.sessions <= UNUSED_SHARE * it.of)
-    return sorted(unused, key=lambda it: (-(it.tokens or 0), it.tool))
+    unused = (item for item in found if item.of >= MIN_SESSIONS and item.sessions <= UNUSED_SHARE * item.of)
+    return sorted(unused, key=lambda item: (-(item.tokens or 0), item.tool))

@@ -1,4 +1,4 @@
-"""JSON Lines from a file, a gzipped file or stdin, for the commands that read logs and traces."""
+"""Reads JSON Lines from a file, a gzipped file or stdin, for the commands that read logs and traces."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ MAX_LINE = 64 * 2**20
 
 
 def read_lines(file: str) -> Iterator[str]:
-    """Of a line that is too long, only the beginning is kept. Raises `OSError` where the file breaks off."""
+    """Yield each line, truncated to `MAX_LINE`. Raises `OSError` if the file is unreadable or corrupt."""
     try:
         with _open(file) as stream:
             read = partial(stream.readline, MAX_LINE)
@@ -29,13 +29,14 @@ def read_lines(file: str) -> Iterator[str]:
 
 
 def parse_line(text: str) -> Any:
+    """Parse one line from `read_lines`. Raises `NotJson` if it is invalid or was truncated."""
     if len(text) == MAX_LINE:
         raise NotJson(f"the line is longer than {MAX_LINE // 2**20} MiB; split the run")
     try:
         return loads(text.rstrip())
     except NotJson as error:
         cause = str(error).replace("at line 1 column", "at column")
-        raise NotJson(f"{cause}; write one whole JSON object a line, in UTF-8") from None
+        raise NotJson(f"{cause}; write one JSON object per line, in UTF-8") from None
 
 
 def _open(file: str) -> IO[str]:

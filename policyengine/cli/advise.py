@@ -1,4 +1,4 @@
-"""`policyengine advise`: what to defer and what to keep loaded, from audit logs."""
+"""`policyengine advise`: suggest what to defer and what to keep loaded, from audit logs."""
 
 from __future__ import annotations
 
@@ -19,12 +19,13 @@ from policyengine.authoring.lines import parse_line, read_lines
 from policyengine.cli import Misuse
 from policyengine.cli.options import add_format
 
-_SHOWN = 15  # rows of each list in the text report; JSON has them all
-_FEW = 30  # with fewer sessions than this, a tool in one session of ten may well not have been seen
+_MAX_ROWS = 15  # rows of each list in the text report; JSON has them all
+_FEW_SESSIONS = 30  # with fewer sessions than this, a tool in one session of ten may well not have been seen
 _TOOLS_IN = {"tools_assembled": "loaded", "tool_search": "hits", "decision": "tool"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's options."""
     parser.add_argument("logs", nargs="+", metavar="LOG", help="audit logs, in any order, gzipped or not; - is stdin")
     parser.add_argument(
         "--share",
@@ -36,6 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    """Print the advice for each policy in the logs."""
     if not 0 <= options.share <= 1:
         raise Misuse("--share must be between 0 and 1")
     reports = [advise(name, events, options.share) for name, events in sorted(_by_policy(options.logs).items())]
@@ -49,7 +51,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _by_policy(paths: list[str]) -> dict[str, list[Event]]:
-    """Several policies may share a log, and each has many versions."""
+    """Group events by their policy's name. Several policies, each with many versions, may share a log."""
     names: dict[str, str] = {}
     events: list[Event] = []
     for path in dict.fromkeys(paths):
@@ -67,7 +69,7 @@ def _by_policy(paths: list[str]) -> dict[str, list[Event]]:
 
 
 def _lines(path: str) -> Iterator[dict[str, Any]]:
-    """A log taken from stderr holds other lines too, and a live one may end in half of a line."""
+    """Yield the audit events. Other lines are skipped: stderr has other output, and a live log may end mid-line."""
     skipped = 0
     try:
         for text in read_lines(path):
@@ -100,31 +102,31 @@ def _event(line: dict[str, Any]) -> Event:
 
 def _describe(advice: Advice) -> list[str]:
     lines = [f"Policy {advice.policy}. Sessions: {advice.sessions:,}. Searches: {advice.searches:,}."]
-    if advice.sessions < _FEW:
+    if advice.sessions < _FEW_SESSIONS:
         lines.append("That is few sessions, so a tool that looks unused may only be rare.")
     lines += _section(
         f"Never defer these, which open sessions: {_total(advice.never_defer, 'tokens')} more tokens a request",
         [
-            f"{it.tool}: {it.round_trips:,} round trips in {it.of:,} sessions, {_total([it], 'tokens')} tokens"
-            for it in advice.never_defer
+            f"{item.tool}: {item.round_trips:,} round trips in {item.of:,} sessions, {_total([item], 'tokens')} tokens"
+            for item in advice.never_defer
         ],
     )
     lines += _section(
         f"Defer these, which go unused: {_total(advice.defer, 'tokens')} fewer tokens a request",
         [
-            f"{it.tool}: called in {it.sessions:,} of {it.of:,} sessions, {_total([it], 'tokens')} tokens"
-            for it in advice.defer
+            f"{item.tool}: called in {item.sessions:,} of {item.of:,} sessions, {_total([item], 'tokens')} tokens"
+            for item in advice.defer
         ],
     )
     lines += _section(
         f"No hit was called after these searches: {_total(advice.fruitless, 'round_trips')} round trips",
         [
-            f"{it.round_trips:,} x {'(not logged)' if it.query is None else repr(it.query)}: "
-            f"found {', '.join(it.hits) or 'nothing'}"
-            for it in advice.fruitless
+            f"{item.round_trips:,} x {'(not logged)' if item.query is None else repr(item.query)}: "
+            f"found {', '.join(item.hits) or 'nothing'}"
+            for item in advice.fruitless
         ],
     )
-    if any(it.query is None for it in advice.fruitless):
+    if any(item.query is None for item in advice.fruitless):
         lines.append("  To log queries, add an `audit` rule with `tools: tool_search` and `args: [query]`.")
     if rules := _rules(advice):
         how = "Add these rules to the policy's `defer`, or save them in its folder under `version: 1`."
@@ -133,8 +135,8 @@ def _describe(advice: Advice) -> list[str]:
 
 
 def _section(title: str, rows: list[str]) -> list[str]:
-    more = [f"and {len(rows) - _SHOWN:,} more"] if len(rows) > _SHOWN else []
-    return ["", title, *(f"  {row}" for row in [*rows[:_SHOWN], *more])] if rows else []
+    more = [f"and {len(rows) - _MAX_ROWS:,} more"] if len(rows) > _MAX_ROWS else []
+    return ["", title, *(f"  {row}" for row in [*rows[:_MAX_ROWS], *more])] if rows else []
 
 
 def _total(items: list[Any], field: str) -> str:
@@ -148,6 +150,6 @@ def _rules(advice: Advice) -> str:
         "advised-unused": (advice.defer, "always"),
     }
     rules = {
-        id: {"tools": sorted(it.tool for it in items), "mode": mode} for id, (items, mode) in lists.items() if items
+        id: {"tools": sorted(item.tool for item in items), "mode": mode} for id, (items, mode) in lists.items() if items
     }
     return yaml.safe_dump({"defer": rules}, sort_keys=False, default_flow_style=None, width=100) if rules else ""

@@ -1,4 +1,4 @@
-"""`policyengine explain`: how each rule judges one call, as the first of a new session."""
+"""`policyengine explain`: show how each rule judges one call, as the first in a new session."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from policyengine.policy import Policy
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's options."""
     add_policy(parser)
     parser.add_argument("tool", metavar="TOOL", help="the tool's name")
     parser.add_argument(
@@ -28,6 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    """Print the decision and each rule's verdict."""
     try:
         args = as_object(sys.stdin.buffer.read() if options.args == "-" else options.args)
     except NotJson as error:
@@ -49,14 +51,14 @@ def _describe(explanation: Explanation) -> list[str]:
     effect, rule, message = explanation.decision
     lines = [f"{effect} ({rule}): {message}" if rule else effect]
     if verdicts := explanation.verdicts:
-        rows = [("RULE", "VERDICT", ""), *((it.rule, it.result, it.detail) for it in verdicts)]
+        rows = [("RULE", "VERDICT", ""), *((verdict.rule, verdict.result, verdict.detail) for verdict in verdicts)]
         names, results = (max(len(row[column]) for row in rows) for column in (0, 1))
         lines += ["", *(f"{name:{names}}  {result:{results}}  {detail}".rstrip() for name, result, detail in rows)]
     return lines
 
 
 def _hints(options: argparse.Namespace, policy: Policy, explanation: Explanation) -> list[str]:
-    """What the command line may have got wrong or left out."""
+    """Return notes on what the command line may have misspelled or left out."""
     hints = scope_hints(options, policy)
     tool = policy.aliases.get(options.tool, options.tool)
     if tool in policy.quarantined:

@@ -75,7 +75,7 @@ def _read_setting(config: str | None, name: str, kind: type) -> Any:
     """Read one setting of a deployment file, so that CI needs none of the variables that the others use."""
     if config is None:
         return None
-    from policyengine.settings import Settings  # importing Pydantic would double the start-up time of `lint`
+    from policyengine.settings import Settings  # without --config, `lint` need not import Pydantic
     from policyengine.settings.file import DeploymentFile
 
     file = DeploymentFile(config)

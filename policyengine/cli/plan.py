@@ -1,4 +1,4 @@
-"""`policyengine plan`: what `tools[]` costs, and why each tool is loaded or deferred."""
+"""`policyengine plan`: show what `tools[]` costs, and why each tool is loaded or deferred."""
 
 from __future__ import annotations
 
@@ -29,6 +29,7 @@ class _Planned:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's options."""
     add_policy(parser)
     add_format(parser)
     add_session(parser)
@@ -38,6 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    """Print the plan, and any comparison or exact count."""
     new, *old = planned = _plan_each(options)
     report: dict[str, Any] = {"budget": new.plan.budget, "tokens": new.plan.tokens}
     report["tools"] = [asdict(entry) for entry in new.plan.tools]
@@ -55,16 +57,16 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _plan_each(options: argparse.Namespace) -> list[_Planned]:
-    """The policy, then the old one if there is one. A fact may be meant for either."""
+    """Plan the policy, and then any old one. A fact may belong to either."""
     tools, paths = read_tools(options), [options.policy, *filter(None, [options.against])]
     with ExitStack() as stack:
         engines = [stack.enter_context(trial_engine(path, tools)) for path in paths]
         facts = read_facts(options, *(engine.policy for engine in engines))
         # With no scope, `visibility: scoped` would show nothing. The largest `tools[]` is the useful default.
-        sessions = [
-            trial_session(it, options, facts, it.policy.scope_names if it.policy.visibility == "scoped" else ())
-            for it in engines
-        ]
+        sessions = []
+        for engine in engines:
+            scopes = engine.policy.scope_names if engine.policy.visibility == "scoped" else ()
+            sessions.append(trial_session(engine, options, facts, scopes))
         return list(map(_planned, paths, sessions))
 
 
@@ -97,7 +99,7 @@ def _table(plan: Plan) -> list[str]:
 def _warnings(planned: _Planned) -> list[str]:
     plan, policy = planned.plan, planned.policy
     warnings = [f"{name} is quarantined: {why}" for name, why in policy.quarantined.items()]
-    warnings += [f"{rule} erred and was skipped; does it need a --fact?" for rule in plan.skipped]
+    warnings += [f"{rule} could not be evaluated and was skipped; it may need a --fact" for rule in plan.skipped]
     if plan.over_budget:
         warnings.append(f"over budget: the `never` tools and {SEARCH} cannot be left out; raise `schema_tokens`")
     if not plan.tools:
@@ -135,7 +137,7 @@ def _describe_change(change: dict[str, Any], plan: Plan) -> list[str]:
 
 
 def _count(tools: list[dict[str, Any]], model: str) -> dict[str, Any]:
-    """The API adds its own instructions to any request with tools. A request with one empty tool measures them."""
+    """Count tokens with Anthropic's API. A request with one empty tool measures the overhead that the API adds."""
     import anthropic
 
     def tokens(sent: Any) -> int:

@@ -1,4 +1,4 @@
-"""`policyengine replay`: run recorded calls through a policy, and no tool."""
+"""`policyengine replay`: judge recorded calls by a policy, without running any tool."""
 
 from __future__ import annotations
 
@@ -34,6 +34,7 @@ _REMEDIES = {
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's options."""
     add_policy(parser)
     parser.add_argument("files", nargs="+", metavar="FILE", help="traces or audit logs, gzipped or not; - is stdin")
     parser.add_argument("--against", metavar="OLD", help="list the calls whose verdict differs under this policy")
@@ -45,6 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    """Replay the files and print the report. Fails for a bad line, or if there was nothing to judge or compare."""
     if options.list and options.against:
         raise Misuse("give --list or --against, not both")
     for file in options.files:
@@ -58,8 +60,12 @@ def run(options: argparse.Namespace) -> int:
     except sqlite3.Error as error:
         raise PolicyEngineError(f"replay's temporary file failed: {error}; set TMPDIR to a folder with room") from error
     if not replay.tally.calls:
-        print("no calls were found: give a trace, or the file that the `audit` setting names", file=sys.stderr)
-    return int(replay.bad_lines > 0 or not replay.tally.calls)
+        raise PolicyEngineError("no calls were found: give a trace, or the file that the `audit` setting names")
+    if replay.not_compared == replay.tally.calls:
+        raise PolicyEngineError(
+            "no call could be compared: record what the report says is lacking, or use `policyengine diff`"
+        )
+    return int(replay.bad_lines > 0)
 
 
 def _load(path: str, tools: Any) -> Policy:
@@ -70,20 +76,24 @@ def _load(path: str, tools: Any) -> Policy:
 
 
 class _Replay:
-    """Lists calls as it goes, since there may be too many to keep."""
+    """One run of the command. It streams the calls to list, since there may be too many to keep in memory."""
 
     def __init__(self, options: argparse.Namespace, policy: Policy, old: Policy | None) -> None:
         policies = [policy, old] if old else [policy]
         assumed = Assumed(options.user, options.scope, read_facts(options, *policies), options.now)
         for hint in scope_hints(options, *policies):
             print(f"warning: {printable(hint)}", file=sys.stderr)
-        self.options, self.policy, self.old = options, policy, old
+        self.options = options
+        self.policy = policy
+        self.old = old
         self.reader = Reader(assumed, self._bad_line, self._progress)
-        self.tally, self.bad_lines = Tally(), 0
+        self.tally = Tally()
+        self.bad_lines = 0
         self.changes: Counter[tuple[str, str]] = Counter()
         self.not_compared = 0
         self._terminal = sys.stderr.isatty()
-        self._due, self._showing = time.monotonic() + 2, False
+        self._next_progress = time.monotonic() + 2
+        self._showing = False
 
     def listed(self) -> Iterator[tuple[Recorded, Verdict | None, Verdict]]:
         with ExitStack() as stack:
@@ -91,10 +101,12 @@ class _Replay:
             new = stack.enter_context(closing(Replayer(self.policy)))
             old = stack.enter_context(closing(Replayer(self.old))) if self.old else None
             for record in self.reader.calls(dict.fromkeys(self.options.files), self.policy.name):
-                was, now = old.judge(record) if old else None, new.judge(record)
+                was = old.judge(record) if old else None
+                now = new.judge(record)
                 self.tally.add(record, now)
                 self._progress()
-                if self._changed(was, now) if was else self.options.list and now.effect != "allow":
+                is_listed = self._changed(was, now) if was else (self.options.list and now.effect != "allow")
+                if is_listed:
                     self._erase()
                     yield record, was, now
 
@@ -113,8 +125,9 @@ class _Replay:
             print(printable(f"{file}:{line}: {cause}"), file=sys.stderr)
 
     def _progress(self) -> None:
-        if (now := time.monotonic()) >= self._due:
-            self._due, self._showing = now + (0.2 if self._terminal else 10), self._terminal
+        if (now := time.monotonic()) >= self._next_progress:
+            self._next_progress = now + (0.2 if self._terminal else 10)
+            self._showing = self._terminal
             text = f"{self.reader.lines:,} lines read, {self.tally.calls:,} calls replayed"
             print(text, end="\r" if self._terminal else "\n", file=sys.stderr, flush=True)
 
@@ -159,7 +172,9 @@ def _name(verdict: Verdict) -> str:
 
 
 def _why(verdict: Verdict | Row) -> str:
-    return f"lacks {verdict.lacks}" if verdict.lacks else (verdict.rule or "") + ", which erred" * verdict.error
+    if verdict.lacks:
+        return f"lacks {verdict.lacks}"
+    return f"{verdict.rule}, evaluation error" if verdict.error else verdict.rule or ""
 
 
 def _table(rows: list[Row]) -> list[str]:
@@ -177,9 +192,8 @@ def _summary(replay: _Replay) -> list[str]:
     lines = [f"Calls: {tally.calls:,}" + (f" ({counts})" if counts else "")]
     if replay.old:
         kinds = ", ".join(f"{count:,} {was} -> {now}" for (was, now), count in replay.changes.most_common())
-        lines.append(
-            f"Changed since {replay.options.against}: {replay.changes.total():,}" + f" ({kinds})" * bool(kinds)
-        )
+        changed = f"Changed since {replay.options.against}: {replay.changes.total():,}"
+        lines.append(f"{changed} ({kinds})" if kinds else changed)
     if replay.not_compared:
         lines.append(f"Not compared, since one policy or both could not judge them: {replay.not_compared:,}")
     if replay.bad_lines:

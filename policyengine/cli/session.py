@@ -1,4 +1,4 @@
-"""Options that describe a session, for the commands that try a policy out."""
+"""Options that describe a session, for the commands that evaluate a policy offline."""
 
 from __future__ import annotations
 
@@ -28,11 +28,12 @@ def add_session(parser: argparse.ArgumentParser) -> None:
 
 
 def add_now(parser: argparse.ArgumentParser) -> None:
+    """Add `options.now`, an aware datetime or None."""
     parser.add_argument("--now", type=_time, metavar="TIME", help="the clock, such as 2026-01-05T12:00:00Z")
 
 
 def trial_engine(path: str, tools: Any, now: datetime | None = None) -> Engine:
-    """An engine that touches no store, no log and no model."""
+    """Return an engine that uses no real store, audit log or embedding model."""
     clock = (lambda: now) if now else None
     return Engine.load(path, tools=tools, clock=clock, store="memory", audit="off", search="lexical")
 
@@ -40,7 +41,7 @@ def trial_engine(path: str, tools: Any, now: datetime | None = None) -> Engine:
 def trial_session(
     engine: Engine, options: argparse.Namespace, facts: Mapping[str, Any], scopes: Iterable[str] = ()
 ) -> Session:
-    """`scopes` are held where `--scope` names none."""
+    """Open the session that the options describe. `scopes` is the default for `--scope`."""
     try:
         return engine.session(user=options.user or ANYONE, scopes=options.scope or scopes, facts=facts)
     except SessionError as error:
@@ -48,19 +49,20 @@ def trial_session(
 
 
 def scope_hints(options: argparse.Namespace, *policies: Policy) -> list[str]:
+    """Return a message for each `--scope` that none of the policies has."""
     known = {scope for policy in policies for scope in policy.scope_names}
     unknown = (scope for scope in options.scope if scope not in known)
-    return [f"the policy has no scope `{it}`; {suggest(it, known, 'check its spelling')}" for it in unknown]
+    return [f"the policy has no scope `{scope}`; {suggest(scope, known, 'check its spelling')}" for scope in unknown]
 
 
 def read_facts(options: argparse.Namespace, *policies: Policy) -> dict[str, Any]:
-    """Each fact is read by the first policy that declares it."""
+    """Return the `--fact` values. Each is checked against the first policy that declares it."""
     declared = {name: fact for policy in reversed(policies) for name, fact in policy.facts.items()}
     return dict(_fact(item, declared) for item in options.fact)
 
 
 def _fact(item: str, declared: Mapping[str, Fact]) -> tuple[str, Any]:
-    """The value is text if the fact's schema takes that text, and otherwise JSON."""
+    """Parse NAME=VALUE. The value is text if the fact's schema accepts that text, and otherwise JSON."""
     name, equals, text = item.partition("=")
     if not equals or name not in declared:
         raise Misuse(f"--fact {item!r} must be NAME=VALUE; the policy's facts are: {', '.join(declared) or 'none'}")

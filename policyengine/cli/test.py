@@ -19,6 +19,7 @@ from policyengine.testing import Case, Report, Result, load_cases, run_cases
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's options."""
     add_policy(parser)
     parser.add_argument("tests", nargs="*", metavar="TESTS", help="test files or folders (default: the policy's own)")
     parser.add_argument("-k", dest="match", default="", metavar="TEXT", help="run only tests with this in their name")
@@ -31,6 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    """Run the tests, print the report, and return 1 unless it passes."""
     findings: list[Finding] = []
     try:
         report = run_cases(_cases(options))
@@ -49,8 +51,9 @@ def run(options: argparse.Namespace) -> int:
 
 
 def percentage(text: str) -> float:
+    """Parse `--min-coverage`. Argparse shows this function's name in its error."""
     number = float(text.removesuffix("%"))
-    if not (1 < number <= 100 or number == 0):  # 0.9 or 1, meant as a share, would pass nearly anything
+    if not (1 < number <= 100 or number == 0):  # 0.9 or 1, meant as a fraction, would accept nearly anything
         raise argparse.ArgumentTypeError("give a percentage above 1 and up to 100, such as 90")
     return number
 
@@ -84,7 +87,7 @@ def _result_data(result: Result) -> dict[str, Any]:
 
 
 def _as_junit(report: Report, findings: list[Finding], options: argparse.Namespace) -> ElementTree.Element:
-    """Whatever fails the command is in here, so that a dashboard cannot show green for it."""
+    """Build JUnit XML that includes every cause of a failed run, so that a dashboard cannot show it as passed."""
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(root, "testsuite", name=printable(options.policy))
 

@@ -1,4 +1,4 @@
-"""JSON Schemas for policy, test and deployment files and for audit events, made from the code that reads them."""
+"""JSON Schemas for policy, test and deployment files and for audit events, generated from the code that reads them."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _UNITS = {"d": timedelta(days=1), "h": timedelta(hours=1), "m": timedelta(minute
 
 
 def schema_files() -> dict[str, str]:
-    """The name and text of each schema's file."""
+    """Return the text of each schema, by file name."""
     schemas = {
         "policy": policy.json_schema(),
         "test": _generate(File, "policyengine test file"),
@@ -29,13 +29,13 @@ def schema_files() -> dict[str, str]:
 
 
 def _generate(shape: Any, title: str) -> dict[str, Any]:
-    schema = TypeAdapter(shape).json_schema(schema_generator=_AsWritten)
+    schema = TypeAdapter(shape).json_schema(schema_generator=_EditorSchema)
     schema.pop("title", None)
-    return {"$schema": _AsWritten.schema_dialect, "title": title, **schema}
+    return {"$schema": _EditorSchema.schema_dialect, "title": title, **schema}
 
 
-class _AsWritten(GenerateJsonSchema):
-    """Editors insert defaults and list keys as the schema has them, so both must be as a person would write them."""
+class _EditorSchema(GenerateJsonSchema):
+    """Keeps keys in their declared order and writes defaults as in YAML, because editors show both as they are."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False

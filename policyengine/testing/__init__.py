@@ -10,8 +10,8 @@ from typing import Any
 
 from policyengine._text import printable
 from policyengine.policy import Policy, load
-from policyengine.testing.reading import Script, read_scripts
-from policyengine.testing.running import Failure, play
+from policyengine.testing.reading import Scenario, read_scenarios
+from policyengine.testing.running import Failure, run_scenario
 from policyengine.testing.sandbox import Clock, Sandbox
 
 __all__ = ["Case", "Clock", "Failure", "Report", "Result", "Sandbox", "load_cases", "run_cases"]
@@ -21,30 +21,34 @@ StrPath = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Result:
+    """The result of running one test."""
+
     case: Case
     failure: Failure | None
     exercised: frozenset[str]
     seconds: float
 
     def __str__(self) -> str:
-        return f"{'FAIL' if self.failure else 'ok  '} {self.case}" + (f"\n{self.failure}" if self.failure else "")
+        return f"FAIL {self.case}\n{self.failure}" if self.failure else f"ok   {self.case}"
 
 
 class Case:
     """One test of a policy."""
 
-    def __init__(self, policy: Policy, script: Script) -> None:
-        self.policy, self._script = policy, script
-        self.name: str = script.key.value
-        self.file = script.key.source.file
-        self.line = script.key.source.position(script.key.start)[0]
+    def __init__(self, policy: Policy, scenario: Scenario) -> None:
+        self.policy = policy
+        self._scenario = scenario
+        self.name: str = scenario.key.value
+        self.file = scenario.key.source.file
+        self.line = scenario.key.source.position(scenario.key.start)[0]
 
     def __str__(self) -> str:
         return printable(self.name)
 
     def run(self) -> Result:
+        """Run the test on a new in-memory engine."""
         start = time.perf_counter()
-        failure, exercised = play(self.policy, self._script)
+        failure, exercised = run_scenario(self.policy, self._scenario)
         return Result(self, failure, frozenset(exercised), time.perf_counter() - start)
 
     def check(self) -> None:
@@ -56,18 +60,23 @@ class Case:
 
 @dataclass(frozen=True)
 class Report:
+    """The results of a run, and its rule coverage."""
+
     results: list[Result]
 
     @property
     def failed(self) -> list[Result]:
+        """The results of the tests that failed."""
         return [result for result in self.results if result.failure]
 
     @property
     def rules(self) -> list[str]:
+        """The rules that coverage counts."""
         return list(dict.fromkeys(name for policy in self._policies() for name in policy.rule_names))
 
     @property
     def unexercised(self) -> list[str]:
+        """The rules that no passing test exercises."""
         exercised = set().union(*(result.exercised for result in self.results))
         return [name for name in self.rules if name not in exercised]
 
@@ -78,39 +87,45 @@ class Report:
         return 100 * (count - len(self.unexercised)) / count if count else 100.0
 
     def shortfall(self, min_coverage: float) -> str:
-        """Says so if coverage is under the percentage."""
+        """Return a message if coverage is under this percentage, and otherwise an empty string."""
         under = self.coverage < min_coverage
         return f"Coverage is under {min_coverage:g}%." if under else ""
 
     def passes(self, min_coverage: float = 0) -> bool:
+        """Return whether there are tests, all passed, and they exercise this percentage of the rules."""
         return bool(self.results) and not self.failed and not self.shortfall(min_coverage)
 
     def check(self, min_coverage: float = 0) -> None:
-        """Raise `AssertionError` unless there are tests, all passed, and they exercise this percentage of the rules."""
+        """Raise `AssertionError` with the report, unless `passes` is true."""
         __tracebackhide__ = True
         if not self.passes(min_coverage):
             raise AssertionError(f"{self}\n{self.shortfall(min_coverage)}".strip())
 
     def __str__(self) -> str:
-        rules, missed, failed = len(self.rules), self.unexercised, len(self.failed)
-        listed = ["\n  ".join(["Not exercised:", *map(printable, missed)])] if missed else []
-        counts = f"{len(self.results) - failed} passed" + (f", {failed} failed" if failed else "")
-        summary = f"{counts}. Rules exercised: {rules - len(missed)} of {rules} ({int(self.coverage)}%)."
-        return "\n\n".join([*listed, *map(str, self.failed), summary])
+        unexercised = self.unexercised
+        sections = ["\n  ".join(["Not exercised:", *map(printable, unexercised)])] if unexercised else []
+        sections += map(str, self.failed)
+        counts = f"{len(self.results) - len(self.failed)} passed"
+        if self.failed:
+            counts += f", {len(self.failed)} failed"
+        total = len(self.rules)
+        sections.append(f"{counts}. Rules exercised: {total - len(unexercised)} of {total} ({int(self.coverage)}%).")
+        return "\n\n".join(sections)
 
     def _policies(self) -> Iterable[Policy]:
         return dict.fromkeys(result.case.policy for result in self.results)
 
 
 def load_cases(policy: StrPath, *tests: StrPath, tools: Any = None) -> list[Case]:
-    """A policy's own tests, or those in the given files and folders. `tools` is as for `Engine.load`.
+    """Load a policy's own tests, or those in the given files and folders. `tools` is as for `Engine.load`.
 
     Raises `PolicyError` for a mistake in the policy or in a test file, and if there is no test.
     """
     checked = load(policy, tools)
-    scripts = read_scripts(checked, os.fspath(policy), [os.fspath(place) for place in tests])
-    return [Case(checked, script) for script in scripts]
+    scenarios = read_scenarios(checked, os.fspath(policy), [os.fspath(place) for place in tests])
+    return [Case(checked, scenario) for scenario in scenarios]
 
 
 def run_cases(cases: Iterable[Case]) -> Report:
+    """Run tests in order."""
     return Report([case.run() for case in cases])

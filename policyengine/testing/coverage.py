@@ -1,4 +1,4 @@
-"""Which rules a test exercises. The engine runs a copy of the policy whose programs report here, so it pays nothing."""
+"""Records which rules a test exercises. It runs on an instrumented copy of the policy, so dispatch needs no hooks."""
 
 from __future__ import annotations
 
@@ -14,107 +14,120 @@ from policyengine.policy.model import Program, Rule, ToolRules
 from policyengine.policy.sections import Audit, Capture, Defer, Scope
 
 R = TypeVar("R", bound=Rule)
+Names = Mapping[str, Any]
+
+_DEFER_MODES = ("auto", "always", "never")  # weakest first
 
 
-class Probe:
-    """Follows one test. Run it on `policy`, report each step, and read `exercised`."""
+class Coverage:
+    """Tracks one test. Run the test on `policy`, report each step, and then read `exercised`."""
 
     def __init__(self, policy: Policy) -> None:
         self.exercised: set[str] = set()
-        self._plain = policy
-        self._matched: set[str] = set()  # in this step
-        self._erred: set[str] = set()  # in this step
-        self._written: dict[str, str] = {}  # in this step: each state rule, and the name that it wrote
-        self._remembered: dict[str, str] = {}  # the same, of earlier steps
-        self._assembled_for: Mapping[str, Any] = {}
+        self._original = policy
+        self._matched: set[str] = set()  # in the current call
+        self._errored: set[str] = set()  # in the current call
+        self._writes: dict[str, str] = {}  # in the current call: the name that each `state` rule wrote
+        self._earlier_writes: dict[str, str] = {}
+        self._assembly_names: Names = {}
         self.policy = copy(policy)
-        self.policy.rules = _Lazy(self._watch_tool)
-        budget = partial(self._note_assembly, policy.budgets.schema_tokens)
+        self.policy.rules = _LazyMap(self._instrument_tool)
+        budget = partial(self._record_assembly, policy.budgets.schema_tokens)
         self.policy.budgets = replace(policy.budgets, schema_tokens=budget)
 
-    def begin(self) -> None:
-        self._remembered |= self._written
-        self._matched, self._erred, self._written = set(), set(), {}
+    def begin_call(self) -> None:
+        """Start tracking the next call."""
+        self._earlier_writes |= self._writes
+        self._matched = set()
+        self._errored = set()
+        self._writes = {}
 
-    def called(self, outcome: Outcome, ran: bool, erred: bool, acted: Iterable[str]) -> None:
-        """`acted` are the rules that asked for approval, or that only observe and would have acted."""
-        self.exercised |= {*acted, *self._matched} - self._erred
-        self._written = self._written if ran else {}
-        # An idempotency rule is also named when a first call ends in doubt, which shows nothing of its key.
-        if outcome.rule and not erred and (not ran or outcome.status == "failed"):
+    def end_call(self, outcome: Outcome, ran: bool, acted: Iterable[str]) -> None:
+        """Record a call. `acted` names the rules that its audit events or its approval show to have had an effect."""
+        self.exercised |= {*acted, *self._matched} - self._errored
+        if not ran:
+            self._writes = {}
+        # An idempotency rule is also named when a first call's outcome is unknown, which does not test its key.
+        if outcome.rule and not outcome.errored and (not ran or outcome.status == "failed"):
             self.exercised.add(outcome.rule)
-        reads = self._plain.reads  # state that no rule reads is there for the host's fact functions
-        self.exercised |= {
-            rule for rule, name in self._written.items() if reads.isdisjoint({f"state.{name}", "state.*"})
-        }
+        for rule, name in self._writes.items():
+            if self._original.reads.isdisjoint({f"state.{name}", "state.*"}):  # only the host's fact functions read it
+                self.exercised.add(rule)
 
-    def searched(self) -> None:
-        self.exercised.update(self._plain.logs_queries)
+    def record_search(self) -> None:
+        """Record a search, which exercises the `audit` rules that log its query."""
+        self.exercised.update(self._original.logs_queries)
 
-    def placed(self, tools: Iterable[str]) -> None:
-        """A step has checked where these tools are, which shows the strongest `defer` rules that match each."""
+    def record_placement(self, tools: Iterable[str]) -> None:
+        """Record a check of where these tools are, which exercises the strongest `defer` rules that match each."""
         for tool in tools:
-            matching = [rule for rule in self._plain.defer.get(tool, ()) if self._holds(rule)]
-            mode = max((rule.mode for rule in matching), key=("auto", "always", "never").index, default=None)
+            matching = [rule for rule in self._original.defer.get(tool, ()) if self._matches(rule)]
+            mode = max((rule.mode for rule in matching), key=_DEFER_MODES.index, default=None)
             self.exercised |= {rule.name for rule in matching if rule.mode == mode}
 
-    def _holds(self, rule: Defer) -> bool:
+    def _matches(self, rule: Defer) -> bool:
         try:
-            return rule.when(self._assembled_for)
+            return rule.when(self._assembly_names)
         except Exception:
             return False
 
-    def _note_assembly(self, budget: Program, names: Mapping[str, Any]) -> Any:
-        self._assembled_for = names
+    def _record_assembly(self, budget: Program, names: Names) -> Any:
+        self._assembly_names = names
         return budget(names)
 
-    def _watch_tool(self, name: str) -> ToolRules:
-        rules = self._plain.rules[name]
-        watched = {section: tuple(map(self._watch, each)) for section, each in rules.sections.items()}
-        return replace(rules, sections=watched)
+    def _instrument_tool(self, name: str) -> ToolRules:
+        rules = self._original.rules[name]
+        sections = {section: tuple(map(self._instrument, members)) for section, members in rules.sections.items()}
+        return replace(rules, sections=sections)
 
-    def _watch(self, rule: R) -> R:
-        programs = {it.name: value for it in fields(rule) if callable(value := getattr(rule, it.name))}
-        watched: dict[str, Any] = {name: partial(self._run, rule, name, it) for name, it in programs.items()}
-        return replace(rule, **watched)
+    def _instrument(self, rule: R) -> R:
+        programs: dict[str, Any] = {}
+        for field in fields(rule):
+            if callable(program := getattr(rule, field.name)):
+                programs[field.name] = partial(self._evaluate, rule, field.name, program)
+        return replace(rule, **programs)
 
-    def _run(self, rule: Rule, field: str, program: Program, names: Mapping[str, Any]) -> Any:
-        if "args" not in names:  # assembly asks who holds a scope, with no call in sight
+    def _evaluate(self, rule: Rule, field: str, program: Program, names: Names) -> Any:
+        if "args" not in names:  # assembly is checking who holds a scope, and there is no call
             return program(names)
         try:
-            value = program(_Lazy(lambda name: _Spy(names[name], self._read) if name == "state" else names[name]))
+            value = program(_LazyMap(partial(self._look_up, names)))
         except Exception:
-            self._erred.add(rule.name)
+            self._errored.add(rule.name)
             raise
         match rule, field:
-            case Scope(), "when" if value and rule.id in names["session"]["scopes"]:
+            case Scope() as scope, "when" if value and scope.is_held(names["session"]["scopes"], names):
                 self._matched.add(rule.name)
-            case (Scope(), "granted") | (Audit(), "when") if value:
+            case Audit(), "when" if value:
                 self._matched.add(rule.name)
             case Capture(into=name), "value":
-                self._written[rule.name] = name
+                self._writes[rule.name] = name
         return value
 
-    def _read(self, name: str) -> None:
-        self.exercised |= {rule for rule, written in self._remembered.items() if written == name}
+    def _look_up(self, names: Names, name: str) -> Any:
+        return _TrackedState(names[name], self._record_read) if name == "state" else names[name]
+
+    def _record_read(self, name: str) -> None:
+        self.exercised |= {rule for rule, written in self._earlier_writes.items() if written == name}
 
 
-class _Lazy(dict[str, Any]):
-    def __init__(self, make: Callable[[str], Any]) -> None:
-        self._make = make
+class _LazyMap(dict[str, Any]):
+    def __init__(self, compute: Callable[[str], Any]) -> None:
+        self._compute = compute
 
     def __missing__(self, name: str) -> Any:
-        return self.setdefault(name, self._make(name))
+        return self.setdefault(name, self._compute(name))
 
 
-class _Spy(Mapping[str, Any]):
-    """CEL's `state`, telling which of its names are read."""
+class _TrackedState(Mapping[str, Any]):
+    """Wraps CEL's `state`, and reports each name that is read."""
 
-    def __init__(self, state: Mapping[str, Any], tell: Callable[[str], None]) -> None:
-        self._state, self._tell = state, tell
+    def __init__(self, state: Names, on_read: Callable[[str], None]) -> None:
+        self._state = state
+        self._on_read = on_read
 
     def __getitem__(self, name: str) -> Any:
-        self._tell(name)
+        self._on_read(name)
         return self._state[name]
 
     def __iter__(self) -> Iterator[str]:

@@ -11,7 +11,7 @@ from policyengine import Status
 from policyengine.policy.kinds import parse_time
 from policyengine.settings.section import Duration
 
-START = datetime(2026, 1, 5, 12, tzinfo=UTC)  # a Monday noon, so that no test depends on when it is run
+START = datetime(2026, 1, 5, 12, tzinfo=UTC)  # a Monday noon, so that no test depends on the real time
 LAST = "last"
 # Enough to reach a daily limit one call at a time, in a few seconds. More is refused.
 MAX_TIMES = 10_000
@@ -41,32 +41,34 @@ Names = Annotated[
 ]
 
 
-class Part(BaseModel):
+class Model(BaseModel):
+    """A strict, immutable part of a test file."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, use_attribute_docstrings=True, defer_build=True)
 
 
-class Who(Part):
-    """Who is calling. What is left out stays as it was."""
+class SessionFields(Model):
+    """The session that makes the calls. A field that is left out keeps its value."""
 
     id: Text | None = None
-    """Another id is another conversation. Each user has one to begin with."""
+    """The session's id. By default, each user has one session."""
     user: Text | None = None
-    """The user's name. At first, `tester`."""
+    """The user's name. The default is `tester`."""
     scopes: Names | None = None
-    """The scopes that the host gives. At first, none."""
+    """The scopes that the host gives. The default is none."""
     facts: dict[str, Any] = {}
-    """The facts that the host gives. Null takes one away, unless its schema allows null."""
+    """The facts that the host gives. Null removes one, unless its schema allows null."""
 
 
-class Attempt(Part):
-    """What the tool does if it runs, and what should become of the call."""
+class CallStep(Model):
+    """What the tool does if it runs, and the expected outcome."""
 
     returns: Any = None
     """The tool's result."""
     fails: Text | None = None
-    """The tool raises `ToolError` with this message: nothing happened."""
+    """The tool raises `ToolError` with this message: it had no effect."""
     crashes: Text | None = None
-    """The tool raises another exception with this message: nobody knows what happened."""
+    """The tool raises another exception with this message: its effect is unknown."""
     expect: Status
     """The call's status."""
     rule: Text | None = None
@@ -83,14 +85,16 @@ class Attempt(Part):
     """Exactly the arguments that the audit log would hold."""
 
 
-class Request(Attempt):
+class NewCall(CallStep):
+    """A call that the model makes."""
+
     name: Text | None = None
     """A name by which later steps can refer to this call."""
     times: int = Field(1, ge=1, le=MAX_TIMES)
     """Make the call this many times, expecting the same of each."""
 
 
-class Call(Request):
+class Call(NewCall):
     """The model calls a tool."""
 
     call: Text
@@ -99,7 +103,7 @@ class Call(Request):
     """The arguments."""
 
 
-class Repeat(Request):
+class Repeat(NewCall):
     """The model makes an earlier call again."""
 
     repeat: Text
@@ -108,14 +112,16 @@ class Repeat(Request):
     """The arguments that differ this time."""
 
 
-class Resume(Attempt):
-    """The host goes on with a call that was pending."""
+class Resume(CallStep):
+    """The host resumes a pending call."""
 
     resume: Text
     """`last` for the latest call that was pending, or a call's `name`."""
 
 
-class Reply(Part):
+class Answer(Model):
+    """A person's answer to a pending call."""
+
     groups: Names = []
     """The approver's groups."""
     comment: str = ""
@@ -124,17 +130,17 @@ class Reply(Part):
     """The `name` of the call to answer. By default, the latest that was pending."""
 
 
-class Approve(Reply):
-    """A person says yes."""
+class Approve(Answer):
+    """A person approves a pending call."""
 
     approve: Text
     """The approver's id."""
     expect: Literal["approved", "pending", "refused"] = "approved"
-    """`pending` if another yes is still needed; `refused` if this person may not answer, or is too late."""
+    """`pending` if another approval is still needed; `refused` if this person may not answer, or is too late."""
 
 
-class Reject(Reply):
-    """A person says no."""
+class Reject(Answer):
+    """A person rejects a pending call."""
 
     reject: Text
     """The approver's id."""
@@ -142,7 +148,7 @@ class Reject(Reply):
     """`refused` if this person may not answer, or is too late."""
 
 
-class Sees(Part):
+class Placement(Model):
     """What `tools[]` holds for a session like the current one. Each key takes names, globs and categories."""
 
     loaded: Names = []
@@ -153,7 +159,7 @@ class Sees(Part):
     """Tools that `visibility: scoped` leaves out."""
 
 
-class Search(Part):
+class Search(Model):
     """The model searches for tools."""
 
     search: Text
@@ -162,70 +168,96 @@ class Search(Part):
     """Tools that must be among the results."""
 
 
-class Switch(Part):
-    session: Who
-    """Change who is calling."""
+class SetSession(Model):
+    """Changes the session."""
+
+    session: SessionFields
+    """Change the session's user, scopes, facts or id."""
 
 
-class Facts(Part):
+class SetFacts(Model):
+    """Changes facts."""
+
     facts: dict[str, Any]
     """Change some of the session's facts."""
 
 
-class Now(Part):
+class SetClock(Model):
+    """Sets the clock."""
+
     now: Time
     """Set the clock."""
 
 
-class Wait(Part):
+class Wait(Model):
+    """Advances the clock."""
+
     wait: Duration
-    """Move the clock on, such as by 15m or 24h."""
+    """Advance the clock by a duration, such as 15m or 24h."""
 
 
-class NewRequest(Part):
+class NewRequest(Model):
+    """Starts a request."""
+
     new_request: Annotated[Literal[True] | Text, BeforeValidator(_request)]
     """The user's next turn begins: `true`, or the host's id for it."""
 
 
-class Restrict(Part):
+class Restrict(Model):
+    """Restricts the tools that later calls may use."""
+
     restrict: Names
     """Allow only these names, globs and categories from here on. '*' allows all again."""
 
 
-Step = Call | Repeat | Resume | Approve | Reject | Sees | Search | Switch | Facts | Now | Wait | NewRequest | Restrict
+Step = (
+    Call
+    | Repeat
+    | Resume
+    | Approve
+    | Reject
+    | Placement
+    | Search
+    | SetSession
+    | SetFacts
+    | SetClock
+    | Wait
+    | NewRequest
+    | Restrict
+)
 
-# The key that makes a step of each kind.
+# The key that identifies each kind of step.
 VERBS: dict[str, type[Step]] = {
     "call": Call,
     "repeat": Repeat,
     "resume": Resume,
     "approve": Approve,
     "reject": Reject,
-    **dict.fromkeys(Sees.model_fields, Sees),
+    **dict.fromkeys(Placement.model_fields, Placement),
     "search": Search,
-    "session": Switch,
-    "facts": Facts,
-    "now": Now,
+    "session": SetSession,
+    "facts": SetFacts,
+    "now": SetClock,
     "wait": Wait,
     "new_request": NewRequest,
     "restrict": Restrict,
 }
 
 
-class Head(Part):
-    """What every test of a file starts from."""
+class Defaults(Model):
+    """The values that every test in a file starts with."""
 
     version: Literal[1] = 1
     """The format's version."""
-    session: Who = Who()
-    """Who is calling."""
+    session: SessionFields = SessionFields()
+    """The session that makes the calls."""
     now: Time = START
     """The clock, which moves only when a step says so."""
     results: dict[str, Any] = {}
-    """What each tool returns where a step does not say."""
+    """What each tool returns unless a step has `returns`."""
 
 
-class File(Head):
+class File(Defaults):
     """Tests of a policy, run by `policyengine test`."""
 
     setup: list[Step] = []

@@ -1,4 +1,4 @@
-"""Finding test files and reading them. A mistake in one is a finding, as it is in a policy."""
+"""Finds and reads test files. A mistake in one is reported as a finding, as in a policy."""
 
 from __future__ import annotations
 
@@ -18,50 +18,50 @@ from policyengine.policy.files import is_test, yaml_files
 from policyengine.policy.kinds import expected
 from policyengine.policy.source import Source
 from policyengine.testing import format
-from policyengine.testing.format import LAST, VERBS, File, Head, Part, Step, Who
+from policyengine.testing.format import LAST, VERBS, Defaults, File, Model, SessionFields, Step
 
-P = TypeVar("P", bound=Part)
-Placed = tuple[Step, Node]
+M = TypeVar("M", bound=Model)
+StepNode = tuple[Step, Node]
 
 ENGINE_RULES = ("unknown_tool", "schema", "restrict", "scopes")
 _SUFFIXES = ("_test.yaml", "_test.yml")
-# Each hint scans the catalog, and this many mistakes mean that it is the wrong one. Later ones get no hint.
-_HINTED = 100
+# A hint scans the whole catalog, so only this many findings get one. More usually means the wrong catalog.
+_MAX_HINTS = 100
 _STEP_KEYS = {key for model in VERBS.values() for key in model.model_fields}
-_ASSERTING = format.Attempt | format.Reply | format.Sees | format.Search
+_ASSERTING = format.CallStep | format.Answer | format.Placement | format.Search
 
 
 @dataclass(frozen=True)
-class Script:
-    """One test as written."""
+class Scenario:
+    """One test: its name, its file's defaults and setup, and its own steps."""
 
     key: Node
-    head: Head
-    setup: list[Placed]
-    steps: list[Placed]
+    defaults: Defaults
+    setup: list[StepNode]
+    steps: list[StepNode]
 
 
-def read_scripts(policy: Policy, path: str, tests: Collection[str]) -> list[Script]:
-    """Raises `PolicyError` with the mistakes in every file, or if there is no test at all."""
+def read_scenarios(policy: Policy, path: str, tests: Collection[str]) -> list[Scenario]:
+    """Read the given tests, or else the policy's own. Raises `PolicyError` for mistakes, or if there are no tests."""
     reader = _Reader(policy)
-    files = [file for place in tests for file in _under(place)] if tests else _beside(path)
+    files = [file for place in tests for file in _test_files(place)] if tests else _own_test_files(path)
     if not files:
         raise _no_tests(path, os.path.splitext(path)[0] + _SUFFIXES[0])
     distinct = {os.path.realpath(file): file for file in files}
-    scripts = [script for file in distinct.values() for script in reader.file(file)]
+    scenarios = [scenario for file in distinct.values() for scenario in reader.read_file(file)]
     if reader.findings:
         raise PolicyError(sorted(set(reader.findings)))
-    return scripts
+    return scenarios
 
 
-def _beside(policy: str) -> list[str]:
+def _own_test_files(policy: str) -> list[str]:
     if os.path.isdir(policy):
-        return _under(policy)
+        return _test_files(policy)
     return [file for suffix in _SUFFIXES if os.path.exists(file := os.path.splitext(policy)[0] + suffix)]
 
 
-def _under(place: str) -> list[str]:
-    """A folder that was named and holds no tests is a mistake, whatever the others hold."""
+def _test_files(place: str) -> list[str]:
+    """Return the test files at a path. A folder with none is an error, even if other paths have some."""
     files = yaml_files(place, is_test) if os.path.isdir(place) else [place]
     if not files:
         raise _no_tests(place, "a *_test.yaml file")
@@ -77,43 +77,45 @@ class _Reader:
         self.policy = policy
         self.findings: list[Finding] = []
 
-    def file(self, path: str) -> list[Script]:
+    def read_file(self, path: str) -> list[Scenario]:
         try:
             root = read_yaml(path)
         except PolicyError as error:
             self.findings += error.findings
             return []
-        if not self.is_a(dict, root, "a mapping with `tests`"):
+        if not self.check_type(dict, root, "a mapping with `tests`"):
             return []
         data = {key: node.plain() for key, node in root.value.items() if key not in ("setup", "tests")}
-        head = self.part(Head, root, data, File.model_fields) or Head()
-        self.who(head.session, root.at("session"))
-        for name in head.results:
-            self.tool(root.at("results", name, key=True))
-        setup = self.steps(root.value["setup"]) if "setup" in root.value else []
+        defaults = self.validate(Defaults, root, data, File.model_fields) or Defaults()
+        self.check_session(defaults.session, root.at("session"))
+        for name in defaults.results:
+            self.check_tool(root.at("results", name, key=True))
+        setup = self.read_steps(root.value["setup"]) if "setup" in root.value else []
         tests = root.value.get("tests")
         if not tests and any(suggest(key, ["tests"]) for key in data.keys() - File.model_fields.keys()):
             return []  # the misspelling has been reported
         if not tests or tests.value == {}:
             self.report(tests or root, "no-tests", "the file has no tests", "add `tests`: each one's name and steps")
-        elif self.is_a(dict, tests, "each test's name and its steps"):
-            return [self.script(tests.keys[name], head, setup, node) for name, node in tests.value.items()]
+        elif self.check_type(dict, tests, "each test's name and its steps"):
+            return [self.read_scenario(tests.keys[name], defaults, setup, node) for name, node in tests.value.items()]
         return []
 
-    def script(self, key: Node, head: Head, setup: list[Placed | None], node: Node) -> Script:
-        own = self.steps(node)
-        script = Script(key, head, list(filter(None, setup)), list(filter(None, own)))
+    def read_scenario(self, key: Node, defaults: Defaults, setup: list[StepNode | None], node: Node) -> Scenario:
+        own = self.read_steps(node)
+        scenario = Scenario(key, defaults, list(filter(None, setup)), list(filter(None, own)))
         if None not in (*setup, *own):  # a step that could not be read may be the one that seems to be missing
-            self.references([*script.setup, *script.steps])
-            if not any(isinstance(step, _ASSERTING) for step, _ in script.steps):
+            self.check_references([*scenario.setup, *scenario.steps])
+            if not any(isinstance(step, _ASSERTING) for step, _ in scenario.steps):
                 self.report(key, "no-expectation", "this test expects nothing", "add a `call` with `expect`")
-        return script
+        return scenario
 
-    def steps(self, node: Node) -> list[Placed | None]:
-        return [self.step(item) for item in node.value] if self.is_a(list, node, "a list of steps") else [None]
+    def read_steps(self, node: Node) -> list[StepNode | None]:
+        return (
+            [self.read_step(item) for item in node.value] if self.check_type(list, node, "a list of steps") else [None]
+        )
 
-    def step(self, node: Node) -> Placed | None:
-        if not self.is_a(dict, node, "a step, such as `call: TOOL`"):
+    def read_step(self, node: Node) -> StepNode | None:
+        if not self.check_type(dict, node, "a step, such as `call: TOOL`"):
             return None
         verb = next((verb for verb in VERBS if verb in node.value), None)
         if verb is None:
@@ -127,14 +129,14 @@ class _Reader:
             and tool not in (SEARCH, CALL)
             and data.get("rule") != "unknown_tool"
         ):
-            self.tool(node.at("call"))  # whatever else is wrong with the step
-        step = self.part(VERBS[verb], node, data, VERBS[verb].model_fields)
+            self.check_tool(node.at("call"))  # reported even if the step has other mistakes
+        step = self.validate(VERBS[verb], node, data, VERBS[verb].model_fields)
         if step is None:
             return None
-        self.names(step, node)
+        self.check_names(step, node)
         return step, node
 
-    def part(self, model: type[P], node: Node, data: Any, keys: Collection[str]) -> P | None:
+    def validate(self, model: type[M], node: Node, data: Any, keys: Collection[str]) -> M | None:
         try:
             return model.model_validate(data)
         except ValidationError as error:
@@ -148,26 +150,26 @@ class _Reader:
             ]
             return None
 
-    def names(self, step: Step, node: Node) -> None:
-        """Whatever a step names must be in the policy, or the step would test nothing."""
-        if isinstance(step, format.Attempt):
-            self.attempt(step, node)
+    def check_names(self, step: Step, node: Node) -> None:
+        """Check that each tool, rule, scope and fact that a step names is in the policy."""
+        if isinstance(step, format.CallStep):
+            self.check_call(step, node)
         match step:
-            case format.Switch():
-                self.who(step.session, node.at("session"))
-            case format.Facts():
-                self.who(Who(facts=step.facts), node)
-            case format.Restrict() | format.Sees() | format.Search():
+            case format.SetSession():
+                self.check_session(step.session, node.at("session"))
+            case format.SetFacts():
+                self.check_session(SessionFields(facts=step.facts), node)
+            case format.Restrict() | format.Placement() | format.Search():
                 items = [item for key in node.keys.keys() - {"search"} for item in _items(node, key)]
                 for item in items:
                     if not self.policy.select(item.value):
-                        self.tool(item)
+                        self.check_tool(item)
                 if not items and not isinstance(step, format.Restrict):
                     self.report(node, "no-expectation", "this step expects nothing", "name a tool")
 
-    def attempt(self, step: format.Attempt, node: Node) -> None:
+    def check_call(self, step: format.CallStep, node: Node) -> None:
         if step.expect == "denied" and not step.rule:
-            message = "a denial needs `rule`, or a slip in the test would pass for the policy at work"
+            message = "`expect: denied` needs `rule`, so that a denial for another reason fails the test"
             hint = f"add `rule`: one such as `deny.ID`, or {listing(ENGINE_RULES)}"
             self.report(node.at("expect"), "missing-key", message, hint)
         rules = [*self.policy.rule_names, *ENGINE_RULES]
@@ -175,58 +177,63 @@ class _Reader:
             *(_items(node, "rule") if step.rule else ()),
             *(_items(node, "observed") if step.observed else ()),
         ):
-            self.known(item, rules, "rule", [rule for rule in rules if rule.endswith(f".{item.value}")])
-        if len(scripted := [key for key in node.keys if key in ("returns", "fails", "crashes")]) > 1:
-            self.report(node.keys[scripted[1]], "conflict", f"a tool cannot do all of {listing(scripted)}", "keep one")
+            self.check_known(item, rules, "rule", [rule for rule in rules if rule.endswith(f".{item.value}")])
+        if len(behaviours := [key for key in node.keys if key in ("returns", "fails", "crashes")]) > 1:
+            self.report(
+                node.keys[behaviours[1]], "conflict", f"a tool cannot do all of {listing(behaviours)}", "keep one"
+            )
 
-    def who(self, who: Who, node: Node) -> None:
-        for item in _items(node, "scopes") if who.scopes else ():
-            self.known(item, self.policy.scope_names, "scope")
-        for name, value in who.facts.items():
-            self.known(node.at("facts", name, key=True), self.policy.facts, "fact")
+    def check_session(self, session: SessionFields, node: Node) -> None:
+        for item in _items(node, "scopes") if session.scopes else ():
+            self.check_known(item, self.policy.scope_names, "scope")
+        for name, value in session.facts.items():
+            self.check_known(node.at("facts", name, key=True), self.policy.facts, "fact")
             fact = self.policy.facts.get(name)
             if fact and value is not None and (problem := fact.problem(integral(value))):
                 self.report(node.at("facts", name), "bad-value", f"`{name}` does not fit its schema: {problem}")
 
-    def tool(self, node: Node) -> None:
+    def check_tool(self, node: Node) -> None:
         policy = self.policy
         if why := policy.quarantined.get(node.value):
-            self.report(node, "unknown-tool", f"`{node.value}` is left out of the catalog: {why}")
+            self.report(node, "unknown-tool", f"`{node.value}` is quarantined: {why}")
         elif not policy.tools:
             self.report(node, "unknown-tool", "the policy has no tools", "add `catalog: tools.json`, or pass --tools")
         elif node.value not in policy.aliases:
             served = (name for name, tool in policy.tools.items() if tool.local_name == node.value)
-            self.known(node, policy.tools, "tool", served)
+            self.check_known(node, policy.tools, "tool", served)
 
-    def references(self, steps: list[Placed]) -> None:
+    def check_references(self, steps: list[StepNode]) -> None:
         calls: set[str] = set()
         pending: set[str] = set()
         for step, node in steps:
             match step:
                 case format.Repeat() if step.repeat not in calls:
-                    self.dangling(node.at("repeat"), step.repeat, "no earlier call", calls)
+                    self.report_unknown_call(node.at("repeat"), step.repeat, "no earlier call", calls)
                 case format.Resume() if step.resume not in pending:
-                    self.dangling(node.at("resume"), step.resume, "no earlier call with `expect: pending`", pending)
-                case format.Reply() if step.of not in pending:
-                    self.dangling(node.at("of"), step.of, "no earlier call with `expect: pending`", pending)
-            if isinstance(step, format.Request):
+                    self.report_unknown_call(
+                        node.at("resume"), step.resume, "no earlier call with `expect: pending`", pending
+                    )
+                case format.Answer() if step.of not in pending:
+                    self.report_unknown_call(node.at("of"), step.of, "no earlier call with `expect: pending`", pending)
+            if isinstance(step, format.NewCall):
                 calls |= {LAST, step.name or LAST}
-                pending |= {LAST, step.name or LAST} if step.expect == "pending" else set()
+                if step.expect == "pending":
+                    pending |= {LAST, step.name or LAST}
 
-    def dangling(self, node: Node, name: str, missing: str, names: set[str]) -> None:
+    def report_unknown_call(self, node: Node, name: str, missing: str, names: set[str]) -> None:
         message = f"there is {missing}" if name == LAST else f"{missing} has the name `{name}`"
         self.report(node, "unknown-call", message, suggest(name, names, "write `last`" if names else ""))
 
-    def known(self, node: Node, names: Collection[str], noun: str, likely: Iterable[str] = ()) -> None:
+    def check_known(self, node: Node, names: Collection[str], noun: str, likely: Iterable[str] = ()) -> None:
         if node.value in names:
             return
         hint = ""
-        if len(self.findings) < _HINTED:
+        if len(self.findings) < _MAX_HINTS:
             otherwise = f"the policy has {listing(sorted(names)) or 'none'}"
             hint = suggest(next(iter(likely), node.value), names, otherwise)
         self.report(node, f"unknown-{noun}", f"there is no {noun} `{node.value}`", hint)
 
-    def is_a(self, kind: type, node: Node, what: str) -> bool:
+    def check_type(self, kind: type, node: Node, what: str) -> bool:
         if not isinstance(node.value, kind):
             self.findings.append(expected(node, what).finding)
         return isinstance(node.value, kind)
@@ -244,7 +251,7 @@ def _finding(node: Node, problem: Any, keys: Collection[str]) -> Finding:
     path = problem["loc"]
     name = next(step for step in reversed(path) if isinstance(step, str))
     if problem["type"] == "extra_forbidden":
-        keys = keys if len(path) == 1 else Who.model_fields
+        keys = keys if len(path) == 1 else SessionFields.model_fields
         own_step = name in VERBS and "tests" not in keys and len(path) == 1
         hint = "begin a new step with `- `" if own_step else suggest(name, keys, f"the keys are {listing(keys, 20)}")
         return node.at(*path, key=True).finding("unknown-key", f"there is no key `{name}` here", hint)
@@ -252,6 +259,7 @@ def _finding(node: Node, problem: Any, keys: Collection[str]) -> Finding:
         hint = "add `finds`" if name == "finds" else "add `expect`: ok, denied, pending, duplicate, failed or unknown"
         return node.finding("no-expectation", "this step expects nothing", hint)
     reason = problem["msg"].removeprefix("Value error, ").replace("Input should be", "expected")
-    reason = "expected a mapping" if problem["type"] in ("dict_type", "model_type") else reason
+    if problem["type"] in ("dict_type", "model_type"):
+        reason = "expected a mapping"
     hint = "put it in quotes" if problem["type"] == "string_type" and isinstance(problem["input"], int | float) else ""
     return node.at(*path).finding("bad-value", f"`{path[0] if len(path) == 1 else name}`: {reason}", hint)

@@ -1,4 +1,4 @@
-"""Playing one test's steps on the real engine, up to the first that does not go as expected."""
+"""Runs one test's steps on the real engine, and stops at the first failure."""
 
 from __future__ import annotations
 
@@ -13,28 +13,33 @@ from policyengine import Outcome
 from policyengine._text import listing, printable
 from policyengine.catalog import SEARCH
 from policyengine.errors import ApprovalError, PolicyEngineError, ToolError
-from policyengine.policy import Policy
+from policyengine.policy import Node, Policy
 from policyengine.session import Session
 from policyengine.testing import format
-from policyengine.testing.coverage import Probe
-from policyengine.testing.format import LAST, Step, Who
-from policyengine.testing.reading import Script
+from policyengine.testing.coverage import Coverage
+from policyengine.testing.format import LAST, SessionFields, Step
+from policyengine.testing.reading import Scenario
 from policyengine.testing.sandbox import Sandbox
 
-# Characters of a message or result that a failure quotes: a few lines of a terminal. The rest is cut.
-_QUOTED = 600
+# How many characters of a message or result a failure quotes: a few lines of a terminal.
+_MAX_QUOTED = 600
 
 
 @dataclass(frozen=True)
 class Failure:
-    """The place of an expectation that did not hold, and what happened instead."""
+    """An expectation that did not hold: where it is written, and what happened instead."""
 
     file: str
     line: int
     column: int
-    step: str  # an alias has its anchor's place, so the place alone may not tell
+    step: str  # a YAML alias has its anchor's position, so the position alone may be ambiguous
     expected: str
     actual: str
+
+    @classmethod
+    def at(cls, node: Node, step: str, expected: str, actual: str) -> Failure:
+        """Return a failure at a node's position."""
+        return cls(node.source.file, *node.source.position(node.start), step, expected, actual)
 
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}:{self.column} ({self.step})"
@@ -44,44 +49,50 @@ class Failure:
 
 class _Mismatch(Exception):
     def __init__(self, key: str, expected: str, actual: str) -> None:
-        self.key, self.expected, self.actual = key, expected, actual
+        self.key = key  # the step's key that states the expectation
+        self.expected = expected
+        self.actual = actual
 
 
-def play(policy: Policy, script: Script) -> tuple[Failure | None, set[str]]:
-    """Gives the failure, if any, and the rules that were exercised. A test that fails exercises none."""
-    probe = Probe(policy)
-    with Sandbox(probe.policy, now=script.head.now) as engine:
-        player = _Player(engine, probe, script.head)
-        for part, steps in ("setup step", script.setup), ("step", script.steps):
+def run_scenario(policy: Policy, scenario: Scenario) -> tuple[Failure | None, set[str]]:
+    """Run a test, and return its failure, if any, and the rules that it exercised. A failed test exercises none."""
+    coverage = Coverage(policy)
+    with Sandbox(coverage.policy, now=scenario.defaults.now) as engine:
+        runner = _Runner(engine, coverage, scenario.defaults)
+        for label, steps in ("setup step", scenario.setup), ("step", scenario.steps):
             for number, (step, node) in enumerate(steps, 1):
-                if wrong := player.take(step):
-                    key = node.at(wrong.key, key=True)
-                    place = key.source.file, *key.source.position(key.start)
-                    return Failure(*place, f"{part} {number}", wrong.expected, wrong.actual), set()
-    return None, probe.exercised & set(policy.rule_names)
+                if mismatch := runner.try_step(step):
+                    key = node.at(mismatch.key, key=True)
+                    return Failure.at(key, f"{label} {number}", mismatch.expected, mismatch.actual), set()
+    return None, coverage.exercised & set(policy.rule_names)
 
 
-class _Player:
-    def __init__(self, engine: Sandbox, probe: Probe, head: format.Head) -> None:
-        self.engine, self.probe, self.results = engine, probe, head.results
-        self.id, self.user = "", "tester"
+class _Runner:
+    """Plays the host, the model, the tools and the approvers of one test."""
+
+    def __init__(self, engine: Sandbox, coverage: Coverage, defaults: format.Defaults) -> None:
+        self.engine = engine
+        self.coverage = coverage
+        self.results = defaults.results
+        self.session_id = ""
+        self.user = "tester"
         self.scopes: list[str] = []
         self.facts: dict[str, Any] = {}
         self.restriction: list[str] | None = None
-        self.calls: dict[str, tuple[str, dict[str, Any]]] = {}  # by name, and the latest under LAST
-        self.pending: dict[str, str] = {}  # the same for approvals
-        self.become(head.session)
+        self.calls: dict[str, tuple[str, dict[str, Any]]] = {}  # by the step's `name`, and the latest under LAST
+        self.approvals: dict[str, str] = {}  # the ids of pending calls, under the same names
+        self.update_session(defaults.session)
 
-    def take(self, step: Step) -> _Mismatch | None:
+    def try_step(self, step: Step) -> _Mismatch | None:
         try:
-            self.play(step)
+            self.run_step(step)
         except _Mismatch as mismatch:
             return mismatch
-        except (PolicyEngineError, OverflowError) as error:  # a session of another user; a clock past the year 9999
-            return _Mismatch("", "a step that can be taken", str(error))
+        except (PolicyEngineError, OverflowError) as error:  # another user's session, or a clock past the year 9999
+            return _Mismatch("", "a valid step", str(error))
         return None
 
-    def play(self, step: Step) -> None:
+    def run_step(self, step: Step) -> None:
         match step:
             case format.Call():
                 self.call(step, step.call, step.args)
@@ -89,19 +100,19 @@ class _Player:
                 tool, args = self.calls[step.repeat]
                 self.call(step, tool, args | step.args)
             case format.Resume():
-                record = self.engine.approvals.get(self.pending[step.resume])
-                self.attempt(step, record.tool, partial(Session.resume, approval=record.id))
+                record = self.engine.approvals.get(self.approvals[step.resume])
+                self.dispatch(step, record.tool, partial(Session.resume, approval=record.id))
             case format.Approve() | format.Reject():
                 self.answer(step)
-            case format.Sees():
-                self.sees(step)
+            case format.Placement():
+                self.check_placement(step)
             case format.Search():
                 self.search(step)
-            case format.Switch():
-                self.become(step.session)
-            case format.Facts():
-                self.become(Who(facts=step.facts))
-            case format.Now():
+            case format.SetSession():
+                self.update_session(step.session)
+            case format.SetFacts():
+                self.update_session(SessionFields(facts=step.facts))
+            case format.SetClock():
                 self.engine.clock.now = step.now
             case format.Wait():
                 self.engine.clock.advance(step.wait)
@@ -110,117 +121,151 @@ class _Player:
             case format.Restrict():
                 self.restriction = step.restrict
 
-    def become(self, who: Who) -> None:
-        self.id = who.id or ("" if who.user not in (None, self.user) else self.id)
-        self.user = who.user or self.user
-        self.scopes = self.scopes if who.scopes is None else who.scopes
-        declared, facts = self.engine.policy.facts, self.facts | who.facts
-        self.facts = {name: it for name, it in facts.items() if it is not None or not declared[name].problem(None)}
+    def update_session(self, changes: SessionFields) -> None:
+        if changes.user not in (None, self.user):
+            self.session_id = ""
+        self.session_id = changes.id or self.session_id
+        self.user = changes.user or self.user
+        if changes.scopes is not None:
+            self.scopes = changes.scopes
+        for name, value in changes.facts.items():
+            if value is None and self.engine.policy.facts[name].problem(None):
+                self.facts.pop(name, None)
+            else:
+                self.facts[name] = value
 
     def session(self) -> Session:
-        """Opened anew for each step, as a web worker would."""
-        id = self.id or f"session-of-{self.user}"
+        """Open the session again for each step, as a web worker would."""
+        id = self.session_id or f"session-of-{self.user}"
         return self.engine.session(id, user=self.user, scopes=self.scopes, facts=self.facts)
 
-    def call(self, step: format.Request, tool: str, args: dict[str, Any]) -> None:
+    def call(self, step: format.NewCall, tool: str, args: dict[str, Any]) -> None:
         names = LAST, step.name or LAST
         self.calls |= dict.fromkeys(names, (tool, args))
         for count in range(1, step.times + 1):
             try:
-                outcome = self.attempt(step, tool, partial(Session.call, name=tool, args=args))
+                outcome = self.dispatch(step, tool, partial(Session.call, name=tool, args=args))
             except _Mismatch as mismatch:
-                mismatch.actual += f" (call {count} of {step.times})" * (step.times > 1)
+                if step.times > 1:
+                    mismatch.actual += f" (call {count} of {step.times})"
                 raise
             if outcome.status == "pending" and outcome.approval:
-                self.pending |= dict.fromkeys(names, outcome.approval)
+                self.approvals |= dict.fromkeys(names, outcome.approval)
 
-    def attempt(self, step: format.Attempt, tool: str, make: Callable[..., Outcome]) -> Outcome:
-        runs = []
+    def dispatch(self, step: format.CallStep, tool: str, make_call: Callable[..., Outcome]) -> Outcome:
+        ran = False
 
         def handler(**args: Any) -> Any:
-            runs.append(args)
-            if step.fails or step.crashes:
-                raise ToolError(step.fails) if step.fails else RuntimeError(step.crashes)
+            nonlocal ran
+            ran = True
+            if step.fails:
+                raise ToolError(step.fails)
+            if step.crashes:
+                raise RuntimeError(step.crashes)
             return deepcopy(step.returns if "returns" in step.model_fields_set else self.results.get(tool))
 
-        self.probe.begin()
+        self.coverage.begin_call()
         self.engine.events.clear()
         session = self.session()
         with nullcontext() if self.restriction is None else session.restrict(self.restriction):
-            outcome = make(session, handler=handler)
-        decision = next((event for event in self.engine.events if event["event"] == "decision"), {})
-        waits = outcome.approval if outcome.status == "pending" else None
-        seen = _Seen(outcome, bool(runs), decision, self.engine.approvals.get(waits).rules if waits else [])
-        seen.check(step)
-        self.probe.called(outcome, seen.ran, outcome.errored, [*seen.asked, *seen.observed])
-        if any(event["event"] == SEARCH for event in self.engine.events):
-            self.probe.searched()
+            outcome = make_call(session, handler=handler)
+        events = {event["event"]: event for event in self.engine.events}
+        asking = []
+        if outcome.status == "pending" and outcome.approval:
+            asking = self.engine.approvals.get(outcome.approval).rules
+        actual = _ActualCall(outcome, ran, events.get("decision", {}), asking)
+        actual.check(step)
+        self.coverage.end_call(outcome, ran, [*asking, *actual.observed])
+        if SEARCH in events:
+            self.coverage.record_search()
         return outcome
 
     def answer(self, step: format.Approve | format.Reject) -> None:
         queue = self.engine.approvals
-        say, by = (queue.approve, step.approve) if isinstance(step, format.Approve) else (queue.reject, step.reject)
+        approval = self.approvals[step.of]
         try:
-            record = say(self.pending[step.of], by, step.groups, step.comment)
-            status, detail = str(record.status), f" on {listing(record.waiting_on)}" * (record.status == "pending")
+            if isinstance(step, format.Approve):
+                record = queue.approve(approval, step.approve, step.groups, step.comment)
+            else:
+                record = queue.reject(approval, step.reject, step.groups, step.comment)
         except ApprovalError as error:
-            status, detail = "refused", f": {error}"
-        if status != step.expect:
-            raise _Mismatch("expect", step.expect, status + detail)
+            if step.expect != "refused":
+                raise _Mismatch("expect", step.expect, f"refused: {error}") from None
+            return
+        if record.status != step.expect:
+            actual = f"pending on {listing(record.waiting_on)}" if record.status == "pending" else record.status
+            raise _Mismatch("expect", step.expect, actual)
 
-    def sees(self, step: format.Sees) -> None:
+    def check_placement(self, step: format.Placement) -> None:
         entries = {entry.name: entry for entry in self.session().plan().tools}
-        for key, items in step:
+        for expected, items in step:
             names = sorted(self.engine.policy.select(items))
             for name in names:
-                entry = entries.get(name)
-                place = "hidden" if entry is None else "loaded" if entry.loaded else "deferred"
-                if place != key:
-                    why = entry.reason if entry else "no scope that the session holds covers it"
-                    raise _Mismatch(key, f"`{name}` is {key}", f"it is {place}: {why}")
-            self.probe.placed(entries.keys() & names)
+                if entry := entries.get(name):
+                    actual = "loaded" if entry.loaded else "deferred"
+                    reason = entry.reason
+                else:
+                    actual = "hidden"
+                    reason = "no scope that the session holds covers it"
+                if actual != expected:
+                    raise _Mismatch(expected, f"`{name}` is {expected}", f"it is {actual}: {reason}")
+            self.coverage.record_placement(entries.keys() & names)
 
     def search(self, step: format.Search) -> None:
         found = [tool.name for tool in self.session().search(step.search)]
         if missing := sorted(self.engine.policy.select(step.finds).difference(found)):
-            raise _Mismatch("finds", f"the search finds {listing(missing)}", f"it finds {_all(found)}")
-        self.probe.searched()
+            raise _Mismatch("finds", f"the search finds {listing(missing)}", f"it finds {_names(found)}")
+        self.coverage.record_search()
 
 
 @dataclass(frozen=True)
-class _Seen:
-    """All that can be known of one call."""
+class _ActualCall:
+    """What happened to one call."""
 
     outcome: Outcome
     ran: bool
     decision: dict[str, Any]  # its audit event
-    asked: list[str]  # the approval rules that it waits on
+    asking: list[str]  # the approval rules that it waits on
 
     @property
     def observed(self) -> list[str]:
-        return [note["rule"] for note in self.decision.get("observed", ())]
+        return [observation["rule"] for observation in self.decision.get("observed", ())]
 
-    def check(self, step: format.Attempt) -> None:
-        outcome, text = self.outcome, self.outcome.text
-        wanted, actual = _verdict(step.expect, [step.rule]), _verdict(outcome.status, self.asked or [outcome.rule])
-        actual += f": {_cut(outcome.message)}" if outcome.message else ""
+    def check(self, step: format.CallStep) -> None:
+        self._check_verdict(step)
+        text = self.outcome.text
+        for part in step.message:
+            if part not in text:
+                raise _Mismatch("message", f"a message with {part!r}", repr(_truncate(text)))
+        if step.ran is True and not self.ran:
+            raise _Mismatch("ran", "the tool runs", f"it did not run: {self._summary}")
+        if step.ran is False and self.ran:
+            raise _Mismatch("ran", "the tool does not run", f"it ran: {self._summary}")
+        _check_names("observed", step.observed, self.observed)
+        _check_names("logged", step.logged, self.decision.get("args", ()))
+
+    def _check_verdict(self, step: format.CallStep) -> None:
+        outcome = self.outcome
+        expected = _verdict(step.expect, [step.rule])
         if outcome.status != step.expect:
-            raise _Mismatch("expect", wanted, actual)
-        if step.rule and step.rule not in (outcome.rule, *self.asked):
-            raise _Mismatch("rule", wanted, actual)
-        if outcome.errored != step.error:
-            how = "that cannot be evaluated" if step.error else "that holds (write `error: true` if an error is meant)"
-            raise _Mismatch("error" if step.error else "rule", f"{wanted}, a rule {how}", actual)
-        if missing := [part for part in step.message if part not in text]:
-            raise _Mismatch("message", f"a message with {missing[0]!r}", repr(_cut(text)))
-        if step.ran not in (None, self.ran):
-            raise _Mismatch(
-                "ran", f"the tool {'runs' if step.ran else 'does not run'}", f"it {_did(self.ran)}: {actual}"
-            )
-        logged = self.decision.get("args", ())
-        for key, expected, found in ("observed", step.observed, self.observed), ("logged", step.logged, logged):
-            if expected is not None and set(expected) != set(found):
-                raise _Mismatch(key, f"{key} {_all(expected)}", f"{key} {_all(found)}")
+            raise _Mismatch("expect", expected, self._summary)
+        if step.rule and step.rule not in (outcome.rule, *self.asking):
+            raise _Mismatch("rule", expected, self._summary)
+        if step.error and not outcome.errored:
+            raise _Mismatch("error", f"{expected}, because the rule cannot be evaluated", self._summary)
+        if outcome.errored and not step.error:
+            hint = "write `error: true` if an evaluation error is expected"
+            raise _Mismatch("rule", f"{expected}, because the rule matches ({hint})", self._summary)
+
+    @property
+    def _summary(self) -> str:
+        verdict = _verdict(self.outcome.status, self.asking or [self.outcome.rule])
+        return f"{verdict}: {_truncate(self.outcome.message)}" if self.outcome.message else verdict
+
+
+def _check_names(key: str, expected: list[str] | None, actual: Iterable[str]) -> None:
+    if expected is not None and set(expected) != set(actual):
+        raise _Mismatch(key, f"{key} {_names(expected)}", f"{key} {_names(actual)}")
 
 
 def _verdict(status: str, rules: Iterable[str | None]) -> str:
@@ -228,13 +273,9 @@ def _verdict(status: str, rules: Iterable[str | None]) -> str:
     return f"{status} by {names}" if names else status
 
 
-def _did(ran: bool) -> str:
-    return "ran" if ran else "did not run"
-
-
-def _all(names: Iterable[str]) -> str:
+def _names(names: Iterable[str]) -> str:
     return listing(names, 20) or "nothing"
 
 
-def _cut(text: str) -> str:
-    return text if len(text) <= _QUOTED else text[:_QUOTED] + "..."
+def _truncate(text: str) -> str:
+    return text if len(text) <= _MAX_QUOTED else text[:_MAX_QUOTED] + "..."

@@ -1,4 +1,4 @@
-"""The real engine, cut off from the deployment: a store in memory, no log file, and a clock that a test moves."""
+"""The real engine, isolated for tests: an in-memory store, no log file, and a clock that the test controls."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from policyengine.testing.format import START
 
 @dataclass
 class Clock:
-    """Stands still until it is set or advanced."""
+    """A clock that changes only when it is set or advanced."""
 
     now: datetime = START
 
@@ -26,6 +26,7 @@ class Clock:
         return self.now
 
     def advance(self, span: str | timedelta) -> None:
+        """Move the clock forward by a duration, such as `15m`."""
         self.now += parse_duration(span) if isinstance(span, str) else span
 
 
@@ -59,7 +60,8 @@ class Sandbox(Engine):
 class _Recorder(AuditLog):
     def __init__(self, events: list[dict[str, Any]], clock: Clock) -> None:
         super().__init__("off", clock)
-        self.enabled, self._events = True, events
+        self.enabled = True
+        self._events = events
 
     def write(self, event: str, policy: str, fields: dict[str, Any]) -> None:
         self._events.append({"event": event, "time": self._clock(), "policy": policy, **fields})

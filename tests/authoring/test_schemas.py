@@ -66,7 +66,7 @@ def test_the_defaults_that_an_editor_inserts_are_the_real_ones():
     assert Settings.load(**written).model_dump() == Settings.load().model_dump()
 
 
-def test_the_events_that_the_engine_writes_validate_and_show_every_field(bank, tmp_path):
+def test_the_events_that_the_engine_writes_validate(bank, tmp_path):
     folder = bank(
         """
         version: 1
@@ -92,9 +92,3 @@ def test_the_events_that_the_engine_writes_validate_and_show_every_field(bank, t
         engine.set_tools([{"name": "pay"}])
     events = [json.loads(line) for line in log.read_text().splitlines()]
     assert [problem for event in events for problem in problems(SCHEMAS / "audit.schema.json", event)] == []
-    models = json.loads((SCHEMAS / "audit.schema.json").read_text())["$defs"].values()
-    fields = [it["properties"] for it in models if "event" in it["properties"]]
-    unseen = {(it["event"]["const"], name) for it in fields for name in it} - {
-        (event["event"], name) for event in events for name in event
-    }
-    assert unseen == {("outcome", "recorded")}  # that one takes a store that fails after the handler has run

@@ -1,5 +1,7 @@
 """What each step does, how a failure reads, and what counts as exercising a rule."""
 
+import json
+
 import pytest
 
 from policyengine.testing import Sandbox, load_cases, run_cases
@@ -97,8 +99,8 @@ def test_a_true_story_passes(play, steps):
         (["loaded: statement"], "`statement` is loaded", "it is deferred: always deferred, by defer.rare"),
         (["hidden: pay"], "`pay` is hidden", "it is loaded"),
         (["{search: yearly, finds: pay}"], "finds `pay`", "it finds `statement`"),
-        (["session: {id: a}", PAY, "session: {id: a, user: ben}", PAY], "a step", "belongs to another user"),
-        ([PAY, "now: 9999-12-31T00:00:00Z", "wait: 2d"], "a step", "out of range"),
+        (["session: {id: a}", PAY, "session: {id: a, user: ben}", PAY], "a valid step", "belongs to another user"),
+        ([PAY, "now: 9999-12-31T00:00:00Z", "wait: 2d"], "a valid step", "out of range"),
     ],
 )
 def test_a_false_expectation_fails_on_its_line(play, steps, expected, actual):
@@ -184,3 +186,11 @@ def test_a_sandbox_runs_real_handlers_on_a_clock_that_the_test_moves(bank):
         engine.clock.advance("13h")
         assert session.call("pay", {"amount": 2}).rule == "deny.night"
     assert [event.get("args") for event in engine.events] == [{"amount": 9}, None, None]
+
+
+def test_a_sandbox_keeps_its_own_tools_when_it_reloads(bank):
+    folder = bank("")
+    tools = [*json.loads((folder / "tools.json").read_text()), {"name": "extra", "input_schema": {"type": "object"}}]
+    with Sandbox(folder, tools=tools) as engine:
+        engine.reload()
+        assert sorted(engine.policy.tools) == ["balance", "extra", "pay", "statement"]

@@ -17,7 +17,14 @@ def test_every_recorded_call_is_judged_and_no_rule_errs(data, report):
     found = report(AIRLINE, data / "tau" / "tau1-airline-gpt4o-trajectories.jsonl", *NOW)
     assert (found["calls"], found["verdicts"]["not judged"]) == (1164, 0)
     assert found["verdicts"]["deny"] > 0
-    assert all(row["rule"].startswith("deny.") and not row["error"] for row in found["rules"] if row["rule"])
+    assert not any(row["error"] for row in found["rules"])
+
+
+def test_only_the_call_with_undeclared_fields_is_denied_by_its_schema(data, report):
+    found = report(AIRLINE, data / "tau" / "tau1-airline-gpt4o-trajectories.jsonl", *NOW, "--list")
+    [denied] = [call for call in found["listed"] if not call["rule"].startswith("deny.")]
+    assert (denied["rule"], denied["tool"]) == ("schema", "update_reservation_flights")
+    assert "`flights[0]`: `origin` is not a field here" in denied["message"]
 
 
 def test_the_rules_fit_the_benchmarks_own_tool_schemas(data, report):

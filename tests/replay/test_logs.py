@@ -205,3 +205,13 @@ def test_whatever_is_judged_is_what_the_live_engine_decided(live, rules, audit, 
     judged = [(verdict, event) for verdict, event in pairs if verdict.effect != NOT_JUDGED]
     assert [verdict[:2] for verdict, _ in judged] == [(event["effect"], event.get("rule")) for _, event in judged]
     assert len(judged) in ([400] if audit is LOG_ALL and not cut else range(100, len(pairs)))
+
+
+def test_a_comparison_that_could_judge_no_call_fails(live, command):
+    session = live.start(HIDE_B).session(user="ana")
+    refund(session, order="B")
+    new = write_policy(live.folder, DAILY)
+    status, out, err = command("replay", new, live.log, "--against", live.policy)
+    assert (status, "lacks args" in out, "no call could be compared" in err) == (1, True, True)
+    session.call("ping")
+    assert command("replay", new, live.log, "--against", live.policy)[0] == 0

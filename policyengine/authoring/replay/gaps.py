@@ -1,4 +1,4 @@
-"""What earlier calls may have done to state, limits and keys, where the record does not say.
+"""Tracks what earlier calls may have done to state, limits and keys, where the record does not say.
 
 Each gap is a sliding sum in the scratch store, beside the engine's own limits.
 """
@@ -27,9 +27,9 @@ from policyengine.store.state import WHOLE_MAP, StateRecord
 
 R = TypeVar("R", bound=Rule)
 
-_ANY = {"$": "any"}  # stands for a `per` or a `key` that cannot be worked out; no CEL value encodes to it
+_ANY = {"$": "any"}  # stands for a `per` or a `key` that cannot be computed; no CEL value encodes to it
 _GAP = "replay gap"  # a mark that names no real rule
-_UNBOUNDED = 10**400  # stands for an amount that cannot be worked out; above any `max` that a double can hold
+_UNBOUNDED = 10**400  # stands for an amount that cannot be computed; above any `max` that a double can hold
 
 
 class Gaps:
@@ -37,7 +37,7 @@ class Gaps:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._is_empty = True  # spares the look-ups while the record has no gap
+        self._is_empty = True  # skips the look-ups while the record has no gap
 
     def skip(self, call: Activation) -> None:
         """Note a call that was not judged, and so may or may not have run."""
@@ -54,7 +54,7 @@ class Gaps:
                 self._lose_state(caller, name)
 
     def doubt_writes(self, caller: Caller, writes: StateWrites) -> None:
-        """Note that a call's marks stay only for want of a record, so that no later success may clear them."""
+        """Note that a call's marks remain only because its result is not recorded. No later success may clear them."""
         store = self._runtime.store
         for (name, slot), mark in writes.marks.items():
             self._doubt_state(caller, name)
@@ -72,35 +72,37 @@ class Gaps:
             self._add([rule.name, _part(call, rule.per)], amount, rule.window)
 
     def in_state(self, caller: Caller, name: str) -> bool:
-        """Return whether an entry that is in doubt may be so only for want of a record."""
+        """Return whether an entry may be in doubt only because the record is incomplete."""
         return self._sum([caller.key, name], None) > 0
 
     def could_fill(self, call: Activation, record: Recorded, charge: Charge) -> bool:
         """Return whether a limit that seems to have room would have none, had every doubtful call counted."""
         rule = charge.rule
         room = charge.max - charge.usage.used - charge.amount
-        if room < 0 or (self._is_empty and not record.cut):
+        if room < 0 or (self._is_empty and not record.history_start):
             return False
         per = _part(call, rule.per)
         doubtful = sum(self._sum([rule.name, part], rule.window) for part in (per, _ANY))
-        return doubtful > room or self._reaches_past_cut(record, per, rule.window)
+        return doubtful > room or self._may_predate_log(record, per, rule.window)
 
     def could_repeat(self, call: Activation, record: Recorded, stored_key: str, rule: Idempotency) -> bool:
         """Return whether the call's key may have been used, or used and freed, without the record showing it."""
         stored = keys.get(self._runtime.store, self._runtime.policy.name, stored_key)
         if stored and stored.status == "unknown":
             return True
-        if self._is_empty and not record.cut:
+        if self._is_empty and not record.history_start:
             return False
         key = _key_part(call, rule)
         doubtful = any(self._sum(_key(call, rule, part), rule.ttl) for part in (key, _ANY))
-        return doubtful or self._reaches_past_cut(record, key, rule.ttl)
+        return doubtful or self._may_predate_log(record, key, rule.ttl)
 
-    def _reaches_past_cut(self, record: Recorded, identity: Any, window: timedelta | None) -> bool:
+    def _may_predate_log(self, record: Recorded, identity: Any, window: timedelta | None) -> bool:
         """Return whether a `per` or a `key` can have history from before the record. None predates its session."""
-        if not record.cut or (window is not None and self._runtime.clock() - record.cut >= window):
+        if not record.history_start or (window is not None and self._runtime.clock() - record.history_start >= window):
             return False
-        return record.session_cut or record.session not in (identity if isinstance(identity, list) else [identity])
+        return record.session_predates_log or record.session not in (
+            identity if isinstance(identity, list) else [identity]
+        )
 
     def _doubt_state(self, caller: Caller, name: str) -> None:
         if not self.in_state(caller, name):

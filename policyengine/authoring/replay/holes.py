@@ -1,4 +1,4 @@
-"""What a record does not hold. Reading a hole is a CEL error, so a rule still decides wherever it can do without."""
+"""Holes are values that a record lacks. Reading one is a CEL error; a rule that does not need it still decides."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Holes:
 
 
 class _PartialMap(Mapping[str, Any]):
-    """A map with missing keys. With `absent`, those are known to have been empty, so `has()` can say so."""
+    """A map with missing keys. With `absent`, those are known to have been unset, so `has()` can say so."""
 
     def __init__(
         self, holes: Holes, name: str, known: Mapping[str, Any], missing: Collection[str], absent: bool = False

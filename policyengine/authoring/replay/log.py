@@ -1,4 +1,4 @@
-"""Audit events, put back together as calls.
+"""Reassembles audit events into calls.
 
 A call's events can be hours apart and in different files, so they are gathered in a scratch store and then read back in
 order of time.
@@ -22,14 +22,14 @@ _SCHEMA = (
     "CREATE TABLE policies (digest PRIMARY KEY, name)",
     "CREATE TABLE starts (id, time, PRIMARY KEY (id, time)) WITHOUT ROWID",
 )
-# A call that waits is decided again when it goes on. Its last decision stands for it.
+# A call that waits is decided again when it resumes. Its last decision represents it.
 _KEEP_LAST = """
     INSERT INTO calls VALUES (?, ?, ?, ?, ?, last_insert_rowid()) ON CONFLICT (id) DO UPDATE
     SET approval = excluded.approval, ran = excluded.ran, time = excluded.time, event = excluded.event
     WHERE (excluded.ran, excluded.time) >= (ran, time)
 """
 _KEEP_AGREED = "INSERT INTO endings VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET ending = NULL WHERE ending IS NOT ?"
-# Calls that share an approval are one call, asked again or resumed. The one that ran, or else the last, stands for it.
+# Calls that share an approval are one call, asked again or resumed. The one that ran, or else the last, represents it.
 _IN_ORDER = """
     SELECT file, line, body, ending, name FROM calls
     JOIN events ON events.rowid = event LEFT JOIN endings USING (id) LEFT JOIN policies ON digest = policy
@@ -42,20 +42,23 @@ _IN_ORDER = """
 
 
 class Log:
+    """The events of any number of audit log files."""
+
     def __init__(self, store: Scratch) -> None:
         self._store = store
         self._files: dict[str, int] = {}
-        self.foreign = 0  # calls that were left out, as another policy's
-        self.cut: datetime | None = None  # the time of its first call, if no engine's start comes before that
+        self.other_calls = 0  # those left out because they belong to another policy
+        self.history_start: datetime | None = None  # the time of the first call, if earlier calls may be missing
         for statement in _SCHEMA:
             store(statement)
 
     def add(self, event: Event, file: str, line: int, text: str) -> None:
+        """Add an event, given its position and its JSON text."""
         if isinstance(event, Decided):
-            self._store(
-                "INSERT INTO events VALUES (?, ?, ?)", self._files.setdefault(file, len(self._files)), line, text
-            )
-            ran, time = event.effect == "allow", micros(event.time - EPOCH)
+            file_number = self._files.setdefault(file, len(self._files))
+            self._store("INSERT INTO events VALUES (?, ?, ?)", file_number, line, text)
+            ran = event.effect == "allow"
+            time = micros(event.time - EPOCH)
             self._store(_KEEP_LAST, event.call, event.policy, event.approval, ran, time)
         elif isinstance(event, Ended):
             self._store(_KEEP_AGREED, event.call, event.ending, event.ending)
@@ -66,19 +69,22 @@ class Log:
             self._store("INSERT OR IGNORE INTO starts VALUES (?, ?)", started, micros(event.time - EPOCH))
 
     def calls(self, policy: str, assumed: Assumed) -> Iterator[Recorded]:
-        """Several policies may share a log. If this one is among them, the others' calls are left out."""
+        """Yield the calls in order of time. If the log names this policy, other policies' calls are left out."""
         shared = self._store("SELECT 1 FROM policies WHERE name = ?", policy)
-        files, first = list(self._files), True
+        files = list(self._files)
+        first = True
         for file, line, text, ending, name in self._store.stream(_IN_ORDER):
             if shared and name not in (policy, None):
-                self.foreign += 1
+                self.other_calls += 1
                 continue
             event = Decided.model_validate_json(text)
             if first and not self._has_start(_ENGINE, event.time):
-                self.cut = event.time
+                self.history_start = event.time
             record = event.recorded(files[file], line, assumed, ending)
-            record.starts_afresh, record.cut, first = first, self.cut, False
-            record.session_cut = bool(self.cut) and not self._has_start(event.session, event.time)
+            record.resets_history = first
+            record.history_start = self.history_start
+            record.session_predates_log = bool(self.history_start) and not self._has_start(event.session, event.time)
+            first = False
             yield record
 
     def _has_start(self, id: str, by: datetime) -> bool:

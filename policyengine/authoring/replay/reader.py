@@ -1,4 +1,4 @@
-"""Files of JSON Lines as a stream of recorded calls. Each line says whether it is a trace's or an audit log's."""
+"""Reads traces and audit logs as one stream of recorded calls. Each line's keys show which kind it is."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _EVENTS: dict[str, type[Event]] = {
 
 
 class Reader:
-    """`on_bad_line` gets the file, the line and the cause. `on_line` is called for every line, to show progress."""
+    """Reads recorded calls. `on_bad_line` gets the file, line and cause. `on_line` is called for every line."""
 
     def __init__(
         self,
@@ -30,20 +30,22 @@ class Reader:
         on_bad_line: Callable[[str, int, str], None],
         on_line: Callable[[], None] = lambda: None,
     ) -> None:
-        self._assumed, self._on_bad_line, self._on_line = assumed, on_bad_line, on_line
+        self._assumed = assumed
+        self._on_bad_line = on_bad_line
+        self._on_line = on_line
         self.lines = 0
         self.notes: list[str] = []
 
     def calls(self, files: Iterable[str], policy: str) -> Iterator[Recorded]:
-        """The traces' calls as they are read, then the logs' in order of time. `policy` is the policy's name."""
+        """Yield the traces' calls as they are read, then the logs' in order of time. `policy` is the policy's name."""
         with closing(Scratch()) as store:
             log = Log(store)
             for file in files:
                 yield from self._read(file, log)
             yield from log.calls(policy, self._assumed)
-        if log.foreign:
-            self.notes.append(f"{log.foreign:,} calls of policies other than `{policy}` were left out.")
-        if log.cut:
+        if log.other_calls:
+            self.notes.append(f"{log.other_calls:,} calls of policies other than `{policy}` were left out.")
+        if log.history_start:
             self.notes.append(
                 "The log begins midway, after `policy_loaded`. Give the earlier files too, to judge more calls."
             )
@@ -72,7 +74,7 @@ class Reader:
 
 
 def _parse(text: str) -> Run | Event | None:
-    """None for a blank line, and for an event that does not bear on a call."""
+    """Parse a line. Returns None for a blank line, and for an event that replay does not need."""
     if text.isspace():
         return None
     data = parse_line(text)

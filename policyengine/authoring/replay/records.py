@@ -17,7 +17,7 @@ Ending = Literal["succeeded", "nothing happened", "unknown"] | None
 
 @dataclass(frozen=True)
 class Assumed:
-    """What to use wherever the record says nothing."""
+    """The values to use where the record has none."""
 
     user: str | None = None
     scopes: Sequence[str] = ()
@@ -27,12 +27,14 @@ class Assumed:
 
 @dataclass(slots=True, kw_only=True)
 class Recorded:
+    """One recorded call."""
+
     file: str
     line: int
-    number: int | None = None  # its place in a trace's line, from 1
-    starts_afresh: bool = False  # nothing before this call bears on it
-    cut: datetime | None = None  # where the record begins, if the engine was running before then
-    session_cut: bool = False  # whether this session may have begun before `cut`
+    number: int | None = None  # its position in a trace's line, from 1
+    resets_history: bool = False  # earlier calls do not affect this one
+    history_start: datetime | None = None  # where the record begins, if the engine was running before then
+    session_predates_log: bool = False  # whether this session may have begun before `history_start`
     session: str
     request: str
     user: str | None
@@ -45,10 +47,11 @@ class Recorded:
     restricted: bool = False  # by a `restrict` block, whose list is never logged
     ran: bool = True
     result: Any = ABSENT
-    ending: Ending = None  # says how it went where there is no result
+    ending: Ending = None  # how the call ended, if its result is not recorded
 
     @property
     def place(self) -> str:
+        """The call's position, as reports show it."""
         return f"{self.file}:{self.line}" + (f" call {self.number}" if self.number else "")
 
 
@@ -66,7 +69,7 @@ class _Traced(_Line):
 
 
 class Run(_Line):
-    """One conversation, with a history of its own."""
+    """A line of a trace: one conversation, with its own history."""
 
     calls: list[_Traced]
     user_id: str | None = None
@@ -75,14 +78,17 @@ class Run(_Line):
     time: AwareDatetime | None = None
 
     def recorded(self, file: str, line: int, assumed: Assumed) -> Iterator[Recorded]:
-        time, turn = self.time or assumed.time, "0"
+        """Yield the conversation's calls."""
+        time = self.time or assumed.time
+        turn = "0"
         for number, call in enumerate(self.calls, 1):
-            time, turn = call.time or time, call.user_turn or turn
+            time = call.time or time
+            turn = call.user_turn or turn
             yield Recorded(
                 file=file,
                 line=line,
                 number=number,
-                starts_afresh=number == 1,
+                resets_history=number == 1,
                 session=f"line-{line}",
                 request=turn,
                 user=self.user_id or assumed.user,
@@ -97,19 +103,23 @@ class Run(_Line):
 
 
 class Loaded(_Line):
+    """A `policy_loaded` event."""
+
     time: AwareDatetime
     policy: str
     name: str
 
 
 class Assembled(_Line):
-    """A session's `tools[]` is assembled before its first call, so this marks its start."""
+    """A `tools_assembled` event. It precedes a session's first call, so it marks the session's start."""
 
     time: AwareDatetime
     session: str
 
 
 class Decided(_Line):
+    """A `decision` event."""
+
     time: AwareDatetime
     policy: str
     session: str
@@ -125,6 +135,7 @@ class Decided(_Line):
     all_args: bool = False
 
     def recorded(self, file: str, line: int, assumed: Assumed, ending: Ending) -> Recorded:
+        """Return the call that this event decided."""
         return Recorded(
             file=file,
             line=line,
@@ -144,6 +155,8 @@ class Decided(_Line):
 
 
 class Ended(_Line):
+    """An `outcome` event."""
+
     call: str
     status: str
     rule: str | None = None
@@ -152,6 +165,7 @@ class Ended(_Line):
 
     @property
     def ending(self) -> Ending:
+        """How the call ended, or None if the event does not show that."""
         if self.resolved_by:  # the calls in between saw one ending and later ones another
             return None
         if self.status == "ok":

@@ -1,4 +1,4 @@
-"""One policy's verdicts on a stream of recorded calls. Each is judged, then committed to build up history."""
+"""Judges a stream of recorded calls by one policy. Each call is then committed, so that later ones see its effects."""
 
 from __future__ import annotations
 
@@ -32,11 +32,11 @@ from policyengine.policy.sections import Capture, Idempotency, Limit
 from policyengine.store import sessions
 
 NOT_JUDGED = "not judged"
-_FOR_GOOD = timedelta(days=365)  # as a lease or a retention, it never ends during one call
+_FOREVER = timedelta(days=365)  # as a lease or a retention, it never ends during one call
 
 
 class Verdict(NamedTuple):
-    """What a policy makes of one recorded call."""
+    """A policy's verdict on one recorded call."""
 
     effect: str  # a decision's, or NOT_JUDGED
     rule: str | None = None
@@ -59,15 +59,15 @@ class Replayer:
             store=self._store,
             audit=AuditLog("off", lambda: self._time),
             clock=lambda: self._time,
-            lease=_FOR_GOOD,
-            retention=_FOR_GOOD,
+            lease=_FOREVER,
+            retention=_FOREVER,
             background=BackgroundTasks(tick=1),
         )
         self._gaps = Gaps(self._runtime)
 
     def judge(self, record: Recorded) -> Verdict:
         """Judge the next call. Calls must come in the order in which they were made."""
-        if record.starts_afresh:
+        if record.resets_history:
             self._store.clear()
             self._time = EPOCH
             self._gaps = Gaps(self._runtime)
@@ -75,7 +75,7 @@ class Replayer:
         request = self._request(record)
         if request.tool == SEARCH:
             return Verdict("allow")
-        if record.session_cut:
+        if record.session_predates_log:
             self._gaps.join_late(request.caller)
         if record.restricted:
             return Verdict(NOT_JUDGED, lacks="restrict")
@@ -94,7 +94,7 @@ class Replayer:
         if verdict.effect == NOT_JUDGED:
             self._gaps.skip(call)
         elif verdict.effect == "allow" or (verdict.effect == "approve" and record.ran):
-            self._play(call, effects, record, holes)
+            self._commit(call, effects, record, holes)
         return verdict
 
     def close(self) -> None:
@@ -137,12 +137,12 @@ class Replayer:
         lost = [name for name in call.state.found_in_doubt if self._gaps.in_state(call.request.caller, name)]
         return holes.first or (f"state.{lost[0]}" if lost else None)
 
-    def _play(self, call: Activation, effects: Effects, record: Recorded, holes: Holes) -> None:
+    def _commit(self, call: Activation, effects: Effects, record: Recorded, holes: Holes) -> None:
         """Commit a call's effects, and end it as the record says that it ended."""
         if not call.rules.has(Capture, Limit, Idempotency):
             return
         has_ending = record.result is not ABSENT or record.ending is not None
-        if not has_ending:  # so nobody knows whether these were refunded
+        if not has_ending:  # so it is unknown whether these were refunded
             refundable = [charge for charge in effects.all(Charge) if charge.rule.count == "effects"]
             effects = Effects(effect for effect in effects if effect not in refundable)
             self._gaps.doubt_limits(call, [charge.rule for charge in refundable])

@@ -1,4 +1,4 @@
-"""A throwaway store that keeps memory flat, however much a policy has to remember."""
+"""A temporary store that spills to disk, so that replay uses constant memory."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ CACHE_KIB = 4096
 
 
 class Scratch(Store):
-    """For one thread. Its errors are not `StoreError`s, which dispatch would turn into verdicts."""
+    """A single-threaded SQLite store. Its errors are not `StoreError`s, which dispatch would turn into verdicts."""
 
     def __init__(self) -> None:
         self._connection = sqlite3.connect("", isolation_level=None)
@@ -26,12 +26,14 @@ class Scratch(Store):
         return self._connection.execute(statement, values).fetchall()
 
     def stream(self, statement: str, /, *values: Any) -> Iterator[Any]:
+        """Run a query, and return its rows lazily."""
         return self._connection.execute(statement, values)
 
     def transaction(self, *locks: str, durable: bool = True) -> AbstractContextManager[Sql]:
         return nullcontext(self)
 
     def clear(self) -> None:
+        """Delete every record."""
         if self._connection.total_changes != self._cleared_at:
             for table in TABLES:
                 self(f"DELETE FROM {table}")

@@ -1,4 +1,4 @@
-"""Counts of verdicts. Their size depends on the policy, not on how many calls there are."""
+"""Counts verdicts, in memory that depends on the size of the policy and not on the number of calls."""
 
 from __future__ import annotations
 
@@ -13,22 +13,27 @@ EFFECTS = ("allow", "approve", "duplicate", "deny", NOT_JUDGED)
 
 @dataclass
 class Row:
+    """The calls that got one verdict by one rule."""
+
     effect: str
     rule: str | None
     lacks: str | None
     error: bool
     observed: bool
-    first: str  # the place of the first such call
+    first: str  # the position of the first such call
     calls: int = 0
 
 
 class Tally:
+    """Counts calls by effect and by rule."""
+
     def __init__(self) -> None:
         self.calls = 0
         self.effects = Counter(dict.fromkeys(EFFECTS, 0))
         self._rows: dict[tuple[str, str | None, str | None, bool, bool], Row] = {}
 
     def add(self, record: Recorded, verdict: Verdict) -> None:
+        """Count one call."""
         self.calls += 1
         self.effects[verdict.effect] += 1
         self._count(record, (verdict.effect, verdict.rule, verdict.lacks, verdict.error, False))
@@ -37,7 +42,7 @@ class Tally:
 
     @property
     def rows(self) -> list[Row]:
-        """By effect, the most frequent first. What `observe` rules would have done comes last."""
+        """The rows by effect, most frequent first. Those of `observe` rules come last."""
         return sorted(self._rows.values(), key=lambda row: (row.observed, EFFECTS.index(row.effect), -row.calls))
 
     def _count(self, record: Recorded, key: tuple[str, str | None, str | None, bool, bool]) -> None:
