@@ -12,10 +12,10 @@ from policyengine._json import NotJson, as_object, copies, digest_plain, plain
 from policyengine._results import Result
 from policyengine.cel import CelError
 from policyengine.dispatch.executor import SYNC, SyncExecutor
-from policyengine.dispatch.facts import FactContext, Facts, Fields
+from policyengine.dispatch.facts import FactContext, Fields
 from policyengine.dispatch.leases import HostCode, SessionLock
 from policyengine.dispatch.request import Request
-from policyengine.dispatch.state import StateView
+from policyengine.dispatch.state import StateView, layered
 from policyengine.dispatch.verdicts import Deny, RuleError
 from policyengine.policy.model import Rule, ToolRules
 from policyengine.policy.sections import Idempotency
@@ -31,7 +31,7 @@ class Context(Struct, frozen=True):
 
     lock: SessionLock | None = None
     executor: SyncExecutor = SYNC
-    known_facts: Mapping[str, Any] | None = None  # computed by a pass that stopped for the session lock
+    fact_results: Mapping[str, Any] | None = None  # from a pass that stopped for the session lock
     resolver: Resolver | None = None  # supplies names in place of `resolve`
 
     @property
@@ -69,12 +69,11 @@ class Activation(dict[str, Any]):
         except Exception as error:
             raise RuleError(rule, error) from error
 
-    def with_result(self, result: Result | None, state: StateView) -> Names:
+    def with_result(self, result: Result | None, state: StateView, layer: str) -> Names:
         """Return the names for a rule that follows the handler. Only a replay can lack the result."""
-        call = {**self["call"], "errored": result is not None and result.is_error}
-        if result is None:
-            return self.bind(state=state, call=call)
-        return self.bind(state=state, call=call, result=result.for_rules)
+        call = {**self[layered(layer, "call")], "errored": result is not None and result.is_error}
+        names = {layered(layer, "state"): state.of_layer(layer), layered(layer, "call"): call}
+        return self.bind(**names) if result is None else self.bind(**names, result=result.for_rules)
 
     def user_request(self) -> str:
         """Return the id of the user's request, and confirm that the session is the user's."""
@@ -109,10 +108,10 @@ class Activation(dict[str, Any]):
         return "state" in self._memo and self.state.needs_lock
 
     @property
-    def computed_facts(self) -> Mapping[str, Any] | None:
-        """The facts that have a value so far."""
-        facts = self.get("facts")
-        return facts.computed() if isinstance(facts, Facts) else None
+    def fact_results(self) -> dict[str, Any]:
+        """What each fact function has returned, so that one call of it serves every layer."""
+        results: dict[str, Any] = self._memo.setdefault("facts", dict(self.context.fact_results or {}))
+        return results
 
     @property
     def key_rules(self) -> list[Idempotency]:
@@ -202,24 +201,26 @@ def with_arguments(request: Request, rules: ToolRules, arguments: dict[str, Any]
 
 
 def resolve(activation: Activation, name: str) -> Any:
-    """Compute one of CEL's names."""
+    """Compute one of CEL's names. A base's rules read names of their own, such as `security/state`."""
     request = activation.request
-    match name:
+    layer, _, bare_name = name.rpartition("/")
+    match bare_name:
         case "session":
             return activation.session_fields()
         case "facts":
-            invoke = partial(_invoke_fact, activation)
-            return request.caller.facts(request.policy, invoke, activation.context.known_facts)
+            return request.caller.facts(request.policy, partial(_invoke_fact, activation), layer)
         case "state":
-            return activation.state
+            return activation.state.of_layer(layer)
         case "now":
             return request.caller.runtime.clock()
         case "call":
-            return activation.call_fields()
+            return activation.call_fields(frozenset() if layer else None)  # `ignore` cannot bend a base's digest
     raise KeyError(name)
 
 
-def _invoke_fact(activation: Activation, function: Callable[[FactContext], Any]) -> Any:
+def _invoke_fact(activation: Activation, name: str, function: Callable[[FactContext], Any]) -> Any:
+    if name in activation.fact_results:
+        return activation.fact_results[name]
     tool = activation.rules.tool
     about = Fields(name=tool.name, server=tool.server, description=tool.description, annotations=tool.annotations)
     # The function gets a copy of the arguments, so it cannot change what later rules see or what runs.
@@ -228,4 +229,5 @@ def _invoke_fact(activation: Activation, function: Callable[[FactContext], Any])
         value = activation.context.executor.resolve(function(context))
     if activation.needs_lock:  # the function may have caught the error, and its value must not be reused
         raise CelError("the session lock is not held")
+    activation.fact_results[name] = value
     return value

@@ -1,6 +1,8 @@
-"""The value that the first half of dispatch hands to the second."""
+"""The values that `finalize` takes: the admitted attempt, and what its handler did."""
 
 from __future__ import annotations
+
+from typing import Any
 
 from msgspec import Struct
 
@@ -9,6 +11,14 @@ from policyengine.dispatch.effects import Effects
 from policyengine.dispatch.request import Request
 from policyengine.dispatch.steps.approve import approval_of
 from policyengine.dispatch.verdicts import Deny, NeedsApproval, Verdict
+
+
+class Invocation(Struct, frozen=True):
+    """What a handler did: it returned `value`, or raised `error`."""
+
+    value: Any = None
+    error: BaseException | None = None
+    seconds: float | None = None
 
 
 class Attempt(Struct, frozen=True):

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
 from policyengine._json import digest
-from policyengine.dispatch.facts import Facts, check_plain_facts
+from policyengine.cel import CelError
+from policyengine.dispatch.facts import Facts, Invoke, check_plain_facts
 from policyengine.dispatch.runtime import Runtime, micros, unique_id
 from policyengine.errors import SessionError
 from policyengine.policy import Policy
@@ -57,7 +59,7 @@ class Caller:
         }
         self._supplied = dict(facts)
         self.has_fact_functions = any(map(callable, self._supplied.values()))
-        self._checked_facts: tuple[Policy, dict[str, Any]] | None = None
+        self._checked_facts: dict[str, tuple[Policy, dict[str, Any]]] = {}  # by layer
         self._confirmed_until = float("inf") if trusted else 0
 
     @property
@@ -79,6 +81,8 @@ class Caller:
         if record is None or (record.user == self.user and now - record.touched > interval):
             with runtime.store.transaction() as sql:
                 record = sessions.touch(sql, self.key, runtime.policy.name, self.user, self.fields["request"], now)
+        if record.user == sessions.ERASED:
+            raise SessionError(f"the session {self.id!r} was erased: start a new one")
         if record.user != self.user:
             raise SessionError(f"the session {self.id!r} belongs to another user: choose another id")
         self._confirmed_until = now + interval
@@ -115,20 +119,24 @@ class Caller:
                 sessions.start_request(sql, self.key, request)
         self._adopt(request)
 
-    def facts(
-        self,
-        policy: Policy,
-        invoke: Callable[[Callable[..., Any]], Any] | None = None,
-        known: Mapping[str, Any] | None = None,
-    ) -> Mapping[str, Any]:
-        """Return CEL's `facts`. Plain values are checked once a policy; without `invoke`, a function is an error."""
-        checked = self._checked_facts
+    def facts(self, policy: Policy, invoke: Invoke | None = None, layer: str = "") -> Mapping[str, Any]:
+        """Return a layer's `facts`. Plain values are checked once; without `invoke`, a function is an error."""
+        declared = policy.base_facts[layer] if layer else policy.facts
+        checked = self._checked_facts.get(layer)
         if checked is None or checked[0] is not policy:
-            checked = self._checked_facts = (policy, check_plain_facts(policy.facts, self._supplied))
+            checked = self._checked_facts[layer] = (policy, check_plain_facts(declared, self._supplied))
         values = checked[1]
-        if len(values) == len(policy.facts):
-            return values
-        return Facts(policy.facts, self._supplied, known or values, invoke)
+        return values if len(values) == len(declared) else Facts(declared, self._supplied, values, invoke)
+
+    def known_facts(self, policy: Policy, fact_results: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the facts that have a valid value without another call of a function. The policy's own come last."""
+        known = {}
+        for layer in (*policy.base_facts, ""):
+            facts = self.facts(policy, lambda name, _: fact_results[name], layer)
+            for name in facts:
+                with suppress(CelError):
+                    known[name] = facts[name]
+        return known
 
     def _recurring(self, fingerprint: str, current: str, window: timedelta) -> str:
         """Return the current request if it has this fingerprint and began within the window, else a new one."""

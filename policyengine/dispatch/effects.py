@@ -24,6 +24,12 @@ class Effects(list[object]):
         return None
 
 
+class Excepted(NamedTuple):
+    """An exception that switched off a rule which would have acted on the call."""
+
+    name: str
+
+
 class Observation(NamedTuple):
     """What a rule with `observe: true` would have done."""
 

@@ -7,10 +7,11 @@ from typing import Any
 from policyengine.audit import masked
 from policyengine.dispatch.activation import Activation
 from policyengine.dispatch.attempt import Attempt
-from policyengine.dispatch.effects import Observation
+from policyengine.dispatch.effects import Excepted, Observation
 from policyengine.dispatch.request import Request
-from policyengine.dispatch.steps.audit import LoggedArguments
+from policyengine.dispatch.steps.audit import Logged
 from policyengine.dispatch.types import Outcome
+from policyengine.dispatch.verdicts import Deny
 
 
 def decision(attempt: Attempt) -> dict[str, Any]:
@@ -22,21 +23,30 @@ def decision(attempt: Attempt) -> dict[str, Any]:
     if verdict:
         fields["status"] = verdict.status
         fields["rule"] = verdict.rule
+    if isinstance(verdict, Deny) and verdict.errored:
+        fields["errored"] = True
+    if excepted := effects.all(Excepted):
+        fields["excepted"] = sorted({exception.name for exception in excepted})
     if approval := attempt.approval:
         fields["approval"] = approval
     if observed := effects.all(Observation):
         fields["observed"] = [observation._asdict() for observation in dict.fromkeys(observed)]
-    logged = effects.one(LoggedArguments)
+    logged = effects.one(Logged)
     if call is not None and (logged or not call.sent):
-        fields["args"] = masked(logged.values) if logged else {}
+        fields["args"] = masked(logged.args) if logged else {}
         fields["all_args"] = fields["args"] == call.sent
+    if call is not None and logged and logged.facts:
+        known = request.caller.known_facts(request.policy, call.fact_results)
+        fields["facts"] = masked({name: known[name] for name in logged.facts if name in known})
     return fields
 
 
-def outcome(call: Activation, outcome: Outcome, failed_captures: list[str]) -> dict[str, Any]:
+def outcome(call: Activation, outcome: Outcome, failed_captures: list[str], seconds: float | None) -> dict[str, Any]:
     """Return the fields of an `outcome` event."""
     fields = _about(call.request, call)
     fields["status"] = outcome.status
+    if seconds is not None:
+        fields["duration_ms"] = round(seconds * 1000, 3)
     if outcome.rule:
         fields["rule"] = outcome.rule
     if outcome.error is not None:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
 from policyengine.dispatch.activation import Activation, activate
-from policyengine.dispatch.effects import Effects
+from policyengine.dispatch.effects import Effects, Excepted
 from policyengine.dispatch.pipeline import judge
 from policyengine.dispatch.request import Request
-from policyengine.dispatch.steps import STEP_PHASES, message_of
+from policyengine.dispatch.steps import STEP_PHASES, applies, message_of
 from policyengine.dispatch.steps.limits import Charge
 from policyengine.dispatch.types import Decision
 from policyengine.dispatch.verdicts import Deny, RuleError, as_decision
@@ -25,6 +26,8 @@ class RuleVerdict:
     rule: str
     result: Literal["matches", "does not match", "error"]
     detail: str = ""
+    description: str | None = None
+    excepted: str | None = None  # the exception that switches the rule off for this call
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,16 @@ def explain(request: Request) -> Explanation:
     sections.sort(key=lambda section: (section.rule in (Capture, Audit), STEP_PHASES.index(section.phase)))
     rules = [rule for section in sections for rule in call.rules.of(section.rule)]
     early = [rule for rule in rules if not (isinstance(rule, Capture) and rule.late_when)]
-    return Explanation(decision, [_verdict(call, effects, rule) for rule in early])
+    return Explanation(decision, [_described(call, rule, _verdict(call, effects, rule)) for rule in early])
+
+
+def _described(call: Activation, rule: Rule, verdict: RuleVerdict) -> RuleVerdict:
+    effects = Effects()
+    if isinstance(rule, Observable) and rule.exceptions:
+        with suppress(Exception):
+            applies(rule, call, effects)
+    excepted = effects.one(Excepted)
+    return replace(verdict, description=rule.description, excepted=excepted.name if excepted else None)
 
 
 def _verdict(call: Activation, effects: Effects, rule: Rule) -> RuleVerdict:

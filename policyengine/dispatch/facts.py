@@ -11,6 +11,8 @@ from policyengine._json import NotJson, plain
 from policyengine.cel import CelError
 from policyengine.policy.model import Fact
 
+Invoke = Callable[[str, Callable[..., Any]], Any]  # calls a fact's function, given its name
+
 
 class Fields(dict[str, Any]):
     """A map whose entries are attributes too, so that Python reads `session.user` as CEL does."""
@@ -50,14 +52,10 @@ class Facts(Mapping[str, Any]):
         declared: Mapping[str, Fact],
         supplied: Mapping[str, Any],
         known: Mapping[str, Any],
-        invoke: Callable[[Callable[..., Any]], Any] | None,
+        invoke: Invoke | None,
     ) -> None:
         self._declared, self._supplied, self._invoke = declared, supplied, invoke
         self._known = dict(known)
-
-    def computed(self) -> dict[str, Any]:
-        """Return the facts that have a value so far."""
-        return {name: value for name, value in self._known.items() if not isinstance(value, CelError)}
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._known:
@@ -88,7 +86,7 @@ class Facts(Mapping[str, Any]):
         if self._invoke is None:
             raise CelError(f"the fact `{name}` is a function, which only dispatch calls")
         try:
-            return self._invoke(value)
+            return self._invoke(name, value)
         except Exception as error:  # its text may hold anything, and the model reads ours
             raise CelError(f"the fact `{name}` failed with {type(error).__name__}") from error
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Mapping
 from typing import Any
 
 from policyengine._results import Result
+from policyengine.dispatch.endings import Ending, Endings
 from policyengine.dispatch.runtime import Handler
 from policyengine.dispatch.steps.failures import Match
 from policyengine.dispatch.transactions import Commit
-from policyengine.dispatch.types import Ending, Outcome, Status
+from policyengine.dispatch.types import Outcome
 from policyengine.dispatch.verdicts import Deny, Duplicate, NeedsApproval, Verdict
 from policyengine.errors import ToolError
 
@@ -27,33 +29,42 @@ def not_run(verdict: Verdict, approval: str | None) -> Outcome:
 
 
 def classify(
-    result: Result, error: BaseException | None, failure: Match | None, committed: Commit | None
-) -> tuple[Ending, Outcome]:
+    result: Result, error: BaseException | None, failures: Mapping[str, Match], committed: Commit | None
+) -> Endings:
     """Decide how a call that ran has ended. Only `ToolError` and a `failures` rule prove that nothing happened."""
-    approval = committed.approval.id if committed and committed.approval else None
-
-    def outcome(status: Status, rule: str | None = None, message: str = "") -> Outcome:
-        return Outcome(status, result.value, rule, message, approval, error, _converted=result)
-
-    if error is None and failure is None and not result.is_error:
-        return "succeeded", outcome("ok")
-
-    rule = failure.rule if failure else None
-    is_definite = isinstance(error, ToolError) or (failure is not None and not failure.errored)
-    if is_definite:
-        cause = ("" if error is None else str(error)) or "The tool failed."
+    # A retry's failure says nothing of the first attempt.
+    definite: Ending = "unknown" if committed and committed.retry else "nothing happened"
+    if error is None and not result.is_error:
+        usual: Ending = "succeeded"
     else:
-        cause = "" if error is None else f"The tool raised {type(error).__name__}."
-    if is_definite and not (committed and committed.retry):  # a retry's failure says nothing of the first attempt
-        return "nothing happened", outcome("failed", rule, cause)
+        usual = definite if isinstance(error, ToolError) else "unknown"
+    return Endings(usual, {layer: "unknown" if match.errored else definite for layer, match in failures.items()})
 
+
+def ran(
+    result: Result, error: BaseException | None, failure: Match | None, ending: Ending, committed: Commit | None
+) -> Outcome:
+    """Return the outcome of a call that ran, given the policy's own ending and `failures` rule."""
+    approval = committed.approval.id if committed and committed.approval else None
+    if ending == "succeeded":
+        return Outcome("ok", result.value, None, "", approval, _converted=result)
+
+    if isinstance(error, ToolError):
+        message = str(error) or "The tool failed."
+    elif error is not None:
+        message = f"The tool raised {type(error).__name__}."
+    else:
+        message = "The tool failed." if failure and not failure.errored else ""
+    rule = failure.rule if failure else None
     key_rule = committed.claim.rule if committed and committed.claim else None
     was_interrupted = not isinstance(error, Exception | None)
-    if key_rule or failure or was_interrupted:
-        return "unknown", outcome(
-            "unknown", rule or (key_rule.name if key_rule else None), f"{cause} {_UNKNOWN}".strip()
+    if ending == "unknown" and (key_rule or failure or was_interrupted):
+        rule = rule or (key_rule.name if key_rule else None)
+        return Outcome(
+            "unknown", result.value, rule, f"{message} {_UNKNOWN}".strip(), approval, error, _converted=result
         )
-    return "unknown", outcome("failed", None, cause or "The tool reported an error.")
+    message = message or "The tool reported an error."
+    return Outcome("failed", result.value, rule, message, approval, error, _converted=result)
 
 
 def explain_type_error(handler: Handler, arguments: dict[str, Any], error: TypeError) -> Exception:

@@ -6,9 +6,9 @@ and `finalize` records how its handler ended. `dispatch` joins those two halves,
 
 from __future__ import annotations
 
+import time
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 from msgspec import structs
 
@@ -16,14 +16,15 @@ from policyengine._json import copies
 from policyengine._results import Result
 from policyengine.dispatch import approvals, events, leases, outcomes, transactions
 from policyengine.dispatch.activation import DRY_RUN, Activation, Context, activate
-from policyengine.dispatch.attempt import Attempt
+from policyengine.dispatch.attempt import Attempt, Invocation
 from policyengine.dispatch.effects import Effects
+from policyengine.dispatch.endings import Endings
 from policyengine.dispatch.executor import SYNC, SyncExecutor
 from policyengine.dispatch.leases import HostCode, SessionLock
 from policyengine.dispatch.queue import Approvals, consult
 from policyengine.dispatch.request import Request
-from policyengine.dispatch.runtime import Handler, unique_id
-from policyengine.dispatch.steps import Step, approve, audit, failures, idempotency, state, steps_of
+from policyengine.dispatch.runtime import Handler, Runtime, unique_id
+from policyengine.dispatch.steps import Step, approve, audit, deny, failures, idempotency, state, steps_of
 from policyengine.dispatch.transactions import Commit
 from policyengine.dispatch.types import Decision, Outcome
 from policyengine.dispatch.verdicts import (
@@ -38,7 +39,8 @@ from policyengine.dispatch.verdicts import (
 )
 from policyengine.errors import PolicyEngineError, StoreError
 from policyengine.policy.model import ToolRules
-from policyengine.policy.sections import Approve
+from policyengine.policy.sections import SECTIONS, Approve
+from policyengine.store.approvals import ApprovalRecord
 
 
 def compile_steps(rules: ToolRules, resuming: bool = False) -> tuple[Step, ...]:
@@ -57,6 +59,9 @@ def compile_steps(rules: ToolRules, resuming: bool = False) -> tuple[Step, ...]:
 def judge(call: Activation, effects: Effects) -> Verdict | None:
     """Run the steps until one returns a verdict. None means that the call may run. An error denies it."""
     request = call.request
+    caller = request.caller
+    if (blocked := caller.runtime.blocked) and (reason := blocked(caller.key, caller.user, request.tool)):
+        return Deny("blocked", reason)
     if request.restriction and not request.is_within_restriction():
         return Deny("restrict", f"{request.tool} is not among the tools allowed for this task.")
     steps = compile_steps(call.rules, resuming=True) if request.resumes else call.rules.derive(compile_steps)
@@ -84,6 +89,7 @@ async def dispatch(request: Request, handler: Handler | None, executor: SyncExec
     lock = SessionLock(request.caller, request.id)
     context = Context(lock, executor)
     attempts: list[Attempt] = []  # filled in a worker thread, which a cancellation cannot stop
+    consulted: set[str] = set()  # the records that the approver has been asked about
     invoked = False
     try:
         while True:
@@ -93,97 +99,107 @@ async def dispatch(request: Request, handler: Handler | None, executor: SyncExec
             attempt = attempts[-1]
             if attempt.verdict is None:
                 break
-            if not await wait(attempt, context):
+            if not await wait(attempt, context, consulted):
                 return outcomes.not_run(attempt.verdict, attempt.approval)
             request = _next_request(attempt)
         assert run
         invoked = True
-        value, error = await invoke(attempt, run)
+        invocation = await invoke(attempt, run)
     except BaseException as interruption:
         await executor.clean_up(_interrupted, attempts, lock, interruption if invoked else None)
         raise
-    return await store_executor.complete(finalize, attempt, value, error)
+    return await store_executor.complete(finalize, attempt, invocation)
 
 
 def admit(request: Request, context: Context, has_handler: bool) -> Attempt:
     """Judge a call and, if it may run, commit its effects and log the decision. Otherwise leave nothing reserved."""
-    assert context.lock
+    lock = context.lock
+    assert lock
     attempt = Attempt(request, None, Effects(), None)
     try:
         if request.caller.runtime.closed:
             raise StoreError("the engine is closed")
         request = transactions.count_call(request)
         attempt = _attempt(request, context)
-        if attempt.call and attempt.verdict is state.NEEDS_LOCK and context.lock.try_acquire():
-            attempt = _attempt(
-                attempt.call.repeated(), structs.replace(context, known_facts=attempt.call.computed_facts)
-            )
+        if attempt.call and attempt.verdict is state.NEEDS_LOCK and lock.try_acquire():
+            context = structs.replace(context, fact_results=attempt.call.fact_results)
+            attempt = _attempt(attempt.call.repeated(), context)
         verdict = _commit(attempt, has_handler)
     except FAILURES as error:
         verdict = fail_closed(error)
     except BaseException:
-        _roll_back(attempt, context.lock)
+        _roll_back(attempt, lock)
         raise
     if verdict is None:
         return attempt
     if verdict is not state.NEEDS_LOCK:  # a call that waits for the lock keeps its place in the queue
-        _roll_back(attempt, context.lock)
+        _roll_back(attempt, lock)
     return structs.replace(attempt, verdict=verdict)
 
 
-async def wait(attempt: Attempt, context: Context) -> bool:
+async def wait(attempt: Attempt, context: Context, consulted: set[str]) -> bool:
     """Wait for another call or for the approver, and return whether to try again. Logs each verdict that stands."""
     verdict, executor = attempt.verdict, context.executor
     runtime = attempt.request.caller.runtime
+    started = time.monotonic()
     if isinstance(verdict, Wait) and context.lock:
-        if await leases.wait_until(verdict.ready, context.lock, verdict.timeout, executor):
+        is_ready = await leases.wait_until(verdict.ready, context.lock, verdict.timeout, executor)
+        runtime.on_wait("duplicate" if verdict.ready else "lock", time.monotonic() - started)
+        if is_ready:
             return True
         await executor.complete(transactions.release, context.lock)
     if runtime.audit.enabled:
         runtime.audit.note("decision", attempt.request.policy.digest, events.decision(attempt))
-    if isinstance(verdict, NeedsApproval) and verdict.record and runtime.approver:
-        return await consult(Approvals(runtime), verdict.record.id, runtime.approver, executor)
-    return False
+    record = verdict.record if isinstance(verdict, NeedsApproval) else None
+    if record is None or runtime.approver is None or record.id in consulted:
+        return False
+    consulted.add(record.id)
+    is_settled = await consult(Approvals(runtime), record.id, runtime.approver, executor)
+    runtime.on_wait("approval", time.monotonic() - started)
+    return is_settled or await executor.run(_has_new_answers, runtime, record)
 
 
-async def invoke(attempt: Attempt, handler: Handler) -> tuple[Any, Exception | None]:
-    """Call the handler, and return its result or its exception."""
+async def invoke(attempt: Attempt, handler: Handler) -> Invocation:
+    """Call the handler, and catch what it raises."""
     call = attempt.call
     assert call
     committed = attempt.effects.one(Commit)
     # What is recorded afterwards must describe the call that was judged, whatever the handler does to its arguments.
-    arguments = copies(call.sent)[0] if committed or failures.apply_to(call.rules) else call.sent
+    arguments = copies(call.sent)[0] if committed or call.rules.derive(_reads_result) else call.sent
     if call.rules.tool.hidden:
         arguments = arguments | idempotency.injected_arguments(call, committed.key if committed else None)
+    value = error = None
+    started = time.perf_counter()
     try:
         with HostCode(call.context.lock):
-            return await call.context.executor.invoke(handler, **arguments), None
-    except TypeError as error:
-        return None, outcomes.explain_type_error(handler, arguments, error)
-    except Exception as error:
-        return None, error
+            value = await call.context.executor.invoke(handler, **arguments)
+    except Exception as raised:
+        error = outcomes.explain_type_error(handler, arguments, raised) if isinstance(raised, TypeError) else raised
+    return Invocation(value, error, time.perf_counter() - started)
 
 
-def finalize(attempt: Attempt, value: Any, error: BaseException | None) -> Outcome:
+def finalize(attempt: Attempt, invocation: Invocation) -> Outcome:
     """Decide how an admitted call has ended, record that with any new state, release what it holds, and log it."""
-    call = attempt.call
+    call, error = attempt.call, invocation.error
     assert call
+    runtime = call.request.caller.runtime
     committed = attempt.effects.one(Commit)
     try:
-        result = Result(value)
+        result = Result(invocation.value)
         writes = committed.state if committed else None
-        failure = failures.match(call, result, writes) if error is None else None
-        ending, outcome = outcomes.classify(result, error, failure, committed)
-        captured = state.settle(call, writes, ending, result)
-        recorded = transactions.record(call, committed, ending, result, captured.changes)
+        matches = failures.match(call, result, writes) if error is None else {}
+        endings = outcomes.classify(result, error, matches, committed)
+        captured = state.settle(call, writes, endings, result)
+        recorded = transactions.record(call, committed, endings, result, captured.changes)
     except BaseException:  # such as Ctrl-C: the leases expire, and the outcome counts as unknown
-        leases.abandon(call.request.caller.runtime, call.request.id, call.context.lock)
+        leases.abandon(runtime, call.request.id, call.context.lock)
         raise
+    outcome = outcomes.ran(result, error, matches.get(""), endings.of(""), committed)
     if not recorded:
         outcome = replace(outcome, recorded=False)
-    log = call.request.caller.runtime.audit
-    if log.enabled:
-        log.note("outcome", call.request.policy.digest, events.outcome(call, outcome, captured.failed))
+    if runtime.audit.enabled:
+        fields = events.outcome(call, outcome, captured.failed, invocation.seconds)
+        runtime.audit.note("outcome", call.request.policy.digest, fields)
     return outcome
 
 
@@ -197,9 +213,11 @@ async def ask(request: Request, executor: SyncExecutor) -> str | None:
         if not (attempt.call and isinstance(attempt.verdict, NeedsApproval)):
             return None
         attempt = structs.replace(attempt, verdict=await executor.run(approvals.ask, attempt.call, attempt.verdict))
+        if await wait(attempt, context, set()):
+            attempt = await executor.run(_attempt, _next_request(attempt), context)
     except FAILURES:
         return None  # the call itself is then denied, with the cause
-    return None if await wait(attempt, context) else attempt.approval
+    return attempt.approval if isinstance(attempt.verdict, NeedsApproval) and attempt.verdict.record else None
 
 
 def _attempt(request: Request, context: Context) -> Attempt:
@@ -213,9 +231,9 @@ def _attempt(request: Request, context: Context) -> Attempt:
     verdict = judge(call, effects)
     if verdict is not None and not isinstance(verdict, Wait):
         audit.select_for_refusal(call, effects)
-    if call.needs_lock and not isinstance(verdict, Duplicate):
-        verdict = state.NEEDS_LOCK
-    return Attempt(request, call, effects, verdict)
+    if isinstance(verdict, Duplicate):
+        verdict = deny.guard_duplicate(call, effects, verdict)
+    return Attempt(request, call, effects, state.NEEDS_LOCK if call.needs_lock else verdict)
 
 
 def _overtaken(call: Activation, effects: Effects, verdict: Verdict) -> Verdict | None:
@@ -259,7 +277,7 @@ def _roll_back(attempt: Attempt, lock: SessionLock) -> None:
     if attempt.call is None:
         transactions.release(lock)
     else:
-        transactions.record(attempt.call, attempt.effects.one(Commit), "never ran")
+        transactions.record(attempt.call, attempt.effects.one(Commit), Endings("never ran"))
 
 
 def _next_request(attempt: Attempt) -> Request:
@@ -272,10 +290,20 @@ def _next_request(attempt: Attempt) -> Request:
     return request
 
 
+def _has_new_answers(runtime: Runtime, record: ApprovalRecord) -> bool:
+    with suppress(PolicyEngineError):
+        return len(Approvals(runtime).get(record.id).answers) > len(record.answers)
+    return False
+
+
+def _reads_result(rules: ToolRules) -> bool:
+    return rules.has(*(section.rule for section in SECTIONS.values() if section.phase == "finalize"))
+
+
 def _interrupted(attempts: list[Attempt], lock: SessionLock, during_handler: BaseException | None) -> None:
     """Clean up after a cancellation or a shutdown. A late approval must then run nothing."""
     if during_handler is not None:
-        finalize(attempts[-1], None, during_handler)
+        finalize(attempts[-1], Invocation(error=during_handler))
         return
     if attempts and attempts[-1].verdict is None:
         _roll_back(attempts[-1], lock)

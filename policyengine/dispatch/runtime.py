@@ -49,6 +49,8 @@ class Runtime:
     handlers: Mapping[str, Handler] = field(default_factory=dict)
     approver: Callable[..., Any] | None = None
     on_store_use: Callable[[], None] = lambda: None  # lets the engine schedule retention
+    on_wait: Callable[[str, float], None] = lambda reason, seconds: None
+    blocked: Callable[[str, str, str], str | None] | None = None  # why a session, user and tool are blocked, if any is
     waiters: Waiters = field(default_factory=Waiters)
     closed: bool = False
 

@@ -19,10 +19,16 @@ from policyengine.cel import CelError
 from policyengine.dispatch.codec import decode
 from policyengine.dispatch.leases import SessionLock
 from policyengine.dispatch.request import Request
+from policyengine.policy import Policy
 from policyengine.store import state as records
 from policyengine.store.state import WHOLE_MAP, StateRecord
 
 Place = tuple[str, str]  # a name and a slot
+
+
+def layered(layer: str, name: str) -> str:
+    """Return a name as it is known outside its layer."""
+    return f"{layer}/{name}" if layer else name
 
 
 def slot_of(key: Any) -> str:
@@ -58,7 +64,7 @@ class _Entries(Mapping[Any, Any]):
         return self._read(key) is not None
 
 
-class StateView(_Entries):
+class StateView:
     """One call's view of its session's state. A call that is not a dry run can read only under the session lock."""
 
     def __init__(self, request: Request, lock: SessionLock | None) -> None:
@@ -70,6 +76,10 @@ class StateView(_Entries):
         self._sizes: dict[str, int] = {}
         self.needs_lock = False
         self.found_in_doubt: list[str] = []  # the names that could not be read for that reason
+
+    def of_layer(self, layer: str) -> Mapping[str, Any]:
+        """Return CEL's `state` for the rules of one layer: a base, or "" for the policy's own."""
+        return _Layer(self, self._request.policy, layer)
 
     def overlaid(self, changes: Mapping[Place, StateRecord]) -> StateView:
         """Return a view for the rules that follow the handler: what this one has read, with `changes` on top."""
@@ -112,18 +122,6 @@ class StateView(_Entries):
             self._sizes[name] = len(self.keys_of(name)) if size is None else size
         return self._sizes[name]
 
-    def __iter__(self) -> Iterator[str]:
-        return (name for name in self._request.policy.state if name in self)
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
-
-    def _read(self, key: Any) -> Any:
-        is_map = self._request.policy.state.get(key)
-        if is_map is None:
-            return None
-        return _Map(self, key) if is_map else self.value((key, ""))
-
     def _trusted_since(self, place: Place) -> int:
         """Return the epoch in or after which an entry must have been written to be readable."""
         name, slot = place
@@ -152,6 +150,30 @@ class StateView(_Entries):
             f"`state.{name}` is in doubt, because an earlier call that writes it gave no result that its rule could "
             "read. Repeat that call if it is safe to; otherwise start a new session"
         )
+
+
+class _Layer(_Entries):
+    def __init__(self, state: StateView, policy: Policy, layer: str) -> None:
+        self._state = state
+        self._policy = policy
+        self._layer = layer
+
+    def _read(self, key: Any) -> Any:
+        name = layered(self._layer, key) if isinstance(key, str) else ""
+        if name not in self._policy.state or not self._owns(name):
+            return None
+        return _Map(self._state, name) if self._policy.state[name] else self._state.value((name, ""))
+
+    def __iter__(self) -> Iterator[str]:
+        names = (name.removeprefix(layered(self._layer, "")) for name in self._policy.state if self._owns(name))
+        return (name for name in names if name in self)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def _owns(self, name: str) -> bool:
+        base, slash, _ = name.partition("/")
+        return (base if slash and base in self._policy.base_facts else "") == self._layer
 
 
 class _Map(_Entries):

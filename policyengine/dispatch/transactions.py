@@ -12,6 +12,7 @@ from policyengine._results import Result
 from policyengine.dispatch import approvals, leases
 from policyengine.dispatch.activation import Activation
 from policyengine.dispatch.effects import Effects
+from policyengine.dispatch.endings import Ending, Endings
 from policyengine.dispatch.leases import SessionLock
 from policyengine.dispatch.request import Request
 from policyengine.dispatch.runtime import Runtime, micros
@@ -20,13 +21,12 @@ from policyengine.dispatch.steps.approve import approval_of
 from policyengine.dispatch.steps.idempotency import Claim, Retry
 from policyengine.dispatch.steps.limits import Charge, Reservation
 from policyengine.dispatch.steps.state import Changes, StateWrites
-from policyengine.dispatch.types import Ending
 from policyengine.dispatch.verdicts import Verdict, Wait
 from policyengine.errors import StoreError
 from policyengine.store import Sql, keys, locks, sessions
 from policyengine.store.approvals import ApprovalRecord
 from policyengine.store.keys import Attempt, KeyRecord
-from policyengine.store.limits import refund
+from policyengine.store.limits import Entry, refund
 
 _CHANGED = Wait("store", "The call's records changed while it was being checked. Try it again.", 1, lambda: True)
 
@@ -141,7 +141,7 @@ def _claim_key(
 def record(
     call: Activation,
     committed: Commit | None,
-    ending: Ending,
+    endings: Endings,
     result: Result | None = None,
     changes: Changes | None = None,
 ) -> bool:
@@ -150,7 +150,8 @@ def record(
     Returns False if the store failed, in which case a background task keeps trying.
     """
     lock = call.context.lock
-    refunds = ending in ("nothing happened", "never ran")
+    ending = endings.of("")
+    refunds = _refunds(committed.reservations, endings) if committed else []
     if committed is None or not (committed.key or committed.state or refunds):
         return release(lock) if lock else True
     runtime = call.request.caller.runtime
@@ -162,10 +163,9 @@ def record(
         with runtime.store.transaction(*committed.lock_names) as sql:
             had_lock = locks.release(sql, *lock_row) if lock_row else call.context.dry_run
             had_key = _record_key(runtime, sql, committed, ending, data)
-            if had_key and refunds:  # otherwise a retry or an operator has taken over its reservations
-                for rule, entry in committed.reservations:
-                    if rule.count == "effects" or ending == "never ran":
-                        refund(sql, entry)
+            if had_key:  # otherwise a retry or an operator has taken over its reservations
+                for entry in refunds:
+                    refund(sql, entry)
             if committed.approval and ending == "never ran":
                 approvals.undo_use(call, sql, committed.approval)
             if committed.state and had_lock:  # otherwise a later call has written, and the marks are the safe answer
@@ -178,6 +178,13 @@ def record(
         return _write_or_retry(runtime, write)
     finally:
         leases.abandon(runtime, call.request.id, lock)
+
+
+def _refunds(reservations: list[Reservation], endings: Endings) -> list[Entry]:
+    if endings.usual == "never ran":
+        return [entry for _, entry in reservations]
+    refundable = [(rule, entry) for rule, entry in reservations if rule.count == "effects"]
+    return [entry for rule, entry in refundable if endings.of(rule.layer) == "nothing happened"]
 
 
 def _record_key(runtime: Runtime, sql: Sql, committed: Commit, ending: Ending, result: Any) -> bool:

@@ -9,7 +9,6 @@ from policyengine._results import Result
 
 Effect = Literal["allow", "deny", "approve", "duplicate"]
 Status = Literal["ok", "failed", "denied", "pending", "duplicate", "unknown"]
-Ending = Literal["succeeded", "nothing happened", "unknown", "never ran"]  # how an admitted call is recorded
 
 
 class Decision(NamedTuple):
@@ -38,7 +37,7 @@ class Outcome:
     error: BaseException | None = None  # what the handler raised
     references: list[dict[str, Any]] | None = None  # from `tool_search` under native deferral: send these, not `text`
     recorded: bool = True  # False if the store failed after the handler ran; the engine keeps trying
-    errored: bool = False  # True if the call was denied because `rule` could not be evaluated
+    errored: bool = False  # True for a denial by an error: in a rule, the store or the audit log
     _converted: Result | None = field(default=None, repr=False, compare=False)
 
     @property

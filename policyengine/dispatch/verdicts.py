@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from policyengine.cel import CelError
 from policyengine.dispatch.types import ALLOW, Decision, Effect, Status
-from policyengine.errors import PolicyEngineError
+from policyengine.errors import PolicyEngineError, StoreError
 from policyengine.policy.model import Rule
 from policyengine.store.approvals import ApprovalRecord
 
@@ -19,11 +19,17 @@ class Deny(Struct, frozen=True):
 
     rule: str
     message: str
-    errored: bool = False  # the rule could not be evaluated, and fails closed
+    errored: bool = False  # the rule could not be evaluated, or the store or the log failed
     approval: str | None = None  # the id of the rejection that refuses it
     status: Literal["denied", "failed"] = "denied"
+    decision: Decision | None = None  # its public form, if that was built beforehand
 
     effect: ClassVar[Effect] = "deny"
+
+    @classmethod
+    def constant(cls, rule: str, message: str) -> Deny:
+        """Return a denial that is built once, when a tool's steps are compiled."""
+        return cls(rule, message, decision=Decision("deny", rule, message))
 
 
 class Duplicate(Struct, frozen=True):
@@ -69,7 +75,11 @@ Verdict = Deny | Duplicate | NeedsApproval | Wait
 
 def as_decision(verdict: Verdict | None) -> Decision:
     """Return the public form of a verdict."""
-    return ALLOW if verdict is None else Decision(verdict.effect, verdict.rule, verdict.message)
+    if verdict is None:
+        return ALLOW
+    if type(verdict) is Deny and verdict.decision is not None:
+        return verdict.decision
+    return Decision(verdict.effect, verdict.rule, verdict.message)
 
 
 class RuleError(Exception):
@@ -89,5 +99,5 @@ def fail_closed(error: Exception, rule: str = "store") -> Deny:
     if isinstance(error, RuleError):
         return error.verdict
     if isinstance(error, PolicyEngineError):
-        return Deny(rule, f"The call was not run, because {error}.")
+        return Deny(rule, f"The call was not run, because {error}.", errored=isinstance(error, StoreError))
     return Deny("schema", f"The arguments cannot be processed ({type(error).__name__}).")

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from policyengine._json import digest
 from policyengine.store.base import Sql
 
+ERASED = " "  # the owner of a session whose user was erased; no user can have this name
+
 _INSERT = "INSERT INTO pe_sessions (id, policy, owner, request, seq, touched)"
 
 

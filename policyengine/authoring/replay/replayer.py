@@ -17,10 +17,11 @@ from policyengine.authoring.replay.scratch import Scratch
 from policyengine.catalog import SEARCH
 from policyengine.dispatch import pipeline, transactions, verdicts
 from policyengine.dispatch.activation import Activation, Context, activate
-from policyengine.dispatch.attempt import Attempt
+from policyengine.dispatch.attempt import Attempt, Invocation
 from policyengine.dispatch.background import BackgroundTasks
 from policyengine.dispatch.caller import Caller
 from policyengine.dispatch.effects import Effects, Observation
+from policyengine.dispatch.endings import Endings
 from policyengine.dispatch.request import Request
 from policyengine.dispatch.runtime import EPOCH, Runtime, unique_id
 from policyengine.dispatch.steps import state
@@ -151,11 +152,11 @@ class Replayer:
         committed = effects.one(Commit)
         writes = committed.state if committed else None
         if record.result is not ABSENT:
-            pipeline.finalize(Attempt(call.request, call, effects, None), record.result, None)
+            pipeline.finalize(Attempt(call.request, call, effects, None), Invocation(record.result))
         elif record.ending is None:
-            transactions.record(call, committed, "unknown")  # the marks stay, even a read-only tool's
+            transactions.record(call, committed, Endings("unknown"))  # the marks stay, even a read-only tool's
         else:
-            captured = state.settle(call, writes, record.ending, None)
-            transactions.record(call, committed, record.ending, Result(None), captured.changes)
+            captured = state.settle(call, writes, Endings(record.ending), None)
+            transactions.record(call, committed, Endings(record.ending), Result(None), captured.changes)
         if writes and (not has_ending or self._lacks(call, holes)):
             self._gaps.doubt_writes(call.request.caller, writes)

@@ -7,11 +7,12 @@ reads the activation, notes what the call would do in the effects, and returns a
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from importlib import import_module
 from typing import Literal
 
 from policyengine.dispatch.activation import Activation
-from policyengine.dispatch.effects import Effects, Observation
+from policyengine.dispatch.effects import Effects, Excepted, Observation
 from policyengine.dispatch.verdicts import Verdict
 from policyengine.policy.model import ToolRules
 from policyengine.policy.sections import SECTIONS, Observable, Phase
@@ -27,13 +28,32 @@ def steps_of(phase: Phase, rules: ToolRules) -> list[Step | None]:
     return [import_module(f"{__name__}.{name}").compile_step(rules) for name in names]
 
 
+def applies(rule: Observable, call: Activation, effects: Effects) -> bool:
+    """Return whether a rule matches and no exception switches it off. Raises what its `when` raises."""
+    try:
+        return rule.when(call) and not _is_excepted(rule, call, effects)
+    except Exception:
+        if _is_excepted(rule, call, effects):
+            return False
+        raise
+
+
+def _is_excepted(rule: Observable, call: Activation, effects: Effects) -> bool:
+    for exception in rule.exceptions:
+        with suppress(Exception):  # an exception that errs does not apply
+            if call["now"] < exception.until and exception.when(call):
+                effects.append(Excepted(exception.name))
+                return True
+    return False
+
+
 def observe(
     rules: Iterable[Observable], effect: Literal["deny", "approve"], call: Activation, effects: Effects
 ) -> None:
     """Note what each rule with `observe: true` would have done. One that errs would have denied the call."""
     for rule in rules:
         try:
-            if rule.observe and rule.when(call):
+            if rule.observe and applies(rule, call, effects):
                 effects.append(Observation(rule.name, effect))
         except Exception:
             effects.append(Observation(rule.name, "deny"))

@@ -1,4 +1,4 @@
-"""`audit`: which argument values the log may hold."""
+"""`audit`: which arguments and facts the log may hold."""
 
 from __future__ import annotations
 
@@ -13,27 +13,29 @@ from policyengine.policy.model import ToolRules
 from policyengine.policy.sections import Audit
 
 
-class LoggedArguments(NamedTuple):
-    """The arguments that the decision's event includes, before masking."""
+class Logged(NamedTuple):
+    """What the decision's event includes, before masking."""
 
-    values: dict[str, Any]
+    args: dict[str, Any]
+    facts: list[str]
 
 
 def compile_step(rules: ToolRules) -> Step | None:
     """Return the step that selects the arguments to log."""
-    return select_arguments if rules.has(Audit) else None
+    return select if rules.has(Audit) else None
 
 
-def select_arguments(call: Activation, effects: Effects) -> None:
-    """Note the arguments that the matching rules name. Raises `RuleError`."""
-    named = [rule.args for rule in call.rules.of(Audit) if call.evaluate(rule, rule.when)]
-    if named:
-        logged = {name for name in call.sent if any(names is None or name in names for names in named)}
-        effects.append(LoggedArguments({name: value for name, value in call.sent.items() if name in logged}))
+def select(call: Activation, effects: Effects) -> None:
+    """Note the arguments and facts that the matching rules name. Raises `RuleError`."""
+    rules = [rule for rule in call.rules.of(Audit) if call.evaluate(rule, rule.when)]
+    if rules:
+        named = {name for name in call.sent if any(rule.args is None or name in rule.args for rule in rules)}
+        args = {name: value for name, value in call.sent.items() if name in named}
+        effects.append(Logged(args, sorted({name for rule in rules for name in rule.facts})))
 
 
 def select_for_refusal(call: Activation, effects: Effects) -> None:
     """Select the arguments of a call that was stopped before this step. A rule that errs logs none."""
-    if not effects.one(LoggedArguments):
+    if not effects.one(Logged):
         with suppress(RuleError):
-            select_arguments(call, effects)
+            select(call, effects)

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
+from msgspec import structs
+
 from policyengine.dispatch.activation import Activation
 from policyengine.dispatch.effects import Effects
-from policyengine.dispatch.steps import Step, message_of, observe
-from policyengine.dispatch.verdicts import Deny, RuleError
+from policyengine.dispatch.steps import Step, applies, message_of, observe
+from policyengine.dispatch.verdicts import Deny, Duplicate, RuleError
 from policyengine.policy import sections
 from policyengine.policy.model import ConstantText, ToolRules
 
@@ -23,7 +27,7 @@ def compile_step(rules: ToolRules) -> Step | None:
         failure = None
         for rule, denial in enforced:
             try:
-                if rule.when(call):
+                if applies(rule, call, effects) if rule.exceptions else rule.when(call):
                     return denial or Deny(rule.name, message_of(rule, call, _DEFAULT_MESSAGE))
             except Exception as error:
                 failure = failure or RuleError(rule, error).verdict
@@ -32,6 +36,15 @@ def compile_step(rules: ToolRules) -> Step | None:
     return check if observed or enforced else None
 
 
+def guard_duplicate(call: Activation, effects: Effects, duplicate: Duplicate) -> Duplicate:
+    """Leave out a duplicate's stored result unless every base's deny rules let the call through."""
+    rules = [rule for rule in call.rules.of(sections.Deny) if rule.layer and not rule.observe]
+    with suppress(Exception):
+        if not any(applies(rule, call, effects) for rule in rules):
+            return duplicate
+    return structs.replace(duplicate, result=None)
+
+
 def _constant_denial(rule: sections.Deny) -> Deny | None:
     message = rule.message or ConstantText(_DEFAULT_MESSAGE)
-    return Deny(rule.name, message.text) if isinstance(message, ConstantText) else None
+    return Deny.constant(rule.name, message.text) if isinstance(message, ConstantText) else None

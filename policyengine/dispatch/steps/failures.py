@@ -7,7 +7,6 @@ from typing import NamedTuple
 from policyengine._results import Result
 from policyengine.dispatch.activation import Activation
 from policyengine.dispatch.steps.state import StateWrites
-from policyengine.policy.model import ToolRules
 from policyengine.policy.sections import Failure
 
 
@@ -18,21 +17,16 @@ class Match(NamedTuple):
     errored: bool
 
 
-def apply_to(rules: ToolRules) -> bool:
-    """Return whether any rule looks at this tool's results."""
-    return Failure in rules.sections
-
-
-def match(call: Activation, result: Result, writes: StateWrites | None) -> Match | None:
-    """Return the first rule that matches the result, or else the first that errs."""
-    if not apply_to(call.rules):
-        return None
-    names = call.with_result(result, call.state.overlaid(writes.attempts if writes else {}))
-    errored = None
+def match(call: Activation, result: Result, writes: StateWrites | None) -> dict[str, Match]:
+    """Return, by layer, the first rule that matches the result, or else the first that errs."""
+    matches: dict[str, Match] = {}
     for rule in call.rules.of(Failure):
+        earlier = matches.get(rule.layer)
+        if earlier and not earlier.errored:
+            continue
         try:
-            if rule.when(names):
-                return Match(rule.name, errored=False)
+            if rule.when(call.with_result(result, call.state.overlaid(writes.attempts if writes else {}), rule.layer)):
+                matches[rule.layer] = Match(rule.name, errored=False)
         except Exception:
-            errored = errored or Match(rule.name, errored=True)
-    return errored
+            matches.setdefault(rule.layer, Match(rule.name, errored=True))
+    return matches

@@ -12,7 +12,7 @@ from policyengine.dispatch.activation import Activation
 from policyengine.dispatch.codec import identity
 from policyengine.dispatch.effects import Effects, Observation
 from policyengine.dispatch.runtime import micros
-from policyengine.dispatch.steps import Step, message_of
+from policyengine.dispatch.steps import Step, applies, message_of
 from policyengine.dispatch.steps.idempotency import Retry
 from policyengine.dispatch.verdicts import Deny, RuleError
 from policyengine.errors import StoreError
@@ -61,7 +61,7 @@ def _check(call: Activation, effects: Effects) -> Deny | None:
     failure = None
     for rule in call.rules.of(Limit):
         try:
-            if rule.when(call):
+            if applies(rule, call, effects):
                 charges.append(_charge(call, rule))
         except Exception as error:
             if rule.observe:
@@ -123,7 +123,12 @@ def reserve(call: Activation, measured: list[Charge], sql: Sql) -> list[Reservat
 
 
 def _is_paid(charge: Charge, retry: Retry, since: int | None) -> bool:
-    """Return whether the first attempt's reservation still counts. A retry is the same effect, and pays only once."""
+    """Return whether the first attempt's reservation still counts. A retry is the same effect, and pays only once.
+
+    A base's limit is always paid, since only the extender vouches that its backend applies each key once.
+    """
+    if charge.rule.layer:
+        return False
     reserved = retry.record.attempt.reserved if retry.record.attempt else []
     return any(bucket == charge.bucket and (since is None or at > since) for bucket, at, *_ in reserved)
 

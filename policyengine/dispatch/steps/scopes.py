@@ -17,7 +17,7 @@ def compile_step(rules: ToolRules) -> Step | None:
     scopes = rules.of(Scope)
     ids = [scope.id for scope in scopes]
     message = f"Missing required scope: {' or '.join(ids)}." if ids else "No scope in the policy covers this tool."
-    missing = Deny("scopes", message)
+    missing = Deny.constant("scopes", message)
 
     def check_held(call: Activation, effects: Effects) -> Deny | None:
         return missing if call.request.caller.scopes.isdisjoint(ids) else None

@@ -14,9 +14,9 @@ from policyengine.cel import CelError
 from policyengine.dispatch.activation import Activation, Names
 from policyengine.dispatch.codec import encode
 from policyengine.dispatch.effects import Effects
+from policyengine.dispatch.endings import Endings
 from policyengine.dispatch.state import Place, StateView, slot_of, with_suspects
 from policyengine.dispatch.steps import Step
-from policyengine.dispatch.types import Ending
 from policyengine.dispatch.verdicts import Wait
 from policyengine.policy.model import ToolRules
 from policyengine.policy.sections import Capture, Failure
@@ -98,40 +98,40 @@ def _marked(call: Activation, rule: Capture, place: Place, record: StateRecord) 
     return record._replace(doubt=f"{call.request.id} {rule.name}")
 
 
-def settle(call: Activation, writes: StateWrites | None, ending: Ending, result: Result | None) -> Captured:
+def settle(call: Activation, writes: StateWrites | None, endings: Endings, result: Result | None) -> Captured:
     """Return what replaces a call's marks. They stay if its outcome is unknown, unless the tool only reads."""
     if writes is None:
         return _NOTHING
-    if ending == "succeeded":
-        return _capture(call, writes, result)
-    if ending == "nothing happened" or call.rules.tool.annotations["readOnlyHint"]:
-        return Captured(writes.unmarked, [])
-    return _NOTHING
-
-
-def _capture(call: Activation, writes: StateWrites, result: Result | None) -> Captured:
     unmarked = writes.unmarked
     state = call.state.overlaid(writes.attempts)
     restored: Changes = {}
     written: Changes = {}
-    failed: dict[str, Place] = {}
+    in_doubt: set[Place] = set()
+    failed = []
     for rule, marked in writes.due:
+        ending = endings.of(rule.layer)
+        if ending == "unknown" and not call.rules.tool.annotations["readOnlyHint"]:
+            in_doubt.add(marked)
+        if ending != "succeeded":
+            continue
         view = state
         if _clears_doubt(call, rule, unmarked[marked]):
             restored[marked] = unmarked[marked]._replace(doubt=None)
             view = state.overlaid({marked: restored[marked]})
-        names = call.with_result(result, view)
+        names = call.with_result(result, view, rule.layer)
         try:
             if not rule.late_when or rule.when(names):
                 place, record = _evaluate(rule, view, names)
                 written[place] = record
         except Exception:
-            failed[rule.name] = marked
+            failed.append(rule.name)
+            place = marked
             with suppress(Exception):  # a known key confines the doubt to its own entry
-                place = failed[rule.name] = _locate(rule, names)[0]
+                place = _locate(rule, names)[0]
                 written[place] = state.record(place)._replace(doubt=writes.marks[marked].doubt)
-    cleared = {place: record for place, record in (unmarked | restored).items() if place not in failed.values()}
-    return Captured(cleared | written, list(failed))
+            in_doubt.add(place)
+    cleared = {place: record for place, record in (unmarked | restored).items() if place not in in_doubt}
+    return Captured(cleared | written, failed)
 
 
 def _clears_doubt(call: Activation, rule: Capture, record: StateRecord) -> bool:
