@@ -50,6 +50,9 @@ def check_audit(
 ) -> None:
     """Check that the logged arguments exist, and that a rule for searches has no condition."""
     for rule in rules:
+        if rule.node.keys and rule.node.keys.keys() <= rule.fields.keys() - {"args", "facts"}:
+            message = f"`{rule.name}` needs `args` or `facts`"
+            report.add(rule.key.finding("missing-key", message, "name the values that the log may hold"))
         selected = coverage[rule].selected
         searches = covers_search(rule)
         if searches and rule["when"]:

@@ -283,13 +283,14 @@ SECTIONS = {
         fields=_fields(OUTCOME),
     ),
     "audit": Section(
-        doc="Which argument values the log may hold.",
+        doc="Which arguments and facts the log may hold.",
         rule=Audit,
         phase="check",
         uses_store=False,
         restrains=False,
         fields=_fields(
-            args=Field(NAMES, "Names of arguments, or '*'.", required=True),
+            args=Field(NAMES, "Names of arguments, or '*'.", []),
+            facts=Field(NAMES, "Names of facts, or '*'. With them in the log, `replay` can judge the call.", []),
         ),
     ),
 }
