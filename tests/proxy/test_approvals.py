@@ -80,6 +80,16 @@ async def test_the_user_is_not_asked_where_by_excludes_them(shared, mode, args):
 
 
 @pytest.mark.parametrize("mode", ERAS)
+async def test_a_pending_result_names_the_rule_that_still_waits(tmp_path, mode, args):
+    rules = "  a-user: {tools: up__echo}\n  b-peer: {tools: up__echo, by: approver.id != session.user}\n"
+    deployment = Deployment(tmp_path, POLICY.replace("approve:\n", f"approve:\n{rules}"))
+    async with deployment.stdio(mode=mode, elicitation_callback=answering("accept")) as client:
+        results = [await client.call_tool("up__echo", args) for _ in range(2)]
+    outcomes = [result.meta["policyengine/outcome"] for result in results]
+    assert [(outcome["status"], outcome["rule"]) for outcome in outcomes] == [("pending", "approve.b-peer")] * 2
+
+
+@pytest.mark.parametrize("mode", ERAS)
 async def test_a_call_goes_on_when_the_queue_answers_in_time(patient, mode, args):
     async def approve():
         (record,) = await eventually(lambda: records(engine, args))
