@@ -108,10 +108,15 @@ class Session:
         request = self._request(name, args)
         return ALLOW if request.tool == SEARCH else pipeline.decide(request)
 
-    def explain(self, name: str, args: Arguments = _NO_ARGUMENTS) -> Explanation:
-        """Return the decision, with the verdict of every rule that covers the tool."""
+    def explain(
+        self, name: str, args: Arguments = _NO_ARGUMENTS, *, assume: Mapping[str, Any] | None = None
+    ) -> Explanation:
+        """Return the decision, with the verdict of every rule that covers the tool.
+
+        `assume` replaces CEL names such as `state` for this dry run, and adds fields to `session` and `call`.
+        """
         request = self._request(name, args)
-        return Explanation(ALLOW, []) if request.tool == SEARCH else explain(request)
+        return Explanation(ALLOW, []) if request.tool == SEARCH else explain(request, assume or {})
 
     def call(
         self, name: str, args: Arguments = _NO_ARGUMENTS, *, handler: Handler | None = None, ticket: str | None = None

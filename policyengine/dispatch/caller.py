@@ -9,8 +9,7 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
-from policyengine._json import digest
-from policyengine.cel import CelError
+from policyengine._json import NotJson, digest, plain
 from policyengine.dispatch.facts import Facts, Invoke, check_plain_facts
 from policyengine.dispatch.runtime import Runtime, micros, unique_id
 from policyengine.errors import SessionError
@@ -128,15 +127,18 @@ class Caller:
         values = checked[1]
         return values if len(values) == len(declared) else Facts(declared, self._supplied, values, invoke)
 
-    def known_facts(self, policy: Policy, fact_results: Mapping[str, Any]) -> dict[str, Any]:
-        """Return the facts that have a valid value without another call of a function. The policy's own come last."""
-        known = {}
-        for layer in (*policy.base_facts, ""):
-            facts = self.facts(policy, lambda name, _: fact_results[name], layer)
-            for name in facts:
-                with suppress(CelError):
-                    known[name] = facts[name]
-        return known
+    def supplied_facts(self, names: Iterable[str], fact_results: Mapping[str, Any]) -> dict[str, Any]:
+        """Return what the host gave for these facts, as JSON. A function counts only if it is in `fact_results`."""
+        values = {**self._supplied, **fact_results}
+        supplied = {}
+        for name in names:
+            with suppress(KeyError, NotJson):
+                supplied[name] = plain(values[name])
+        return supplied
+
+    def supplies(self, fact: str) -> bool:
+        """Return whether the host gave the session a value or a function for a fact."""
+        return fact in self._supplied
 
     def _recurring(self, fingerprint: str, current: str, window: timedelta) -> str:
         """Return the current request if it has this fingerprint and began within the window, else a new one."""

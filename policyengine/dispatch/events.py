@@ -36,8 +36,9 @@ def decision(attempt: Attempt) -> dict[str, Any]:
         fields["args"] = masked(logged.args) if logged else {}
         fields["all_args"] = fields["args"] == call.sent
     if call is not None and logged and logged.facts:
-        known = request.caller.known_facts(request.policy, call.fact_results)
-        fields["facts"] = masked({name: known[name] for name in logged.facts if name in known})
+        fields["facts"] = masked(request.caller.supplied_facts(logged.facts, call.fact_results))
+        if unset := [name for name in logged.facts if not request.caller.supplies(name)]:
+            fields["unset_facts"] = unset
     return fields
 
 

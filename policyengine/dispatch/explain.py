@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
-from policyengine.dispatch.activation import Activation, activate
+from policyengine.dispatch.activation import Activation, Context, activate, resolve
 from policyengine.dispatch.effects import Effects, Excepted
 from policyengine.dispatch.pipeline import judge
 from policyengine.dispatch.request import Request
@@ -24,7 +25,7 @@ class RuleVerdict:
     """Whether one rule matches a call."""
 
     rule: str
-    result: Literal["matches", "does not match", "error"]
+    result: Literal["matches", "does not match", "excepted", "error"]
     detail: str = ""
     description: str | None = None
     excepted: str | None = None  # the exception that switches the rule off for this call
@@ -38,9 +39,9 @@ class Explanation:
     verdicts: list[RuleVerdict]  # empty if the arguments were refused
 
 
-def explain(request: Request) -> Explanation:
+def explain(request: Request, assume: Mapping[str, Any]) -> Explanation:
     """Judge a call as a dry run, then evaluate each rule that does not need the result."""
-    call = activate(request)
+    call = activate(request, Context(resolver=partial(_assuming, assume)))
     if isinstance(call, Deny):
         return Explanation(as_decision(call), [])
     effects = Effects()
@@ -53,13 +54,22 @@ def explain(request: Request) -> Explanation:
     return Explanation(decision, [_described(call, rule, _verdict(call, effects, rule)) for rule in early])
 
 
+def _assuming(assume: Mapping[str, Any], call: Activation, name: str) -> Any:
+    if name not in assume:
+        return resolve(call, name)
+    if name.rpartition("/")[2] in ("session", "call"):
+        return {**resolve(call, name), **assume[name]}
+    return assume[name]
+
+
 def _described(call: Activation, rule: Rule, verdict: RuleVerdict) -> RuleVerdict:
     effects = Effects()
     if isinstance(rule, Observable) and rule.exceptions:
         with suppress(Exception):
             applies(rule, call, effects)
-    excepted = effects.one(Excepted)
-    return replace(verdict, description=rule.description, excepted=excepted.name if excepted else None)
+    if excepted := effects.one(Excepted):
+        verdict = replace(verdict, result="excepted", excepted=excepted.name)
+    return replace(verdict, description=rule.description)
 
 
 def _verdict(call: Activation, effects: Effects, rule: Rule) -> RuleVerdict:
