@@ -29,7 +29,7 @@ _REMEDIES = {
     "args": "An audit log holds a call's arguments only if `audit` rules name them all and none is masked.",
     "now": "Give the clock with --now.",
     "session": "Give the user with --user.",
-    "facts": "Give a fact that is the same for every call with --fact NAME=VALUE.",
+    "facts": "Log facts with `facts` on an `audit` rule, or give one that is the same for every call with --fact.",
 }
 
 

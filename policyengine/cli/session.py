@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import argparse
+from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
 from policyengine._json import NotJson, loads
 from policyengine._text import suggest
+from policyengine.authoring.layers import declared_facts, fact_problem
 from policyengine.cli import Misuse
 from policyengine.engine import Engine
 from policyengine.errors import SessionError
@@ -57,22 +59,22 @@ def scope_hints(options: argparse.Namespace, *policies: Policy) -> list[str]:
 
 def read_facts(options: argparse.Namespace, *policies: Policy) -> dict[str, Any]:
     """Return the `--fact` values. Each is checked against the first policy that declares it."""
-    declared = {name: fact for policy in reversed(policies) for name, fact in policy.facts.items()}
+    declared = ChainMap(*map(declared_facts, policies))
     return dict(_fact(item, declared) for item in options.fact)
 
 
-def _fact(item: str, declared: Mapping[str, Fact]) -> tuple[str, Any]:
+def _fact(item: str, declared: Mapping[str, list[Fact]]) -> tuple[str, Any]:
     """Parse NAME=VALUE. The value is text if the fact's schema accepts that text, and otherwise JSON."""
     name, equals, text = item.partition("=")
     if not equals or name not in declared:
         raise Misuse(f"--fact {item!r} must be NAME=VALUE; the policy's facts are: {', '.join(declared) or 'none'}")
-    if not declared[name].problem(text):
+    if not fact_problem(declared[name], text):
         return name, text
     try:
         value = loads(text)
     except NotJson:
         value = text
-    if problem := declared[name].problem(value):
+    if problem := fact_problem(declared[name], value):
         raise Misuse(f"--fact {name} does not fit its schema: {problem}")
     return name, value
 

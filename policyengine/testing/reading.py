@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from policyengine._json import integral
 from policyengine._text import closest, listing, suggest
+from policyengine.authoring.layers import declared_facts, fact_problem
 from policyengine.catalog import CALL, SEARCH
 from policyengine.errors import Finding, PolicyError
 from policyengine.policy import Node, Policy, read_yaml
@@ -186,10 +187,10 @@ class _Reader:
     def check_session(self, session: SessionFields, node: Node) -> None:
         for item in _items(node, "scopes") if session.scopes else ():
             self.check_known(item, self.policy.scope_names, "scope")
+        declared = declared_facts(self.policy)
         for name, value in session.facts.items():
-            self.check_known(node.at("facts", name, key=True), self.policy.facts, "fact")
-            fact = self.policy.facts.get(name)
-            if fact and value is not None and (problem := fact.problem(integral(value))):
+            self.check_known(node.at("facts", name, key=True), declared, "fact")
+            if value is not None and (problem := fact_problem(declared.get(name, []), integral(value))):
                 self.report(node.at("facts", name), "bad-value", f"`{name}` does not fit its schema: {problem}")
 
     def check_tool(self, node: Node) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 from policyengine import Outcome
 from policyengine._text import listing, printable
+from policyengine.authoring.layers import declared_facts, fact_problem
 from policyengine.catalog import SEARCH
 from policyengine.errors import ApprovalError, PolicyEngineError, ToolError
 from policyengine.policy import Node, Policy
@@ -129,7 +130,7 @@ class _Runner:
         if changes.scopes is not None:
             self.scopes = changes.scopes
         for name, value in changes.facts.items():
-            if value is None and self.engine.policy.facts[name].problem(None):
+            if value is None and fact_problem(declared_facts(self.engine.policy)[name], None):
                 self.facts.pop(name, None)
             else:
                 self.facts[name] = value

@@ -31,7 +31,7 @@ class Live:
     def start(self, rules, name="shop", **options):
         self.policy = write_policy(self.folder, rules, f"{name}.yaml", name)
         handlers = dict.fromkeys(["get_order", "refund", "ping"], lambda **_: {"total": 20})
-        options |= {"store": "memory", "audit": self.log, "clock": lambda: self.now, "handlers": handlers}
+        options = {"store": "memory", "audit": self.log, "clock": lambda: self.now, "handlers": handlers} | options
         self.engines.append(Engine.load(self.policy, **options))
         return self.engines[-1]
 
@@ -215,3 +215,40 @@ def test_a_comparison_that_could_judge_no_call_fails(live, command):
     assert (status, "lacks args" in out, "no call could be compared" in err) == (1, True, True)
     session.call("ping")
     assert command("replay", new, live.log, "--against", live.policy)[0] == 0
+
+
+@pytest.mark.parametrize("event", ["restart", "reload"])
+def test_a_log_that_begins_with_a_restart_or_a_reload_is_not_taken_for_the_whole_history(live, verdicts, event):
+    store = f"sqlite:///{live.folder}/store.db"
+    engine = live.start(DAILY + LOG_ALL, store=store)
+    refund(engine.session(user="ana"), 90)
+    rotated = live.log.rename(live.folder / "audit.jsonl.1")
+    live.now += timedelta(minutes=1)
+    if event == "restart":
+        engine = live.start(DAILY + LOG_ALL, store=store)
+    else:
+        engine.reload()
+    assert refund(engine.session(user="ana"), 20).rule == "limits.daily"
+    assert verdicts(live.policy, live.log) == (1, ["lacks the history of limits.daily"])
+    assert verdicts(live.policy, live.log, rotated) == (2, ["limits.daily"])
+
+
+def tiered(default):
+    return f"""facts: {{tier: {{type: string, default: {default}}}}}
+deny: {{basic: {{tools: refund, when: facts.tier == 'basic'}}}}
+audit: {{all: {{tools: '*', args: '*', facts: '*'}}}}
+"""
+
+
+def test_logged_facts_are_used_unless_they_are_masked(live, verdicts):
+    engine = live.start(tiered("basic"))
+    for tier in ("gold", "basic", lambda _: "gold", "password=hunter2"):
+        refund(engine.session(user="ana", facts={"tier": tier}))
+    assert verdicts(live.policy, live.log) == (4, ["deny.basic", "lacks facts.tier"])
+    assert verdicts(live.policy, live.log, "--fact", "tier=gold") == (4, ["deny.basic"])
+
+
+def test_a_fact_that_the_host_did_not_give_takes_the_default_of_the_replayed_policy(live, verdicts):
+    refund(live.start(tiered("gold")).session(user="ana"))
+    assert verdicts(live.policy, live.log) == (1, [])
+    assert verdicts(write_policy(live.folder, tiered("basic")), live.log) == (1, ["deny.basic"])

@@ -28,39 +28,48 @@ class Holes:
         if name in ("args", "result") or (name == "now" and record.time is None):
             self.miss(name)
         value = resolve(call, name)
-        if name == "session" and record.user is None:
-            return _PartialMap(self, name, value, ("user",))
-        if name == "facts":
-            held = value if record.has_all_facts else record.facts
-            if missing := [fact for fact in call.request.policy.facts if fact not in held]:
-                return _PartialMap(self, name, value, missing, absent=record.has_all_facts)
+        layer, _, root = name.rpartition("/")
+        if root == "session" and record.user is None:
+            return _PartialMap(self, root, value, unknown=("user",))
+        if root == "facts":
+            policy = call.request.policy
+            return self._facts(value, policy.base_facts[layer] if layer else policy.facts)
         return value
+
+    def _facts(self, facts: Mapping[str, Any], declared: Collection[str]) -> Mapping[str, Any]:
+        record = self._record
+        missing = [name for name in declared if name not in record.facts]
+        if record.unset_facts is None:  # a trace's author may have left out a fact that the host would give
+            unset = [name for name in missing if name not in facts]
+            return _PartialMap(self, "facts", facts, unknown=unset, absent=True) if unset else facts
+        unknown = [name for name in missing if name not in record.unset_facts]
+        return _PartialMap(self, "facts", facts, unknown) if unknown else facts
 
 
 class _PartialMap(Mapping[str, Any]):
-    """A map with missing keys. With `absent`, those are known to have been unset, so `has()` can say so."""
+    """A map with holes. With `absent`, those are known to have been unset, so `has()` can say so."""
 
     def __init__(
-        self, holes: Holes, name: str, known: Mapping[str, Any], missing: Collection[str], absent: bool = False
+        self, holes: Holes, name: str, known: Mapping[str, Any], unknown: Collection[str], absent: bool = False
     ) -> None:
         self._holes = holes
         self._name = name
         self._known = known
-        self._missing = missing
+        self._unknown = unknown
         self._absent = absent
 
     def __getitem__(self, key: str) -> Any:
-        if key in self._missing:
+        if key in self._unknown:
             self._holes.miss(f"{self._name}.{key}")
         return self._known[key]
 
     def __contains__(self, key: object) -> bool:
-        if key in self._missing and not self._absent:
+        if key in self._unknown and not self._absent:
             self._holes.miss(f"{self._name}.{key}")
         return key in self._known
 
     def __iter__(self) -> Iterator[str]:
-        return (key for key in dict.fromkeys([*self._missing, *self._known]) if key in self)
+        return (key for key in dict.fromkeys([*self._unknown, *self._known]) if key in self)
 
     def __len__(self) -> int:
         return sum(1 for _ in self)

@@ -9,11 +9,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from datetime import datetime
 
-from policyengine.authoring.replay.records import Assembled, Assumed, Decided, Ended, Event, Loaded, Recorded
+from policyengine.authoring.replay.records import Assembled, Assumed, Decided, Ended, Event, Recorded
 from policyengine.authoring.replay.scratch import Scratch
 from policyengine.dispatch.runtime import EPOCH, micros
 
-_ENGINE = ""  # in `starts`, beside the ids of sessions, which are never empty
+# In `starts`, beside the ids of sessions. No id is a number.
+_EMPTY_STORE = 0  # an engine started on an empty store
+_ASSUMED_EMPTY = 1  # an engine of release 0.1.0 started or reloaded, which does not log whether the store was empty
 _SCHEMA = (
     "CREATE TABLE events (file, line, body)",
     "CREATE TABLE calls (id PRIMARY KEY, policy, approval, ran, time, event) WITHOUT ROWID",
@@ -49,6 +51,7 @@ class Log:
         self._files: dict[str, int] = {}
         self.other_calls = 0  # those left out because they belong to another policy
         self.history_start: datetime | None = None  # the time of the first call, if earlier calls may be missing
+        self.assumes_empty_store = False
         for statement in _SCHEMA:
             store(statement)
 
@@ -62,11 +65,12 @@ class Log:
             self._store(_KEEP_LAST, event.call, event.policy, event.approval, ran, time)
         elif isinstance(event, Ended):
             self._store(_KEEP_AGREED, event.call, event.ending, event.ending)
+        elif isinstance(event, Assembled):
+            self._add_start(event.session, event.time)
         else:
-            if isinstance(event, Loaded):
-                self._store("INSERT OR REPLACE INTO policies VALUES (?, ?)", event.policy, event.name)
-            started = event.session if isinstance(event, Assembled) else _ENGINE
-            self._store("INSERT OR IGNORE INTO starts VALUES (?, ?)", started, micros(event.time - EPOCH))
+            self._store("INSERT OR REPLACE INTO policies VALUES (?, ?)", event.policy, event.name)
+            if not event.history:
+                self._add_start(_ASSUMED_EMPTY if event.history is None else _EMPTY_STORE, event.time)
 
     def calls(self, policy: str, assumed: Assumed) -> Iterator[Recorded]:
         """Yield the calls in order of time. If the log names this policy, other policies' calls are left out."""
@@ -78,8 +82,9 @@ class Log:
                 self.other_calls += 1
                 continue
             event = Decided.model_validate_json(text)
-            if first and not self._has_start(_ENGINE, event.time):
-                self.history_start = event.time
+            if first and not self._has_start(_EMPTY_STORE, event.time):
+                self.assumes_empty_store = self._has_start(_ASSUMED_EMPTY, event.time)
+                self.history_start = None if self.assumes_empty_store else event.time
             record = event.recorded(files[file], line, assumed, ending)
             record.resets_history = first
             record.history_start = self.history_start
@@ -87,5 +92,8 @@ class Log:
             first = False
             yield record
 
-    def _has_start(self, id: str, by: datetime) -> bool:
+    def _add_start(self, id: str | int, time: datetime) -> None:
+        self._store("INSERT OR IGNORE INTO starts VALUES (?, ?)", id, micros(time - EPOCH))
+
+    def _has_start(self, id: str | int, by: datetime) -> bool:
         return bool(self._store("SELECT 1 FROM starts WHERE id = ? AND time <= ? LIMIT 1", id, micros(by - EPOCH)))

@@ -46,8 +46,11 @@ class Reader:
         if log.other_calls:
             self.notes.append(f"{log.other_calls:,} calls of policies other than `{policy}` were left out.")
         if log.history_start:
+            self.notes.append("The log begins midway through its store's history. Give the earlier files too.")
+        if log.assumes_empty_store:
             self.notes.append(
-                "The log begins midway, after `policy_loaded`. Give the earlier files too, to judge more calls."
+                "The log is from release 0.1.0, so its store is assumed to have been empty at the start. "
+                "If the engine had run before, give the earlier files too."
             )
 
     def _read(self, file: str, log: Log) -> Iterator[Recorded]:

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict
 
+from policyengine._json import dumps
+from policyengine.audit import MASK
+
 ABSENT: Any = object()  # not in the record, where None would be a value
+
+# The rules that deny a call by something outside the policy, and what replay would need to know of it.
+_OUTSIDE_RULES = {"restrict": "restrict", "blocked": "the block"}
 
 # `unknown` is what the engine itself reported. None is a record that does not say.
 Ending = Literal["succeeded", "nothing happened", "unknown"] | None
@@ -40,11 +46,11 @@ class Recorded:
     user: str | None
     scopes: Sequence[str]
     facts: Mapping[str, Any]
-    has_all_facts: bool  # so a fact that is not here takes its default
+    unset_facts: Collection[str] | None  # those that the host is known not to have given; None is all the others
     time: datetime | None
     tool: str
     args: Any
-    restricted: bool = False  # by a `restrict` block, whose list is never logged
+    stopped_by: str | None = None  # a `restrict` block or an operator's block, which replay cannot reproduce
     ran: bool = True
     result: Any = ABSENT
     ending: Ending = None  # how the call ended, if its result is not recorded
@@ -94,7 +100,7 @@ class Run(_Line):
                 user=self.user_id or assumed.user,
                 scopes=assumed.scopes if self.scopes is None else self.scopes,
                 facts={**assumed.facts, **(self.facts or {}), **(call.facts or {})},
-                has_all_facts=True,
+                unset_facts=None,
                 time=time,
                 tool=call.name,
                 args=ABSENT if call.arguments is None else call.arguments,
@@ -108,6 +114,7 @@ class Loaded(_Line):
     time: AwareDatetime
     policy: str
     name: str
+    history: bool | None = None  # whether the store already held records; release 0.1.0 does not say
 
 
 class Assembled(_Line):
@@ -133,9 +140,13 @@ class Decided(_Line):
     approval: str | None = None
     args: dict[str, Any] | None = None
     all_args: bool = False
+    facts: dict[str, Any] = {}
+    unset_facts: list[str] = []
 
     def recorded(self, file: str, line: int, assumed: Assumed, ending: Ending) -> Recorded:
         """Return the call that this event decided."""
+        facts = {name: value for name, value in assumed.facts.items() if name not in self.unset_facts}
+        facts |= {name: value for name, value in self.facts.items() if MASK not in dumps(value)}
         return Recorded(
             file=file,
             line=line,
@@ -143,12 +154,12 @@ class Decided(_Line):
             request=self.request,
             user=self.user,
             scopes=self.scopes,
-            facts=assumed.facts,
-            has_all_facts=False,
+            facts=facts,
+            unset_facts=self.unset_facts,
             time=self.time,
             tool=self.tool,
             args=self.args if self.all_args and self.args is not None else ABSENT,
-            restricted=self.rule == "restrict",
+            stopped_by=_OUTSIDE_RULES.get(self.rule or ""),
             ran=self.effect == "allow",
             ending=ending,
         )

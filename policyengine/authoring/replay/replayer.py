@@ -78,8 +78,8 @@ class Replayer:
             return Verdict("allow")
         if record.session_predates_log:
             self._gaps.join_late(request.caller)
-        if record.restricted:
-            return Verdict(NOT_JUDGED, lacks="restrict")
+        if record.stopped_by:
+            return Verdict(NOT_JUDGED, lacks=record.stopped_by)
 
         holes = Holes(record)
         context = Context(resolver=holes.resolve)
