@@ -78,8 +78,7 @@ def judge(call: Activation, effects: Effects) -> Verdict | None:
 def decide(request: Request, context: Context = DRY_RUN) -> Decision:
     """Judge a call as a dry run."""
     call = activate(request, context)
-    verdict = call if isinstance(call, Deny) else judge(call, Effects())
-    return as_decision(verdict)
+    return as_decision(judge(call, Effects()) if isinstance(call, Activation) else call)
 
 
 async def dispatch(request: Request, handler: Handler | None, executor: SyncExecutor) -> Outcome:
