@@ -1,4 +1,4 @@
-"""The audit log's events. The engine writes plain dicts, for speed; a test holds those to these models."""
+"""The audit log's events. The engine writes plain dicts, for speed; a test validates them against these models."""
 
 from __future__ import annotations
 
@@ -27,8 +27,15 @@ class OfCall(InSession):
     """The same in every event about one call. A resumed call has a new one."""
 
 
+class Filtered(OfCall):
+    filtered: list[str] = []
+    """The `results` rules that changed or withheld the result. In a decision, that is a duplicate's stored result."""
+    would_filter: list[str] = []
+    """The `results` rules with `observe: true` that would have done so."""
+
+
 class PolicyLoaded(Logged):
-    """The engine started, or took a new policy or catalog."""
+    """The engine started, or loaded a new policy or catalog."""
 
     event: Literal["policy_loaded"]
     name: str
@@ -41,7 +48,7 @@ class PolicyLoaded(Logged):
 
 
 class ToolsAssembled(InSession):
-    """A session's `tools[]` was made."""
+    """A session's `tools[]` was assembled."""
 
     event: Literal["tools_assembled"]
     format: str
@@ -53,7 +60,7 @@ class ToolsAssembled(InSession):
     costs: list[int]
     """The tokens of each tool in `loaded`."""
     deferred: int
-    """How many tools wait behind `tool_search`."""
+    """How many tools are deferred until `tool_search` finds them."""
     digest: str
     """A hash of what is sent."""
     skipped: list[str] = []
@@ -79,18 +86,30 @@ class Observed(Section):
     effect: Literal["deny", "approve"]
 
 
-class Decision(OfCall):
-    """A call was judged. For an allowed call, this is written before the handler runs."""
+class Decision(Filtered):
+    """A call was checked against the policy. For an allowed call, this is written before the handler runs."""
 
     event: Literal["decision"]
     effect: Effect
     scopes: list[str]
-    """Those that the host gave the session."""
+    """The scopes that the host gave the session."""
     status: Status | None = None
     """What the caller was told, unless the call is allowed."""
     rule: str | None = None
+    errored: bool = False
+    """True if the call was denied because the rule, the store or the log failed, and not because a rule matched."""
+    excepted: list[str] = []
+    """The exceptions that switched off a matching rule."""
+    facts: dict[str, Any] = {}
+    """The facts that `audit` rules name, with secrets masked."""
+    unset_facts: list[str] = []
+    """The facts that `audit` rules name and that the host did not supply."""
+    labels: list[str] = []
+    """The `labels` rules that labelled the session."""
     approval: str | None = None
     """The id of the approval that the call waits on or uses."""
+    remembered: dict[str, str] = {}
+    """Each `approve` rule that a remembered answer satisfied, with that approval's id."""
     observed: list[Observed] = []
     args: dict[str, Any] = {}
     """The arguments that `audit` rules name, with secrets masked."""
@@ -99,20 +118,32 @@ class Decision(OfCall):
 
 
 class Approval(OfCall):
-    """A question was asked, answered or withdrawn."""
+    """An approval was requested, answered or withdrawn, or it expired."""
 
     event: Literal["approval"]
     approval: str
-    status: Literal["pending", "approved", "rejected", "withdrawn"]
+    status: Literal["pending", "approved", "rejected", "withdrawn", "expired"]
     rule: str
-    """The first rule that asks."""
+    """The first rule that requires the approval."""
     by: str | None = None
     """Who answered."""
     rules: list[str] = []
     """The rules that the answer counts for."""
+    remember: bool = False
+    """Whether the approver let the answer cover the session's later calls with an equal key."""
 
 
-class Outcome(OfCall):
+class AnswerRefused(OfCall):
+    """Someone tried to answer an approval, and the answer did not count."""
+
+    event: Literal["answer_refused"]
+    approval: str
+    by: str
+    approved: bool
+    reason: Literal["not_eligible", "already_answered", "not_pending", "errored"]
+
+
+class Outcome(Filtered):
     """A handler ended, or an operator resolved an unknown outcome."""
 
     event: Literal["outcome"]
@@ -120,13 +151,19 @@ class Outcome(OfCall):
     rule: str | None = None
     error: str | None = None
     """The class of the exception that the handler raised."""
+    duration_ms: float | None = None
+    """How long the handler ran."""
     recorded: bool = True
     """False if the store could not be written yet."""
     failed_captures: list[str] = []
     """The `state` rules that could not be evaluated on the result."""
+    sources: list[str] = []
+    """The `sources` rules that recorded values."""
+    failed_sources: list[str] = []
+    """The `sources` rules that could not be evaluated on the result."""
     key: str | None = None
     """The idempotency key that an operator resolved."""
     resolved_by: str | None = None
 
 
-Event = PolicyLoaded | ToolsAssembled | ToolSearch | Decision | Approval | Outcome
+Event = PolicyLoaded | ToolsAssembled | ToolSearch | Decision | Approval | AnswerRefused | Outcome

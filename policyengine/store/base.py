@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from itertools import pairwise
 from typing import Any, Protocol
 
 from policyengine.errors import StoreError
@@ -21,7 +22,19 @@ TABLES = (
     "pe_keys",
     "pe_limits",
     "pe_approvals",
+    "pe_blocks",
+    "pe_workers",
+    "pe_labels",
+    "pe_sources",
+    "pe_texts",
+    "pe_words",
 )
+# The tables whose rows go when their session is idle, whatever they hold.
+PRUNED_WITH_SESSION = ("pe_views", "pe_warm", "pe_sources", "pe_texts", "pe_words")
+
+# Ids are hexadecimal hashes, so 256 ranges split any table evenly. That keeps each statement of a scan short without
+# further indexes, which every call would pay for.
+ID_RANGES = list(pairwise([f"{n:02x}" for n in range(256)] + ["g"]))
 
 
 class Sql(Protocol):
@@ -58,6 +71,9 @@ class Store(ABC):
 
     def scrub(self) -> None:  # noqa: B027
         """Erase the copies of deleted records that remain in the store's files, if the database allows it."""
+
+    def compact(self) -> None:  # noqa: B027
+        """Rewrite the store's files from its live records, if the database allows it. This is a thorough `scrub`."""
 
     def has_history(self) -> bool:
         """Return whether the store holds any record, of any policy, that can affect a decision."""

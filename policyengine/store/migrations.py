@@ -58,6 +58,20 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE INDEX pe_approvals_list ON pe_approvals (policy, status, created, id, expires, tool, owner, search)",
         "CREATE INDEX pe_approvals_unindexed ON pe_approvals (policy) WHERE created IS NULL",
     ),
+    # Operators' blocks, workers' reports and the sessions of erased users. Then a session's labels, the values of its
+    # sources, and the user's messages with an index of their words.
+    (
+        """CREATE TABLE pe_blocks (id TEXT PRIMARY KEY, policy TEXT, tool TEXT, owner TEXT, created BIGINT NOT NULL,
+            until BIGINT, author TEXT NOT NULL, reason TEXT NOT NULL)""",
+        """CREATE TABLE pe_workers (id TEXT PRIMARY KEY, policy TEXT NOT NULL, running BIGINT NOT NULL,
+            seen BIGINT NOT NULL, body TEXT NOT NULL)""",
+        "CREATE INDEX pe_workers_running ON pe_workers (policy) WHERE running = 1",
+        "CREATE INDEX pe_sessions_erased ON pe_sessions (seq) WHERE owner = ' '",
+        "CREATE TABLE pe_labels (session TEXT, name TEXT, PRIMARY KEY (session, name))",
+        "CREATE TABLE pe_sources (session TEXT, name TEXT, value TEXT, PRIMARY KEY (session, name, value))",
+        "CREATE TABLE pe_texts (session TEXT, id TEXT, body TEXT NOT NULL, PRIMARY KEY (session, id))",
+        "CREATE TABLE pe_words (session TEXT, word TEXT, text_id TEXT, PRIMARY KEY (session, word, text_id))",
+    ),
 )
 
 

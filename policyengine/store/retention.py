@@ -1,6 +1,6 @@
 """Pruning of idle sessions and settled records, and its schedule.
 
-Unknown outcomes, live keys, amounts inside a limit's window and sessions' flags are never pruned.
+Unknown outcomes, live keys, amounts inside a limit's window and sessions' flags and labels are never pruned.
 """
 
 from __future__ import annotations
@@ -10,19 +10,15 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import pairwise
 
 from policyengine.errors import StoreError
-from policyengine.store.base import Sql, Store
+from policyengine.store.base import ID_RANGES, PRUNED_WITH_SESSION, Sql, Store
 
 # Microseconds from the start of one sweep to the next.
 SWEEP_INTERVAL = 3600 * 10**6
 # How long closing waits for a sweep. That is enough for a small store, and the next process resumes a larger one.
 CLOSE_TIMEOUT_SECONDS = 5.0
 
-# Ids are hexadecimal hashes, so 256 ranges split any table evenly. That keeps each transaction short without an index
-# on time, which every call would pay for.
-_RANGES = list(pairwise([f"{n:02x}" for n in range(256)] + ["g"]))
 # Sessions in one statement: well below either database's limit on parameters.
 _BATCH = 500
 # The concatenation stops the planner from using an index on `policy`, which would scan every record for each range.
@@ -111,8 +107,8 @@ class Retention:
                     return False
                 position = 0
                 _set(sql, self._began_name, now)
-            if position < len(_RANGES):
-                _prune_range(sql, self._policy, _RANGES[position], now, before)
+            if position < len(ID_RANGES):
+                _prune_range(sql, self._policy, ID_RANGES[position], now, before)
                 _set(sql, self._position_name, position + 1)
                 return True
             sql("DELETE FROM pe_meta WHERE name = ?", self._position_name)
@@ -122,7 +118,7 @@ class Retention:
 
 def sweep(store: Store, policy: str, now: int, before: int) -> None:
     """Prune the policy's records that have been idle or settled since `before`, in one pass."""
-    for id_range in _RANGES:
+    for id_range in ID_RANGES:
         with store.transaction(f"swept {policy}", durable=False) as sql:
             _prune_range(sql, policy, id_range, now, before)
     _finish(store, policy, before)
@@ -147,6 +143,7 @@ def _prune_range(sql: Sql, policy: str, id_range: tuple[str, str], now: int, bef
     )
     for start in range(0, len(idle), _BATCH):
         _prune_sessions(sql, [session for (session,) in idle[start : start + _BATCH]])
+    sql(f"DELETE FROM pe_workers WHERE {_IN_RANGE} AND seen < ?", *scope)
     sql(f"DELETE FROM pe_keys WHERE {_IN_RANGE} AND updated < ? AND status = 'done' AND until <= ?", *scope, now)
     sql(f"DELETE FROM pe_approvals WHERE {_IN_RANGE} AND updated < ? AND expires <= ?", *scope, now)
     # Without a window, the newest entry holds the whole sum, and only an unknown outcome's entry can still be refunded.
@@ -159,21 +156,21 @@ def _prune_range(sql: Sql, policy: str, id_range: tuple[str, str], now: int, bef
 
 
 def _prune_sessions(sql: Sql, sessions: Sequence[str]) -> None:
-    """Remove what these sessions hold, except flags: forgetting "has read private data" would fail open.
+    """Remove what these sessions hold, except flags and labels: forgetting "has read private data" would fail open.
 
-    A session with a flag keeps its own row, and so its owner, and the flag's epoch row, which may put it in doubt.
+    A session with either keeps its own row, and so its owner. A flag keeps its epoch row, which may put it in doubt.
     """
     listed = f"IN ({', '.join('?' * len(sessions))})"
     for statement in (
-        f"DELETE FROM pe_views WHERE session {listed}",
-        f"DELETE FROM pe_warm WHERE session {listed}",
+        *(f"DELETE FROM {table} WHERE session {listed}" for table in PRUNED_WITH_SESSION),
         # By bucket, because entries that release 0.1.0 wrote name no session.
         f"DELETE FROM pe_limits WHERE bucket IN (SELECT bucket FROM pe_limits WHERE session {listed})",
         f"DELETE FROM pe_state WHERE session {listed} AND slot <> '*' AND NOT ({_IS_FLAG})",
         f"DELETE FROM pe_state WHERE session {listed} AND slot = '*' AND NOT EXISTS (SELECT 1 FROM pe_state AS flag "
         "WHERE flag.session = pe_state.session AND flag.name = pe_state.name AND flag.slot = '')",
         f"DELETE FROM pe_sessions WHERE id {listed} "
-        "AND NOT EXISTS (SELECT 1 FROM pe_state WHERE session = pe_sessions.id)",
+        "AND NOT EXISTS (SELECT 1 FROM pe_state WHERE session = pe_sessions.id) "
+        "AND NOT EXISTS (SELECT 1 FROM pe_labels WHERE session = pe_sessions.id)",
     ):
         sql(statement, *sessions)
 
