@@ -19,7 +19,7 @@ from policyengine.cel.pending import Pending, PendingDiagnostic, drop_guarded, l
 from policyengine.cel.runtime import NUMERIC, TYPE_NAMES
 from policyengine.cel.spans import error_at
 from policyengine.cel.tree import NOTHING, Node, Typed
-from policyengine.cel.types import BOOL, DYN, EMPTY_LIST, INT, NUMBER, Type, join, list_of, map_of
+from policyengine.cel.types import BOOL, DYN, EMPTY_LIST, INT, NUMBER, STRING, Type, join, list_of, map_of
 
 _MAP = frozenset({"map"})
 _CONTAINER = frozenset({"list", "map"})
@@ -145,6 +145,7 @@ class _Checker:
             return self.definition(name)
         if name in env.constants:
             typed = self.literal(node, env.constants[name])
+            typed.type = env.constant_types.get(name, typed.type)
         elif name in env.names:
             typed = Typed(node, "name", name, (), env.names[name], type_is_exact=name in env.validated)
             typed.cannot_fail = typed.type_is_exact
@@ -267,13 +268,24 @@ class _Checker:
         call = typed_call(node, function, args)
         if call is None:
             self.report(diagnostics.no_overload(node, function, args), *args)
+            if function.context:  # the arguments must not stand in for it
+                return failing(node, f"`{node.value}` does not take these arguments")
             return Typed(node, "call", node.value, args, DYN)
         if not function.inspects_type:
             for written, arg in zip(node.args, args, strict=True):
                 self.require_value(written, arg)
         found = list(function.check(Call(node, args))) if function.check else []
         self.pending += map(PendingDiagnostic, found)
+        if function.context:
+            return self.with_context(call, function.context)
         return self.fold(node, call, quietly=bool(found))
+
+    def with_context(self, call: Typed, name: str) -> Typed:
+        """Add a name that the host supplies as a call's last argument. No constant or variable can shadow it."""
+        context = Typed(call, "name", name, (), map_of(STRING, DYN))
+        context.free = frozenset({name})
+        self.reads.add(name)
+        return Typed(call, "call", call.value, (*call.args, context), call.type)
 
     def equals(self, node: Node) -> Typed:
         left, right = self.visit(node.args[0]), self.visit(node.args[1])

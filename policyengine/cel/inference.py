@@ -16,7 +16,8 @@ def typed_call(node: Node, function: Function, args: tuple[Typed, ...]) -> Typed
     """Return the call with its type, or None if no overload takes these arguments."""
     if function.convert:
         args = tuple(map(function.convert, node.args, args))
-    possible = tuple([arg.type.possible for arg in args])
+    context = (frozenset({"map"}),) if function.context else ()
+    possible = tuple([arg.type.possible for arg in args]) + context
     results = _results(function, possible)
     if not results:
         return None
@@ -29,7 +30,7 @@ def typed_call(node: Node, function: Function, args: tuple[Typed, ...]) -> Typed
     else:
         found = join([_STRINGS if result == "strings" else SIMPLE[result] for result in results])
         # An argument that may not fit its type is harmless if the result is of these kinds whatever it is.
-        widest = tuple([(arg.type if arg.type_is_exact else DYN).possible for arg in args])
+        widest = tuple([(arg.type if arg.type_is_exact else DYN).possible for arg in args]) + context
         type_is_exact = widest == possible or results == _results(function, widest)
     call = Typed(node, "call", function.name, args, found, type_is_exact)
     if function.keeps_argument:

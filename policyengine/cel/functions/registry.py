@@ -43,6 +43,7 @@ class Function:
     run_on_data: Implementation | None = None
     comparison: ast.cmpop | None = None  # the Python operator that gives the same answer for numbers and strings
     concatenates: bool = False  # Python's `+` gives the same answer for strings
+    context: str = ""  # a run-time name whose value, a map, is passed after the arguments that are written
 
     # Typing.
     variadic: bool = False  # several arguments are passed as one list
@@ -96,6 +97,8 @@ def define(names: str, implementations: Mapping[str, Implementation], **traits: 
     for signature, run in implementations.items():
         parameters, result = signature.split(" -> ")
         choices = [TypeValue.__members__ if each == "any" else each.split("|") for each in parameters.split()]
+        if traits.get("context"):
+            choices.append(["map"])
         signatures.append(f"({', '.join(parameters.split())})")
         overloads.update(dict.fromkeys(product(*choices), Overload(result, run)))
     for name in names.split():

@@ -1,0 +1,65 @@
+"""What `mask` looks for. The audit log uses the same `secrets` detector. All detection is best effort."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple
+
+import re2
+
+
+class Detector(NamedTuple):
+    """An RE2 pattern, and a test that a match must also pass."""
+
+    pattern: str
+    confirm: Callable[[bytes], bool] | None = None
+
+
+# The beginnings of well-known credentials, then a credential in its context: a header, an assignment, a URL, a PEM file.
+_CREDENTIAL = (
+    r"\b(sk|rk|gh[pousr]|github_pat|glpat|xox[a-z])[-_][\w-]{10,}|\b(AKIA|ASIA)[0-9A-Z]{16}|\bAIza[\w-]{35}"
+    r"|(?i:(\bbearer|authorization: *basic) +[\w.~+/=-]{8,}"
+    r"|((page|next|continuation)[_-]?)?(password|passwd|passphrase|secret|token|(api|access|private|secret)[_-]?key)"
+    r"""["']? *[=:] *("[^"\n]*"|'[^'\n]*'|[^\s&]+))"""
+    r"|://[^\s/:@]*:[^\s/@]+@"
+    r"|-----BEGIN [A-Z ]*PRIVATE KEY(?s:.*?-----END [A-Z ]*-----|.*)"
+)
+# Searched for separately. Within one pattern, a long near miss would be scanned again after each other match in it.
+_JWT = r"\beyJ[\w-]+\.[\w-]+\.[\w-]*"
+
+_SECRET_KEY = re2.compile(
+    r"(?i)passw(or)?d|passphrase|passcode|secret|credential|authorization|cookie|(api|access|private|signing)[ _-]?key"
+    r"|token($|[^s])|bearer|card[ _-]?number|(^|[^a-z])(pwd|pin|otp|jwt|auth|cvv|cvc|ssn)($|[^a-z])"
+)
+# A model needs these to ask for the next page of a listing.
+_PAGE_TOKEN = re2.compile("(?i)(page|next|continuation)[ _-]?token")
+
+
+def _is_not_page_token(match: bytes) -> bool:
+    return _PAGE_TOKEN.match(match) is None
+
+
+def _is_card_number(match: bytes) -> bool:
+    """Accept digits that are grouped as on a card, or that pass the Luhn check."""
+    if not match.isdigit():
+        return True
+    digits = [int(digit) for digit in reversed(match.decode())]
+    return (sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])) % 10 == 0
+
+
+_ISSUER = r"\b([3-6]\d|2[2-7])\d\d"
+
+DETECTORS: dict[str, tuple[Detector, ...]] = {
+    "secrets": (Detector(_CREDENTIAL, _is_not_page_token), Detector(_JWT)),
+    "email": (Detector(r"[\w\x{c0}-\x{24f}.%+'-]+@[\w\x{c0}-\x{24f}-]+(\.[\w-]+)*\.[A-Za-z][\w-]+"),),
+    "card": (Detector(_ISSUER + r"(\d{9,15}|([ -]\d{4}){3,}|[ -]\d{6}[ -]\d{4,5})\b", _is_card_number),),
+    "ssn": (Detector(r"\b\d{3}-\d\d-\d{4}\b"),),
+}
+
+
+@lru_cache(maxsize=4096)  # sized for the argument and field names of a large catalog
+def is_secret_key(key: str) -> bool:
+    """Return whether a field's name suggests that its value is a secret."""
+    words = re2.sub("([a-z])([A-Z])", r"\1_\2", key.encode(errors="replace").decode())
+    return _SECRET_KEY.search(_PAGE_TOKEN.sub("", words)) is not None

@@ -1,0 +1,168 @@
+"""Replaces what detectors find in a JSON value: in its strings, keys and numbers, and in JSON that it holds as text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import Any
+
+import re2
+
+from policyengine._json import NotJson, dumps, loads
+from policyengine.filtering.detectors import DETECTORS, Detector, is_secret_key
+
+MASK = "***"
+
+# A value's strings are joined by this byte and searched at once. It is not UTF-8, so no pattern matches it.
+_SEPARATOR = b"\xff"
+# A pattern that tests for the ends of the text, or matches any byte, must be given each string alone.
+_ANCHOR = re.compile(r"(?<!\[)\^|\\\[\^|\$|\\[ACz]")
+# A longer key is a value used as a key, and only its end can name a secret.
+_KEY_LENGTH = 100
+
+
+class _Search:
+    """A compiled detector."""
+
+    def __init__(self, detector: Detector) -> None:
+        options = re2.Options()
+        options.never_capture = True
+        options.log_errors = False
+        self._pattern = re2.compile(detector.pattern.encode(), options)
+        self._confirm = detector.confirm
+        self._is_anchored = _ANCHOR.search(detector.pattern) is not None
+
+    def spans(self, joined: bytes) -> Iterator[tuple[int, int]]:
+        offset = 0
+        for data in joined.split(_SEPARATOR) if self._is_anchored else (joined,):
+            for match in self._pattern.finditer(data):
+                start, end = match.span()
+                if start < end and (self._confirm is None or self._confirm(data[start:end])):
+                    yield offset + start, offset + end
+            offset += len(data) + 1
+
+
+class Masker:
+    """Masks what some built-in detectors and RE2 patterns match."""
+
+    def __init__(self, kinds: Iterable[str], patterns: Iterable[str] = ()) -> None:
+        kinds = set(kinds)
+        self._custom = [_Search(Detector(pattern)) for pattern in patterns]
+        self._searches = [_Search(detector) for kind in kinds for detector in DETECTORS[kind]] + self._custom
+        self._masks_secret_keys = "secrets" in kinds
+        self._masks_numbers = "card" in kinds or bool(self._custom)
+
+    def mask(self, value: Any) -> Any:
+        """Return a masked copy of a JSON value, or the value itself if it holds nothing to mask."""
+        keys: set[str] = set()
+        texts: set[str] = set()
+        self._collect([value], keys, texts)
+        replacements = self._replacements(keys | texts)
+        hidden = {key for key in keys if is_secret_key(key[-_KEY_LENGTH:])} if self._masks_secret_keys else set()
+        if not replacements and not hidden:
+            return value
+        copy = _replaced(value, replacements, hidden, renames=not keys.isdisjoint(replacements))
+        return copy if replacements or copy != value else value
+
+    def _collect(self, pending: list[Any], keys: set[str], texts: set[str]) -> None:
+        for item in pending:  # the list grows as the loop runs
+            kind = type(item)
+            if kind is str:
+                texts.add(item)
+            elif kind is dict:
+                keys.update(item)
+                pending += item.values()
+            elif kind is list:
+                pending += item
+            elif self._masks_numbers and (kind is int or kind is float):
+                texts.add(str(item))
+
+    def _replacements(self, texts: set[str]) -> dict[str, str]:
+        """Return the masked form of each text that changes."""
+        documents = {text: parsed for text in texts if text[:1] in _MAY_BEGIN_JSON and (parsed := structure_in(text))}
+        replacements = _substitute(self._searches, list(texts.difference(documents)))
+        for text, parsed in documents.items():
+            masked = self.mask(parsed)
+            rewritten = text if masked is parsed else dumps(masked)
+            rewritten = _substitute(self._custom, [rewritten]).get(rewritten, rewritten)  # a pattern may span fields
+            if rewritten != text:
+                replacements[text] = rewritten
+        return replacements
+
+
+_MAY_BEGIN_JSON = frozenset("{[ \t\r\n")
+
+
+def structure_in(text: str) -> dict[str, Any] | list[Any] | None:
+    """Return the object or list that a text holds as JSON, if it does."""
+    if text.lstrip()[:1] not in ("{", "["):
+        return None
+    try:
+        parsed: dict[str, Any] | list[Any] = loads(text)
+    except NotJson:
+        return None
+    return parsed
+
+
+def _substitute(searches: list[_Search], texts: list[str]) -> dict[str, str]:
+    """Mask every match in the texts, and return those that changed. Matches that overlap become one mask."""
+    originals = [text.encode(errors="replace") for text in texts]
+    joined = _SEPARATOR.join(originals)
+    spans = sorted([span for search in searches for span in search.spans(joined)])
+    if not spans:
+        return {}
+    kept = []
+    position = 0
+    for start, end in spans:
+        if start >= position:
+            kept.append(joined[position:start])
+        position = max(position, end)
+    kept.append(joined[position:])
+    masked = MASK.encode().join(kept).split(_SEPARATOR)
+    return {
+        text: after.decode(errors="replace")
+        for text, before, after in zip(texts, originals, masked, strict=True)
+        if before != after
+    }
+
+
+def _replaced(value: Any, replacements: dict[str, str], hidden: set[str], renames: bool) -> Any:
+    """Copy a value with its texts replaced, and with the values under the `hidden` keys masked."""
+
+    def copy(item: Any) -> Any:
+        kind = type(item)
+        if kind is str:
+            return replacements.get(item, item)
+        if kind is dict:
+            fields = {key: _hide(field) if key in hidden else copy(field) for key, field in item.items()}
+            return _renamed(fields, replacements) if renames else fields
+        if kind is list:
+            return [copy(each) for each in item]
+        return replacements.get(str(item), item) if kind is int or kind is float else item
+
+    return copy(value)
+
+
+def _hide(value: Any) -> Any:
+    return value if value is None or type(value) is bool else MASK
+
+
+def _renamed(fields: dict[str, Any], replacements: dict[str, str]) -> dict[str, Any]:
+    """Mask an object's keys. One that would then repeat another gets its position, so that no entry is lost."""
+    renamed: dict[str, Any] = {}
+    for position, (key, value) in enumerate(fields.items(), 1):
+        name = replacements.get(key, key)
+        renamed[f"{name} ({position})" if name in renamed else name] = value
+    return renamed
+
+
+@lru_cache(maxsize=1024)  # more `results` rules than a large policy has
+def masker_for(kinds: tuple[str, ...], patterns: tuple[str, ...] = ()) -> Masker:
+    """Return a shared `Masker`."""
+    return Masker(kinds, patterns)
+
+
+def masked(value: Any) -> Any:
+    """Mask the secrets in a JSON value: values under secret-looking keys, and well-known shapes of credential."""
+    return masker_for(("secrets",)).mask(value)
