@@ -281,10 +281,14 @@ class _Checker:
         return self.fold(node, call, quietly=bool(found))
 
     def with_context(self, call: Typed, name: str) -> Typed:
-        """Add a name that the host supplies as a call's last argument. No constant or variable can shadow it."""
+        """Add a name that the host supplies as a call's last argument. No constant or variable can shadow it.
+
+        The last argument that is written lists the fields of it that are read.
+        """
         context = Typed(call, "name", name, (), map_of(STRING, DYN))
         context.free = frozenset({name})
-        self.reads.add(name)
+        fields = call.args[-1].value if call.args[-1].kind == "const" else None
+        self.reads.update([name, *(f"{name}.{field}" for field in (fields if isinstance(fields, list) else "*"))])
         return Typed(call, "call", call.value, (*call.args, context), call.type)
 
     def equals(self, node: Node) -> Typed:

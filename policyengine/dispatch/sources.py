@@ -62,7 +62,7 @@ def record_user_text(caller: Caller, text: str | Iterable[str], implied: bool = 
     has given text itself, since only the host knows which part of a message the user wrote.
     """
     runtime = caller.runtime
-    if not runtime.policy.reads_user_text:
+    if f"sources.{USER}" not in runtime.policy.reads:
         return
     caller.confirm()
     if implied and records.values_among(runtime.store, caller.key, USER, [_GIVEN_BY_HOST]):

@@ -16,7 +16,7 @@ class Detector(NamedTuple):
     confirm: Callable[[bytes], bool] | None = None
 
 
-# The beginnings of well-known credentials, then a credential in its context: a header, an assignment, a URL, a PEM file.
+# Well-known prefixes, then a credential in its context: a header, an assignment, a URL or a PEM file.
 _CREDENTIAL = (
     r"\b(sk|rk|gh[pousr]|github_pat|glpat|xox[a-z])[-_][\w-]{10,}|\b(AKIA|ASIA)[0-9A-Z]{16}|\bAIza[\w-]{35}"
     r"|(?i:(\bbearer|authorization: *basic) +[\w.~+/=-]{8,}"

@@ -79,7 +79,7 @@ def _with_only_text(result: Json, text: str) -> Json:
         for block in result["content"]
         if block["type"] in _MEDIA
     ]
-    flags = {key: result[key] for key in ("isError", "resultType") if key in result}
+    flags: Json = {key: result[key] for key in ("isError", "resultType") if key in result}
     return {"content": [{"type": "text", "text": text}, *media], **flags}
 
 

@@ -136,7 +136,7 @@ class _Filtering:
         if rule.when is always:
             return True
         try:
-            return rule.when(self._call.with_result(seen, self._call.state))
+            return rule.when(self._call.with_result(seen, self._call.state, rule.layer))
         except Exception:
             return None
 

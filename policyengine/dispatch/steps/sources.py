@@ -8,25 +8,27 @@ from policyengine._results import Result
 from policyengine.cel import CelError
 from policyengine.cel.functions.provenance import strings_in
 from policyengine.dispatch.activation import Activation, Names
+from policyengine.dispatch.endings import Endings
 from policyengine.errors import PolicyEngineError
 from policyengine.policy.sections import SourceRule
 from policyengine.store import sources as records
 
 
-def collect(call: Activation, seen_by: Callable[[str], Result]) -> dict[str, list[str]]:
+def collect(call: Activation, endings: Endings, seen_by: Callable[[str], Result]) -> dict[str, list[str]]:
     """Add a success's values to their sources, and return the fields for its `outcome` event.
 
     `seen_by` returns the result as a layer sees it. A rule that errs adds nothing, and so does a store that fails.
     """
-    rules = call.rules.of(SourceRule)
+    rules = [rule for rule in call.rules.of(SourceRule) if endings.of(rule.layer) == "succeeded"]
     if not rules:
         return {}
-    layers = {rule.layer for rule in rules}
-    names = {layer: call.with_result(seen_by(layer), call.state) for layer in layers}
+    names: dict[str, Names] = {}  # by layer
     found: list[tuple[SourceRule, list[str]]] = []
     failed = []
     for rule in rules:
         try:
+            if rule.layer not in names:
+                names[rule.layer] = call.with_result(seen_by(rule.layer), call.state, rule.layer)
             if rule.when(names[rule.layer]):
                 found.append((rule, _values(rule, names[rule.layer])))
         except Exception:
