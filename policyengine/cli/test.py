@@ -1,10 +1,11 @@
-"""`policyengine test`: run a policy's test files."""
+"""`policyengine test`: run the test files of one or more policies."""
 
 from __future__ import annotations
 
 import argparse
 import json
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -12,16 +13,31 @@ from xml.etree import ElementTree
 from policyengine._text import printable
 from policyengine.cli import Misuse
 from policyengine.cli.findings import as_json, as_text
-from policyengine.cli.options import add_format, add_policy, read_tools
+from policyengine.cli.options import add_format, add_tools, read_tools
 from policyengine.errors import Finding, PolicyError
-from policyengine.policy.files import is_test
 from policyengine.testing import Case, Report, Result, load_cases, run_cases
+from policyengine.testing.discovery import names_tests
+
+
+@dataclass
+class _Suite:
+    """One policy's part of the run."""
+
+    policy: str
+    cases: list[Case] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)  # if there are any, no test runs
+    report: Report = field(default_factory=lambda: Report([]))
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     """Add the command's options."""
-    add_policy(parser)
-    parser.add_argument("tests", nargs="*", metavar="TESTS", help="test files or folders (default: the policy's own)")
+    parser.add_argument(
+        "paths",
+        nargs="+",
+        metavar="POLICY [TESTS]",
+        help="policy files or folders; test files or folders after a policy replace its own tests",
+    )
+    add_tools(parser)
     parser.add_argument("-k", dest="match", default="", metavar="TEXT", help="run only tests with this in their name")
     parser.add_argument("-v", "--verbose", action="store_true", help="list the tests that pass, too")
     parser.add_argument(
@@ -32,22 +48,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    """Run the tests, print the report, and return 1 unless it passes."""
-    findings: list[Finding] = []
-    try:
-        report = run_cases(_cases(options))
-    except PolicyError as error:
-        report, findings = Report([]), error.findings
+    """Run the tests, print the report, and return 1 unless every policy passes."""
+    suites = _select(_load_suites(options), options.match)
+    for suite in suites:
+        suite.report = run_cases(suite.cases)
+    failed = [suite for suite in suites if not suite.report.passes(options.min_coverage)]
     if options.format == "json":
-        print(json.dumps(_as_data(report, findings, options.min_coverage), indent=2))
-    elif findings:
-        print(as_text(findings))
+        print(json.dumps({"passed": not failed, **_as_data(suites, options.min_coverage)}, indent=2))
+    elif len(suites) == 1:
+        print(_as_text(suites[0], options))
     else:
-        passed = [str(result) for result in report.results if options.verbose and not result.failure]
-        print(*passed, *[""] * bool(passed), f"{report} {report.shortfall(options.min_coverage)}".strip(), sep="\n")
+        for suite in suites:
+            print(f"== {printable(suite.policy)}\n{_as_text(suite, options)}\n")
+        summary = f"{len(suites) - len(failed)} of {len(suites)} policies passed."
+        print(printable(f"{summary} Failed: {', '.join(suite.policy for suite in failed)}") if failed else summary)
     if options.junit:
-        _write(options.junit, _as_junit(report, findings, options))
-    return int(not report.passes(options.min_coverage))
+        root = ElementTree.Element("testsuites")
+        root.extend([_as_junit(suite, options.min_coverage) for suite in suites])
+        _write(options.junit, root)
+    return int(bool(failed))
 
 
 def percentage(text: str) -> float:
@@ -58,58 +77,110 @@ def percentage(text: str) -> float:
     return number
 
 
-def _cases(options: argparse.Namespace) -> list[Case]:
-    if is_test(options.policy) and Path(options.policy).is_file():
-        folder = Path(options.policy).parent
-        raise Misuse(
-            f"{options.policy} holds tests; name the policy first: policyengine test {folder} {options.policy}"
-        )
-    cases = load_cases(options.policy, *options.tests, tools=read_tools(options))
-    if chosen := [case for case in cases if options.match.casefold() in case.name.casefold()]:
-        return chosen
-    raise Misuse(f"none of the {len(cases)} tests has {options.match!r} in its name")
+def _load_suites(options: argparse.Namespace) -> list[_Suite]:
+    suites = []
+    for policy, tests in _tests_by_policy(options.paths).items():
+        try:
+            suites.append(_Suite(policy, load_cases(policy, *tests, tools=read_tools(options))))
+        except PolicyError as error:
+            suites.append(_Suite(policy, findings=error.findings))
+    return suites
 
 
-def _as_data(report: Report, findings: list[Finding], min_coverage: float) -> dict[str, Any]:
-    coverage = {"percent": report.coverage, "rules": len(report.rules), "unexercised": report.unexercised}
+def _tests_by_policy(paths: Sequence[str]) -> dict[str, list[str]]:
+    """Give each path that names tests to the policy before it."""
+    policy, *others = paths
+    if Path(policy).is_file() and names_tests(policy, None):
+        raise Misuse(f"{policy} holds tests; name the policy first: policyengine test {Path(policy).parent} {policy}")
+    tests: dict[str, list[str]] = {policy: []}
+    for path in others:
+        if names_tests(path, policy):
+            tests[policy].append(path)
+        else:
+            policy = path
+            tests.setdefault(policy, [])
+    return tests
+
+
+def _select(suites: list[_Suite], match: str) -> list[_Suite]:
+    """Keep the tests that `-k` selects, and the policies that have one or that could not be loaded."""
+    total = sum(len(suite.cases) for suite in suites)
+    for suite in suites:
+        suite.cases = [case for case in suite.cases if match.casefold() in case.name.casefold()]
+    if selected := [suite for suite in suites if suite.cases or suite.findings]:
+        return selected
+    raise Misuse(f"none of the {total} tests has {match!r} in its name")
+
+
+def _as_text(suite: _Suite, options: argparse.Namespace) -> str:
+    if suite.findings:
+        return as_text(suite.findings)
+    report = suite.report
+    summary = f"{report} {report.shortfall(options.min_coverage)}".strip()
+    passed = [str(result) for result in report.results if not result.failure]
+    return "\n".join([*passed, "", summary]) if options.verbose and passed else summary
+
+
+def _as_data(suites: list[_Suite], min_coverage: float) -> dict[str, Any]:
+    findings = list(dict.fromkeys(finding for suite in suites for finding in suite.findings))
+    overall = Report([result for suite in suites for result in suite.report.results])
+    policies = [
+        {
+            "policy": suite.policy,
+            "passed": suite.report.passes(min_coverage),
+            "coverage": None if suite.findings else _coverage_data(suite.report),
+        }
+        for suite in suites
+    ]
     return {
-        "passed": report.passes(min_coverage),
         "findings": json.loads(as_json(findings)),
-        "tests": [_result_data(result) for result in report.results],
-        "coverage": None if findings else coverage,
+        "tests": [_result_data(result) for result in overall.results],
+        "coverage": None if findings else _coverage_data(overall),
+        "policies": policies,
     }
 
 
+def _coverage_data(report: Report) -> dict[str, Any]:
+    return {"percent": report.coverage, "rules": len(report.rules), "unexercised": report.unexercised}
+
+
 def _result_data(result: Result) -> dict[str, Any]:
-    case, failure = result.case, result.failure
-    outcome = {"passed": not failure, "failure": failure and asdict(failure), "exercised": sorted(result.exercised)}
-    return {"name": case.name, "file": case.file, "line": case.line, **outcome}
+    case = result.case
+    return {
+        "name": case.name,
+        "policy": case.policy_path,
+        "file": case.file,
+        "line": case.line,
+        "passed": not result.failure,
+        "failure": asdict(result.failure) if result.failure else None,
+        "exercised": sorted(result.exercised),
+    }
 
 
-def _as_junit(report: Report, findings: list[Finding], options: argparse.Namespace) -> ElementTree.Element:
+def _as_junit(suite: _Suite, min_coverage: float) -> ElementTree.Element:
     """Build JUnit XML that includes every cause of a failed run, so that a dashboard cannot show it as passed."""
-    root = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(root, "testsuite", name=printable(options.policy))
+    parent = ElementTree.Element("testsuite", name=printable(suite.policy))
+    report = suite.report
 
     def add(name: str, file: str, line: int = 1, seconds: float = 0) -> ElementTree.Element:
         place = {"classname": printable(file), "file": printable(file), "line": str(line)}
-        return ElementTree.SubElement(suite, "testcase", place, name=printable(name), time=f"{seconds:.3f}")
+        return ElementTree.SubElement(parent, "testcase", place, name=printable(name), time=f"{seconds:.3f}")
 
     for result in report.results:
         element = add(result.case.name, result.case.file, result.case.line, result.seconds)
         if failure := result.failure:
             message = printable(f"expected {failure.expected}; actual: {failure.actual}")
             ElementTree.SubElement(element, "failure", message=message).text = str(failure)
-    for finding in findings:
+    for finding in suite.findings:
         element = add(f"{finding.code} at line {finding.line}", finding.file, finding.line)
         ElementTree.SubElement(element, "error", message=printable(finding.message)).text = str(finding)
-    if options.min_coverage and not findings:
-        element = add("rule coverage", options.policy)
-        if shortfall := report.shortfall(options.min_coverage):
+    if min_coverage and not suite.findings:
+        element = add("rule coverage", suite.policy)
+        if shortfall := report.shortfall(min_coverage):
             ElementTree.SubElement(element, "failure", message=shortfall).text = printable(" ".join(report.unexercised))
     for name, path in ("tests", "testcase"), ("failures", "*/failure"), ("errors", "*/error"):
-        suite.set(name, str(len(suite.findall(path))))
-    return root
+        parent.set(name, str(len(parent.findall(path))))
+    return parent
 
 
 def _write(path: Path, root: ElementTree.Element) -> None:

@@ -6,10 +6,13 @@ import os
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from policyengine._text import printable
+from policyengine.authoring.layers import is_inherited
 from policyengine.policy import Policy, load
+from policyengine.testing.discovery import find_test_files
 from policyengine.testing.reading import Scenario, read_scenarios
 from policyengine.testing.running import Failure, run_scenario
 from policyengine.testing.sandbox import Clock, Sandbox
@@ -35,8 +38,9 @@ class Result:
 class Case:
     """One test of a policy."""
 
-    def __init__(self, policy: Policy, scenario: Scenario) -> None:
+    def __init__(self, policy: Policy, policy_path: str, scenario: Scenario) -> None:
         self.policy = policy
+        self.policy_path = policy_path
         self._scenario = scenario
         self.name: str = scenario.key.value
         self.file = scenario.key.source.file
@@ -71,13 +75,14 @@ class Report:
 
     @property
     def rules(self) -> list[str]:
-        """The rules that coverage counts."""
-        return list(dict.fromkeys(name for policy in self._policies() for name in policy.rule_names))
+        """The rules that coverage counts: each policy's own, and not those of its bases."""
+        policies = dict.fromkeys((result.case.policy_path, result.case.policy) for result in self.results)
+        return list(dict.fromkeys(self._label(path, name) for path, policy in policies for name in _own_rules(policy)))
 
     @property
     def unexercised(self) -> list[str]:
         """The rules that no passing test exercises."""
-        exercised = set().union(*(result.exercised for result in self.results))
+        exercised = {self._label(result.case.policy_path, name) for result in self.results for name in result.exercised}
         return [name for name in self.rules if name not in exercised]
 
     @property
@@ -112,8 +117,16 @@ class Report:
         sections.append(f"{counts}. Rules exercised: {total - len(unexercised)} of {total} ({int(self.coverage)}%).")
         return "\n\n".join(sections)
 
-    def _policies(self) -> Iterable[Policy]:
-        return dict.fromkeys(result.case.policy for result in self.results)
+    def _label(self, policy_path: str, rule: str) -> str:
+        return f"{policy_path}: {rule}" if self._has_several_policies else rule
+
+    @cached_property
+    def _has_several_policies(self) -> bool:
+        return len({result.case.policy_path for result in self.results}) > 1
+
+
+def _own_rules(policy: Policy) -> list[str]:
+    return [name for name in policy.rule_names if not is_inherited(policy, name)]
 
 
 def load_cases(policy: StrPath, *tests: StrPath, tools: Any = None) -> list[Case]:
@@ -122,8 +135,9 @@ def load_cases(policy: StrPath, *tests: StrPath, tools: Any = None) -> list[Case
     Raises `PolicyError` for a mistake in the policy or in a test file, and if there is no test.
     """
     checked = load(policy, tools)
-    scenarios = read_scenarios(checked, os.fspath(policy), [os.fspath(place) for place in tests])
-    return [Case(checked, scenario) for scenario in scenarios]
+    path = os.fspath(policy)
+    files = find_test_files(path, [os.fspath(test) for test in tests])
+    return [Case(checked, path, scenario) for scenario in read_scenarios(checked, files)]
 
 
 def run_cases(cases: Iterable[Case]) -> Report:

@@ -105,10 +105,12 @@ class Coverage:
         return value
 
     def _look_up(self, names: Names, name: str) -> Any:
-        return _TrackedState(names[name], self._record_read) if name == "state" else names[name]
+        if name.rpartition("/")[2] == "state":  # a base's rules read `security/state`
+            return _TrackedState(names[name], partial(self._record_read, name.removesuffix("state")))
+        return names[name]
 
-    def _record_read(self, name: str) -> None:
-        self.exercised |= {rule for rule, written in self._earlier_writes.items() if written == name}
+    def _record_read(self, prefix: str, name: str) -> None:
+        self.exercised |= {rule for rule, written in self._earlier_writes.items() if written == f"{prefix}{name}"}
 
 
 class _LazyMap(dict[str, Any]):

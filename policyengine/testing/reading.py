@@ -1,8 +1,7 @@
-"""Finds and reads test files. A mistake in one is reported as a finding, as in a policy."""
+"""Reads test files. A mistake in one is reported as a finding, as in a policy."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -15,9 +14,7 @@ from policyengine.authoring.layers import declared_facts, fact_problem
 from policyengine.catalog import CALL, SEARCH
 from policyengine.errors import Finding, PolicyError
 from policyengine.policy import Node, Policy, read_yaml
-from policyengine.policy.files import is_test, yaml_files
 from policyengine.policy.kinds import expected
-from policyengine.policy.source import Source
 from policyengine.testing import format
 from policyengine.testing.format import LAST, VERBS, Defaults, File, Model, SessionFields, Step
 
@@ -25,7 +22,6 @@ M = TypeVar("M", bound=Model)
 StepNode = tuple[Step, Node]
 
 ENGINE_RULES = ("unknown_tool", "schema", "restrict", "scopes")
-_SUFFIXES = ("_test.yaml", "_test.yml")
 # A hint scans the whole catalog, so only this many findings get one. More usually means the wrong catalog.
 _MAX_HINTS = 100
 _STEP_KEYS = {key for model in VERBS.values() for key in model.model_fields}
@@ -42,35 +38,13 @@ class Scenario:
     steps: list[StepNode]
 
 
-def read_scenarios(policy: Policy, path: str, tests: Collection[str]) -> list[Scenario]:
-    """Read the given tests, or else the policy's own. Raises `PolicyError` for mistakes, or if there are no tests."""
+def read_scenarios(policy: Policy, files: Iterable[str]) -> list[Scenario]:
+    """Read the tests in these files. Raises `PolicyError` with the mistakes in all of them."""
     reader = _Reader(policy)
-    files = [file for place in tests for file in _test_files(place)] if tests else _own_test_files(path)
-    if not files:
-        raise _no_tests(path, os.path.splitext(path)[0] + _SUFFIXES[0])
-    distinct = {os.path.realpath(file): file for file in files}
-    scenarios = [scenario for file in distinct.values() for scenario in reader.read_file(file)]
+    scenarios = [scenario for file in files for scenario in reader.read_file(file)]
     if reader.findings:
         raise PolicyError(sorted(set(reader.findings)))
     return scenarios
-
-
-def _own_test_files(policy: str) -> list[str]:
-    if os.path.isdir(policy):
-        return _test_files(policy)
-    return [file for suffix in _SUFFIXES if os.path.exists(file := os.path.splitext(policy)[0] + suffix)]
-
-
-def _test_files(place: str) -> list[str]:
-    """Return the test files at a path. A folder with none is an error, even if other paths have some."""
-    files = yaml_files(place, is_test) if os.path.isdir(place) else [place]
-    if not files:
-        raise _no_tests(place, "a *_test.yaml file")
-    return files
-
-
-def _no_tests(place: str, name: str) -> PolicyError:
-    return PolicyError([Source(place).finding("no-tests", "there are no tests", f"write {name}")])
 
 
 class _Reader:

@@ -1,6 +1,7 @@
 import json
 import os
 from pathlib import Path
+from shutil import copytree
 from xml.etree import ElementTree
 
 import pytest
@@ -90,3 +91,35 @@ def test_other_tools_replace_the_catalog(cli, bank):
     tools[0]["input_schema"]["required"] = ["account"]
     Path("live.json").write_text(json.dumps(tools))
     assert "denied by schema" in cli("test", folder, "--tools", "live.json").out
+
+
+def test_each_of_several_policies_has_its_own_tests_and_coverage(cli, bank):
+    copytree(bank(GOOD), "second")
+    copytree("bank", "broken")
+    Path("broken/more.yaml").write_text("version: 2")
+    folder = bank("tests: {paying: [{session: {scopes: pay}}, {call: pay, args: {amount: 1}, expect: ok}]}")
+    code, out, _ = cli("test", folder, "second")
+    assert (code, out.count("1 passed."), out.endswith("\n2 of 2 policies passed.\n")) == (0, 2, True)
+    assert cli("test", folder, "second", "-k", "reading").out.count("1 passed.") == 1
+
+    code, out, _ = cli("test", "broken", folder, "second", "--junit", "junit.xml")
+    assert (code, out.endswith("2 of 3 policies passed. Failed: broken\n")) == (1, True)
+    suites = ElementTree.parse("junit.xml").getroot()
+    assert {suite.get("name"): suite.get("errors") for suite in suites} == {"broken": "1", "bank": "0", "second": "0"}
+
+    report = json.loads(cli("test", folder, "second", "--format", "json").out)
+    assert [(test["policy"], test["name"]) for test in report["tests"]] == [("bank", "paying"), ("second", "reading")]
+    assert [policy["coverage"]["rules"] for policy in report["policies"]] == [17, 17]
+    assert {"bank: scopes.read", "second: scopes.pay"} <= set(report["coverage"]["unexercised"])
+
+
+def test_a_path_that_holds_tests_belongs_to_the_policy_before_it(cli, bank):
+    folder = bank(GOOD)
+    copytree(folder, "second")
+    Path("cases.yaml").write_text(MIXED)
+    report = json.loads(cli("test", folder / "policy.yaml", folder, "second", "cases.yaml", "--format", "json").out)
+    assert [(test["policy"], test["file"]) for test in report["tests"]] == [
+        ("bank/policy.yaml", "bank/policy_test.yaml"),
+        ("second", "cases.yaml"),
+        ("second", "cases.yaml"),
+    ]

@@ -67,3 +67,27 @@ def test_a_misspelled_tool_or_scope_gets_a_suggestion(explain):
 def test_a_bad_command_line_is_misuse(explain, words, cause):
     status, out, err = explain("refund", *words)
     assert (status, out) == (2, "") and cause in err
+
+
+READ_FIRST = """state: {total: {tools: get_order, key: args.order, value: result.total}}
+deny:
+  over-total:
+    tools: refund
+    when: '!(args.order in state.total) || args.amount > state.total[args.order]'
+    description: A refund is at most the order's total.
+"""
+
+
+def test_state_can_be_assumed_and_a_rule_shows_its_description(tmp_path, command):
+    words = "explain", write_policy(tmp_path, READ_FIRST), "refund", '{"order": "A", "amount": 30}'
+    _, out, err = command(*words)
+    assert out.startswith("deny (deny.over-total)") and "--state" in err
+    assert "(A refund is at most the order's total.)" in out
+    _, out, err = command(*words, "--state", 'total={"A": 30}')
+    assert (out.splitlines()[0], err) == ("allow", "")
+
+
+@pytest.mark.parametrize(("item", "cause"), [("totl={}", "`total`"), ("total=A", "as JSON"), ("total=5", "`key`")])
+def test_state_that_the_policy_cannot_have_is_a_usage_error(tmp_path, command, item, cause):
+    status, _, err = command("explain", write_policy(tmp_path, READ_FIRST), "ping", "--state", item)
+    assert status == 2 and cause in err
