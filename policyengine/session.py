@@ -23,6 +23,7 @@ from policyengine.dispatch.leases import inside_call
 from policyengine.dispatch.request import Request, Restriction
 from policyengine.dispatch.runtime import Handler as Handler
 from policyengine.dispatch.runtime import unique_id
+from policyengine.dispatch.sources import record_user_text
 from policyengine.dispatch.types import ALLOW, Decision, Outcome
 from policyengine.dispatch.verdicts import fail_closed
 from policyengine.errors import StoreError
@@ -139,9 +140,19 @@ class Session:
         """Resume a pending call at most once. It keeps its request id and is checked against the current policy."""
         return run_sync(self._resume(approval, handler, SYNC))
 
-    def new_request(self, request: str | None = None) -> None:
-        """Mark the user's next turn. Give the host's own id, and a re-run of that request is recognised."""
+    def new_request(self, request: str | None = None, *, text: str | None = None) -> None:
+        """Mark the user's next turn. Give the host's own id, and a re-run of that request is recognised.
+
+        `text` is what the user wrote, as for `add_user_text`.
+        """
         self._caller.start_request(unique_id() if request is None else checked_name("request", request))
+        if text is not None:
+            self.add_user_text(text)
+
+    def add_user_text(self, text: str) -> None:
+        """Add what the user wrote to the source `user`. A sub-agent or a handler cannot speak for the user."""
+        if self._speaks_for_user():
+            record_user_text(self._caller, text)
 
     def for_request(self, request: str) -> Session:
         """Return this session for one request, and start that request unless it is the current one.
@@ -151,14 +162,19 @@ class Session:
         caller = self._caller.for_request(checked_name("request", request))
         return Session(caller, self._toolset.for_caller(caller))
 
-    def imply_request(self, id: str, *, window: timedelta | None = None) -> None:
+    def imply_request(
+        self, id: str, *, window: timedelta | None = None, text: str | Iterable[str] | None = None
+    ) -> None:
         """Mark the user's next turn on the host's behalf, as an agent loop does, unless the host marks requests.
 
         An id that is already current starts nothing; with `window`, that holds only for so long after its start.
-        A sub-agent or a handler starts no request.
+        `text` is the user's messages, which count unless the host gives them itself. A sub-agent or a handler does
+        nothing here.
         """
-        if not self._toolset.is_child and not inside_call(self._caller):
+        if self._speaks_for_user():
             self._caller.imply_request(checked_name("request", id), window)
+            if text is not None:
+                record_user_text(self._caller, text, implied=True)
 
     @contextmanager
     def restrict(self, tools: str | Iterable[str]) -> Iterator[None]:
@@ -206,17 +222,26 @@ class Session:
         """The async twin of `resume`."""
         return await self._resume(approval, handler, AsyncExecutor())
 
-    async def anew_request(self, request: str | None = None) -> None:
+    async def anew_request(self, request: str | None = None, *, text: str | None = None) -> None:
         """The async twin of `new_request`."""
-        await AsyncExecutor().run(self.new_request, request)
+        await AsyncExecutor().run(partial(self.new_request, request, text=text))
+
+    async def aadd_user_text(self, text: str) -> None:
+        """The async twin of `add_user_text`."""
+        await AsyncExecutor().run(self.add_user_text, text)
 
     async def afor_request(self, request: str) -> Session:
         """The async twin of `for_request`."""
         return await AsyncExecutor().run(self.for_request, request)
 
-    async def aimply_request(self, id: str, *, window: timedelta | None = None) -> None:
+    async def aimply_request(
+        self, id: str, *, window: timedelta | None = None, text: str | Iterable[str] | None = None
+    ) -> None:
         """The async twin of `imply_request`."""
-        await AsyncExecutor().run(partial(self.imply_request, id, window=window))
+        await AsyncExecutor().run(partial(self.imply_request, id, window=window, text=text))
+
+    def _speaks_for_user(self) -> bool:
+        return not self._toolset.is_child and not inside_call(self._caller)
 
     def _restriction(self) -> Restriction:
         blocks = tuple(items for session, items in _RESTRICTED.get() if session == self._caller.key)

@@ -31,9 +31,9 @@ def test_the_package_exports_these_names():
         (policyengine.Engine, "asession close load policy prune reload session set_tools"),
         (
             policyengine.Session,
-            "aask acall acall_all adecide afor_request aimply_request anew_request aresume ask atools call call_all "
-            "child decide explain for_request id imply_request new_request plan policy request restrict resume scopes "
-            "search steps tools user",
+            "aadd_user_text aask acall acall_all add_user_text adecide afor_request aimply_request anew_request "
+            "aresume ask atools call call_all child decide explain for_request id imply_request new_request plan "
+            "policy request restrict resume scopes search steps tools user",
         ),
         (Approvals, "answer approve count get may_answer note pending recent reject withdraw"),
         (Keys, "count get resolve unknown"),

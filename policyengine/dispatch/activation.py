@@ -15,6 +15,7 @@ from policyengine.dispatch.executor import SYNC, SyncExecutor
 from policyengine.dispatch.facts import FactContext, Fields
 from policyengine.dispatch.leases import HostCode, SessionLock
 from policyengine.dispatch.request import Request
+from policyengine.dispatch.sources import SourceSets, labels_of
 from policyengine.dispatch.state import StateView, layered
 from policyengine.dispatch.verdicts import Deny, RuleError
 from policyengine.policy.model import Rule, ToolRules
@@ -148,11 +149,21 @@ class Activation(dict[str, Any]):
             fields["seq"] = seq or sessions.calls_made(caller.runtime.store, caller.key, self.user_request()) + 1
         return fields
 
-    def session_fields(self) -> Names:
-        """Return CEL's `session`. The store is asked for the request only if a rule reads it."""
-        fields = self.request.caller.fields
+    def session_fields(self, layer: str) -> Names:
+        """Return CEL's `session`. The store is asked for the request or the labels only if a rule reads them."""
+        caller = self.request.caller
+        fields = caller.fields
         request = self.user_request() if self._reads("session", "request") else self.known_request
-        return fields if request in (None, fields["request"]) else {**fields, "request": request}
+        if request not in (None, fields["request"]):
+            fields = {**fields, "request": request}
+        if "session.labels" in self.rules.reads:
+            fields = {**fields, "labels": labels_of(caller, layer)}
+        return fields
+
+    def forget(self, name: str) -> None:
+        """Discard a name's value in every layer, so that the next read computes it again."""
+        for key in [key for key in self if key.rpartition("/")[2] == name]:
+            del self[key]
 
     def _reads(self, name: str, field: str) -> bool:
         return f"{name}.{field}" in self.rules.reads or f"{name}.*" in self.rules.reads
@@ -206,11 +217,13 @@ def resolve(activation: Activation, name: str) -> Any:
     layer, _, bare_name = name.rpartition("/")
     match bare_name:
         case "session":
-            return activation.session_fields()
+            return activation.session_fields(layer)
         case "facts":
             return request.caller.facts(request.policy, partial(_invoke_fact, activation), layer)
         case "state":
             return activation.state.of_layer(layer)
+        case "sources":
+            return SourceSets(request.caller, layer)
         case "now":
             return request.caller.runtime.clock()
         case "call":

@@ -10,8 +10,10 @@ from policyengine.dispatch.attempt import Attempt
 from policyengine.dispatch.effects import Excepted, Observation
 from policyengine.dispatch.request import Request
 from policyengine.dispatch.steps.audit import Logged
+from policyengine.dispatch.steps.labels import marked_by
+from policyengine.dispatch.steps.results import Filtered
 from policyengine.dispatch.types import Outcome
-from policyengine.dispatch.verdicts import Deny
+from policyengine.dispatch.verdicts import Deny, Duplicate
 
 
 def decision(attempt: Attempt) -> dict[str, Any]:
@@ -27,6 +29,11 @@ def decision(attempt: Attempt) -> dict[str, Any]:
         fields["errored"] = True
     if excepted := effects.all(Excepted):
         fields["excepted"] = sorted({exception.name for exception in excepted})
+    if effects and (verdict is None or isinstance(verdict, Duplicate)):
+        if labels := marked_by(effects):
+            fields["labels"] = labels
+        if filtered := effects.one(Filtered):
+            fields |= filtered.event_fields()
     if approval := attempt.approval:
         fields["approval"] = approval
     if observed := effects.all(Observation):

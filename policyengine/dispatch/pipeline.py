@@ -24,7 +24,20 @@ from policyengine.dispatch.leases import HostCode, SessionLock
 from policyengine.dispatch.queue import Approvals, consult
 from policyengine.dispatch.request import Request
 from policyengine.dispatch.runtime import Handler, Runtime, unique_id
-from policyengine.dispatch.steps import Step, approve, audit, deny, failures, idempotency, state, steps_of
+from policyengine.dispatch.steps import (
+    Step,
+    approve,
+    audit,
+    deny,
+    failures,
+    idempotency,
+    labels,
+    reads_result,
+    results,
+    sources,
+    state,
+    steps_of,
+)
 from policyengine.dispatch.transactions import Commit
 from policyengine.dispatch.types import Decision, Outcome
 from policyengine.dispatch.verdicts import (
@@ -39,14 +52,14 @@ from policyengine.dispatch.verdicts import (
 )
 from policyengine.errors import PolicyEngineError, StoreError
 from policyengine.policy.model import ToolRules
-from policyengine.policy.sections import SECTIONS, Approve
+from policyengine.policy.sections import Approve
 from policyengine.store.approvals import ApprovalRecord
 
 
 def compile_steps(rules: ToolRules, resuming: bool = False) -> tuple[Step, ...]:
     """Return a tool's steps in order. Within a phase, sections run in the order of `policy.sections.SECTIONS`."""
     steps = [
-        *steps_of("authorize", rules),  # scopes
+        *steps_of("authorize", rules),  # scopes, labels
         approve.check_resumed if resuming else None,
         *steps_of("deduplicate", rules),  # idempotency, so that a repeat is answered whatever has changed since
         state.require_lock if state.needs_lock(rules) else None,
@@ -164,7 +177,7 @@ async def invoke(attempt: Attempt, handler: Handler) -> Invocation:
     assert call
     committed = attempt.effects.one(Commit)
     # What is recorded afterwards must describe the call that was judged, whatever the handler does to its arguments.
-    arguments = copies(call.sent)[0] if committed or call.rules.derive(_reads_result) else call.sent
+    arguments = copies(call.sent)[0] if committed or call.rules.derive(reads_result) else call.sent
     if call.rules.tool.hidden:
         arguments = arguments | idempotency.injected_arguments(call, committed.key if committed else None)
     value = error = None
@@ -178,27 +191,28 @@ async def invoke(attempt: Attempt, handler: Handler) -> Invocation:
 
 
 def finalize(attempt: Attempt, invocation: Invocation) -> Outcome:
-    """Decide how an admitted call has ended, record that with any new state, release what it holds, and log it."""
-    call, error = attempt.call, invocation.error
+    """Filter an admitted call's result, decide how it has ended, record that, release what it holds, and log it."""
+    call = attempt.call
     assert call
     runtime = call.request.caller.runtime
     committed = attempt.effects.one(Commit)
+    writes = committed.state if committed else None
     try:
-        result = Result(invocation.value)
-        writes = committed.state if committed else None
-        matches = failures.match(call, result, writes) if error is None else {}
-        endings = outcomes.classify(result, error, matches, committed)
-        captured = state.settle(call, writes, endings, result)
-        recorded = transactions.record(call, committed, endings, result, captured.changes)
+        filtered = results.apply(call, Result(invocation.value), invocation.error)
+        matches = failures.match(call, filtered.seen_by, writes) if filtered.error is None else {}
+        endings = outcomes.classify(filtered.result, filtered.error, matches, committed)
+        captured = state.settle(call, writes, endings, filtered.seen_by)
+        collected = sources.collect(call, endings, filtered.seen_by)
+        recorded = transactions.record(call, committed, endings, filtered.result, captured.changes)
     except BaseException:  # such as Ctrl-C: the leases expire, and the outcome counts as unknown
         leases.abandon(runtime, call.request.id, call.context.lock)
         raise
-    outcome = outcomes.ran(result, error, matches.get(""), endings.of(""), committed)
+    outcome = outcomes.ran(filtered.result, filtered.error, matches.get(""), endings.of(""), committed)
     if not recorded:
         outcome = replace(outcome, recorded=False)
     if runtime.audit.enabled:
         fields = events.outcome(call, outcome, captured.failed, invocation.seconds)
-        runtime.audit.note("outcome", call.request.policy.digest, fields)
+        runtime.audit.note("outcome", call.request.policy.digest, fields | filtered.event_fields() | collected)
     return outcome
 
 
@@ -256,11 +270,13 @@ def _commit(attempt: Attempt, has_handler: bool) -> Verdict | None:
     if isinstance(verdict, NeedsApproval):
         return approvals.ask(call, verdict)
     verdict = verdict or transactions.commit(call, effects)
-    if isinstance(verdict, Duplicate):
+    if verdict is not None and not isinstance(verdict, Duplicate):
+        return verdict
+    labels.mark(call, effects)
+    if verdict is not None:
         with suppress(StoreError):  # the answer is right either way
             approvals.use_for_duplicate(call, effects)
-    if verdict is not None:
-        return verdict
+        return results.filter_duplicate(call, verdict, effects)
     if (committed := effects.one(Commit)) and committed.key:
         leases.hold_key(runtime, committed.key)
     try:
@@ -293,10 +309,6 @@ def _has_new_answers(runtime: Runtime, record: ApprovalRecord) -> bool:
     with suppress(PolicyEngineError):
         return len(Approvals(runtime).get(record.id).answers) > len(record.answers)
     return False
-
-
-def _reads_result(rules: ToolRules) -> bool:
-    return rules.has(*(section.rule for section in SECTIONS.values() if section.phase == "finalize"))
 
 
 def _interrupted(attempts: list[Attempt], lock: SessionLock, during_handler: BaseException | None) -> None:

@@ -14,10 +14,12 @@ from policyengine.dispatch.caller import Caller
 from policyengine.dispatch.verdicts import Deny
 from policyengine.policy import Policy
 from policyengine.policy.model import ToolRules
-from policyengine.policy.sections import SECTIONS, Capture
+from policyengine.policy.sections import SECTIONS, Capture, Label, SourceRule
 from policyengine.store.approvals import ApprovalRecord
 
 Restriction = tuple[tuple[str, ...], ...]  # lists of names, globs and categories; a tool must be in every one
+
+_SESSION_RECORDS = frozenset({"state", "session.labels", "sources"})  # what one call writes and a later one reads
 
 
 class Request(Struct, frozen=True):
@@ -55,7 +57,7 @@ class Request(Struct, frozen=True):
         if self.tool not in self.policy.tools:
             return False
         rules = self.policy.rules[self.tool]
-        return rules.has(Capture) or "state" in rules.reads
+        return rules.has(Capture, Label, SourceRule) or not rules.reads.isdisjoint(_SESSION_RECORDS)
 
     def resuming(self, record: ApprovalRecord) -> Request:
         """Return this call as a resumption of `record`, under the user's request in which it was paused."""
@@ -78,7 +80,7 @@ class Request(Struct, frozen=True):
 
 def _uses_store(rules: ToolRules) -> bool:
     sections = [section.rule for section in SECTIONS.values() if section.uses_store]
-    return rules.has(*sections) or not rules.reads.isdisjoint({"state", "session.request", "session.*"})
+    return rules.has(*sections) or not rules.reads.isdisjoint(_SESSION_RECORDS | {"session.request", "session.*"})
 
 
 def _unwrap(arguments: Any) -> tuple[str, Any]:

@@ -156,7 +156,7 @@ class Replayer:
         elif record.ending is None:
             transactions.record(call, committed, Endings("unknown"))  # the marks stay, even a read-only tool's
         else:
-            captured = state.settle(call, writes, Endings(record.ending), None)
+            captured = state.settle(call, writes, Endings(record.ending), lambda _: None)
             transactions.record(call, committed, Endings(record.ending), Result(None), captured.changes)
         if writes and (not has_ending or self._lacks(call, holes)):
             self._gaps.doubt_writes(call.request.caller, writes)

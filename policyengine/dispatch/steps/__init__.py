@@ -28,6 +28,11 @@ def steps_of(phase: Phase, rules: ToolRules) -> list[Step | None]:
     return [import_module(f"{__name__}.{name}").compile_step(rules) for name in names]
 
 
+def reads_result(rules: ToolRules) -> bool:
+    """Return whether a section that is evaluated after the handler covers the tool."""
+    return rules.has(*(section.rule for section in SECTIONS.values() if section.phase == "finalize"))
+
+
 def applies(rule: Observable, call: Activation, effects: Effects) -> bool:
     """Return whether a rule matches and no exception switches it off. Raises what its `when` raises."""
     try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from policyengine._results import Result
@@ -17,7 +18,7 @@ class Match(NamedTuple):
     errored: bool
 
 
-def match(call: Activation, result: Result, writes: StateWrites | None) -> dict[str, Match]:
+def match(call: Activation, seen_by: Callable[[str], Result], writes: StateWrites | None) -> dict[str, Match]:
     """Return, by layer, the first rule that matches the result, or else the first that errs."""
     matches: dict[str, Match] = {}
     for rule in call.rules.of(Failure):
@@ -25,7 +26,8 @@ def match(call: Activation, result: Result, writes: StateWrites | None) -> dict[
         if earlier and not earlier.errored:
             continue
         try:
-            if rule.when(call.with_result(result, call.state.overlaid(writes.attempts if writes else {}), rule.layer)):
+            state = call.state.overlaid(writes.attempts if writes else {})
+            if rule.when(call.with_result(seen_by(rule.layer), state, rule.layer)):
                 matches[rule.layer] = Match(rule.name, errored=False)
         except Exception:
             matches.setdefault(rule.layer, Match(rule.name, errored=True))

@@ -50,8 +50,7 @@ def mark(call: Activation, effects: Effects) -> None:
     with runtime.store.transaction() as sql:
         for label in sorted(new):
             records.add_label(sql, caller.key, label)
-    for name in [name for name in call if name.rpartition("/")[2] == "session"]:
-        del call[name]  # so that the rules on this call's result see its labels
+    call.forget("session")  # so that the rules on this call's result see its labels
 
 
 def marked_by(effects: Effects) -> list[str]:

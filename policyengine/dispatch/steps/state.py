@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,10 +16,10 @@ from policyengine.dispatch.codec import encode
 from policyengine.dispatch.effects import Effects
 from policyengine.dispatch.endings import Endings
 from policyengine.dispatch.state import Place, StateView, slot_of, with_suspects
-from policyengine.dispatch.steps import Step
+from policyengine.dispatch.steps import Step, reads_result
 from policyengine.dispatch.verdicts import Wait
 from policyengine.policy.model import ToolRules
-from policyengine.policy.sections import Capture, Failure
+from policyengine.policy.sections import Capture
 from policyengine.store import Sql
 from policyengine.store import state as records
 from policyengine.store.state import WHOLE_MAP, StateRecord
@@ -58,7 +58,7 @@ NEEDS_LOCK = Wait(
 
 def needs_lock(rules: ToolRules) -> bool:
     """Return whether a tool's calls use state after the handler, when it is too late to wait for the session lock."""
-    return rules.has(Capture) or (rules.has(Failure) and "state" in rules.reads)
+    return rules.has(Capture) or (reads_result(rules) and "state" in rules.reads)
 
 
 def require_lock(call: Activation, effects: Effects) -> Wait | None:
@@ -98,7 +98,9 @@ def _marked(call: Activation, rule: Capture, place: Place, record: StateRecord) 
     return record._replace(doubt=f"{call.request.id} {rule.name}")
 
 
-def settle(call: Activation, writes: StateWrites | None, endings: Endings, result: Result | None) -> Captured:
+def settle(
+    call: Activation, writes: StateWrites | None, endings: Endings, seen_by: Callable[[str], Result | None]
+) -> Captured:
     """Return what replaces a call's marks. They stay if its outcome is unknown, unless the tool only reads."""
     if writes is None:
         return _NOTHING
@@ -118,7 +120,7 @@ def settle(call: Activation, writes: StateWrites | None, endings: Endings, resul
         if _clears_doubt(call, rule, unmarked[marked]):
             restored[marked] = unmarked[marked]._replace(doubt=None)
             view = state.overlaid({marked: restored[marked]})
-        names = call.with_result(result, view, rule.layer)
+        names = call.with_result(seen_by(rule.layer), view, rule.layer)
         try:
             if not rule.late_when or rule.when(names):
                 place, record = _evaluate(rule, view, names)
