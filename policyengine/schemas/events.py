@@ -122,13 +122,16 @@ class Approval(OfCall):
 
     event: Literal["approval"]
     approval: str
-    status: Literal["pending", "approved", "rejected", "withdrawn", "expired"]
+    status: Literal["pending", "approved", "rejected", "withdrawn", "expired", "refused"]
+    """`refused` is an answer that did not count."""
     rule: str
     """The first rule that requires the approval."""
     by: str | None = None
     """Who answered."""
     rules: list[str] = []
     """The rules that the answer counts for."""
+    reason: Literal["settled", "repeated", "ineligible", "not_needed", "error"] | None = None
+    """Why the answer was refused."""
     remember: bool = False
     """Whether the approver let the answer cover the session's later calls with an equal key."""
 
