@@ -114,7 +114,7 @@ class Session:
     ) -> Explanation:
         """Return the decision, with the verdict of every rule that covers the tool.
 
-        `assume` replaces CEL names such as `state` for this dry run, and adds fields to `session` and `call`.
+        `assume` replaces CEL names such as `state` for this dry run, and adds to `session`, `call` and `sources`.
         """
         request = self._request(name, args)
         return Explanation(ALLOW, []) if request.tool == SEARCH else explain(request, assume or {})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from policyengine.dispatch.activation import Activation
 from policyengine.dispatch.effects import Effects
@@ -37,3 +37,11 @@ class Attempt(Struct, frozen=True):
         asked = self.verdict.record if isinstance(self.verdict, NeedsApproval) else None
         record = asked or approval_of(self.effects) or self.request.resumes
         return record.id if record else None
+
+    def next_request(self) -> Request:
+        """Return the request for another attempt, which is judged by the newest policy."""
+        assert self.call
+        request = structs.replace(self.call.repeated(), policy=self.request.caller.runtime.policy)
+        if isinstance(self.verdict, NeedsApproval) and self.verdict.record:
+            return structs.replace(request, resumes=self.verdict.record)
+        return request

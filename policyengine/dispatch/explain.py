@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,6 +12,7 @@ from policyengine.dispatch.activation import Activation, Context, activate, reso
 from policyengine.dispatch.effects import Effects, Excepted
 from policyengine.dispatch.pipeline import judge
 from policyengine.dispatch.request import Request
+from policyengine.dispatch.sources import Lookup
 from policyengine.dispatch.steps import STEP_PHASES, applies, message_of
 from policyengine.dispatch.steps.limits import Charge
 from policyengine.dispatch.types import Decision
@@ -57,9 +58,18 @@ def explain(request: Request, assume: Mapping[str, Any]) -> Explanation:
 def _assuming(assume: Mapping[str, Any], call: Activation, name: str) -> Any:
     if name not in assume:
         return resolve(call, name)
-    if name.rpartition("/")[2] in ("session", "call"):
-        return {**resolve(call, name), **assume[name]}
+    match name.rpartition("/")[2]:
+        case "session" | "call":
+            return {**resolve(call, name), **assume[name]}
+        case "sources":
+            sets = resolve(call, name)
+            sets.update({source: partial(_also, values, sets[source]) for source, values in assume[name].items()})
+            return sets
     return assume[name]
+
+
+def _also(assumed: Iterable[str], lookup: Lookup, values: set[str]) -> set[str]:
+    return lookup(values) | values.intersection(assumed)
 
 
 def _described(call: Activation, rule: Rule, verdict: RuleVerdict) -> RuleVerdict:

@@ -18,11 +18,11 @@ from policyengine.dispatch import approvals, events, leases, outcomes, transacti
 from policyengine.dispatch.activation import DRY_RUN, Activation, Context, activate
 from policyengine.dispatch.attempt import Attempt, Invocation
 from policyengine.dispatch.effects import Effects
-from policyengine.dispatch.endings import Endings
 from policyengine.dispatch.executor import SYNC, SyncExecutor
 from policyengine.dispatch.leases import HostCode, SessionLock
 from policyengine.dispatch.queue import Approvals, consult
 from policyengine.dispatch.request import Request
+from policyengine.dispatch.rollback import cancel, roll_back
 from policyengine.dispatch.runtime import Handler, Runtime, unique_id
 from policyengine.dispatch.steps import (
     Step,
@@ -113,7 +113,7 @@ async def dispatch(request: Request, handler: Handler | None, executor: SyncExec
                 break
             if not await wait(attempt, context, consulted):
                 return outcomes.not_run(attempt.verdict, attempt.approval)
-            request = _next_request(attempt)
+            request = attempt.next_request()
         assert run
         invoked = True
         invocation = await invoke(attempt, run)
@@ -140,12 +140,12 @@ def admit(request: Request, context: Context, has_handler: bool) -> Attempt:
     except FAILURES as error:
         verdict = fail_closed(error)
     except BaseException:
-        _roll_back(attempt, lock)
+        roll_back(attempt, lock)
         raise
     if verdict is None:
         return attempt
     if verdict is not state.NEEDS_LOCK:  # a call that waits for the lock keeps its place in the queue
-        _roll_back(attempt, lock)
+        roll_back(attempt, lock)
     return structs.replace(attempt, verdict=verdict)
 
 
@@ -227,7 +227,7 @@ async def ask(request: Request, executor: SyncExecutor) -> str | None:
             return None
         attempt = structs.replace(attempt, verdict=await executor.run(approvals.ask, attempt.call, attempt.verdict))
         if await wait(attempt, context, set()):
-            attempt = await executor.run(_attempt, _next_request(attempt), context)
+            attempt = await executor.run(_attempt, attempt.next_request(), context)
     except FAILURES:
         return None  # the call itself is then denied, with the cause
     return attempt.approval if isinstance(attempt.verdict, NeedsApproval) and attempt.verdict.record else None
@@ -287,40 +287,15 @@ def _commit(attempt: Attempt, has_handler: bool) -> Verdict | None:
     return None
 
 
-def _roll_back(attempt: Attempt, lock: SessionLock) -> None:
-    """Undo the commit of a call that will not run, if it made one, and release the session lock."""
-    if attempt.call is None:
-        transactions.release(lock)
+def _interrupted(attempts: list[Attempt], lock: SessionLock, during_handler: BaseException | None) -> None:
+    """Clean up after a cancellation or a shutdown. Once the handler has started, the outcome is unknown."""
+    if during_handler is None:
+        cancel(attempts, lock)
     else:
-        transactions.record(attempt.call, attempt.effects.one(Commit), Endings("never ran"))
-
-
-def _next_request(attempt: Attempt) -> Request:
-    """Return the request for a new attempt, which is judged by the newest policy."""
-    call, verdict = attempt.call, attempt.verdict
-    assert call
-    request = structs.replace(call.repeated(), policy=call.request.caller.runtime.policy)
-    if isinstance(verdict, NeedsApproval) and verdict.record:
-        return structs.replace(request, resumes=verdict.record)
-    return request
+        finalize(attempts[-1], Invocation(error=during_handler))
 
 
 def _has_new_answers(runtime: Runtime, record: ApprovalRecord) -> bool:
     with suppress(PolicyEngineError):
         return len(Approvals(runtime).get(record.id).answers) > len(record.answers)
     return False
-
-
-def _interrupted(attempts: list[Attempt], lock: SessionLock, during_handler: BaseException | None) -> None:
-    """Clean up after a cancellation or a shutdown. A late approval must then run nothing."""
-    if during_handler is not None:
-        finalize(attempts[-1], Invocation(error=during_handler))
-        return
-    if attempts and attempts[-1].verdict is None:
-        _roll_back(attempts[-1], lock)
-    transactions.release(lock)
-    for attempt in attempts:
-        record = attempt.verdict.record if isinstance(attempt.verdict, NeedsApproval) else None
-        if record and record.call == attempt.request.id:
-            with suppress(PolicyEngineError):
-                Approvals(lock.caller.runtime).withdraw(record.id)
