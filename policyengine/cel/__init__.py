@@ -7,6 +7,7 @@ True
 from __future__ import annotations
 
 from collections import ChainMap
+from collections.abc import Mapping
 
 from policyengine.cel.checker import check
 from policyengine.cel.env import NOT_CONSTANT, Checked, Env, merge
@@ -53,9 +54,12 @@ __all__ = [
 ]
 
 
-def lower(checked: Checked, *, boolean: bool = False) -> Program:
-    """Return a thread-safe function from names to the expression's value. With `boolean`, any other value raises."""
-    return build(checked.tree, boolean, type_tested=checked.type_tested)
+def lower(checked: Checked, *, boolean: bool = False, renamed: Mapping[str, str] = {}) -> Program:
+    """Return a thread-safe function from names to the expression's value. With `boolean`, any other value raises.
+
+    A name that is in `renamed` is looked up under its new name.
+    """
+    return build(checked.tree, boolean, type_tested=checked.type_tested, renamed=renamed)
 
 
 def compile(text: str) -> Program:

@@ -52,7 +52,11 @@ def implementation(node: Typed) -> Callable[..., Any]:
 
 
 def build(
-    tree: Typed, boolean: bool = False, meter: Meter | None = None, type_tested: frozenset[Path] = NOTHING
+    tree: Typed,
+    boolean: bool = False,
+    meter: Meter | None = None,
+    type_tested: frozenset[Path] = NOTHING,
+    renamed: Mapping[str, str] = {},
 ) -> Program:
     """Lower a tree. The values at the paths `type_tested` are not verified against their types.
 
@@ -62,7 +66,7 @@ def build(
         value = tree.value
         return lambda names: value
     if meter:
-        return _Lowering(type_tested, strict=True).program(tree, boolean, meter.reuse, _explain)
+        return _Lowering(type_tested, renamed, strict=True).program(tree, boolean, meter.reuse, _explain)
     strict: Program | None = None
 
     def recover(names: Mapping[str, Any], error: Exception) -> Any:
@@ -70,10 +74,10 @@ def build(
         if isinstance(error, CostError):
             raise error
         if strict is None:
-            strict = _Lowering(type_tested, strict=True).program(tree, boolean, Meter, _explain)
+            strict = _Lowering(type_tested, renamed, strict=True).program(tree, boolean, Meter, _explain)
         return strict(names)
 
-    return _Lowering(type_tested, strict=False).program(tree, boolean, Meter, recover)
+    return _Lowering(type_tested, renamed, strict=False).program(tree, boolean, Meter, recover)
 
 
 def _explain(names: Mapping[str, Any], error: Exception) -> Any:
@@ -105,7 +109,8 @@ _HANDLER = ast.ExceptHandler(_name("Exception"), "error", [_RECOVER], **_AT)
 
 
 class _Lowering:
-    def __init__(self, type_tested: frozenset[Path], strict: bool) -> None:
+    def __init__(self, type_tested: frozenset[Path], renamed: Mapping[str, str], strict: bool) -> None:
+        self.renamed = renamed
         self.type_tested = type_tested
         self.strict = strict
         self.globals: dict[str, Any] = {"__builtins__": {}, "Exception": Exception}
@@ -166,7 +171,7 @@ class _Lowering:
             case "local":
                 return _name(f"v{node.value}")
             case "name":
-                key = self.constant(node.value)
+                key = self.constant(self.renamed.get(node.value, node.value))
                 return (
                     self.call(runtime.lookup, _NAMES, key) if self.strict else ast.Subscript(_NAMES, key, _LOAD, **_AT)
                 )

@@ -11,12 +11,34 @@
 | `compile`   | the reconciled check               | a `CompiledPolicy`                                        |
 
 Only `compile` raises for a mistake in the policy, so that one run reports them all.
+
+A policy may extend bases. `layers.read_document` parses and links each on its own, and the later stages carry them as
+`bases`. `compile` merges the rules of all these layers, bases first.
 """
 
+from policyengine.policy.inputs import (
+    catalog_files,
+    declared_parameters,
+    files_under,
+    input_paths,
+    parameters_by_policy,
+)
 from policyengine.policy.kinds import parse_duration
-from policyengine.policy.policy import Policy, catalog_files, load
+from policyengine.policy.policy import Policy, load
 from policyengine.policy.reader import read_yaml
 from policyengine.policy.source import Node
 from policyengine.policy.spec import json_schema
 
-__all__ = ["Node", "Policy", "catalog_files", "json_schema", "load", "parse_duration", "read_yaml"]
+__all__ = [
+    "Node",
+    "Policy",
+    "catalog_files",
+    "declared_parameters",
+    "files_under",
+    "input_paths",
+    "json_schema",
+    "load",
+    "parameters_by_policy",
+    "parse_duration",
+    "read_yaml",
+]

@@ -85,6 +85,18 @@ class CheckedDocument:
     quarantined: Mapping[str, Finding] = field(default_factory=dict)
     rule_errors: tuple[RuleError, ...] = ()  # for the reconcile stage to attribute
     history: History = field(default_factory=History)
+    # Each base, checked against the same tools. Their findings, quarantines and history are in this object.
+    bases: tuple[CheckedDocument, ...] = ()
+    against_own_catalog: CheckedDocument | None = None  # for one of those bases, when its files have just been read
+
+    @property
+    def layers(self) -> tuple[CheckedDocument, ...]:
+        """The bases, then this document. A call must pass every one."""
+        return *self.bases, self
+
+    def exceptions_of(self, rule: ParsedRule) -> list[ParsedRule]:
+        """Return the exceptions to one of this document's rules that apply to the policy being loaded."""
+        return self.document.exceptions.get(rule.name, [])
 
     def check_alone(self, expression: Expression, tool: str | None = None) -> cel.Checked:
         """Check an expression outside its rule, for one tool or for any."""

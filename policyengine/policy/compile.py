@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,12 +13,26 @@ from policyengine.errors import PolicyError
 from policyengine.policy.checked import EVERY_NAME, CheckedDocument, Trees
 from policyengine.policy.expression import Expression, Message
 from policyengine.policy.grouping import Partition
-from policyengine.policy.model import Budgets, ConstantText, Fact, Program, Rule, Template, ToolRules, always
+from policyengine.policy.link import Document
+from policyengine.policy.model import (
+    Budgets,
+    ConstantText,
+    Fact,
+    Program,
+    Rule,
+    RuleException,
+    Template,
+    ToolRules,
+    always,
+)
 from policyengine.policy.parse import ParsedRule
 from policyengine.policy.section_checks import covers_search, logged_facts
 from policyengine.policy.sections import SECTIONS, Defer, Remember
 
 _RUN_TIME_NAMES = EVERY_NAME - {"tool"}
+_PRIVATE_NAMES = ("facts", "state", "call", "sources")  # each layer has its own, so that no other can change them
+
+_Layered = dict[ParsedRule, CheckedDocument]  # rules in the order in which they run, each with its layer
 
 
 @dataclass(eq=False, repr=False)
@@ -28,6 +42,8 @@ class CompiledPolicy:
     checked: CheckedDocument  # the typed trees that the rules are compiled from
     name: str
     digest: str
+    is_base: bool  # it is a base that runs alone
+    parameters: Mapping[str, Mapping[str, Any]]  # the values, by the name of the base, or "" for its own
     visibility: str
     facts: dict[str, Fact]
     base_facts: Mapping[str, dict[str, Fact]]  # each base's own declarations, by the base's name
@@ -57,27 +73,31 @@ def compile(checked: CheckedDocument) -> CompiledPolicy:
     document = checked.document
     catalog = checked.tools.catalog or Catalog.parse([])
     tools = {name: checked.visible_tool(name) for name in catalog.tools if name not in checked.quarantined}
-    rules = [rule for rule in document.all_rules() if rule.phase != "load"]
-    reads = _run_time_reads(checked.reads)
+    rules = _rules_that_run(checked)
+    implicit = document.rules["scopes"] if document.is_base else []
+    named = {layer.document.prefix + rule.name: rule for rule, layer in rules.items() if rule not in implicit}
+    reads = _run_time_reads(path for layer in checked.layers for path in layer.reads)
     return CompiledPolicy(
         checked=checked,
         name=document.settings["name"],
         digest=document.digest,
+        is_base=document.is_base,
+        parameters={layer.layer: layer.parameters for layer in document.layers},
         visibility=document.settings["visibility"],
-        facts={name: definition.value.fact for name, definition in document.groups["facts"].items()},
-        base_facts={},
-        state=document.symbols.state,
+        facts=_facts(document),
+        base_facts={base.layer: _facts(base) for base in document.bases},
+        state={layer.prefix + name: keyed for layer in document.layers for name, keyed in layer.symbols.state.items()},
         budgets=_budgets(checked),
         tools=tools,
         aliases=catalog.aliases,
         quarantined=_quarantine_reasons(checked, catalog),
         rules=_RulesByTool(_RuleCompiler(checked, rules), tools),
         defer=_defer_rules(checked, tools),
-        rule_names=tuple(rule.name for rule in rules),
-        exception_names=(),
-        descriptions={rule.name: rule["description"] for rule in rules if rule["description"]},
-        scope_names=frozenset(rule.id for rule in document.rules["scopes"]),
-        logs_queries=tuple(rule.name for rule in document.rules["audit"] if _logs_queries(rule)),
+        rule_names=tuple(named),
+        exception_names=tuple(_exception_names(document)),
+        descriptions={name: rule["description"] for name, rule in named.items() if rule["description"]},
+        scope_names=frozenset(rule.id for rule in named.values() if rule.section == "scopes"),
+        logs_queries=tuple(name for name, rule in named.items() if rule.section == "audit" and _logs_queries(rule)),
         untimed_keys=tuple(rule.name for rule in document.rules["idempotency"] if _is_untimed(checked, rule)),
         reads=reads,
         counts_calls=not reads.isdisjoint({"call.seq", "call.*"}),
@@ -86,8 +106,20 @@ def compile(checked: CheckedDocument) -> CompiledPolicy:
 
 def compile_tool(checked: CheckedDocument, name: str) -> ToolRules:
     """Compile the rules of one checked tool, whether or not it can be called."""
-    rules = [rule for rule in checked.document.all_rules() if rule.phase != "load"]
-    return _RuleCompiler(checked, rules).for_tool(name)
+    return _RuleCompiler(checked, _rules_that_run(checked)).for_tool(name)
+
+
+def _rules_that_run(checked: CheckedDocument) -> _Layered:
+    return {rule: layer for layer in checked.layers for rule in layer.document.all_rules() if rule.phase != "load"}
+
+
+def _facts(document: Document) -> dict[str, Fact]:
+    return {name: definition.value.fact for name, definition in document.groups["facts"].items()}
+
+
+def _exception_names(document: Document) -> Iterator[str]:
+    for layer in document.layers:
+        yield from (layer.prefix + exception.name for exception in filter(layer.applies, layer.rules["exceptions"]))
 
 
 class _RulesByTool(dict[str, ToolRules]):
@@ -123,10 +155,11 @@ class _RuleSet:
 class _RuleCompiler:
     """Compiles rules for one tool at a time. Programs, rules and whole rule sets are shared where they are equal."""
 
-    def __init__(self, checked: CheckedDocument, rules: list[ParsedRule]) -> None:
+    def __init__(self, checked: CheckedDocument, rules: _Layered) -> None:
         self._checked = checked
+        self._layers = rules
         self._order = {rule: position for position, rule in enumerate(rules)}
-        self._batches = _batches_by_tool(checked, rules)
+        self._batches = _batches_by_tool(rules)
         self._rule_sets: dict[Hashable, _RuleSet] = {}
         # These two are keyed by the ids of trees, which `checked` keeps alive.
         self._rules: dict[Hashable, Rule] = {}
@@ -148,10 +181,14 @@ class _RuleCompiler:
         reads: set[str] = set()
         objects: set[tuple[str, ...]] = set()
         for rule in rules:
-            trees = self._checked.coverage[rule].trees(name)
-            key = rule, *map(id, trees.values())
+            layer = self._layers[rule]
+            trees = layer.coverage[rule].trees(name)
+            exceptions = [each for each in layer.exceptions_of(rule) if name in layer.coverage[each].live]
+            for exception in exceptions:
+                trees |= layer.coverage[exception].trees(name)
+            key = rule, *exceptions, *map(id, trees.values())
             if key not in self._rules:
-                self._rules[key] = self._rule(rule, trees)
+                self._rules[key] = _Translation(layer, trees, self._programs).rule(rule, exceptions)
             sections.setdefault(SECTIONS[rule.section].rule, []).append(self._rules[key])
             if rule.phase != "assemble":
                 reads.update(*(tree.reads for tree in trees.values()))
@@ -162,77 +199,105 @@ class _RuleCompiler:
         frozen = {section: tuple(compiled) for section, compiled in sections.items()}
         return _RuleSet(frozen, _run_time_reads(reads), frozenset(objects))
 
-    def _rule(self, rule: ParsedRule, trees: Trees) -> Rule:
+
+class _Translation:
+    """Builds one compiled rule from the trees of its expressions and of its exceptions."""
+
+    def __init__(self, layer: CheckedDocument, trees: Trees, programs: dict[int, Program]) -> None:
+        self._layer = layer
+        self._prefix = layer.document.prefix
+        self._trees = trees
+        self._programs = programs
+
+    def rule(self, rule: ParsedRule, exceptions: list[ParsedRule]) -> Rule:
         section = SECTIONS[rule.section]
         fields = {name: value for name, value in rule.fields.items() if name != "tools"}
         for name, value in fields.items():
             if isinstance(value, Expression):
-                fields[name] = self._program(trees[value], boolean=section.fields[name].gives is cel.BOOL)
+                fields[name] = self._program(value, boolean=section.fields[name].gives is cel.BOOL)
             elif isinstance(value, Message):
-                fields[name] = self._template(value, trees)
+                fields[name] = self._template(value)
             elif isinstance(value, list):
                 fields[name] = frozenset(item.value for item in value)
         fields["when"] = fields["when"] or always
-        fields |= _derived_fields(rule, trees)
-        if rule.section == "approve":
-            fields |= self._approve_fields(rule, trees)
-        elif rule.section == "audit":
-            fields["facts"] = self._checked.document.facts_in(logged_facts(rule))
-        return section.rule(name=rule.name, id=rule.id, **fields)
+        fields |= self._derived_fields(rule)
+        if exceptions:
+            fields["exceptions"] = tuple(map(self._exception, exceptions))
+        layer = self._layer.document.layer
+        return section.rule(name=self._prefix + rule.name, id=self._prefix + rule.id, layer=layer, **fields)
 
-    def _approve_fields(self, rule: ParsedRule, trees: Trees) -> dict[str, Any]:
-        document = self._checked.document
+    def _exception(self, exception: ParsedRule) -> RuleException:
+        when = self._program(exception["when"], boolean=True) if exception["when"] else always
+        return RuleException(name=self._prefix + exception.name, when=when, until=exception["until"])
+
+    def _derived_fields(self, rule: ParsedRule) -> dict[str, Any]:
+        """Return the attributes of a compiled rule that are not a direct translation of one field."""
+        match rule.section:
+            case "approve":
+                return self._approve_fields(rule)
+            case "audit":
+                names = frozenset(item.value for item in rule["args"])
+                facts = self._layer.document.facts_in(logged_facts(rule))
+                return {"args": None if "*" in names else names, "facts": facts}
+            case "state":
+                return {
+                    "into": self._prefix + (rule["into"] or rule.id),
+                    "late_when": _needs_result(self._trees.get(rule["when"])),
+                    "late_key": _needs_result(self._trees.get(rule["key"])),
+                    "late_value": _needs_result(self._trees.get(rule["value"])),
+                }
+        return {}
+
+    def _approve_fields(self, rule: ParsedRule) -> dict[str, Any]:
+        document = self._layer.document
+        reads = {path for _, expression in rule.expressions() for path in self._trees[expression].reads}
         remember = rule["remember"]
         return {
-            "remember": Remember(self._program(trees[remember["key"]]), remember["for"]) if remember else None,
-            "by_facts": document.facts_in(self._checked.reads_of(rule["by"])),
+            "remember": Remember(self._program(remember["key"]), remember["for"]) if remember else None,
+            "by_facts": document.facts_in(self._layer.reads_of(rule["by"])),
             "by_text": rule["by"].text.strip() if rule["by"] else None,
-            "by_digest": _tree_digest(trees[rule["by"]]) if rule["by"] else "",
+            "by_digest": _tree_digest(self._trees[rule["by"]]) if rule["by"] else "",
             "condition": rule["when"].text.strip() if rule["when"] else None,
-            "digest": document.rule_digest(rule, {path for tree in trees.values() for path in tree.reads}),
+            "digest": document.rule_digest(rule, reads),
         }
 
-    def _program(self, tree: cel.Checked, boolean: bool = False) -> Program:
+    def _program(self, expression: Expression, boolean: bool = False) -> Program:
+        tree = self._trees[expression]
         if tree.constant is True:
             return always
         if id(tree) not in self._programs:
-            self._programs[id(tree)] = cel.lower(tree, boolean=boolean)
+            self._programs[id(tree)] = cel.lower(tree, boolean=boolean, renamed=self._private_names(tree))
         return self._programs[id(tree)]
 
-    def _template(self, message: Message, trees: Trees) -> Template:
-        parts = [part if isinstance(part, str) else self._program(trees[part]) for part in message.parts]
+    def _private_names(self, tree: cel.Checked) -> dict[str, str]:
+        """Return the names under which a base's program finds its own layer's values."""
+        if not self._prefix:
+            return {}
+        reads_labels = not tree.reads.isdisjoint({"session.labels", "session.*"})
+        names = (*_PRIVATE_NAMES, "session") if reads_labels else _PRIVATE_NAMES
+        return {name: self._prefix + name for name in names}
+
+    def _template(self, message: Message) -> Template:
+        parts = [part if isinstance(part, str) else self._program(part) for part in message.parts]
         if len(parts) == 1 and isinstance(text := parts[0], str):
             return ConstantText(text)
         return lambda names: "".join([part if isinstance(part, str) else cel.to_text(part(names)) for part in parts])
 
 
-def _batches_by_tool(checked: CheckedDocument, rules: list[ParsedRule]) -> dict[str, list[_Batch]]:
+def _batches_by_tool(rules: _Layered) -> dict[str, list[_Batch]]:
     batches: dict[frozenset[str], _Batch] = {}
-    for rule in rules:
-        coverage = checked.coverage[rule]
-        batch = batches.setdefault(coverage.live, _Batch())
-        batch.rules.append(rule)
-        partitions = (variants.partition for variants in coverage.expressions.values())
-        batch.partitions.update(partition for partition in partitions if len(partition.groups) > 1)
+    for rule, layer in rules.items():
+        for each in (rule, *layer.exceptions_of(rule)):  # an exception adds no rule, but it tells tools apart
+            coverage = layer.coverage[each]
+            batch = batches.setdefault(coverage.live, _Batch())
+            partitions = (variants.partition for variants in coverage.expressions.values())
+            batch.partitions.update(partition for partition in partitions if len(partition.groups) > 1)
+        batches[layer.coverage[rule].live].rules.append(rule)
     by_tool: dict[str, list[_Batch]] = {}
     for names, batch in batches.items():
         for name in names:
             by_tool.setdefault(name, []).append(batch)
     return by_tool
-
-
-def _derived_fields(rule: ParsedRule, trees: Trees) -> dict[str, Any]:
-    """Return the attributes of a compiled rule that are not a direct translation of one field."""
-    if rule.section == "audit" and any(item.value == "*" for item in rule["args"]):
-        return {"args": None}
-    if rule.section == "state":
-        return {
-            "into": rule["into"] or rule.id,
-            "late_when": _needs_result(trees.get(rule["when"])),
-            "late_key": _needs_result(trees.get(rule["key"])),
-            "late_value": _needs_result(trees.get(rule["value"])),
-        }
-    return {}
 
 
 def _tree_digest(tree: cel.Checked) -> str:
@@ -255,7 +320,7 @@ def _run_time_reads(reads: Iterable[str]) -> frozenset[str]:
 def _defer_rules(checked: CheckedDocument, tools: Iterable[str]) -> dict[str, tuple[Defer, ...]]:
     """Compile the `defer` rules alone, since assembly needs them for every tool at once."""
     rules = checked.document.rules["defer"]
-    compiler = _RuleCompiler(checked, rules)
+    compiler = _RuleCompiler(checked, dict.fromkeys(rules, checked))
     covered = frozenset[str]().union(*{checked.coverage[rule].live for rule in rules})
     return {name: compiler.for_tool(name).of(Defer) for name in tools if name in covered}
 

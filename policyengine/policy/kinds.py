@@ -17,6 +17,7 @@ from policyengine.policy.source import Node, ReadError
 
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _DURATION = r"(?:[0-9]{1,10}(?:\.[0-9]{1,6})?[dhms]){1,4}"
+_DATE = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
 # Long enough to mean "forever", and short enough to add to any date. A longer duration is refused.
 MAX_DAYS = 36500
 
@@ -82,12 +83,23 @@ def _duration(node: Node, findings: list[Finding]) -> timedelta:
         raise ReadError(node.finding("bad-value", str(error))) from None
 
 
+def _date(node: Node, findings: list[Finding]) -> datetime:
+    with suppress(ValueError):
+        if isinstance(node.value, str) and re.fullmatch(_DATE, node.value):
+            return datetime.fromisoformat(node.value).replace(tzinfo=UTC)
+    raise expected(node, "a date", "write the year, month and day, such as 2030-01-31")
+
+
 def _names(node: Node, findings: list[Finding]) -> list[Node]:
     items = node.value if isinstance(node.value, list) else [node]
     for item in items:
         if item.value is not BROKEN and not _is_text(item.value):
             raise expected(item, "a name or a list of names")
     return [item for item in items if item.value is not BROKEN]
+
+
+def _names_by_key(node: Node, findings: list[Finding]) -> dict[str, list[Node]]:
+    return {key: _names(items, findings) for key, items in MAPPING.read(node, findings).items()}
 
 
 def _message(node: Node, findings: list[Finding]) -> Any:
@@ -123,6 +135,8 @@ RATIO = _scalar(
 )
 DURATION = Kind({"type": "string", "pattern": f"^{_DURATION}$"}, _duration)
 NAMES = Kind({"anyOf": [_STRING, {"type": "array", "items": _STRING}]}, _names)
+NAMES_BY_KEY = Kind({"type": "object", "additionalProperties": NAMES.schema}, _names_by_key)
+DATE = Kind({"type": "string", "pattern": f"^{_DATE}$"}, _date)
 CATALOG = Kind({"anyOf": [_STRING, {"type": "object", "additionalProperties": _STRING}]}, _catalog)
 CEL = Kind({"type": ["string", "number", "boolean", "null"]}, lambda node, findings: read_expression(node))
 COUNT = Kind({"anyOf": [_STRING, {"type": "integer", "minimum": 1}]}, _count)

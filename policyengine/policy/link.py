@@ -5,15 +5,16 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from policyengine.errors import Finding
+from policyengine.policy.parameters import parameter_values
 from policyengine.policy.parse import GROUPS, Definition, ParsedFile, ParsedRule, field_values
 from policyengine.policy.reader import BROKEN
-from policyengine.policy.sections import SECTIONS
+from policyengine.policy.sections import EXCEPTABLE, SECTIONS
 from policyengine.policy.source import Node, Source
 from policyengine.policy.spec import BUDGETS, SETTINGS
 from policyengine.policy.symbols import SymbolTable, declare
@@ -31,7 +32,50 @@ class Document:
     groups: dict[str, dict[str, Definition]]
     rules: dict[str, list[ParsedRule]]  # by section, in order of id
     symbols: SymbolTable
+    parameters: dict[str, Any]  # the values
     findings: tuple[Finding, ...]
+    bases: tuple[Document, ...] = ()  # those that it extends, in order of name
+    layer: str = ""  # for one of those bases: its name
+    extender: str | None = None  # for a base: the name of the policy that it is loaded for
+    added: Mapping[str, list[Node]] = field(default_factory=dict)  # for a base: what that policy adds to each category
+
+    @property
+    def is_base(self) -> bool:
+        return self.settings["base"] is True
+
+    @property
+    def prefix(self) -> str:
+        """What starts the names of this layer's rules, and of all that they store."""
+        return f"{self.layer}/" if self.layer else ""
+
+    @property
+    def layers(self) -> tuple[Document, ...]:
+        """The bases, then this document."""
+        return *self.bases, self
+
+    def heading(self, key: str) -> Node:
+        """Return where to report a finding about a whole section: its key, or else the policy's name."""
+        return self.headings.get(key) or self.headings.get("name") or Node(None, self.sources[0], 0, 0)
+
+    def excepted_rule(self, exception: ParsedRule) -> ParsedRule | None:
+        """Return the rule that an exception switches off, if it names one that it can."""
+        section, _, id = (exception["rule"] or "").partition(".")
+        definition = self.groups[section].get(id) if section in EXCEPTABLE else None
+        return definition.value if definition else None
+
+    def applies(self, exception: ParsedRule) -> bool:
+        """Return whether an exception is for the policy that this document is loaded for."""
+        if exception.fields["policies"] is None:
+            return True
+        return any(item.value == self.extender for item in exception["policies"] or ())
+
+    @cached_property
+    def exceptions(self) -> dict[str, list[ParsedRule]]:
+        """The exceptions that apply, by the name of their rule."""
+        by_rule: dict[str, list[ParsedRule]] = {}
+        for exception in filter(self.applies, self.rules["exceptions"]):
+            by_rule.setdefault(exception["rule"], []).append(exception)
+        return by_rule
 
     def all_rules(self) -> Iterator[ParsedRule]:
         """Yield every rule, in order of section and id."""
@@ -52,11 +96,17 @@ class Document:
 
     @cached_property
     def digest(self) -> str:
-        """A hash of the content. Layout, comments and the division into files do not change it."""
+        """A hash of the content, with parameters and bases. Layout, comments and file names do not change it."""
         content: dict[str, Any] = {name: self.settings[name] for name in ("name", "visibility")}
         for group, definitions in self.groups.items():
             if definitions:
                 content[group] = {name: definition.node.plain() for name, definition in definitions.items()}
+        if self.parameters:
+            content["values"] = self.parameters
+        if self.added:
+            content["added"] = {name: [item.value for item in items] for name, items in self.added.items()}
+        if self.bases:
+            content["extends"] = [base.digest for base in self.bases]  # wherever their files are
         return _hash(content)
 
     def rule_digest(self, rule: ParsedRule, reads: Collection[str]) -> str:
@@ -76,8 +126,11 @@ def _hash(content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def link(documents: Sequence[ParsedFile]) -> Document:
-    """Merge one or more parsed files. A name that two of them define is an error, so their order never matters."""
+def link(documents: Sequence[ParsedFile], setting: Mapping[str, Any] = {}, passed: Mapping[str, Node] = {}) -> Document:
+    """Merge one or more parsed files. A name that two of them define is an error, so their order never matters.
+
+    Parameters take their values from the `parameters` setting, or else from those that an extender has `passed`.
+    """
     findings: list[Finding] = []
     headings: dict[str, Node] = {}
     settings: dict[str, Definition] = {}
@@ -95,7 +148,8 @@ def link(documents: Sequence[ParsedFile]) -> Document:
         first = documents[0].source
         findings.append(first.finding("missing-key", "no file gives `name`", "add `name: my-agent` to one"))
     rules = {section: [groups[section][id].value for id in sorted(groups[section])] for section in SECTIONS}
-    symbols = declare(groups, rules, findings)
+    parameters = parameter_values(groups["parameters"], setting, passed, findings)
+    symbols = declare(groups, rules, parameters, findings)
     return Document(
         sources=tuple(file.source for file in documents),
         parsed_ok=parsed_ok,
@@ -105,6 +159,7 @@ def link(documents: Sequence[ParsedFile]) -> Document:
         groups=groups,
         rules=rules,
         symbols=symbols,
+        parameters=parameters,
         findings=tuple(findings),
     )
 

@@ -129,7 +129,7 @@ def _parse_group(group: str, mapping: Node, findings: list[Finding]) -> dict[str
         elif node.contains(BROKEN):
             value = BROKEN
         else:
-            value = _read(DECLARATIONS[group].kind, node, findings)
+            value = _parse_field(f"{group}.{name}", key, node, DECLARATIONS[group], findings)
         definitions[name] = Definition(key, node, value)
     return definitions
 
@@ -149,13 +149,19 @@ def _parse_fields(
     label: str, key: Node, mapping: Node, fields: dict[str, Field], findings: list[Finding]
 ) -> dict[str, Any]:
     findings += _key_findings(mapping, key, f"`{label}`", fields)
-    given = {}
-    for name, node in mapping.value.items():
-        if field := fields.get(name):
-            given[name] = _read(field.kind, node, findings)
-            if field.fields and given[name] is not BROKEN:
-                given[name] = _parse_fields(f"{label}.{name}", mapping.keys[name], node, field.fields, findings)
+    given = {
+        name: _parse_field(f"{label}.{name}", mapping.keys[name], node, fields[name], findings)
+        for name, node in mapping.value.items()
+        if name in fields
+    }
     return field_values(fields, given)
+
+
+def _parse_field(label: str, key: Node, node: Node, field: Field, findings: list[Finding]) -> Any:
+    value = _read(field.kind, node, findings)
+    if field.fields and value is not BROKEN:
+        return _parse_fields(label, key, node, field.fields, findings)
+    return value
 
 
 def _is_mapping(node: Node, what: str, findings: list[Finding], hint: str = "") -> bool:

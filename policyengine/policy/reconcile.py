@@ -39,19 +39,20 @@ def reconcile(old: CheckedDocument | None, new: CheckedDocument) -> CheckedDocum
             quarantined = dict.fromkeys(culprits, error.finding) | quarantined
             if not culprits:
                 findings.append(error.finding)
-        for name, finding in _loosened(before, new):
-            quarantined.setdefault(name, finding)
+        names = frozenset(replaced.keys() - before.quarantined.keys())
+        for layer_before, layer_after in zip(before.layers, new.layers, strict=True):
+            for name, finding in _loosened(layer_before, layer_after, names):
+                quarantined.setdefault(name, finding)
 
     definitions = new.tools.definitions
     last_valid = replaced | {name: tool for name, tool in definitions.items() if name not in quarantined}
     first_valid = last_valid
-    reads = new.reads
     if old and old.document is new.document:
         first_valid = {**last_valid, **history.first_valid}
-        reads |= old.reads
+        bases = tuple(map(_with_earlier_reads, new.bases, old.bases))
+        new = replace(_with_earlier_reads(new, old), bases=bases)
     return replace(
         new,
-        reads=reads,
         findings=tuple(findings),
         quarantined=quarantined,
         rule_errors=(),
@@ -93,6 +94,10 @@ def check_in_isolation(document: Document, definitions: Mapping[str, Tool]) -> C
     return check(document, Tools(definitions, quarantinable=frozenset(definitions), already_loaded=True))
 
 
+def _with_earlier_reads(new: CheckedDocument, old: CheckedDocument) -> CheckedDocument:
+    return replace(new, reads=new.reads | old.reads)
+
+
 def _replaced_definitions(history: History, tools: Tools) -> dict[str, Tool]:
     """Return the last valid definition of each tool that has changed.
 
@@ -115,9 +120,8 @@ def _culprits(error: RuleError, before: CheckedDocument) -> frozenset[str]:
     return error.suspects & before.coverage[error.rule].live or error.suspects.difference(before.tools.definitions)
 
 
-def _loosened(before: CheckedDocument, after: CheckedDocument) -> Iterator[tuple[str, Finding]]:
+def _loosened(before: CheckedDocument, after: CheckedDocument, names: frozenset[str]) -> Iterator[tuple[str, Finding]]:
     """Yield each tool that a rule now restricts less. `before` has the same rules and the tools' old definitions."""
-    names = frozenset(before.tools.definitions.keys() - before.quarantined.keys())
     for rule in after.document.all_rules():
         if not SECTIONS[rule.section].restrains:
             continue
@@ -137,7 +141,7 @@ def _renamed_argument(before: CheckedDocument, after: CheckedDocument, rule: Par
     lost = (old.arguments - new.arguments) & read
     gained = new.arguments - old.arguments
     if lost and (gained or not new.closed) and gained.isdisjoint(read):
-        return f"`{rule.name}` reads {listing(sorted(lost))}, which may now have another name"
+        return f"`{after.document.prefix}{rule.name}` reads {listing(sorted(lost))}, which may now have another name"
     return ""
 
 
@@ -162,14 +166,14 @@ def _changed_type(before: CheckedDocument, after: CheckedDocument, rule: ParsedR
 
 
 def _changed_annotations(before: CheckedDocument, after: CheckedDocument, rule: ParsedRule, name: str) -> str:
-    """Detect that new annotations or a new description take a tool out of a restriction, or into a scope."""
+    """Detect that new annotations or descriptions take a tool out of a restriction, or into a scope or an exception."""
     old = before.tools.definitions[name]
     new = after.tools.definitions[name]
     if (old.annotations, old.description) == (new.annotations, new.description):
         return ""
     growth = _reach(after, rule, name) - _reach(before, rule, name)
-    looser = growth > 0 if rule.section == "scopes" else growth < 0
-    return f"its new annotations or description would loosen `{rule.name}`" if looser else ""
+    looser = growth > 0 if rule.section in ("scopes", "exceptions") else growth < 0
+    return f"its new annotations or description would loosen `{after.document.prefix}{rule.name}`" if looser else ""
 
 
 def _reach(checked: CheckedDocument, rule: ParsedRule, name: str) -> int:

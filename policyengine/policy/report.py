@@ -23,8 +23,13 @@ class Report:
 
     def add(self, finding: Finding) -> None:
         """Record a finding once for its place: a variable is checked at each use, and a rule for each kind of tool."""
-        place = finding.file, finding.line, finding.column, finding.code, finding.severity
-        self.findings.setdefault(place, finding)
+        self.findings.setdefault(_place(finding), finding)
+
+    def include(self, findings: Iterable[Finding]) -> None:
+        """Record the findings of another check, which may hold several for one place."""
+        for finding in findings:
+            if self.findings.setdefault(_place(finding), finding) != finding:
+                self.findings[finding] = finding
 
     def add_for_tools(self, names: Iterable[str], finding: Finding) -> None:
         """Record an error against each of these tools: a quarantine where that is allowed, or else a finding."""
@@ -40,6 +45,10 @@ class Report:
             self.rule_errors.append(RuleError(rule, suspects, finding))
         else:
             self.add(finding)
+
+
+def _place(finding: Finding) -> Hashable:
+    return finding.file, finding.line, finding.column, finding.code, finding.severity
 
 
 def describe_missing_argument(name: str, tools: Collection[Tool]) -> tuple[str, str]:

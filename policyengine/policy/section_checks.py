@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from policyengine._text import suggest
+from policyengine._text import listing, suggest
 from policyengine.catalog import SEARCH
 from policyengine.errors import Finding
 from policyengine.policy.checked import Coverage
 from policyengine.policy.link import Document
 from policyengine.policy.parse import ParsedRule
 from policyengine.policy.report import Report, describe_missing_argument
+from policyengine.policy.sections import EXCEPTABLE, ONLY_RESTRICT
 from policyengine.policy.selection import ToolNames
 from policyengine.policy.source import Node
 from policyengine.policy.tools import Tools
@@ -76,6 +77,50 @@ def check_logged_facts(document: Document, report: Report) -> None:
             if item.value != "*" and item.value not in declared:
                 hint = suggest(item.value, declared, "declare it under `facts`")
                 report.add(item.finding("unknown-fact", f"the policy has no fact `{item.value}`", hint))
+
+
+def check_categories(document: Document, report: Report) -> None:
+    """Check that only a base has open categories, and that adding a tool to one can only restrict that tool."""
+    opened = {rule.id: rule for rule in document.rules["categories"] if rule["open"]}
+    if not opened:
+        return
+    if not document.is_base:
+        for rule in opened.values():
+            report.add(_only_in_a_base(rule, "open"))
+        return
+    for rule in document.all_rules():
+        if rule.section in (*ONLY_RESTRICT, "categories"):
+            continue
+        for item in rule["tools"] or ():
+            if item.value in opened:
+                message = f"`{item.value}` is open, so a policy could loosen this base by adding a tool to it"
+                hint = f"list the tools here; an open category is for {listing(ONLY_RESTRICT)}"
+                report.add(item.finding("bad-category", message, hint))
+
+
+def check_exceptions(document: Document, report: Report) -> None:
+    """Check that each exception names a rule of its own layer that can be switched off."""
+    for exception in document.rules["exceptions"]:
+        if exception["policies"] is not None and not document.is_base:
+            report.add(_only_in_a_base(exception, "policies"))
+        if exception["rule"] and not document.excepted_rule(exception):
+            message, hint = _describe_unknown_rule(exception["rule"], document)
+            report.add(exception.node.value["rule"].finding("unknown-rule", message, hint))
+
+
+def _describe_unknown_rule(name: str, document: Document) -> tuple[str, str]:
+    for base in document.bases:
+        if name.startswith(base.prefix) or any(rule.name == name for rule in base.all_rules()):
+            message = f"`{name}` is a rule of the base `{base.layer}`, and only a base can make exceptions to its rules"
+            return message, f"ask its owners to add one to {base.heading('exceptions').source.file}"
+    if any(rule.name == name for rule in document.all_rules()):
+        return f"an exception can switch off only a rule under {listing(EXCEPTABLE)}", "change that rule's `when`"
+    names = [rule.name for section in EXCEPTABLE for rule in document.rules[section]]
+    return f"this policy has no rule `{name}`", suggest(name, names, "write the section and the id, as in `deny.leak`")
+
+
+def _only_in_a_base(rule: ParsedRule, key: str) -> Finding:
+    return rule.node.keys[key].finding("bad-base", f"only a base may have `{key}`", "remove it, or add `base: true`")
 
 
 def logged_facts(rule: ParsedRule) -> set[str]:

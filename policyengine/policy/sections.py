@@ -182,7 +182,10 @@ SECTIONS = {
         phase="load",
         uses_store=False,
         restrains=False,
-        fields=_fields(frozenset({"tool"})),
+        fields=_fields(
+            frozenset({"tool"}),
+            open=Field(FLAG, "In a base: the policies that extend it may add tools.", False),
+        ),
     ),
     "defer": Section(
         doc="Which schemas stay behind a search.",
@@ -293,4 +296,23 @@ SECTIONS = {
             facts=Field(NAMES, "Names of facts, or '*'. With them in the log, `replay` can judge the call.", []),
         ),
     ),
+    # Last, because each is checked against the tools of the rule that it switches off.
+    "exceptions": Section(
+        doc="Each switches off one `deny`, `approve` or `limits` rule of this policy, until a date.",
+        rule=Rule,  # an exception is compiled into the `exceptions` of its rule
+        phase="load",
+        uses_store=False,
+        restrains=True,
+        fields=_fields(
+            tools=Field(NAMES, "Narrows the exception to these tools. The default is the rule's own."),
+            rule=Field(TEXT, "The rule to switch off, such as `deny.large-refund`.", required=True),
+            policies=Field(NAMES, "In a base: the names of the policies that it applies to. The default is all."),
+            until=Field(kinds.DATE, "It lapses at the start of this day, in UTC.", required=True),
+            reason=Field(TEXT, "Why the exception is needed.", required=True),
+        ),
+    ),
 }
+
+EXCEPTABLE = tuple(name for name, section in SECTIONS.items() if issubclass(section.rule, Observable))
+# Covering one more tool here can only restrict it, so only these sections may name an open category.
+ONLY_RESTRICT = ("deny", "approve", "limits", "labels", "results", "audit")

@@ -43,6 +43,7 @@ _VISIBILITY_HINTS = {
 }
 ROOTS = frozenset(_VISIBILITY_HINTS)
 
+_BARE_NAMES = ("parameters", "constants", "variables")  # expressions read these by name alone
 _RESERVED = re.compile(
     "true|false|null|in|as|break|const|continue|else|for|function|if|import|let|loop|package|namespace|return|var|"
     "void|while|bool|bytes|double|int|list|map|null_type|string|type|uint|math"
@@ -107,9 +108,10 @@ class ToolSymbols:
 
 @dataclass(frozen=True, eq=False)
 class SymbolTable:
-    """What a policy declares: facts, constants, variables and state."""
+    """What a policy declares: facts, parameters, constants, variables and state."""
 
-    constants: dict[str, Any]
+    constants: dict[str, Any]  # with the values of parameters
+    constant_types: dict[str, cel.Type]  # of the parameters
     variables: dict[str, Expression]
     state: dict[str, bool]  # each name under `state`, and whether it has keys
     types: dict[str, cel.Type]  # of the built-in names, other than `args` and `result`
@@ -127,7 +129,9 @@ class SymbolTable:
             constants = self.constants
             if symbols.tool and "tool" in sees and self.mentions_tool:
                 constants = {**constants, "tool": symbols.constant}
-            symbols.envs[sees] = cel.Env(names, constants, shared.definitions, shared.hidden)
+            symbols.envs[sees] = cel.Env(
+                names, constants, shared.definitions, shared.hidden, constant_types=self.constant_types
+            )
         return symbols.envs[sees]
 
     def _shared_env(self, sees: frozenset[str]) -> cel.Env:
@@ -142,13 +146,19 @@ class SymbolTable:
 
 
 def declare(
-    groups: dict[str, dict[str, Definition]], rules: dict[str, list[ParsedRule]], findings: list[Finding]
+    groups: dict[str, dict[str, Definition]],
+    rules: dict[str, list[ParsedRule]],
+    values: dict[str, Any],
+    findings: list[Finding],
 ) -> SymbolTable:
-    """Build the symbol table of a merged policy, adding its mistakes to `findings`."""
-    constants = {name: node.plain() for name, node in _valid(groups["constants"], {}, findings).items()}
-    variables = _valid(groups["variables"], groups["constants"], findings)
+    """Build the symbol table of a merged policy, given its parameters' values. Mistakes are added to `findings`."""
+    parameters = _valid(groups, "parameters", findings)
+    constant_types = {name: declared.type for name, declared in parameters.items() if name in values}
+    constants = {name: node.plain() for name, node in _valid(groups, "constants", findings).items()}
+    constants |= {name: values[name] for name in constant_types}
+    variables = _valid(groups, "variables", findings)
     variables = _without_cycles(variables, constants, findings)
-    invalid = {*groups["constants"], *groups["variables"]} - {*constants, *variables, *ROOTS}
+    invalid = {name for group in _BARE_NAMES for name in groups[group]} - {*constants, *variables, *ROOTS}
 
     state = _state_names(rules["state"], findings)
     state_types = {name: cel.map_of(cel.DYN, cel.DYN) if keyed else cel.DYN for name, keyed in state.items()}
@@ -161,6 +171,7 @@ def declare(
     in_rules = [expression for section in rules.values() for rule in section for _, expression in rule.expressions()]
     return SymbolTable(
         constants=constants,
+        constant_types=constant_types,
         variables=variables,
         state=state,
         types=types,
@@ -169,26 +180,26 @@ def declare(
     )
 
 
-def _valid(
-    definitions: dict[str, Definition], constants: dict[str, Definition], findings: list[Finding]
-) -> dict[str, Any]:
+def _valid(groups: dict[str, dict[str, Definition]], group: str, findings: list[Finding]) -> dict[str, Any]:
     """Return the values of the definitions that have a usable name and a valid value."""
     values = {}
-    for name, definition in definitions.items():
-        if problem := _name_problem(name, constants):
+    earlier = {other: groups[other] for other in _BARE_NAMES[: _BARE_NAMES.index(group)]}
+    for name, definition in groups[group].items():
+        if problem := _name_problem(name, earlier):
             findings.append(definition.key.finding("bad-name", f"`{name}` {problem}", "rename it"))
         elif definition.value is not BROKEN:
             values[name] = definition.value
     return values
 
 
-def _name_problem(name: str, constants: dict[str, Definition]) -> str:
+def _name_problem(name: str, earlier: dict[str, dict[str, Definition]]) -> str:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
         return "cannot be written in CEL, which takes letters, digits and `_`"
     if name in ROOTS or _RESERVED.fullmatch(name):
         return "already has a meaning in expressions"
-    if name in constants:
-        return f"is also a constant, at {constants[name].key.place}"
+    for group, definitions in earlier.items():
+        if name in definitions:
+            return f"is also a {group.removesuffix('s')}, at {definitions[name].key.place}"
     return ""
 
 

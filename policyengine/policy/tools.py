@@ -28,6 +28,7 @@ class Tools:
     changed: frozenset[str] = frozenset()  # the quarantinable tools that may have caused an error of a whole rule
     already_loaded: bool = False  # the document has passed a check before, so only quarantines matter
     findings: tuple[Finding, ...] = ()
+    of_bases: Mapping[str, Tools] = field(default_factory=dict)  # each base's own catalog, by the base's name
 
     @cached_property
     def unavailable(self) -> frozenset[str]:
@@ -49,6 +50,7 @@ def gather_tools(document: Document, given: Any = None, unavailable: Collection[
         known=frozenset(name for catalog in catalogs for name in catalog.quarantined),
         servers_down=frozenset(unavailable),
         findings=tuple(findings),
+        of_bases={base.layer: gather_tools(base) for base in document.bases},
     )
 
 

@@ -4,29 +4,33 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+from policyengine.authoring.lint import layers
 from policyengine.authoring.lint.structure import advise
 from policyengine.errors import Finding
 from policyengine.policy.check import check
-from policyengine.policy.files import read_sources
-from policyengine.policy.link import link
-from policyengine.policy.parse import parse
+from policyengine.policy.layers import LoadOptions, read_document
 from policyengine.policy.source import Source
 from policyengine.policy.tools import gather_tools
 
 _IGNORE = re.compile(r"(?:^|\s)#\s*policyengine:\s*ignore(-file)?\[([^\]]*)\]")
 
 
-def lint(path: str | os.PathLike[str], tools: Any = None) -> list[Finding]:
+def lint(path: str | os.PathLike[str], tools: Any = None, parameters: Mapping[str, Any] | None = None) -> list[Finding]:
     """Return a policy's errors and unsuppressed warnings, in order of position. Nothing in the files makes it raise."""
-    document = link(parse(read_sources(os.fspath(path))))
+    document = read_document(os.fspath(path), LoadOptions(parameters or {}, alone=True))
     checked = check(document, gather_tools(document, tools))
     findings = set(checked.findings)
     if document.parsed_ok:
         findings.update(advise(checked))
-    suppressed = {entry for source in document.sources for entry in _suppressed(source)}
+    for base in checked.bases:
+        assert base.against_own_catalog
+        findings.update(advise(base.against_own_catalog), layers.similar_arguments(base, document.settings["name"]))
+    if document.is_base:  # the policies that extend it give these values
+        findings = {finding for finding in findings if finding.code != "missing-parameter"}
+    suppressed = {entry for layer in document.layers for source in layer.sources for entry in _suppressed(source)}
     return sorted(
         finding
         for finding in findings

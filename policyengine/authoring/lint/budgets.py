@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from policyengine import cel
 from policyengine._text import listing
-from policyengine.authoring.lint.queries import heading, live_tools
+from policyengine.authoring.lint.queries import live_tools
 from policyengine.catalog import Tool
 from policyengine.errors import Finding
 from policyengine.policy.checked import CheckedDocument
@@ -53,7 +53,7 @@ def unsearchable(checked: CheckedDocument) -> Iterator[Finding]:
     budget = checked.budgets.get("schema_tokens")
     groups = [(rule.key, checked.coverage[rule].live) for rule in rules if rule["mode"] == "always"]
     if budget and isinstance(budget.constant, int) and _cost(checked, tools) > budget.constant:
-        groups.append((heading(checked, "budgets"), frozenset(tools)))
+        groups.append((checked.document.heading("budgets"), frozenset(tools)))
     seen = live_tools(checked, (rule for rule in rules if rule["mode"] == "never"))
     for place, deferred in groups:
         if names := sorted(name for name in deferred - seen if _lacks_description(tools[name])):

@@ -100,7 +100,8 @@ CODES = {
     ),
     "bad-name": _error(
         "A constant, variable or category has a name that cannot be used.",
-        "CEL cannot spell it, it is taken, or a category's name is a glob or that of a tool outside it.",
+        "CEL cannot spell it, it is taken, or a category's name is a glob or that of a tool outside it. An id may not "
+        "start with a base's name and a `/`.",
         fix="Rename it.",
     ),
     "bad-template": _error(
@@ -116,7 +117,8 @@ CODES = {
     "conflict": _error(
         "Two rules or fields cannot both apply.",
         "Two `idempotency` rules match every call to a tool (a warning if one has a `when`), `state` rules write one "
-        "name with and without a `key`, or an `audit` rule for `tool_search` has a `when`.",
+        "name with and without a `key`, an `audit` rule for `tool_search` has a `when`, or a base reads an argument "
+        "that is injected.",
         fix="Narrow one rule's `tools` or `when`, or give it another `into`.",
     ),
     # Tools
@@ -234,6 +236,46 @@ CODES = {
         "It accepts `/data/../etc` and `git status; rm x`.",
         fix="Use `pathWithin`, `isCommand` or `urlHost`.",
     ),
+    # Bases, parameters and exceptions
+    "bad-base": _error(
+        "A base cannot be used.",
+        "It is missing, lacks `base: true`, is extended under another name than its own, is loaded as a policy, or has "
+        "`scopes`, `idempotency`, `defer`, `budgets`, `visibility` or `extends`. Only a base may have `open` or "
+        "`policies`.",
+        fix="Correct the entry under `extends`, or move the section to the policies that extend the base.",
+    ),
+    "bad-category": _error(
+        "A category of a base is used in a way that could loosen the base.",
+        "A policy adds tools to one that is not open, or an open one appears in a rule that does more than restrict.",
+        fix="Mark the category `open: true`, or list that rule's tools by name.",
+    ),
+    "bad-parameter": _error(
+        "A parameter's value does not fit its schema, or no layer declares the parameter.",
+        fix="Correct the value or its name, under `extends` or in the `parameters` setting.",
+    ),
+    "missing-parameter": _error(
+        "A parameter has no value.",
+        "A base that is linted on its own may leave its values to the policies that extend it.",
+        fix="Give it a `default`, or a value under `extends` or in the `parameters` setting.",
+    ),
+    "unbounded-parameter": _warning(
+        "A base's parameter has no bounds, so any policy can switch off the rules that read it.",
+        "A `minimum` of 0 or less does not count as one.",
+        fix="Add `maximum`, `minimum`, `enum` or `pattern`. For a list, bound its `items` or add `contains`.",
+    ),
+    "unknown-rule": _error(
+        "An exception names no `deny`, `approve` or `limits` rule of its own policy.",
+        "Only a base can make exceptions to its rules.",
+        fix="Correct the name, or move the exception to the base.",
+    ),
+    "lapsed-exception": _warning(
+        "An exception's `until` has passed, so its rule is enforced again.", fix="Remove it, or set a later date."
+    ),
+    "similar-argument": _warning(
+        "A base's rule skips a tool whose argument is named much like the one that the rule reads.",
+        "A rule on `path` does not see `file_path`.",
+        fix="Make the rule read both names, or leave the tool out of its `tools`.",
+    ),
     # The policy as a whole
     "over-budget": _error(
         "The tools that are never deferred cost more than `schema_tokens`.",
@@ -262,7 +304,7 @@ CODES = {
         fix="Add or change the field that the hint names.",
     ),
     "unused": _warning(
-        "Nothing uses a fact, constant, variable or category.",
+        "Nothing uses a fact, parameter, constant, variable or category.",
         fix="Use it or remove it. Suppress the warning for a category that only the host uses, in `restrict`.",
     ),
     "trusts-server": _warning(

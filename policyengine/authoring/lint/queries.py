@@ -6,7 +6,6 @@ from collections.abc import Iterable
 
 from policyengine.policy.checked import CheckedDocument
 from policyengine.policy.parse import ParsedRule
-from policyengine.policy.source import Node
 
 
 def live_tools(checked: CheckedDocument, rules: Iterable[ParsedRule]) -> set[str]:
@@ -15,17 +14,20 @@ def live_tools(checked: CheckedDocument, rules: Iterable[ParsedRule]) -> set[str
 
 
 def enforced_on(checked: CheckedDocument, section: str) -> set[str]:
-    """Return the tools on which some rule of the section is enforced."""
-    return live_tools(checked, (rule for rule in checked.document.rules[section] if not rule["observe"]))
+    """Return the tools on which some rule of the section is enforced, in any layer."""
+    return set[str]().union(*(live_tools(layer, _enforced(layer, section)) for layer in checked.layers))
 
 
 def always_denied(checked: CheckedDocument) -> set[str]:
-    """Return the tools for which a `deny` rule refuses every call."""
-    rules = (rule for rule in checked.document.rules["deny"] if not rule["observe"])
-    return set[str]().union(*{checked.coverage[rule].always for rule in rules})
+    """Return the tools for which a `deny` rule of any layer refuses every call."""
+    denied: set[frozenset[str]] = set()
+    for layer in checked.layers:
+        for rule in _enforced(layer, "deny"):
+            excepted = live_tools(layer, layer.exceptions_of(rule))
+            always = layer.coverage[rule].always
+            denied.add(always - excepted if excepted else always)
+    return set[str]().union(*denied)
 
 
-def heading(checked: CheckedDocument, key: str) -> Node:
-    """Return where to report a finding about a whole section: its key, or else the policy's name."""
-    document = checked.document
-    return document.headings.get(key) or document.headings.get("name") or Node(None, document.sources[0], 0, 0)
+def _enforced(checked: CheckedDocument, section: str) -> list[ParsedRule]:
+    return [rule for rule in checked.document.rules[section] if not rule["observe"]]

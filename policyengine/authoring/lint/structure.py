@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from functools import cache
 
 from policyengine._text import listing
-from policyengine.authoring.lint import budgets, expressions, placeholders, risks
-from policyengine.authoring.lint.queries import always_denied, enforced_on, heading
+from policyengine.authoring.lint import budgets, expressions, layers, placeholders, risks
+from policyengine.authoring.lint.queries import always_denied, enforced_on
 from policyengine.errors import Finding
 from policyengine.policy.checked import CheckedDocument, Coverage
 from policyengine.policy.expression import Expression
@@ -22,7 +22,12 @@ def advise(checked: CheckedDocument) -> Iterator[Finding]:
     strings = expressions.NameStrings(checked, names)
     yield from _catalog(checked)
     yield from budgets.over_budget(checked)
-    yield from budgets.unsearchable(checked)
+    if not checked.document.is_base:
+        yield from budgets.unsearchable(checked)
+    else:
+        yield from layers.unbounded_parameters(checked)
+        yield from layers.similar_arguments(checked)
+    yield from layers.lapsed_exceptions(checked)
     yield from risks.in_rules(checked)
     yield from expressions.in_rules(checked)
     yield from placeholders.in_data(checked)
@@ -37,13 +42,13 @@ def advise(checked: CheckedDocument) -> Iterator[Finding]:
     if "too-complex" not in codes and not any(finding.severity == "error" for finding in before_checking):
         yield from _unused(checked)
         yield from _never_matching(checked, strings)
-        if "unknown-tool" not in codes:
+        if "unknown-tool" not in codes and not checked.document.is_base:  # a base's tools are only a sample
             yield from _unscoped(checked)
             yield from risks.in_tools(checked)
 
 
 def _catalog(checked: CheckedDocument) -> Iterator[Finding]:
-    place = heading(checked, "catalog")
+    place = checked.document.heading("catalog")
     if checked.tools.catalog:
         for name, reason in checked.tools.catalog.quarantined.items():
             yield place.warning("unusable-tool", f"`{name}` is left out: {reason}")
@@ -69,7 +74,7 @@ def _globs(checked: CheckedDocument, names: ToolNames) -> Iterator[Finding]:
             glob = item.value
             if not is_glob(glob) or glob == "*" or "," in glob:
                 continue
-            missed = missed_by(glob, coverage.selected)
+            missed = missed_by(glob, coverage.selected) if rule.section != "exceptions" else []
             matched = by_full_name.select((glob,))
             if missed and (rule.section != "scopes" or not matched):
                 message = f"`{glob}` does not match {listing(missed)}: a glob covers the whole name"
@@ -97,9 +102,17 @@ def _never_matching(checked: CheckedDocument, strings: expressions.NameStrings) 
         elif when and (path := _contradiction(when, coverage)):
             message = f"`{rule.name}` can never match: no value of `{path}` passes every test"
             yield when.node.warning("never-matches", message, "should an `&&` be `||`?")
+        elif rule.section == "exceptions" and _misses_its_rule(checked, rule):
+            message = f"`{rule.name}` can never match: `{rule['rule']}` covers none of these tools"
+            yield rule.node.value["tools"].warning("never-matches", message, "name a tool of that rule")
         elif _is_moot_after_denial(rule) and coverage.live and coverage.live <= denied:
             message = f"`{rule.name}` is never reached: its tools are always denied"
             yield rule.key.warning("never-matches", message, "remove it, or narrow the `deny` rule")
+
+
+def _misses_its_rule(checked: CheckedDocument, exception: ParsedRule) -> bool:
+    target = checked.document.excepted_rule(exception)
+    return bool(target and checked.coverage[target].live and not checked.coverage[exception].selected)
 
 
 def _is_moot_after_denial(rule: ParsedRule) -> bool:
@@ -121,6 +134,7 @@ def _unused(checked: CheckedDocument) -> Iterator[Finding]:
     unused = {
         "variables": [name for name in groups["variables"] if name not in reads],
         "constants": [name for name in groups["constants"] if name not in reads],
+        "parameters": [name for name in groups["parameters"] if name not in reads],
         "facts": [name for name in groups["facts"] if reads.isdisjoint({"facts.*", f"facts.{name}"})],
         "categories": [name for name in groups["categories"] if name not in named],
     }
@@ -131,7 +145,7 @@ def _unused(checked: CheckedDocument) -> Iterator[Finding]:
 
 
 def _unscoped(checked: CheckedDocument) -> Iterator[Finding]:
-    place = heading(checked, "scopes")
+    place = checked.document.heading("scopes")
     if not checked.document.rules["scopes"]:
         hint = "add `scopes`; one with `granted: true` is held by everyone"
         yield place.warning("unscoped-tool", "the policy has no scope, so every call is denied", hint)

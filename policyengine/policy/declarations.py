@@ -1,14 +1,15 @@
-"""Reads a fact's JSON Schema into a validator, a default and a CEL type."""
+"""Reads the JSON Schema of a fact or a parameter into a validator, a default and a CEL type."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from policyengine import cel
 from policyengine._json import dumps, integral
 from policyengine._text import suggest
-from policyengine.catalog.schema import UnusableTool, normalize, validator
+from policyengine.catalog.schema import UnusableTool, is_keyword, normalize, validator
 from policyengine.errors import Finding
 from policyengine.policy.kinds import Kind, expected
 from policyengine.policy.model import Fact
@@ -19,23 +20,27 @@ _KEYWORDS = ("type", "default", "enum", "items", "properties", "required", "desc
 
 
 @dataclass(frozen=True, slots=True)
-class DeclaredFact:
-    """A fact as the engine validates it, and its type in expressions."""
+class Declaration:
+    """A fact or a parameter as the engine validates it, and its type in expressions."""
 
     fact: Fact
     type: cel.Type
+    schema: dict[str, Any]  # normalized
 
 
-def _read(node: Node, findings: list[Finding]) -> DeclaredFact:
+def _read(noun: str, node: Node, findings: list[Finding]) -> Declaration:
     if not isinstance(node.value, dict):
         raise expected(node, "a JSON Schema", "write one such as {type: string}")
     try:
         schema = normalize(node.plain())
         check = validator(schema)
     except UnusableTool as error:
-        raise ReadError(node.finding("bad-value", f"the fact cannot be used: {error}")) from None
+        raise ReadError(node.finding("bad-value", f"the {noun} cannot be used: {error}")) from None
     for key in node.keys.keys() - schema.keys():
-        if not key.startswith("$") and key != "definitions" and (hint := suggest(key, set(_KEYWORDS) - {key})):
+        hint = suggest(key, set(_KEYWORDS) - {key})
+        if noun == "parameter" and not is_keyword(key):  # it may have been meant as a bound
+            hint = hint or "for a bound, write `minimum`, `maximum`, `enum` or `pattern`"
+        if hint and not key.startswith("$") and key != "definitions":
             findings.append(node.keys[key].finding("unknown-key", f"JSON Schema has no keyword `{key}`", hint))
 
     def problem(value: Any) -> str | None:
@@ -48,7 +53,9 @@ def _read(node: Node, findings: list[Finding]) -> DeclaredFact:
     fact = Fact(problem, "default" in schema, integral(schema.get("default")))
     if fact.has_default and (why := problem(fact.default)):
         raise ReadError(node.value["default"].finding("bad-value", f"the default does not fit the schema: {why}"))
-    return DeclaredFact(fact, cel.from_schema(schema, label="this fact"))
+    return Declaration(fact, cel.from_schema(schema, label=f"this {noun}"), schema)
 
 
-FACT = Kind({"$ref": "http://json-schema.org/draft-07/schema#"}, _read)
+_SCHEMA = {"$ref": "http://json-schema.org/draft-07/schema#"}
+FACT = Kind(_SCHEMA, partial(_read, "fact"))
+PARAMETER = Kind(_SCHEMA, partial(_read, "parameter"))

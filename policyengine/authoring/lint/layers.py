@@ -1,0 +1,99 @@
+"""Warnings about bases, their parameters, and exceptions."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any
+
+from policyengine._text import closest
+from policyengine.errors import Finding
+from policyengine.policy.base_checker import provoked_by
+from policyengine.policy.checked import CheckedDocument
+from policyengine.policy.parse import ParsedRule
+from policyengine.policy.reader import BROKEN
+from policyengine.policy.sections import SECTIONS
+
+_BOUNDS = {"enum", "const", "pattern", "maximum", "exclusiveMaximum", "contains"}
+# Two names this similar differ by a slip or a suffix, such as `recipient` and `recipent`.
+_NEAR = 0.85
+
+
+def unbounded_parameters(checked: CheckedDocument) -> Iterator[Finding]:
+    """Warn of each parameter of a base that an extender can set to anything."""
+    for name, definition in checked.document.groups["parameters"].items():
+        if definition.value is not BROKEN and not _is_bounded(definition.value.schema):
+            message = f"`{name}` has no bounds, so a policy that extends this base can set it to anything"
+            yield definition.key.warning("unbounded-parameter", message, "add `maximum`, `enum` or `pattern`")
+
+
+def _is_bounded(schema: Any) -> bool:
+    if not isinstance(schema, dict):
+        return schema is False
+    if schema.get("type") in ("boolean", "null") or not _BOUNDS.isdisjoint(schema):
+        return True
+    if schema.get("minimum", 0) > 0 or schema.get("exclusiveMinimum", 0) > 0:
+        return True
+    if any(map(_is_bounded, [schema.get("items"), *schema.get("allOf", ())])):
+        return True
+    rest = [schema["additionalProperties"]] if "additionalProperties" in schema else []
+    parts = [*schema.get("anyOf", ()), *schema.get("oneOf", ()), *schema.get("properties", {}).values(), *rest]
+    return bool(parts) and all(map(_is_bounded, parts))
+
+
+def lapsed_exceptions(checked: CheckedDocument) -> Iterator[Finding]:
+    """Warn of each exception whose date has passed. A policy that extends a base is told only of its own."""
+    document = checked.document
+    now = datetime.now(UTC)
+    for exception in document.rules["exceptions"]:
+        if exception["until"] and exception["until"] <= now and (document.applies(exception) or not document.layer):
+            message = f"`{exception.name}` lapsed on {exception['until'].date()}"
+            yield exception.node.value["until"].warning("lapsed-exception", message, "remove it, or set a later date")
+
+
+def similar_arguments(base: CheckedDocument, extender: str | None = None) -> Iterator[Finding]:
+    """Warn where a base's rule skips a tool that has an argument named much like one that the rule reads."""
+    for rule, coverage in base.coverage.items():
+        if not SECTIONS[rule.section].restrains or rule.section == "exceptions":
+            continue
+        read = _arguments(base.reads_of(rule["when"]))
+        for name in sorted(coverage.selected - coverage.always) if read else ():
+            arguments = base.tools.definitions[name].arguments
+            if not read.isdisjoint(arguments):
+                continue
+            pairs = ((mine, theirs) for mine in sorted(read) for theirs in sorted(arguments) if _is_like(mine, theirs))
+            if pair := next((pair for pair in pairs if not _is_read(base, rule.section, name, pair[1])), None):
+                finding = _similar(rule, name, *pair)
+                yield provoked_by(finding, name, extender) if extender else finding
+
+
+def _similar(rule: ParsedRule, tool: str, mine: str, theirs: str) -> Finding:
+    message = f"`{rule.name}` reads `{mine}`, so it skips `{tool}`, which has `{theirs}`"
+    finding: Finding = rule["when"].node.warning("similar-argument", message, f"test `args.{theirs}` too")
+    return finding
+
+
+def _arguments(reads: frozenset[str]) -> set[str]:
+    return {path.removeprefix("args.") for path in reads if path.startswith("args.")} - {"*"}
+
+
+def _is_read(base: CheckedDocument, section: str, tool: str, argument: str) -> bool:
+    """Return whether any rule of the section reads this argument of the tool."""
+    trees = (tree for rule in base.document.rules[section] for tree in base.coverage[rule].trees(tool).values())
+    return any(f"args.{argument}" in tree.reads for tree in trees)
+
+
+@lru_cache(maxsize=4096)
+def _is_like(mine: str, theirs: str) -> bool:
+    """Return whether one name holds every word of the other, as `filePaths` does of `path`, or is a near miss."""
+    my_words = _words(mine)
+    their_words = _words(theirs)
+    if my_words and their_words and (my_words <= their_words or their_words <= my_words):
+        return True
+    return closest(mine, [theirs], _NEAR) is not None
+
+
+def _words(name: str) -> set[str]:
+    return {word.lower().removesuffix("s") for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
