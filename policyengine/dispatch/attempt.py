@@ -32,9 +32,12 @@ class Attempt(Struct, frozen=True):
     @property
     def approval(self) -> str | None:
         """The id of the approval that the call waits for, uses, resumes or was rejected by."""
-        if isinstance(self.verdict, Deny) and self.verdict.approval:
-            return self.verdict.approval
-        asked = self.verdict.record if isinstance(self.verdict, NeedsApproval) else None
+        verdict = self.verdict
+        if verdict is None and not self.effects:
+            return None
+        if isinstance(verdict, Deny) and verdict.approval:
+            return verdict.approval
+        asked = verdict.record if isinstance(verdict, NeedsApproval) else None
         record = asked or approval_of(self.effects) or self.request.resumes
         return record.id if record else None
 

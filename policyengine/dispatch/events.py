@@ -7,62 +7,74 @@ from typing import Any
 from policyengine.audit import masked
 from policyengine.dispatch.activation import Activation
 from policyengine.dispatch.attempt import Attempt
-from policyengine.dispatch.effects import Excepted, Observation
+from policyengine.dispatch.effects import Effects, Excepted, Observation
 from policyengine.dispatch.request import Request
 from policyengine.dispatch.steps.audit import Logged
 from policyengine.dispatch.steps.labels import marked_by
 from policyengine.dispatch.steps.results import Filtered
 from policyengine.dispatch.types import Outcome
-from policyengine.dispatch.verdicts import Deny, Duplicate
+from policyengine.dispatch.verdicts import Deny, Duplicate, Verdict
 
 
 def decision(attempt: Attempt) -> dict[str, Any]:
     """Return the fields of a `decision` event."""
-    request, call, effects, verdict = attempt.request, attempt.call, attempt.effects, attempt.verdict
-    fields = _about(request, call)
+    call, verdict = attempt.call, attempt.verdict
+    fields = _about(attempt.request, call)
     fields["effect"] = verdict.effect if verdict else "allow"
-    fields["scopes"] = request.caller.fields["scopes"]
+    fields["scopes"] = attempt.request.caller.fields["scopes"]
     if verdict:
         fields["status"] = verdict.status
         fields["rule"] = verdict.rule
-    if isinstance(verdict, Deny) and verdict.errored:
-        fields["errored"] = True
-    if excepted := effects.all(Excepted):
-        fields["excepted"] = sorted({exception.name for exception in excepted})
-    if effects and (verdict is None or isinstance(verdict, Duplicate)):
-        if labels := marked_by(effects):
-            fields["labels"] = labels
-        if filtered := effects.one(Filtered):
-            fields |= filtered.event_fields()
+        if isinstance(verdict, Deny) and verdict.errored:
+            fields["errored"] = True
     if approval := attempt.approval:
         fields["approval"] = approval
-    if observed := effects.all(Observation):
-        fields["observed"] = [observation._asdict() for observation in dict.fromkeys(observed)]
-    logged = effects.one(Logged)
-    if call is not None and (logged or not call.sent):
-        fields["args"] = masked(logged.args) if logged else {}
-        fields["all_args"] = fields["args"] == call.sent
-    if call is not None and logged and logged.facts:
-        fields["facts"] = masked(request.caller.supplied_facts(logged.facts, call.fact_results))
-        if unset := [name for name in logged.facts if not request.caller.supplies(name)]:
-            fields["unset_facts"] = unset
+    if call is not None and not call.sent:
+        fields["args"] = {}
+        fields["all_args"] = True
+    if call is not None and attempt.effects:
+        fields |= _effect_fields(call, attempt.effects, verdict)
     return fields
 
 
-def outcome(call: Activation, outcome: Outcome, failed_captures: list[str], seconds: float | None) -> dict[str, Any]:
+def _effect_fields(call: Activation, effects: Effects, verdict: Verdict | None) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    if excepted := effects.all(Excepted):
+        fields["excepted"] = sorted({exception.name for exception in excepted})
+    if observed := effects.all(Observation):
+        fields["observed"] = [observation._asdict() for observation in dict.fromkeys(observed)]
+    if (verdict is None or isinstance(verdict, Duplicate)) and (labels := marked_by(effects)):
+        fields["labels"] = labels
+    if filtered := effects.one(Filtered):
+        fields |= filtered.event_fields()
+    if logged := effects.one(Logged):
+        fields |= _logged_fields(call, logged)
+    return fields
+
+
+def _logged_fields(call: Activation, logged: Logged) -> dict[str, Any]:
+    caller = call.request.caller
+    args = masked(logged.args)
+    fields = {"args": args, "all_args": args == call.sent}
+    if logged.facts:
+        fields["facts"] = masked(caller.supplied_facts(logged.facts, call.fact_results))
+    if unset := [name for name in logged.facts if not caller.supplies(name)]:
+        fields["unset_facts"] = unset
+    return fields
+
+
+def outcome(call: Activation, outcome: Outcome, seconds: float | None) -> dict[str, Any]:
     """Return the fields of an `outcome` event."""
     fields = _about(call.request, call)
     fields["status"] = outcome.status
     if seconds is not None:
-        fields["duration_ms"] = round(seconds * 1000, 3)
+        fields["duration_ms"] = round(seconds * 1e6) / 1000
     if outcome.rule:
         fields["rule"] = outcome.rule
     if outcome.error is not None:
         fields["error"] = type(outcome.error).__name__
     if not outcome.recorded:
         fields["recorded"] = False
-    if failed_captures:
-        fields["failed_captures"] = failed_captures
     return fields
 
 

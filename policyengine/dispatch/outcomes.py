@@ -28,21 +28,30 @@ def not_run(verdict: Verdict, approval: str | None) -> Outcome:
     return Outcome(verdict.status, result, verdict.rule, message, approval, errored=errored)
 
 
+def ending_of(result: Result, error: BaseException | None) -> Ending:
+    """Return how a handler says that its call ended. Only `ToolError` proves that nothing happened."""
+    if error is None:
+        return "unknown" if result.is_error else "succeeded"
+    return "nothing happened" if isinstance(error, ToolError) else "unknown"
+
+
 def classify(
     result: Result, error: BaseException | None, failures: Mapping[str, Match], committed: Commit | None
 ) -> Endings:
-    """Decide how a call that ran has ended. Only `ToolError` and a `failures` rule prove that nothing happened."""
+    """Decide how a call has ended in each layer, given the `failures` rules that matched."""
     # A retry's failure says nothing of the first attempt.
     definite: Ending = "unknown" if committed and committed.retry else "nothing happened"
-    if error is None and not result.is_error:
-        usual: Ending = "succeeded"
-    else:
-        usual = definite if isinstance(error, ToolError) else "unknown"
-    return Endings(usual, {layer: "unknown" if match.errored else definite for layer, match in failures.items()})
+    usual = ending_of(result, error)
+    by_layer: dict[str, Ending] = {layer: "unknown" if match.errored else definite for layer, match in failures.items()}
+    return Endings(definite if usual == "nothing happened" else usual, by_layer)
 
 
 def ran(
-    result: Result, error: BaseException | None, failure: Match | None, ending: Ending, committed: Commit | None
+    result: Result,
+    error: BaseException | None,
+    ending: Ending,
+    failure: Match | None = None,
+    committed: Commit | None = None,
 ) -> Outcome:
     """Return the outcome of a call that ran, given the policy's own ending and `failures` rule."""
     approval = committed.approval.id if committed and committed.approval else None

@@ -9,6 +9,7 @@ from __future__ import annotations
 import time
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from msgspec import structs
 
@@ -191,28 +192,24 @@ async def invoke(attempt: Attempt, handler: Handler) -> Invocation:
 
 
 def finalize(attempt: Attempt, invocation: Invocation) -> Outcome:
-    """Filter an admitted call's result, decide how it has ended, record that, release what it holds, and log it."""
+    """Decide how an admitted call has ended, record that, release what it holds, and log the outcome."""
     call = attempt.call
     assert call
-    runtime = call.request.caller.runtime
+    runtime, lock = call.request.caller.runtime, call.context.lock
+    result, error = Result(invocation.value), invocation.error
     committed = attempt.effects.one(Commit)
-    writes = committed.state if committed else None
-    try:
-        filtered = results.apply(call, Result(invocation.value), invocation.error)
-        matches = failures.match(call, filtered.seen_by, writes) if filtered.error is None else {}
-        endings = outcomes.classify(filtered.result, filtered.error, matches, committed)
-        captured = state.settle(call, writes, endings, filtered.seen_by)
-        collected = sources.collect(call, endings, filtered.seen_by)
-        recorded = transactions.record(call, committed, endings, filtered.result, captured.changes)
-    except BaseException:  # such as Ctrl-C: the leases expire, and the outcome counts as unknown
-        leases.abandon(runtime, call.request.id, call.context.lock)
-        raise
-    outcome = outcomes.ran(filtered.result, filtered.error, matches.get(""), endings.of(""), committed)
-    if not recorded:
-        outcome = replace(outcome, recorded=False)
+    details: dict[str, Any] = {}
+    if committed or (lock and lock.held) or call.rules.derive(reads_result):
+        try:
+            outcome, details = _record(call, committed, result, error)
+        except BaseException:  # such as Ctrl-C: the leases expire, and the outcome counts as unknown
+            leases.abandon(runtime, call.request.id, lock)
+            raise
+    else:
+        outcome = outcomes.ran(result, error, outcomes.ending_of(result, error))
     if runtime.audit.enabled:
-        fields = events.outcome(call, outcome, captured.failed, invocation.seconds)
-        runtime.audit.note("outcome", call.request.policy.digest, fields | filtered.event_fields() | collected)
+        fields = events.outcome(call, outcome, invocation.seconds)
+        runtime.audit.note("outcome", call.request.policy.digest, fields | details)
     return outcome
 
 
@@ -237,15 +234,15 @@ def _attempt(request: Request, context: Context) -> Attempt:
     """Judge a call that is to be run or logged."""
     effects = Effects()
     call = activate(request, context)
-    if isinstance(call, Deny):
+    if not isinstance(call, Activation):
         return Attempt(request, None, effects, call)
     if resumption := approve.resolve_ticket(call):
         return _attempt(resumption, context)
     verdict = judge(call, effects)
     if verdict is not None and not isinstance(verdict, Wait):
         audit.select_for_refusal(call, effects)
-    if isinstance(verdict, Duplicate):
-        verdict = deny.guard_duplicate(call, effects, verdict)
+        if isinstance(verdict, Duplicate):
+            verdict = deny.guard_duplicate(call, effects, verdict)
     return Attempt(request, call, effects, state.NEEDS_LOCK if call.needs_lock else verdict)
 
 
@@ -259,32 +256,57 @@ def _overtaken(call: Activation, effects: Effects, verdict: Verdict) -> Verdict 
 
 def _commit(attempt: Attempt, has_handler: bool) -> Verdict | None:
     """Make the writes that the verdict calls for, and return the verdict that then stands."""
-    request, call, effects, verdict = attempt.request, attempt.call, attempt.effects, attempt.verdict
-    runtime = request.caller.runtime
+    call, effects, verdict = attempt.call, attempt.effects, attempt.verdict
     if call is None:
         return verdict
-    # A call that waits in the queue may be given a handler when it is resumed; one that waits for the approver cannot.
-    would_run = verdict is None or (isinstance(verdict, NeedsApproval) and runtime.approver and runtime.handlers)
-    if would_run and not has_handler:
-        return Deny("unknown_tool", f"The host has no handler for {request.tool}, so it was not run.", status="failed")
+    runtime = call.request.caller.runtime
+    if verdict is None:
+        verdict = transactions.commit(call, effects) if has_handler else _no_handler(call)
+    if verdict is None:
+        labels.mark(call, effects)
+        if (committed := effects.one(Commit)) and committed.key:
+            leases.hold_key(runtime, committed.key)
+        return _log_admission(attempt) if runtime.audit.enabled else None
     if isinstance(verdict, NeedsApproval):
-        return approvals.ask(call, verdict)
-    verdict = verdict or transactions.commit(call, effects)
-    if verdict is not None and not isinstance(verdict, Duplicate):
-        return verdict
-    labels.mark(call, effects)
-    if verdict is not None:
+        # A call that waits in the queue may get a handler when it is resumed; one that waits for the approver cannot.
+        can_run = has_handler or not (runtime.approver and runtime.handlers)
+        return approvals.ask(call, verdict) if can_run else _no_handler(call)
+    if isinstance(verdict, Duplicate):
+        labels.mark(call, effects)
         with suppress(StoreError):  # the answer is right either way
             approvals.use_for_duplicate(call, effects)
         return results.filter_duplicate(call, verdict, effects)
-    if (committed := effects.one(Commit)) and committed.key:
-        leases.hold_key(runtime, committed.key)
+    return verdict
+
+
+def _no_handler(call: Activation) -> Deny:
+    return Deny("unknown_tool", f"The host has no handler for {call.request.tool}, so it was not run.", status="failed")
+
+
+def _log_admission(attempt: Attempt) -> Deny | None:
+    """Log the decision to run a call. If that fails, the call is denied."""
+    request = attempt.request
     try:
-        if runtime.audit.enabled:
-            runtime.audit.write("decision", request.policy.digest, events.decision(attempt))
+        request.caller.runtime.audit.write("decision", request.policy.digest, events.decision(attempt))
     except StoreError as error:
         return fail_closed(error, "audit")
     return None
+
+
+def _record(
+    call: Activation, committed: Commit | None, result: Result, error: BaseException | None
+) -> tuple[Outcome, dict[str, Any]]:
+    """Apply the rules that read the result, and record the ending. Returns the outcome, and fields for its event."""
+    writes = committed.state if committed else None
+    filtered = results.apply(call, result, error)
+    matches = failures.match(call, filtered.seen_by, writes) if filtered.error is None else {}
+    endings = outcomes.classify(filtered.result, filtered.error, matches, committed)
+    captured = state.settle(call, writes, endings, filtered.seen_by)
+    collected = sources.collect(call, endings, filtered.seen_by)
+    recorded = transactions.record(call, committed, endings, filtered.result, captured.changes)
+    outcome = outcomes.ran(filtered.result, filtered.error, endings.of(""), matches.get(""), committed)
+    details = filtered.event_fields() | collected | captured.event_fields()
+    return (outcome if recorded else replace(outcome, recorded=False)), details
 
 
 def _interrupted(attempts: list[Attempt], lock: SessionLock, during_handler: BaseException | None) -> None:

@@ -36,6 +36,6 @@ def select(call: Activation, effects: Effects) -> None:
 
 def select_for_refusal(call: Activation, effects: Effects) -> None:
     """Select the arguments of a call that was stopped before this step. A rule that errs logs none."""
-    if not effects.one(Logged):
+    if Audit in call.rules.sections and not effects.one(Logged):
         with suppress(RuleError):
             select(call, effects)

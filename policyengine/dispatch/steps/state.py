@@ -47,6 +47,10 @@ class Captured(NamedTuple):
     changes: Changes
     failed: list[str]  # the rules that could not be evaluated, whose entries stay in doubt
 
+    def event_fields(self) -> dict[str, list[str]]:
+        """Return the names of the rules that failed, for the audit log."""
+        return {"failed_captures": self.failed} if self.failed else {}
+
 
 _NOTHING = Captured({}, [])
 
