@@ -8,6 +8,7 @@ from policyengine.policy.base_checker import BaseChecker, check_injected_argumen
 from policyengine.policy.checked import CheckedDocument
 from policyengine.policy.checker import RuleChecker
 from policyengine.policy.link import Document
+from policyengine.policy.provenance import check_provenance
 from policyengine.policy.report import Report
 from policyengine.policy.section_checks import (
     check_audit,
@@ -15,6 +16,7 @@ from policyengine.policy.section_checks import (
     check_exceptions,
     check_idempotency,
     check_logged_facts,
+    check_results,
     logged_facts,
 )
 from policyengine.policy.selection import ToolNames
@@ -35,6 +37,8 @@ def check(document: Document, tools: Tools) -> CheckedDocument:
     check_logged_facts(document, report)
     check_categories(document, report)
     check_exceptions(document, report)
+    check_results(checked, names, report)
+    check_provenance(checked, report)
 
     bases = tuple(_check_base(base, tools, names, report) for base in document.bases)
     check_injected_arguments(checked, bases, report)

@@ -12,6 +12,7 @@ from policyengine.catalog import Catalog, Tool
 from policyengine.errors import PolicyError
 from policyengine.policy.checked import EVERY_NAME, CheckedDocument, Trees
 from policyengine.policy.expression import Expression, Message
+from policyengine.policy.filters import Mask
 from policyengine.policy.grouping import Partition
 from policyengine.policy.link import Document
 from policyengine.policy.model import (
@@ -29,7 +30,7 @@ from policyengine.policy.parse import ParsedRule
 from policyengine.policy.section_checks import covers_search, logged_facts
 from policyengine.policy.sections import SECTIONS, Defer, Remember
 
-_RUN_TIME_NAMES = EVERY_NAME - {"tool"}
+_RUN_TIME_NAMES = EVERY_NAME - {"tool"} | {"sources"}
 _PRIVATE_NAMES = ("facts", "state", "call", "sources")  # each layer has its own, so that no other can change them
 
 _Layered = dict[ParsedRule, CheckedDocument]  # rules in the order in which they run, each with its layer
@@ -48,6 +49,7 @@ class CompiledPolicy:
     facts: dict[str, Fact]
     base_facts: Mapping[str, dict[str, Fact]]  # each base's own declarations, by the base's name
     state: dict[str, bool]  # each name under `state`, and whether it has keys
+    labels: frozenset[str]
     budgets: Budgets
     tools: dict[str, Tool]  # those that can be called, as the model sees them
     aliases: Mapping[str, str]
@@ -87,6 +89,7 @@ def compile(checked: CheckedDocument) -> CompiledPolicy:
         facts=_facts(document),
         base_facts={base.layer: _facts(base) for base in document.bases},
         state={layer.prefix + name: keyed for layer in document.layers for name, keyed in layer.symbols.state.items()},
+        labels=frozenset(layer.prefix + rule.id for layer in document.layers for rule in layer.rules["labels"]),
         budgets=_budgets(checked),
         tools=tools,
         aliases=catalog.aliases,
@@ -239,6 +242,12 @@ class _Translation:
                 names = frozenset(item.value for item in rule["args"])
                 facts = self._layer.document.facts_in(logged_facts(rule))
                 return {"args": None if "*" in names else names, "facts": facts}
+            case "results":
+                mask = rule["mask"] or Mask((), ())
+                paths = tuple(tuple(item.value.split(".")) for item in rule["drop"])
+                return {"drop": paths, "mask": mask.detectors, "patterns": mask.patterns}
+            case "sources":
+                return {"into": self._prefix + (rule["into"] or rule.id)}
             case "state":
                 return {
                     "into": self._prefix + (rule["into"] or rule.id),

@@ -53,6 +53,11 @@ class Document:
         """The bases, then this document."""
         return *self.bases, self
 
+    @property
+    def sources_filled(self) -> set[str]:
+        """The names of the sources that its `sources` rules add to."""
+        return {rule["into"] or rule.id for rule in self.rules["sources"]}
+
     def heading(self, key: str) -> Node:
         """Return where to report a finding about a whole section: its key, or else the policy's name."""
         return self.headings.get(key) or self.headings.get("name") or Node(None, self.sources[0], 0, 0)

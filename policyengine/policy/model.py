@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from policyengine.catalog import Tool
 
@@ -69,11 +69,11 @@ class ToolRules:
 
     def of(self, section: type[R]) -> tuple[R, ...]:
         """Return one section's rules, given their class."""
-        return cast("tuple[R, ...]", self.sections.get(section, ()))
+        return self.sections.get(section, ())  # type: ignore[return-value]  # `cast` would cost every call
 
     def has(self, *sections: type[Rule]) -> bool:
         """Return whether a rule of any of these sections covers the tool."""
-        return any(self.sections.get(section) for section in sections)
+        return not self.sections.keys().isdisjoint(sections)
 
     def derive(self, build: Callable[[ToolRules], T]) -> T:
         """Return `build(self)`, which is computed once and lives as long as these rules do."""

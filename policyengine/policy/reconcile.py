@@ -15,6 +15,7 @@ from policyengine.catalog import Catalog, Tool
 from policyengine.errors import Finding
 from policyengine.policy.check import check
 from policyengine.policy.checked import CheckedDocument, History, RuleError
+from policyengine.policy.filters import missing_field
 from policyengine.policy.link import Document
 from policyengine.policy.parse import ParsedRule
 from policyengine.policy.sections import SECTIONS
@@ -126,7 +127,7 @@ def _loosened(before: CheckedDocument, after: CheckedDocument, names: frozenset[
         if not SECTIONS[rule.section].restrains:
             continue
         for name in (names & before.coverage[rule].live) | (names & after.coverage[rule].live):
-            for test in (_renamed_argument, _changed_type, _changed_annotations):
+            for test in (_renamed_argument, _changed_type, _changed_annotations, _lost_field):
                 if reason := test(before, after, rule, name):
                     yield name, rule.key.finding("conflict", reason)
                     break
@@ -162,6 +163,17 @@ def _changed_type(before: CheckedDocument, after: CheckedDocument, rule: ParsedR
             is_new = problem.severity == "error" and (problem.origin, problem.start) not in old_errors
             if is_new and problem.code != "unknown-argument":  # `_renamed_argument` decides those
                 return problem.message
+    return ""
+
+
+def _lost_field(before: CheckedDocument, after: CheckedDocument, rule: ParsedRule, name: str) -> str:
+    """Detect that a dropped field has left the output schema, since its value may now be under another name."""
+    for item in rule["drop"] or ():
+        had_field = before.tools.definitions[name].output_schema and not missing_field(
+            before.symbols[name].result, item.value
+        )
+        if had_field and missing_field(after.symbols[name].result, item.value):
+            return f"`{after.document.prefix}{rule.name}` drops `{item.value}`, which may now have another name"
     return ""
 
 

@@ -8,9 +8,11 @@ from dataclasses import replace
 from policyengine._text import listing, suggest
 from policyengine.catalog import SEARCH
 from policyengine.errors import Finding
-from policyengine.policy.checked import Coverage
+from policyengine.policy.checked import CheckedDocument, Coverage
+from policyengine.policy.filters import Mask, missing_field
 from policyengine.policy.link import Document
 from policyengine.policy.parse import ParsedRule
+from policyengine.policy.reader import BROKEN
 from policyengine.policy.report import Report, describe_missing_argument
 from policyengine.policy.sections import EXCEPTABLE, ONLY_RESTRICT
 from policyengine.policy.selection import ToolNames
@@ -77,6 +79,37 @@ def check_logged_facts(document: Document, report: Report) -> None:
             if item.value != "*" and item.value not in declared:
                 hint = suggest(item.value, declared, "declare it under `facts`")
                 report.add(item.finding("unknown-fact", f"the policy has no fact `{item.value}`", hint))
+
+
+def check_results(checked: CheckedDocument, names: ToolNames, report: Report) -> None:
+    """Check that each `results` rule does something, and that the fields that it drops can exist."""
+    for rule in checked.document.rules["results"]:
+        is_readable = rule.node.keys and rule.node.keys.keys() <= rule.fields.keys() and not rule.node.contains(BROKEN)
+        masks = rule.fields["mask"] not in (None, Mask((), ()))
+        if is_readable and not (masks or any(rule.fields[name] for name in ("drop", "withhold", "max_tokens"))):
+            hint = "add `drop`, `mask`, `withhold: true` or `max_tokens`"
+            report.add(rule.key.finding("missing-key", f"`{rule.name}` does nothing", hint))
+        elif rule["message"] and rule.fields["withhold"] is False:
+            message = "only a withheld result has a `message`"
+            report.add(rule.node.keys["message"].finding("missing-key", message, "add `withhold: true`, or remove it"))
+        live = checked.coverage[rule].live
+        if live and not names.covers_unavailable(rule):
+            for item in rule["drop"] or ():
+                if finding := _undroppable(item, checked, live):
+                    report.add_for_rule(rule, live, finding)
+
+
+def _undroppable(item: Node, checked: CheckedDocument, names: Collection[str]) -> Finding | None:
+    """Return a finding if none of the named tools can return the field at a path."""
+    missing = []
+    for name in sorted(names):
+        found = missing_field(checked.symbols[name].result, item.value)
+        if found is None:
+            return None
+        missing.append(found)
+    fields = sorted({field for _, declared in missing for field in declared})
+    hint = suggest(missing[0][0], fields, f"the fields there are {listing(fields) or 'none'}")
+    return item.finding("unknown-field", f"the result of {listing(sorted(names))} has no field `{item.value}`", hint)
 
 
 def check_categories(document: Document, report: Report) -> None:

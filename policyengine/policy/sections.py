@@ -12,7 +12,7 @@ from datetime import timedelta
 from typing import Any, Literal
 
 from policyengine import cel
-from policyengine.policy import kinds
+from policyengine.policy import filters, kinds
 from policyengine.policy.fields import ANSWER, ASSEMBLY, DISPATCH, OUTCOME, Field
 from policyengine.policy.kinds import CEL, DURATION, FLAG, NAMES, TEXT, choice
 from policyengine.policy.model import Condition, Program, Rule, RuleException, Template
@@ -211,6 +211,14 @@ SECTIONS = {
             ),
         ),
     ),
+    "labels": Section(
+        doc="Marks that a call leaves on its session before it runs. They are never removed.",
+        rule=Label,
+        phase="authorize",  # before `deduplicate`, since a duplicate shows the model a result too
+        uses_store=True,
+        restrains=True,
+        fields=_fields(),
+    ),
     "deny": Section(
         doc="Calls that are refused.",
         rule=Deny,
@@ -284,6 +292,34 @@ SECTIONS = {
         uses_store=False,
         restrains=True,
         fields=_fields(OUTCOME),
+    ),
+    "results": Section(
+        doc="What the model may read of a result.",
+        rule=ResultRule,
+        phase="finalize",
+        uses_store=False,
+        restrains=True,
+        fields=_fields(
+            OUTCOME - {"state"},
+            drop=Field(filters.PATHS, "Fields to remove, such as `cards.number`. A path passes through lists.", []),
+            mask=Field(filters.MASK, "Built-in detectors, and `{pattern: REGEX}`. Matches become `***`."),
+            withhold=Field(FLAG, "Send only the message, and say that the call did run.", False),
+            message=Field(kinds.MESSAGE, "What the model reads of a withheld result.", sees=DISPATCH - {"state"}),
+            max_tokens=Field(filters.MAX_TOKENS, "Cut a longer result, and say how much is left out."),
+            observe=_OBSERVE,
+        ),
+    ),
+    "sources": Section(
+        doc="Values from successful results, which `cameFrom` then accepts.",
+        rule=SourceRule,
+        phase="finalize",
+        uses_store=True,
+        restrains=False,
+        fields=_fields(
+            OUTCOME - {"state"},
+            values=Field(CEL, "CEL: a string, or lists of strings.", required=True, sees=OUTCOME - {"state"}),
+            into=Field(TEXT, "The name of the source. The default is the rule's id."),
+        ),
     ),
     "audit": Section(
         doc="Which arguments and facts the log may hold.",

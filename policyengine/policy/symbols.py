@@ -30,6 +30,7 @@ _TYPES = {
     "call": cel.record(_CALL, label="before the tool has run, `call`"),
     "approver": cel.record({"id": cel.STRING, "groups": cel.list_of(cel.STRING)}, label="`approver`"),
 }
+_CALLING_SESSION = cel.record({**_SESSION, "labels": cel.list_of(cel.STRING)}, label="`session`")
 _FINISHED_CALL = cel.record({**_CALL, "errored": cel.BOOL}, label="`call`")
 
 # Each built-in name, with the hint for using it where it is not visible.
@@ -37,8 +38,9 @@ _VISIBILITY_HINTS = {
     "tool": "`tool` is visible in rules, not in `budgets`",
     "session": "a category sees only `tool` and constants",
     "facts": "`facts` is not visible in `categories`",
-    **dict.fromkeys(["args", "state", "now", "call"], "it is known only when a call is evaluated"),
-    "result": "`result` is visible in `failures`, and in `state` unless it is written `at: attempt`",
+    **dict.fromkeys(["args", "now", "call"], "it is known only when a call is evaluated"),
+    "state": "it is known only when a call is evaluated, and is not visible in `results` or `sources`",
+    "result": "`result` is visible in `failures`, `sources`, the `when` of `results`, and `state` unless `at: attempt`",
     "approver": "`approver` is visible only in `by`",
 }
 ROOTS = frozenset(_VISIBILITY_HINTS)
@@ -138,6 +140,8 @@ class SymbolTable:
         """Return the part of an environment that is the same for every tool."""
         if sees not in self._shared_envs:
             types = self.types | ({"call": _FINISHED_CALL} if "result" in sees else {})
+            if "args" in sees:
+                types["session"] = _CALLING_SESSION
             visible = {name: type for name, type in types.items() if name in sees}
             definitions = {name: variable.tree for name, variable in self.variables.items()}
             hidden = {name: _VISIBILITY_HINTS[name] for name in ROOTS - sees}

@@ -173,7 +173,7 @@ CODES = {
     ),
     "unknown-field": _error(
         "An object has no such field.",
-        "`result` is checked against the tool's output schema.",
+        "`result`, and each path in `drop`, is checked against the tool's output schema.",
         fix="Correct the name, or declare the field in the schema.",
     ),
     "unknown-fact": _error("The policy does not declare this fact.", fix="Declare it under `facts`."),
@@ -276,6 +276,33 @@ CODES = {
         "A rule on `path` does not see `file_path`.",
         fix="Make the rule read both names, or leave the tool out of its `tools`.",
     ),
+    # Results, labels and sources
+    "unknown-label": _error(
+        "A rule tests a label that no `labels` rule of the same policy or base sets.",
+        fix="Correct the name, or add the rule.",
+    ),
+    "unknown-source": _error(
+        "`cameFrom` names a source that no `sources` rule of the same policy or base fills.",
+        "Its list must be a constant. The source `user` is built in.",
+        fix="Correct the name, or add the rule.",
+    ),
+    "loosening-label": _error(
+        "A label could loosen a rule.",
+        "Injected text can make a model set any label, so a label may only restrict. Test it with `in`: plainly in the "
+        "`when` of `deny`, `approve`, `limits`, `labels`, `results` and `audit`, and negated in `by` and in the `when` "
+        "of `scopes`, `sources` and `exceptions`. A message may read labels freely.",
+        fix="Write the stricter case as a rule of its own, or use `state` for something that permits a call.",
+    ),
+    "taint-flag": _warning(
+        "A `state` flag restricts a session after a read, and is written only if the read succeeds.",
+        "An error can show the model the same text, and then the flag is not set.",
+        fix="Use a label, which is set before the call runs.",
+    ),
+    "leaks-result": _warning(
+        "A message reads `state` that may hold what a `results` rule drops or withholds.",
+        "`state` rules see the result unfiltered.",
+        fix="Remember only the fields that may be shown, or take the value out of the message.",
+    ),
     # The policy as a whole
     "over-budget": _error(
         "The tools that are never deferred cost more than `schema_tokens`.",
@@ -304,7 +331,7 @@ CODES = {
         fix="Add or change the field that the hint names.",
     ),
     "unused": _warning(
-        "Nothing uses a fact, parameter, constant, variable or category.",
+        "Nothing uses a fact, parameter, constant, variable, category, label or source.",
         fix="Use it or remove it. Suppress the warning for a category that only the host uses, in `restrict`.",
     ),
     "trusts-server": _warning(

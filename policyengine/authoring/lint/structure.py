@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cache
 
 from policyengine._text import listing
-from policyengine.authoring.lint import budgets, expressions, layers, placeholders, risks
+from policyengine.authoring.lint import budgets, expressions, layers, leaks, placeholders, risks
 from policyengine.authoring.lint.queries import always_denied, enforced_on
 from policyengine.errors import Finding
 from policyengine.policy.checked import CheckedDocument, Coverage
@@ -29,6 +29,8 @@ def advise(checked: CheckedDocument) -> Iterator[Finding]:
         yield from layers.similar_arguments(checked)
     yield from layers.lapsed_exceptions(checked)
     yield from risks.in_rules(checked)
+    yield from leaks.dropped_values(checked)
+    yield from leaks.taint_flags(checked)
     yield from expressions.in_rules(checked)
     yield from placeholders.in_data(checked)
     yield from placeholders.in_literals(checked)
@@ -41,6 +43,7 @@ def advise(checked: CheckedDocument) -> Iterator[Finding]:
     before_checking = (*checked.document.findings, *checked.tools.findings)
     if "too-complex" not in codes and not any(finding.severity == "error" for finding in before_checking):
         yield from _unused(checked)
+        yield from leaks.unread(checked)
         yield from _never_matching(checked, strings)
         if "unknown-tool" not in codes and not checked.document.is_base:  # a base's tools are only a sample
             yield from _unscoped(checked)

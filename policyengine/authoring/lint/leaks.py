@@ -1,0 +1,86 @@
+"""Warnings about `state` that undoes a `results` rule or stands in for a label, and about unread labels and sources."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from policyengine.authoring.lint.risks import action
+from policyengine.cel.tree import Typed
+from policyengine.errors import Finding
+from policyengine.policy.checked import CheckedDocument
+from policyengine.policy.parse import ParsedRule
+from policyengine.policy.polarity import signed_nodes
+from policyengine.policy.provenance import label_tests
+
+
+def dropped_values(checked: CheckedDocument) -> Iterator[Finding]:
+    """Warn of a message that reads state which may hold what a `results` rule removes."""
+    removed_by = {}
+    for capture in checked.document.rules["state"]:
+        for rule in checked.document.rules["results"]:
+            if _may_keep(checked, capture, rule):
+                removed_by[capture["into"] or capture.id] = rule
+    if not removed_by:
+        return
+    for rule in checked.coverage:
+        for field, expression in rule.expressions():
+            reads = checked.reads_of(expression) if field == "message" else frozenset()
+            if name := next((name for name in removed_by if not reads.isdisjoint({f"state.{name}", "state.*"})), ""):
+                message = f"`state.{name}` may hold what `{removed_by[name].name}` removes, and this message shows it"
+                yield expression.node.warning("leaks-result", message, "remember only the fields that may be shown")
+
+
+def _may_keep(checked: CheckedDocument, capture: ParsedRule, rule: ParsedRule) -> bool:
+    if rule["observe"] or checked.coverage[capture].live.isdisjoint(checked.coverage[rule].live):
+        return False
+    reads = checked.reads_of(capture["value"]) | checked.reads_of(capture["key"])
+    if rule["withhold"]:
+        return "result" in reads
+    dropped = {f"result.{item.value.partition('.')[0]}" for item in rule["drop"] or ()}
+    return bool(dropped) and not reads.isdisjoint({"result.*", *dropped})
+
+
+def taint_flags(checked: CheckedDocument) -> Iterator[Finding]:
+    """Warn of a flag that restricts a session after a read, and that a failed read does not set."""
+    flags = [rule for rule in checked.document.rules["state"] if _is_flag_on_read(checked, rule)]
+    if not flags:
+        return
+    rules = [rule for section in ("deny", "approve") for rule in checked.document.rules[section] if rule["when"]]
+    for rule in rules:
+        restricting = set(_restricting_state(checked.check_alone(rule["when"]).tree))
+        for flag in [flag for flag in flags if (flag["into"] or flag.id) in restricting]:
+            flags.remove(flag)
+            message = f"`{rule.name}` relies on `{flag.name}`, which a call that fails does not set, whatever it shows"
+            yield flag.key.warning("taint-flag", message, "make it a rule under `labels`, which marks before the call")
+
+
+def _is_flag_on_read(checked: CheckedDocument, rule: ParsedRule) -> bool:
+    if rule["at"] != "success" or rule["key"] or not rule["value"] or "result" in checked.reads_of(rule["when"]):
+        return False
+    tools = checked.tools.definitions
+    reads = any(not action(tools[name]) for name in checked.coverage[rule].live)
+    return reads and checked.check_alone(rule["value"]).constant is True
+
+
+def _restricting_state(condition: Typed) -> Iterator[str]:
+    """Yield the names under `state` whose being set can only make a condition true."""
+    for node, sign in signed_nodes(condition):
+        if sign > 0 and node.kind in ("select", "has") and node.args[0].path == ("state",):
+            yield node.value
+
+
+def unread(checked: CheckedDocument) -> Iterator[Finding]:
+    """Warn of labels and sources that no rule reads."""
+    rules = checked.document.rules
+    for rule in rules["sources"]:
+        name = rule["into"] or rule.id
+        if f"sources.{name}" not in checked.reads:
+            yield rule.key.warning("unused", f"no `cameFrom` names the source `{name}`", "use it, or remove the rule")
+    if not rules["labels"]:
+        return
+    trees = [checked.check_alone(expression).tree for rule in checked.coverage for _, expression in rule.expressions()]
+    sought = [test.args[0].literals for tree in trees for test, _ in label_tests(tree)]
+    for rule in rules["labels"]:
+        if not any(rule.id in names or not names for names in sought):
+            hint = f"restrict something with `'{rule.id}' in session.labels`, or remove the rule"
+            yield rule.key.warning("unused", f"no rule tests the label `{rule.id}`", hint)
