@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -45,6 +46,7 @@ _PLAIN |= {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "conten
 _PLAIN |= {end + part for end in ("min", "max") for part in ("Length", "Items", "Properties", "Contains")}
 # Anything else asserts nothing, and the newest models refuse keywords that they do not know.
 _KEYWORDS = {key: at for at, key in enumerate((*_FIRST, *sorted({*_PLAIN, *_LISTS, *_MAPS, *_SINGLES} - {*_FIRST})))}
+_SCALAR_TYPES = ("string", "integer", "number", "boolean")
 _LEGAL_KEY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
 
@@ -135,23 +137,30 @@ class _Rewrite:
         self.waiting: list[tuple[str, Any, Resolver[Any], bool]] = []
 
     def run(self) -> Schema:
-        registry: Registry[Any] = Registry().with_resource("", self.draft.create_resource(self.root))
-        result: Schema = self.part(self.root, registry.resolver(), top=True)
+        result: Schema = self.part(self.root, None, top=True)
         for name, target, resolver, top in self.waiting:  # grows as definitions refer to others
             result.setdefault("$defs", {})[name] = self.part(target, resolver, top)
         return result
 
-    def part(self, schema: Any, resolver: Resolver[Any], top: bool) -> Any:
-        """Rewrite a subschema. `resolver` knows each `$id` above it, and `top` says that it applies to the root."""
+    @cached_property
+    def root_resolver(self) -> Resolver[Any]:
+        """The resolver for subschemas under no `$id`. Most schemas have no `$ref`, and never pay to build it."""
+        registry: Registry[Any] = Registry().with_resource("", self.draft.create_resource(self.root))
+        return registry.resolver()
+
+    def part(self, schema: Any, resolver: Resolver[Any] | None, top: bool) -> Any:
+        """Rewrite a subschema. `resolver` knows any `$id` above it, and `top` says that it applies to the root."""
         if schema == []:  # PHP's and Lua's empty object
             return {}
         if not isinstance(schema, dict):
             return schema
+        if leaf := _plain_leaf(schema):
+            return leaf
         if "$dynamicRef" in schema or "$recursiveRef" in schema:
             raise UnusableTool("its schema uses a dynamic reference; use `$ref`")
         if isinstance(schema.get("$id"), str) and not schema["$id"].startswith("#"):  # a fragment is only a label
             with suppress(ValueError):  # an `$id` that is no URL names nothing
-                resolver = resolver.in_subresource(DRAFT202012.create_resource(schema))
+                resolver = (resolver or self.root_resolver).in_subresource(DRAFT202012.create_resource(schema))
         schema = upgraded(schema)
         if self.nullable and not top:
             schema = with_null(schema)
@@ -159,7 +168,7 @@ class _Rewrite:
         for key in sorted(schema.keys() & _KEYWORDS.keys(), key=_KEYWORDS.__getitem__):
             value, still_top = schema[key], top and key in _SAME_VALUE
             if key == "$ref":
-                result[key] = self.reference(value, resolver, top)
+                result[key] = self.reference(value, resolver or self.root_resolver, top)
             elif key in _SINGLES:
                 result[key] = self.part(value, resolver, still_top)
             elif key in _LISTS and isinstance(value, list):
@@ -195,6 +204,17 @@ class _Rewrite:
 def refuse_to_fetch(uri: str) -> NoReturn:
     """Stand in for a validator's retriever, which by default reads URLs and files."""
     raise ValueError("external references are never fetched")
+
+
+def _plain_leaf(schema: Schema) -> Schema | None:
+    """Copy a subschema that has only a scalar type and perhaps a description. Most do, and need no rewriting."""
+    if schema.get("type") not in _SCALAR_TYPES:
+        return None
+    if len(schema) == 1:
+        return {"type": schema["type"]}
+    if len(schema) == 2 and isinstance(schema.get("description"), str):
+        return {"type": schema["type"], "description": schema["description"]}
+    return None
 
 
 def _ordered(names: Collection[str], schema: Schema) -> list[str]:
