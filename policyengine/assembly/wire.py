@@ -82,8 +82,15 @@ def make_offer(plan: Plan, tools: Mapping[str, Tool], format: str, deferral: str
     deferral = deferral or FORMS[format][0]
     if deferral not in FORMS[format]:
         raise ValueError(f"format {format!r} has no deferral {deferral!r}; choose from {', '.join(FORMS[format])}")
-    loaded = [tools[entry.name] for entry in plan.tools if entry.loaded]
-    deferred = [tools[entry.name] for entry in plan.tools if not entry.loaded]
+    loaded: list[Tool] = []
+    deferred: list[Tool] = []
+    for entry in plan.tools:
+        tool = tools[entry.name]
+        # An MCP client prompts by the name that is called, so it cannot prompt for a tool behind `tool_call`.
+        if entry.loaded or (format == "mcp" and tool.requires_user_interaction):
+            loaded.append(tool)
+        else:
+            deferred.append(tool)
     own = [] if plan.search is None else [plan.search, BUILT_IN[CALL]] if deferral == "bridge" else [plan.search]
     cold = deferred if deferral == "native" else []
     _check_limits([*loaded, *own], cold, format)

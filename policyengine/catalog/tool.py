@@ -22,6 +22,8 @@ from policyengine.catalog.validation import explain
 
 SEARCH = "tool_search"
 CALL = "tool_call"
+# The key in a tool's `_meta` that makes Claude Code ask the user before every call of it.
+_REQUIRES_USER_INTERACTION = "anthropic/requiresUserInteraction"
 
 # The largest real definitions are about 10 KB. A larger tool than this is quarantined: it would fill a context window.
 MAX_BYTES = 256_000
@@ -94,6 +96,11 @@ class Tool:
     def anthropic_form(self) -> dict[str, Any] | None:
         """The typed definition of a tool that Anthropic defines. That API fixes its name, so a server's has none."""
         return None if self.server else self.definition.get("anthropic")
+
+    @property
+    def requires_user_interaction(self) -> bool:
+        """Whether the tool's server wants an MCP client to prompt the user for every call."""
+        return bool(self.definition.get("_meta", {}).get(_REQUIRES_USER_INTERACTION))
 
     @cached_property
     def schema(self) -> Schema:

@@ -103,6 +103,8 @@ async def test_a_tool_that_requires_the_user_is_listed_and_runs_only_by_its_own_
             assert listed.keys() == {"tool_search", "tool_call", *names}
             for name in names:
                 assert listed[name] == {"anthropic/requiresUserInteraction": True}
+                found = text(await client.call_tool("tool_search", {"query": f"select:{name}"}))
+                assert found == f"Already loaded, so call directly: {name}."
                 assert status(await client.call_tool("tool_call", {"name": name})) == "denied"
                 assert text(await client.call_tool(name)).startswith("ran ")
     events = [json.loads(line) for line in deployment.read("audit.jsonl").splitlines()]

@@ -6,7 +6,7 @@ from typing import Any
 
 from anyio.to_thread import run_sync
 
-from policyengine.assembly import BUILT_IN, wire_tool
+from policyengine.assembly import BUILT_IN
 from policyengine.assembly.menu import search_tool
 from policyengine.catalog import SEARCH, Tool
 from policyengine.integrations.proxy.results import with_room_for_notice
@@ -14,9 +14,8 @@ from policyengine.policy import Policy
 from policyengine.policy.sections import Approve, Idempotency
 from policyengine.session import Session
 
-# Keys in a tool's `_meta` that Claude Code reads: never defer this tool; ask the user before every call of it.
+# The key in a tool's `_meta` that stops Claude Code from deferring it.
 ALWAYS_LOAD = "anthropic/alwaysLoad"
-REQUIRES_USER_INTERACTION = "anthropic/requiresUserInteraction"
 # Claude Code truncates a description at about 4,100 characters, which would cut whole servers from the menu.
 MAX_DESCRIPTION = 4000
 
@@ -25,8 +24,8 @@ async def list_tools(session: Session, *, modern: bool) -> list[dict[str, Any]]:
     """Return the session's tools. `modern` says that the client speaks the stateless protocol revision."""
     listed = {tool["name"]: tool for tool in await session.atools("mcp", "bridge", fixed=False)}
     policy = session.policy
-    if SEARCH in listed:
-        await _adjust_deferral(listed, session, policy)
+    if SEARCH in listed and len(listed[SEARCH]["description"]) > MAX_DESCRIPTION:
+        listed[SEARCH]["description"] = await _short_search_description(session, policy)
     for name, definition in listed.items():
         if name in BUILT_IN:
             definition["_meta"] = {ALWAYS_LOAD: True}
@@ -43,7 +42,7 @@ def find_tool(policy: Policy, name: str) -> Tool | None:
 
 def requires_user_interaction(tool: Tool) -> bool:
     """Whether the tool's server wants the client to prompt the user for every call."""
-    return bool(tool.definition.get("_meta", {}).get(REQUIRES_USER_INTERACTION))
+    return tool.requires_user_interaction
 
 
 def output_schema(policy: Policy, name: str) -> dict[str, Any] | None:
@@ -56,18 +55,8 @@ def output_schema(policy: Policy, name: str) -> dict[str, Any] | None:
     return tool.output_schema
 
 
-async def _adjust_deferral(listed: dict[str, dict[str, Any]], session: Session, policy: Policy) -> None:
-    """List each deferred tool that requires a prompt, and shorten a menu that clients would truncate.
-
-    A client prompts by the name that is called, so it cannot prompt for a tool behind `tool_call`.
-    """
-    menu_too_long = len(listed[SEARCH]["description"]) > MAX_DESCRIPTION
-    if not menu_too_long and not any(map(requires_user_interaction, policy.tools.values())):
-        return
+async def _short_search_description(session: Session, policy: Policy) -> str:
+    """Describe `tool_search` with a menu that clients will not truncate."""
     plan = await run_sync(session.plan)
     deferred = [policy.tools[entry.name] for entry in plan.tools if not entry.loaded and entry.name in policy.tools]
-    for tool in filter(requires_user_interaction, deferred):
-        listed[tool.wire_name] = wire_tool(tool, "mcp")
-    if menu_too_long:
-        room = MAX_DESCRIPTION - len(BUILT_IN[SEARCH].description)
-        listed[SEARCH]["description"] = search_tool(deferred, room).description
+    return search_tool(deferred, MAX_DESCRIPTION - len(BUILT_IN[SEARCH].description)).description
