@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 import typing
 from collections.abc import Callable
 from decimal import Decimal
@@ -15,10 +16,12 @@ from typing import Annotated, Any
 from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import PydanticSerializationError
 
 from policyengine._json import dumps, integral
 from policyengine.catalog.callables import FunctionTool, function_error, is_sdk_tool, underlying
 from policyengine.catalog.conversion import aliases, changes
+from policyengine.catalog.docstrings import split_docstring
 from policyengine.catalog.schema import Schema, UnusableTool, normalize, root_parts
 from policyengine.errors import PolicyError, ToolError
 
@@ -83,19 +86,15 @@ class _Function:
         self._adapter = self._make_adapter()
 
     def definition(self) -> dict[str, Any]:
-        import docstring_parser  # hosts with JSON definitions do not pay for the import
-
         if self._name == "<lambda>":
             raise self._error("a lambda has no name or type hints", "define it with `def`")
         try:
             schema = self._adapter.json_schema(schema_generator=_SchemaGenerator)
         except _UNSUPPORTED_HINT as error:
             raise self._unsupported(error) from None
-        docstring = docstring_parser.parse(_inherited(self._function, "__doc__") or "")
-        for documented in docstring.params:
-            if documented.arg_name in self._keys and documented.description:
-                schema["properties"][self._keys[documented.arg_name]].setdefault("description", documented.description)
-        description = (docstring.description or "").strip()
+        description, documented = split_docstring(_inherited(self._function, "__doc__") or "")
+        for name in documented.keys() & self._keys.keys():
+            schema["properties"][self._keys[name]].setdefault("description", documented[name])
         definition = {"name": self._name, "description": description, "inputSchema": schema}
         if output_schema := self._output_schema():
             definition["outputSchema"] = output_schema
@@ -128,11 +127,16 @@ class _Function:
         """Return a parameter as a keyword with its hint evaluated."""
         if parameter.kind == Parameter.VAR_POSITIONAL:
             raise self._error(f"`*{parameter.name}` has no names for the model to use", "take a list instead")
+        if parameter.name == "self" and parameter.annotation is Parameter.empty:
+            raise self._error("the model would have to supply `self`", "pass the method of an instance")
         try:
             hint = self._evaluated(parameter.annotation)
         except Exception as error:  # a hint is any expression
             cause = f"the type hint of `{parameter.name}` cannot be resolved: {error}"
             raise self._error(cause, "import or define the type at the top level of the module") from None
+        if getattr(typing.get_origin(hint), "_name", None) == "Unpack":  # from `typing` or `typing_extensions`
+            cause = f"Pydantic cannot describe `**{parameter.name}: Unpack[...]`"
+            raise self._error(cause, "declare each parameter, or take the TypedDict as one")
         kind = parameter.kind if parameter.kind == Parameter.VAR_KEYWORD else Parameter.KEYWORD_ONLY
         return parameter.replace(annotation=hint, kind=kind)
 
@@ -210,4 +214,22 @@ class _SchemaGenerator(GenerateJsonSchema):
         return next(form for form in forms if form["type"] == "number")
 
     def encode_default(self, dft: Any) -> Any:
+        if isinstance(dft, float | Decimal) and not math.isfinite(dft):
+            raise PydanticSerializationError("JSON has no infinity or NaN")  # so the schema names no default
         return float(dft) if isinstance(dft, Decimal) else super().encode_default(dft)
+
+    def model_schema(self, schema: Any) -> Schema:
+        return self._closed(super().model_schema(schema), schema)
+
+    def dataclass_schema(self, schema: Any) -> Schema:
+        return self._closed(super().dataclass_schema(schema), schema)
+
+    def typed_dict_schema(self, schema: Any) -> Schema:
+        return self._closed(super().typed_dict_schema(schema), schema)
+
+    def _closed(self, generated: Schema, source: Any) -> Schema:
+        """Refuse undeclared fields unless the class sets `extra`. Pydantic would drop a misspelled one silently."""
+        sets_extra = source.get("config", {}).get("extra_fields_behavior")
+        if self.mode == "validation" and "properties" in generated and not sets_extra:
+            generated.setdefault("additionalProperties", False)
+        return generated

@@ -10,12 +10,13 @@ from datetime import date, datetime
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, Unpack
 from uuid import UUID
 
 import pytest
 from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field, HttpUrl, StringConstraints
 from pydantic.alias_generators import to_camel
+from typing_extensions import TypedDict
 
 from policyengine import PolicyError, ToolError
 from policyengine.catalog import Catalog
@@ -239,3 +240,61 @@ def test_plain_functions_do_not_import_the_anthropic_sdk():
     code = "import sys, json; from policyengine.catalog import Catalog\ndef f(a: int): ...\n"
     code += "print(json.dumps([list(Catalog.parse([f]).tools), 'anthropic' in sys.modules]))"
     assert json.loads(subprocess.check_output([sys.executable, "-c", code])) == [["f"], False]
+
+
+@pytest.mark.parametrize(
+    "section",
+    [
+        "Args:\n    key (int): Which\n        one.",
+        "Parameters\n----------\nkey, other : int\n    Which\n    one.",
+        ":param key: Which\n    one.\n:type key: int",
+        "@param key: Which\n    one.",
+    ],
+)
+@pytest.mark.parametrize("rest", ["This cannot be undone.", "Note:\n    It is slow.", "Notes\n-----\nIt is slow."])
+def test_the_text_after_the_parameters_stays_in_the_description(section, rest):
+    def delete(key: int): ...
+
+    delete.__doc__ = f"Delete a record.\n\n{section}\n\n{rest}"
+    parsed = Catalog.parse([delete]).tools["delete"]
+    assert parsed.description == f"Delete a record.\n\n{rest}"
+    assert parsed.schema["properties"]["key"]["description"] == "Which\none."
+
+
+class Page(TypedDict, total=False):
+    size: int
+
+
+class Lenient(BaseModel, extra="ignore"):
+    size: int = 1
+
+
+@pytest.mark.parametrize(
+    ("hint", "status"), [(Options, "denied"), (Order, "denied"), (Page, "denied"), (Loose, "ok"), (Lenient, "ok")]
+)
+def test_a_misspelled_field_is_refused_unless_its_class_sets_extra(call, hint, status):
+    def save(value): ...
+
+    save.__annotations__ = {"value": hint}
+    required = {"id": "1", "total": 1} if hint is Order else {}
+    assert call([save], "save", {"value": required}).status == "ok"
+    assert call([save], "save", {"value": {**required, "sise": 5}}).status == status
+
+
+def test_a_default_may_be_infinite(call):
+    def find(max_price: float = float("inf")):
+        return str(max_price)
+
+    assert call([find], "find", {}).text == "inf"
+
+
+def test_an_unbound_method_and_unpacked_keywords_are_refused():
+    class Shop:
+        def close(self): ...
+
+    def browse(**page: Unpack[Page]): ...
+
+    with pytest.raises(PolicyError, match="method of an instance"):
+        Catalog.parse([Shop.close])
+    with pytest.raises(PolicyError, match="Unpack"):
+        Catalog.parse([browse])
