@@ -28,6 +28,7 @@ TABLES = (
     "pe_sources",
     "pe_texts",
     "pe_words",
+    "pe_calls",
 )
 # The tables whose rows go when their session is idle, whatever they hold.
 PRUNED_WITH_SESSION = ("pe_views", "pe_warm", "pe_sources", "pe_texts", "pe_words")

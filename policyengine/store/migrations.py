@@ -72,6 +72,12 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE TABLE pe_texts (session TEXT, id TEXT, body TEXT NOT NULL, PRIMARY KEY (session, id))",
         "CREATE TABLE pe_words (session TEXT, word TEXT, text_id TEXT, PRIMARY KEY (session, word, text_id))",
     ),
+    # Calls that the host runs itself, between `begin` and `finish`.
+    (
+        """CREATE TABLE pe_calls (id TEXT PRIMARY KEY, policy TEXT NOT NULL, session TEXT NOT NULL, ticket TEXT UNIQUE,
+            status TEXT NOT NULL, until BIGINT NOT NULL, updated BIGINT NOT NULL, body TEXT NOT NULL)""",
+        "CREATE INDEX pe_calls_session ON pe_calls (session)",
+    ),
 )
 
 

@@ -145,6 +145,7 @@ def _prune_range(sql: Sql, policy: str, id_range: tuple[str, str], now: int, bef
         _prune_sessions(sql, [session for (session,) in idle[start : start + _BATCH]])
     sql(f"DELETE FROM pe_workers WHERE {_IN_RANGE} AND seen < ?", *scope)
     sql(f"DELETE FROM pe_keys WHERE {_IN_RANGE} AND updated < ? AND status = 'done' AND until <= ?", *scope, now)
+    sql(f"DELETE FROM pe_calls WHERE {_IN_RANGE} AND updated < ? AND until <= ?", *scope, now)
     sql(f"DELETE FROM pe_approvals WHERE {_IN_RANGE} AND updated < ? AND expires <= ?", *scope, now)
     # Without a window, the newest entry holds the whole sum, and only an unknown outcome's entry can still be refunded.
     sql(
