@@ -154,12 +154,12 @@ class Session:
         if self._speaks_for_user():
             record_user_text(self._caller, text)
 
-    def for_request(self, request: str) -> Session:
-        """Return this session for one request, and start that request unless it is the current one.
+    def for_request(self, request: str, *, continuing: bool = False) -> Session:
+        """Start a request, and return this session for it alone. This is for requests that overlap.
 
-        This is for a host that shares one `Session` between requests that overlap.
+        A host that does this for each call passes `continuing=True`, so that the current request is not restarted.
         """
-        caller = self._caller.for_request(checked_name("request", request))
+        caller = self._caller.for_request(checked_name("request", request), continuing)
         return Session(caller, self._toolset.for_caller(caller))
 
     def imply_request(
@@ -230,9 +230,9 @@ class Session:
         """The async twin of `add_user_text`."""
         await AsyncExecutor().run(self.add_user_text, text)
 
-    async def afor_request(self, request: str) -> Session:
+    async def afor_request(self, request: str, *, continuing: bool = False) -> Session:
         """The async twin of `for_request`."""
-        return await AsyncExecutor().run(self.for_request, request)
+        return await AsyncExecutor().run(partial(self.for_request, request, continuing=continuing))
 
     async def aimply_request(
         self, id: str, *, window: timedelta | None = None, text: str | Iterable[str] | None = None

@@ -96,11 +96,11 @@ class Caller:
             sessions.start_request(sql, self.key, request)
         self._adopt(request)
 
-    def for_request(self, request: str) -> Caller:
-        """Return a copy whose calls belong to `request`, and start that request unless it is the current one."""
+    def for_request(self, request: str, continuing: bool) -> Caller:
+        """Return a copy whose calls belong to `request`, and start it unless it is `continuing` and current."""
         caller = copy.copy(self)
         caller._adopt(request)
-        if self.refresh() != request:
+        if not continuing or self.refresh() != request:
             caller.start_request(request)
         return caller
 
@@ -108,6 +108,7 @@ class Caller:
         """Start a request on the host's behalf, unless the host marks requests itself."""
         if self.own_request and not self.own_request.startswith(IMPLIED):
             return
+        self.own_request = None
         if not self.refresh().startswith((UNMARKED, IMPLIED)):
             return
         with self.runtime.store.transaction(self.key) as sql:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from types import MappingProxyType
+from collections.abc import Collection, Mapping
+from types import Collection, MappingProxyType
 from typing import Literal, NamedTuple
 
 Ending = Literal["succeeded", "nothing happened", "unknown", "never ran"]
@@ -14,6 +14,7 @@ class Endings(NamedTuple):
 
     usual: Ending
     by_layer: Mapping[str, Ending] = MappingProxyType({})
+    unreadable: Collection[str] = ()  # the layers in which a `failures` rule could not be evaluated
 
     def of(self, layer: str) -> Ending:
         """Return the ending for a base, or for the policy's own layer, ""."""

@@ -53,7 +53,7 @@ class SyncExecutor:
         """Pause the call."""
         time.sleep(seconds)
 
-    async def wait(self, future: futures.Future[None], timeout: float) -> None:
+    async def wait(self, future: futures.Future[Any], timeout: float) -> None:
         """Wait until a future completes, for at most `timeout` seconds."""
         futures.wait([future], timeout)
 
@@ -91,7 +91,7 @@ class _Threaded(SyncExecutor):
             raise KeyboardInterrupt
         return function(*args)
 
-    async def wait(self, future: futures.Future[None], timeout: float) -> None:
+    async def wait(self, future: futures.Future[Any], timeout: float) -> None:
         futures.wait([future, self.abandoned], timeout, futures.FIRST_COMPLETED)
 
     async def consult(self, approver: Callable[[Any], Any], record: Any, settled: Callable[[], bool]) -> Any:
@@ -144,7 +144,7 @@ class AsyncExecutor(SyncExecutor):
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
-    async def wait(self, future: futures.Future[None], timeout: float) -> None:
+    async def wait(self, future: futures.Future[Any], timeout: float) -> None:
         waiting = asyncio.wrap_future(future)
         try:
             await asyncio.wait([waiting], timeout=timeout)

@@ -14,7 +14,7 @@ from contextvars import ContextVar
 from policyengine.dispatch.caller import Caller
 from policyengine.dispatch.executor import SyncExecutor
 from policyengine.dispatch.runtime import Runtime
-from policyengine.errors import PolicyEngineError
+from policyengine.errors import PolicyEngineError, StoreError
 from policyengine.store import Sql, keys, locks
 from policyengine.store.keys import KeyRecord
 
@@ -30,7 +30,8 @@ class SessionLock:
 
     held = False
     nested = False  # whether a call that encloses this one holds the session's lock
-    at_head: Future[None] | None = None  # while queued: completes when this process has no earlier call in line
+    at_head: Future[StoreError | None] | None = None  # completes when this process has no earlier call in line
+    _error: StoreError | None = None
     _name = ""
     _place = ""
     _queued = False  # in the store, behind another process
@@ -51,19 +52,15 @@ class SessionLock:
             self.at_head = runtime.waiters.join(self._name, self.call)
         if not self.at_head.done():
             return False
-        if self._queued and not locks.is_free(runtime.store, self._name, self._place, runtime.now()):
-            return False
-        with runtime.store.transaction(durable=False) as sql:
-            now, until = runtime.now(), runtime.lease_end()
-            acquired = locks.acquire(sql, self._name, self.call, self._place, now, until)
-            if not acquired:
-                locks.enqueue(sql, self._name, self._place, until)
-            elif self._queued:
-                locks.release(sql, self._place, self._name)
-        self.held = acquired
-        self._queued = not acquired
-        runtime.background.repeat((self.call, "lock"), self._renew_alone, _renewal_interval(runtime))
-        return acquired
+        if error := self._error or self.at_head.result():
+            raise StoreError(str(error))
+        try:
+            self._take_or_queue()
+        except StoreError as failure:
+            self._error = failure
+            runtime.waiters.abort(self._name, failure)
+            raise
+        return self.held
 
     def renew(self, sql: Sql) -> bool:
         """Extend the lease. Returns False if it had expired and another call has taken the lock."""
@@ -87,6 +84,21 @@ class SessionLock:
             self.held = False
             self._queued = False
             self.at_head = None
+
+    def _take_or_queue(self) -> None:
+        runtime = self.caller.runtime
+        if self._queued and not locks.is_free(runtime.store, self._name, self._place, runtime.now()):
+            return
+        with runtime.store.transaction(durable=False) as sql:
+            now, until = runtime.now(), runtime.lease_end()
+            acquired = locks.acquire(sql, self._name, self.call, self._place, now, until)
+            if not acquired:
+                locks.enqueue(sql, self._name, self._place, until)
+            elif self._queued:
+                locks.release(sql, self._place, self._name)
+        self.held = acquired
+        self._queued = not acquired
+        runtime.background.repeat((self.call, "lock"), self._renew_alone, _renewal_interval(runtime))
 
     def _renew_alone(self) -> None:
         with self.caller.runtime.store.transaction(self.caller.key, durable=False) as sql:

@@ -43,7 +43,8 @@ def classify(
     definite: Ending = "unknown" if committed and committed.retry else "nothing happened"
     usual = ending_of(result, error)
     by_layer: dict[str, Ending] = {layer: "unknown" if match.errored else definite for layer, match in failures.items()}
-    return Endings(definite if usual == "nothing happened" else usual, by_layer)
+    unreadable = [layer for layer, match in failures.items() if match.errored]
+    return Endings(definite if usual == "nothing happened" else usual, by_layer, unreadable)
 
 
 def ran(

@@ -24,6 +24,7 @@ from policyengine.store import state as records
 from policyengine.store.state import WHOLE_MAP, StateRecord
 
 Place = tuple[str, str]  # a name and a slot
+UNCLEARABLE = "- -"  # a mark is a call's id and a rule's name; this one names no rule, so no rule's success clears it
 
 
 def layered(layer: str, name: str) -> str:

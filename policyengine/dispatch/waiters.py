@@ -7,6 +7,8 @@ import threading
 from collections import OrderedDict
 from concurrent.futures import Future
 
+from policyengine.errors import StoreError
+
 
 class Waiters:
     """Named queues of calls. A queue exists only while it has members."""
@@ -14,11 +16,11 @@ class Waiters:
     def __init__(self) -> None:
         self._reset()
 
-    def join(self, name: str, call: str) -> Future[None]:
-        """Add a call to a queue. The future completes when the call is at its head."""
+    def join(self, name: str, call: str) -> Future[StoreError | None]:
+        """Add a call to a queue. The future completes when the call is at its head, or with what `abort` gives."""
         if self._pid != os.getpid():  # a forked worker must not wait for its parent's calls
             self._reset()
-        at_head: Future[None] = Future()
+        at_head: Future[StoreError | None] = Future()
         at_head.set_running_or_notify_cancel()  # so that a waiter's cancellation leaves it alone
         with self._lock:
             queue = self._queues.setdefault(name, OrderedDict())
@@ -38,7 +40,14 @@ class Waiters:
             elif not (head := next(iter(queue.values()))).done():
                 head.set_result(None)
 
+    def abort(self, name: str, error: StoreError) -> None:
+        """Wake every call in a queue with an error, so that each need not wait for the failing store in turn."""
+        with self._lock:
+            for waiter in self._queues.get(name, {}).values():
+                if not waiter.done():
+                    waiter.set_result(error)
+
     def _reset(self) -> None:
         self._lock = threading.Lock()
-        self._queues: dict[str, OrderedDict[str, Future[None]]] = {}
+        self._queues: dict[str, OrderedDict[str, Future[StoreError | None]]] = {}
         self._pid = os.getpid()

@@ -101,3 +101,18 @@ def test_a_duplicate_says_when_the_first_call_ran(local):
     pay(session)
     local.wait(hours=20)
     assert "at 2030-01-01 00:00:00 UTC" in session.call("pay", TEN).text
+
+
+def test_a_request_that_is_run_again_on_a_shared_session_counts_from_the_start(host):
+    session = host.session(BY_POSITION)
+    assert [pay(session.for_request("a")) for _ in range(2)] == ["ok", "duplicate"]
+    assert pay(session.for_request("a", continuing=True), 20) == "ok"
+
+
+def test_an_object_that_implied_a_request_follows_the_hosts_later_mark(host):
+    session = host.session(ONCE)
+    session.imply_request("m1")
+    pay(session)
+    host.session().new_request("the-hosts")
+    session.imply_request("m2")
+    assert (pay(session), session.request) == ("ok", "the-hosts")

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from policyengine import Answer, ToolError
+from policyengine import Answer, StoreError, ToolError
 from policyengine.store import locks
 from tests.engine.host import TOOLS, in_processes, in_threads, raising
 from tests.engine.test_store import connect
@@ -331,3 +331,41 @@ def test_a_worker_that_waits_for_the_session_lock_is_not_overtaken_by_a_busy_one
     busy.call("pay", {"amount": 3})
     other.join()
     assert [args["amount"] for _, args in host.ran] == [2, 3]
+
+
+PRIVATE = """
+    state: {private: {tools: get_order, when: result.private, value: true}}
+    deny: {leak: {tools: send, when: has(state.private)}}
+"""
+
+
+@pytest.mark.parametrize("failures", ["", "    failures: {gone: {tools: get_order, when: result.gone}}"])
+def test_a_result_that_a_rule_could_not_read_stays_in_doubt_after_other_reads(host, failures):
+    session = host.session(PRIVATE + failures, tools=[each | {"annotations": {"readOnlyHint": True}} for each in TOOLS])
+    session.call("get_order", A, handler=lambda order: "Something private.")
+    session.call("get_order", B, handler=lambda order: {"private": False, "gone": False})
+    assert "in doubt" in session.call("send").text
+
+
+@pytest.mark.parametrize("rule", ["when: result.amount > 0, value: '{} + args.amount'", "value: '{} + result.amount'"])
+def test_a_sum_that_missed_a_call_stays_in_doubt(host, rule):
+    session = host.session(f"""
+        state: {{paid: {{tools: pay, {rule.format("(has(state.paid) ? state.paid : 0)")}}}}}
+        deny: {{cap: {{tools: send, when: has(state.paid) && state.paid > 100}}}}
+    """)
+    session.call("pay", {"amount": 200}, handler=raising(TimeoutError()))
+    session.call_all([("pay", {"amount": 0}), ("pay", {"amount": 1})])
+    assert "in doubt" in session.call("send").text
+
+
+def test_a_failing_store_denies_every_queued_call_after_one_try(local, monkeypatch):
+    session, attempts = local.session("state: {last: {tools: pay, value: args.amount}}"), []
+
+    def fail_once_all_wait(*_):
+        attempts.append(1)
+        time.sleep(1)
+        raise StoreError("the store is unavailable")
+
+    monkeypatch.setattr(locks, "acquire", fail_once_all_wait)
+    assert in_threads(5, lambda: session.call("pay", {"amount": 1}).rule) == ["store"] * 5
+    assert len(attempts) < 3

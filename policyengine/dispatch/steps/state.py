@@ -15,7 +15,7 @@ from policyengine.dispatch.activation import Activation, Names
 from policyengine.dispatch.codec import encode
 from policyengine.dispatch.effects import Effects
 from policyengine.dispatch.endings import Endings
-from policyengine.dispatch.state import Place, StateView, slot_of, with_suspects
+from policyengine.dispatch.state import UNCLEARABLE, Place, StateView, slot_of, with_suspects
 from policyengine.dispatch.steps import Step, reads_result
 from policyengine.dispatch.verdicts import Wait
 from policyengine.policy.model import ToolRules
@@ -116,41 +116,59 @@ def settle(
     failed = []
     for rule, marked in writes.due:
         ending = endings.of(rule.layer)
-        if ending == "unknown" and not call.rules.tool.annotations["readOnlyHint"]:
+        if rule.layer in endings.unreadable:
+            written[marked] = _unreadable(writes.marks[marked])
+        elif ending == "unknown" and not call.rules.tool.annotations["readOnlyHint"]:
             in_doubt.add(marked)
         if ending != "succeeded":
             continue
+        bind = partial(call.with_result, seen_by(rule.layer), layer=rule.layer)
         view = state
-        if _clears_doubt(call, rule, unmarked[marked]):
-            restored[marked] = unmarked[marked]._replace(doubt=None)
-            view = state.overlaid({marked: restored[marked]})
-        names = call.with_result(seen_by(rule.layer), view, rule.layer)
+        if _is_clearable(call, rule, unmarked[marked]):
+            cleared = unmarked[marked]._replace(doubt=None)
+            if not _is_tally(rule, bind, state, state.overlaid({marked: cleared})):
+                restored[marked] = cleared
+                view = state.overlaid({marked: cleared})
+        names = bind(view)
         try:
             if not rule.late_when or rule.when(names):
                 place, record = _evaluate(rule, view, names)
                 written[place] = record
         except Exception:
             failed.append(rule.name)
-            place = marked
+            place, record = marked, writes.marks[marked]
             with suppress(Exception):  # a known key confines the doubt to its own entry
                 place = _locate(rule, names)[0]
-                written[place] = state.record(place)._replace(doubt=writes.marks[marked].doubt)
-            in_doubt.add(place)
-    cleared = {place: record for place, record in (unmarked | restored).items() if place not in in_doubt}
-    return Captured(cleared | written, failed)
+                record = state.record(place)
+            written[place] = _unreadable(record)
+    cleared_marks = {place: record for place, record in (unmarked | restored).items() if place not in in_doubt}
+    return Captured(cleared_marks | written, failed)
 
 
-def _clears_doubt(call: Activation, rule: Capture, record: StateRecord) -> bool:
-    """Return whether this success of a rule ends the doubt that an earlier call left through the same rule.
+def _unreadable(record: StateRecord) -> StateRecord:
+    """Mark an entry whose rule could not read a result. The model did read it, so only a new value ends the doubt."""
+    return record._replace(doubt=UNCLEARABLE)
 
-    A rule that never reads the result records what was done, such as a count, and no later call can make up for the
-    one that is unknown. It ends the doubt only by writing a value that does not depend on the old one.
-    """
+
+def _is_clearable(call: Activation, rule: Capture, record: StateRecord) -> bool:
+    """Return whether an entry is in doubt because an earlier call gave this rule no result, which this one has."""
     lock = call.context.lock
     if record.doubt is None or (lock and lock.nested):  # the mark may be that of the enclosing call, which still runs
         return False
     marked_by = record.doubt.partition(" ")[2] or rule.name  # a mark of release 0.1.0 names no rule
     return marked_by == rule.name and (rule.late_when or rule.late_key or rule.late_value)
+
+
+def _is_tally(rule: Capture, bind: Callable[[StateView], Names], doubtful: StateView, cleared: StateView) -> bool:
+    """Return whether a rule adds a number or an argument to its own entry. No later call makes up for a missed one."""
+    doubts = len(doubtful.found_in_doubt)
+    with suppress(Exception):
+        rule.value(bind(doubtful))
+    if len(doubtful.found_in_doubt) == doubts:
+        return False
+    with suppress(Exception):
+        return not rule.late_value or isinstance(rule.value(bind(cleared)), int | float)
+    return True
 
 
 def put(sql: Sql, session: str, changes: Mapping[Place, StateRecord]) -> None:

@@ -46,7 +46,7 @@ class Sessions:
         id = f"{quote(user, safe='@')}/{name}" if name else self._nameless  # so no id can be another user's
         session = await self.open(id, user, scopes)
         request = _mark(context, REQUEST_KEY)
-        return await session.afor_request(request) if request else session
+        return await session.afor_request(request, continuing=True) if request else session
 
     def _caller(self, user: object) -> tuple[str, frozenset[str]]:
         if isinstance(user, AuthenticatedUser):
