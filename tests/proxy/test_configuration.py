@@ -247,3 +247,8 @@ def test_catalog_writes_nothing_while_a_server_is_down(tmp_path, capsys):
     assert main(["catalog", str(tmp_path / "tools.json"), "--config", str(deployment.config)]) == 1
     assert "`mcpServers.up`: cannot list it" in capsys.readouterr().err
     assert not (tmp_path / "tools.json").exists()
+
+
+@pytest.mark.parametrize("include", [["*", "!drop_*"], ["!drop_table", "*"], ["!drop_table"]])
+def test_a_negated_inclusion_leaves_the_tool_out(include):
+    assert ToolFilter("db", include, []).select(["drop_table", "query"]) == ({"query"}, [])

@@ -22,22 +22,28 @@ class ToolFilter:
     def select(self, names: Collection[str]) -> tuple[set[str], list[str]]:
         """Return the names to offer, and a warning for each pattern that matches no tool.
 
-        A misspelled exclusion fails closed: the tools that it nearly matches are left out.
+        A misspelled exclusion fails closed: the tools that it nearly matches are left out. An inclusion written
+        `!name` is an exclusion.
         """
+        negated = [pattern[1:] for pattern in self.include if pattern.startswith("!")]
+        included = [pattern for pattern in self.include if not pattern.startswith("!")]
+        if negated and not included:
+            included = ["*"]
         selected: set[str] = set()
         warnings = []
-        for pattern in self.include:
+        for pattern in included:
             matched = self._matches(pattern, names)
             if not matched and pattern != "*":
                 hint = suggest(pattern, names, "check its spelling")
                 warnings.append(f"has no tool that matches `{pattern}` in `includeTools`; {hint}")
             selected |= matched
-        for pattern in self.exclude:
+        for pattern in (*self.exclude, *negated):
             matched = self._matches(pattern, names)
             if not matched:
                 matched = self._near_misses(pattern, names)
                 effect = f"leaving out the similar {listing(sorted(matched))}" if matched else "check its spelling"
-                warnings.append(f"has no tool that matches `{pattern}` in `excludeTools`; {effect}")
+                entry = f"`{pattern}` in `excludeTools`" if pattern in self.exclude else f"`!{pattern}`"
+                warnings.append(f"has no tool that matches {entry}; {effect}")
             selected -= matched
         return selected, warnings
 
