@@ -49,6 +49,9 @@ def import_tools(source: str) -> Servers:
     try:
         with redirect_stdout(sys.stderr):  # what the module prints must not corrupt `--format json`
             tools = pkgutil.resolve_name(source)
+    except SystemExit:  # otherwise its exit code would pass for that of `--check`
+        advice = 'put its start-up code under `if __name__ == "__main__":`'
+        raise Misuse(printable(f"cannot import {source}: the module exits when it is imported; {advice}")) from None
     except Exception as error:  # importing runs the module's code
         raise Misuse(printable(f"cannot import {source}: {type(error).__name__}: {error}")) from None
     return json_definitions([tools] if callable(tools) else tools)

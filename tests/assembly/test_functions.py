@@ -298,3 +298,11 @@ def test_an_unbound_method_and_unpacked_keywords_are_refused():
         Catalog.parse([Shop.close])
     with pytest.raises(PolicyError, match="Unpack"):
         Catalog.parse([browse])
+
+
+def test_a_module_that_exits_on_import_does_not_pass_the_catalog_check(tmp_path):
+    (tmp_path / "app.py").write_text("import sys\nTOOLS = []\nsys.exit(0)\n")
+    command = [sys.executable, "-m", "policyengine", "catalog", "tools.json", "--from", "app:TOOLS", "--check"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert "exits when it is imported" in done.stderr
