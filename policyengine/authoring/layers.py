@@ -20,6 +20,18 @@ def fact_problem(declarations: list[Fact], value: object) -> str | None:
     return next(filter(None, (fact.problem(value) for fact in declarations)), None)
 
 
-def is_inherited(policy: Policy, name: str) -> bool:
-    """Return whether a rule or an exception belongs to a base, as `security/deny.leak` does."""
-    return name.partition("/")[0] in policy.base_facts
+def split_layer(policy: Policy, name: str) -> tuple[str, str]:
+    """Split a name such as `security/deny.leak` into its base and the rest. The policy's own layer is ""."""
+    base, _, rest = name.partition("/")
+    return (base, rest) if rest and base in policy.base_facts else ("", name)
+
+
+def in_layer(layer: str, name: str) -> str:
+    """Return a name with its base's prefix, as `split_layer` takes it."""
+    return f"{layer}/{name}" if layer else name
+
+
+def label_names(policy: Policy) -> list[str]:
+    """Return the labels of every layer."""
+    rules = (split_layer(policy, name) for name in policy.rule_names)
+    return [in_layer(layer, rule.removeprefix("labels.")) for layer, rule in rules if rule.startswith("labels.")]

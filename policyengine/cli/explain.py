@@ -5,17 +5,26 @@ from __future__ import annotations
 import argparse
 import json
 import sys
+from collections import defaultdict
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 from policyengine import Explanation, RuleVerdict
 from policyengine._json import NotJson, as_object, loads, plain
 from policyengine._text import listing, printable, suggest
-from policyengine.authoring.layers import declared_facts, is_inherited
+from policyengine.authoring.layers import declared_facts, in_layer, label_names, split_layer
 from policyengine.cli import Misuse
 from policyengine.cli.options import add_format, add_policy, read_tools
 from policyengine.cli.session import add_now, add_session, read_facts, scope_hints, trial_engine, trial_session
 from policyengine.policy import Policy
+from policyengine.policy.model import Rule, always
+from policyengine.policy.sections import ResultRule, SourceRule
+
+
+class _LaterRule(NamedTuple):
+    rule: str
+    detail: str
+    description: str | None
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,6 +38,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--state", action="append", default=[], metavar="NAME=JSON", help="a value under `state`; repeatable"
     )
+    parser.add_argument("--label", action="append", default=[], help="a label that the session has; repeatable")
+    parser.add_argument(
+        "--source", action="append", default=[], metavar="NAME=VALUE", help="a value in a source; repeatable"
+    )
+    parser.add_argument("--user-says", metavar="TEXT", help="the user's message, for the source `user`")
     add_now(parser)
     add_format(parser)
 
@@ -42,29 +56,42 @@ def run(options: argparse.Namespace) -> int:
     with trial_engine(options.policy, read_tools(options), options.now) as engine:
         policy = engine.policy
         session = trial_session(engine, options, read_facts(options, policy))
-        explanation = session.explain(options.tool, args, assume=_assumed_state(options, policy))
+        if options.user_says:
+            session.new_request(text=options.user_says)
+        explanation = session.explain(options.tool, args, assume=_assumptions(options, policy))
+    later = _later_rules(policy, options.tool) if explanation.verdicts else []
     if options.format == "json":
         rules = [asdict(verdict) for verdict in explanation.verdicts]
-        print(json.dumps({**explanation.decision._asdict(), "rules": rules}, indent=2))
+        after_call = [rule._asdict() for rule in later]
+        print(json.dumps({**explanation.decision._asdict(), "rules": rules, "after_call": after_call}, indent=2))
     else:
-        print(*map(printable, _describe(explanation)), sep="\n")
+        print(*map(printable, _describe(explanation, later)), sep="\n")
     for hint in _hints(options, policy, explanation):
         print(f"note: {printable(hint)}", file=sys.stderr)
     return 0
 
 
-def _assumed_state(options: argparse.Namespace, policy: Policy) -> dict[str, Any]:
-    """Return the `state` of each layer, as `Session.explain` takes it. A base's names begin with the base's."""
-    if not options.state:
-        return {}
-    values: dict[str, Any] = {name: {} for name, has_keys in policy.state.items() if has_keys}
-    values |= dict(_state_value(item, policy) for item in options.state)
-    assumed: dict[str, dict[str, Any]] = {}
-    for name, value in values.items():
-        prefix = name[: name.index("/") + 1] if is_inherited(policy, name) else ""
+def _assumptions(options: argparse.Namespace, policy: Policy) -> dict[str, Any]:
+    """Return `--state`, `--label` and `--source` as `Session.explain` takes them. A base's names have its prefix."""
+    assumed: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+    state: dict[str, Any] = {name: {} for name, has_keys in policy.state.items() if has_keys and options.state}
+    state |= dict(_state_value(item, policy) for item in options.state)
+    for name, value in state.items():
+        layer, bare_name = split_layer(policy, name)
         if value is not None:
-            assumed.setdefault(f"{prefix}state", {})[name.removeprefix(prefix)] = value
-    return assumed
+            assumed[in_layer(layer, "state")][bare_name] = value
+    for label in options.label:
+        if label not in label_names(policy):
+            raise Misuse(f"--label {label!r} is not one of the policy's: {listing(label_names(policy)) or 'it has none'}")
+        layer, bare_name = split_layer(policy, label)
+        assumed[in_layer(layer, "session")].setdefault("labels", []).append(bare_name)
+    for item in options.source:
+        name, equals, value = item.partition("=")
+        layer, bare_name = split_layer(policy, name)
+        if not equals or f"sources.{bare_name}" not in policy.reads:
+            raise Misuse(f"--source {item!r} must be NAME=VALUE, for a source that `cameFrom` reads")
+        assumed[in_layer(layer, "sources")].setdefault(bare_name, []).append(value)
+    return dict(assumed)
 
 
 def _state_value(item: str, policy: Policy) -> tuple[str, Any]:
@@ -80,20 +107,50 @@ def _state_value(item: str, policy: Policy) -> tuple[str, Any]:
     return name, value
 
 
-def _describe(explanation: Explanation) -> list[str]:
+def _later_rules(policy: Policy, tool: str) -> list[_LaterRule]:
+    """Describe the `results` and `sources` rules that cover a tool. They need its result, so they have no verdict."""
+    rules = policy.rules[policy.aliases.get(tool, tool)]
+    actions: list[tuple[Rule, str]] = [(rule, _filter_actions(rule)) for rule in rules.of(ResultRule)]
+    actions += [(rule, f"adds to the source {rule.into}") for rule in rules.of(SourceRule)]
+    return [
+        _LaterRule(rule.name, action if rule.when is always else f"{action}, if its `when` holds", rule.description)
+        for rule, action in actions
+    ]
+
+
+def _filter_actions(rule: ResultRule) -> str:
+    actions = ["withholds the result"] if rule.withhold else []
+    if rule.drop:
+        actions.append(f"drops {', '.join('.'.join(path) for path in rule.drop)}")
+    if rule.mask or rule.patterns:
+        actions.append(f"masks {', '.join([*rule.mask, *rule.patterns])}")
+    if rule.max_tokens:
+        actions.append(f"cuts to {rule.max_tokens:,} tokens")
+    summary = "; ".join(actions)
+    return f"{summary} (observed only)" if rule.observe else summary
+
+
+def _describe(explanation: Explanation, later: list[_LaterRule]) -> list[str]:
     effect, rule, message = explanation.decision
     lines = [f"{effect} ({rule}): {message}" if rule else effect]
     if not explanation.verdicts:
         return lines
     rows = [("RULE", "VERDICT", "")]
     for verdict in explanation.verdicts:
-        rows.append((verdict.rule, verdict.result, _detail(verdict)))
-        if verdict.description:
-            rows.append(("", "", f"({' '.join(verdict.description.split())})"))
+        rows += _rows(verdict.rule, verdict.result, _detail(verdict), verdict.description)
+    for name, detail, description in later:
+        rows += _rows(name, "after the call", detail, description)
     name_width = max(len(name) for name, _, _ in rows)
     result_width = max(len(result) for _, result, _ in rows)
     table = [f"{name:{name_width}}  {result:{result_width}}  {detail}".rstrip() for name, result, detail in rows]
     return [*lines, "", *table]
+
+
+def _rows(rule: str, result: str, detail: str, description: str | None) -> list[tuple[str, str, str]]:
+    rows = [(rule, result, detail)]
+    if description:
+        rows.append(("", "", f"({' '.join(description.split())})"))
+    return rows
 
 
 def _detail(verdict: RuleVerdict) -> str:
@@ -116,4 +173,6 @@ def _hints(options: argparse.Namespace, policy: Policy, explanation: Explanation
             hints.append(f"this tool's rules read {', '.join(missing)}; give each with --fact NAME=VALUE")
         if "state" in reads and not options.state:
             hints.append("state is empty here; give it with --state NAME=JSON")
+        if "session.labels" in reads and not options.label:
+            hints.append("the session has no labels here; give each with --label NAME")
     return [hint for hint in hints if hint]

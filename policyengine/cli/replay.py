@@ -28,7 +28,9 @@ MAX_SHOWN = 20
 _REMEDIES = {
     "args": "An audit log holds a call's arguments only if `audit` rules name them all and none is masked.",
     "now": "Give the clock with --now.",
-    "session": "Give the user with --user.",
+    "session.user": "Give the user with --user.",
+    "user_says": "`cameFrom` needs the user's messages. Only a trace can hold them, as `user_says`.",
+    "sources": "`cameFrom` needs the results that fill its sources. Only a trace can hold them, as `result`.",
     "facts": "Log facts with `facts` on an `audit` rule, or give one that is the same for every call with --fact.",
 }
 
@@ -38,7 +40,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_policy(parser)
     parser.add_argument("files", nargs="+", metavar="FILE", help="traces or audit logs, gzipped or not; - is stdin")
     parser.add_argument("--against", metavar="OLD", help="list the calls whose verdict differs under this policy")
-    parser.add_argument("--list", action="store_true", help="list every call that is not allowed")
+    parser.add_argument("--list", action="store_true", help="list every call that is not allowed, or is filtered")
     add_session(parser)
     add_now(parser)
     add_format(parser)
@@ -89,7 +91,7 @@ class _Replay:
         self.reader = Reader(assumed, self._bad_line, self._progress)
         self.tally = Tally()
         self.bad_lines = 0
-        self.changes: Counter[tuple[str, str]] = Counter()
+        self.changes: Counter[str] = Counter()
         self.not_compared = 0
         self._terminal = sys.stderr.isatty()
         self._next_progress = time.monotonic() + 2
@@ -105,7 +107,7 @@ class _Replay:
                 now = new.judge(record)
                 self.tally.add(record, now)
                 self._progress()
-                is_listed = self._changed(was, now) if was else (self.options.list and now.effect != "allow")
+                is_listed = self._changed(was, now) if was else (self.options.list and _is_notable(now))
                 if is_listed:
                     self._erase()
                     yield record, was, now
@@ -114,7 +116,10 @@ class _Replay:
         if NOT_JUDGED in (was.effect, now.effect):
             self.not_compared += 1
         elif was.effect != now.effect:
-            self.changes[was.effect, now.effect] += 1
+            self.changes[f"{was.effect} -> {now.effect}"] += 1
+            return True
+        elif None not in (was.output, now.output) and was.output != now.output:
+            self.changes["filtered differently"] += 1
             return True
         return False
 
@@ -137,6 +142,10 @@ class _Replay:
             self._showing = False
 
 
+def _is_notable(verdict: Verdict) -> bool:
+    return verdict.effect != "allow" or bool(verdict.filtered)
+
+
 def _print_json(replay: _Replay) -> None:
     print(f'{{\n  "{"changes" if replay.old else "listed"}": [', end="")
     separator = ""
@@ -149,12 +158,12 @@ def _print_json(replay: _Replay) -> None:
     report = {"calls": tally.calls, "verdicts": tally.effects, "rules": [asdict(row) for row in tally.rows]}
     if replay.old:
         report |= {"changed": replay.changes.total(), "not_compared": replay.not_compared}
-    report |= {"bad_lines": replay.bad_lines, "notes": replay.reader.notes}
+    report |= {"unjudged_results": tally.unjudged_results, "bad_lines": replay.bad_lines, "notes": replay.reader.notes}
     print("\n  ]," if separator else "],", json.dumps(report, indent=2).removeprefix("{"), sep="")
 
 
 def _as_data(verdict: Verdict) -> dict[str, Any]:
-    return {name: value for name, value in verdict._asdict().items() if name != "observed"}
+    return {name: value for name, value in verdict._asdict().items() if name not in ("observed", "output")}
 
 
 def _print_text(replay: _Replay) -> None:
@@ -168,7 +177,8 @@ def _print_text(replay: _Replay) -> None:
 
 
 def _name(verdict: Verdict) -> str:
-    return f"{verdict.effect} ({why})" if (why := _why(verdict)) else verdict.effect
+    name = f"{verdict.effect} ({why})" if (why := _why(verdict)) else verdict.effect
+    return f"{name}, filtered ({', '.join(verdict.filtered)})" if verdict.filtered else name
 
 
 def _why(verdict: Verdict | Row) -> str:
@@ -191,12 +201,14 @@ def _summary(replay: _Replay) -> list[str]:
     counts = ", ".join(f"{count:,} {effect}" for effect, count in tally.effects.items() if count)
     lines = [f"Calls: {tally.calls:,}" + (f" ({counts})" if counts else "")]
     if replay.old:
-        kinds = ", ".join(f"{count:,} {was} -> {now}" for (was, now), count in replay.changes.most_common())
+        kinds = ", ".join(f"{count:,} {kind}" for kind, count in replay.changes.most_common())
         changed = f"Changed since {replay.options.against}: {replay.changes.total():,}"
         lines.append(f"{changed} ({kinds})" if kinds else changed)
     if replay.not_compared:
         lines.append(f"Not compared, since one policy or both could not judge them: {replay.not_compared:,}")
     if replay.bad_lines:
         lines.append(f"Bad lines skipped: {replay.bad_lines:,}. Later calls were judged without them.")
-    lacking = {row.lacks.partition(".")[0] for row in tally.rows if row.lacks}
+    if tally.unjudged_results:
+        lines.append(f"Results not judged, since the record lacks them or what a rule reads: {tally.unjudged_results:,}")
+    lacking = {what for row in tally.rows if row.lacks for what in (row.lacks, row.lacks.partition(".")[0])}
     return [*lines, *(remedy for what, remedy in _REMEDIES.items() if what in lacking), *replay.reader.notes]

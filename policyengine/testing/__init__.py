@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from policyengine._text import printable
-from policyengine.authoring.layers import is_inherited
+from policyengine.authoring.layers import split_layer
 from policyengine.policy import Policy, load
 from policyengine.testing.discovery import find_test_files
 from policyengine.testing.reading import Scenario, read_scenarios
@@ -126,7 +126,7 @@ class Report:
 
 
 def _own_rules(policy: Policy) -> list[str]:
-    return [name for name in policy.rule_names if not is_inherited(policy, name)]
+    return [name for name in policy.rule_names if split_layer(policy, name)[0] == ""]
 
 
 def load_cases(policy: StrPath, *tests: StrPath, tools: Any = None) -> list[Case]:

@@ -75,12 +75,16 @@ class CallStep(Model):
     """The rule that decides, such as `deny.read-first` or `scopes`. Required with `expect: denied`."""
     message: Names = []
     """Text that must be in what the model reads."""
+    hides: Names = []
+    """Text that must be neither in what the model reads nor in the result."""
     ran: bool | None = None
     """Whether the tool's handler runs."""
     error: bool = False
     """The rule denies because it cannot be evaluated. Without this, such a denial fails the test."""
     observed: Names | None = None
     """Exactly the rules with `observe: true` that would have acted."""
+    filtered: Names | None = None
+    """Exactly the `results` rules that change or withhold the result."""
     logged: Names | None = None
     """Exactly the arguments that the audit log would hold."""
 
@@ -203,6 +207,13 @@ class NewRequest(Model):
     """The user's next turn begins: `true`, or the host's id for it."""
 
 
+class UserSays(Model):
+    """Starts a request with the user's message."""
+
+    user_says: Text
+    """The user's message, which `cameFrom` reads as the source `user`."""
+
+
 class Restrict(Model):
     """Restricts the tools that later calls may use."""
 
@@ -223,6 +234,7 @@ Step = (
     | SetClock
     | Wait
     | NewRequest
+    | UserSays
     | Restrict
 )
 
@@ -240,6 +252,7 @@ VERBS: dict[str, type[Step]] = {
     "now": SetClock,
     "wait": Wait,
     "new_request": NewRequest,
+    "user_says": UserSays,
     "restrict": Restrict,
 }
 

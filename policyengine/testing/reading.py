@@ -148,10 +148,8 @@ class _Reader:
             hint = f"add `rule`: one such as `deny.ID`, or {listing(ENGINE_RULES)}"
             self.report(node.at("expect"), "missing-key", message, hint)
         rules = [*self.policy.rule_names, *ENGINE_RULES]
-        for item in (
-            *(_items(node, "rule") if step.rule else ()),
-            *(_items(node, "observed") if step.observed else ()),
-        ):
+        keys = [key for key in ("rule", "observed", "filtered") if getattr(step, key)]
+        for item in (item for key in keys for item in _items(node, key)):
             self.check_known(item, rules, "rule", [rule for rule in rules if rule.endswith(f".{item.value}")])
         if len(behaviours := [key for key in node.keys if key in ("returns", "fails", "crashes")]) > 1:
             self.report(

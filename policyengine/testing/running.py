@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import dataclass
@@ -119,6 +119,8 @@ class _Runner:
                 self.engine.clock.advance(step.wait)
             case format.NewRequest():
                 self.session().new_request(None if step.new_request is True else step.new_request)
+            case format.UserSays():
+                self.session().new_request(text=step.user_says)
             case format.Restrict():
                 self.restriction = step.restrict
 
@@ -174,9 +176,9 @@ class _Runner:
         asking = []
         if outcome.status == "pending" and outcome.approval:
             asking = self.engine.approvals.get(outcome.approval).rules
-        actual = _ActualCall(outcome, ran, events.get("decision", {}), asking)
+        actual = _ActualCall(outcome, ran, events.get("decision", {}) | events.get("outcome", {}), asking)
         actual.check(step)
-        self.coverage.end_call(outcome, ran, [*asking, *actual.observed])
+        self.coverage.end_call(outcome, ran, actual.acted)
         if SEARCH in events:
             self.coverage.record_search()
         return outcome
@@ -225,12 +227,19 @@ class _ActualCall:
 
     outcome: Outcome
     ran: bool
-    decision: dict[str, Any]  # its audit event
+    audit: dict[str, Any]  # the fields of its `decision` and `outcome` events
     asking: list[str]  # the approval rules that it waits on
 
     @property
     def observed(self) -> list[str]:
-        return [observation["rule"] for observation in self.decision.get("observed", ())]
+        observed = [observation["rule"] for observation in self.audit.get("observed", ())]
+        return [*observed, *self.audit.get("would_filter", ())]
+
+    @property
+    def acted(self) -> list[str]:
+        """The rules and exceptions that had an effect, or would have without `observe`."""
+        logged = (name for field in ("excepted", "filtered", "labels", "sources") for name in self.audit.get(field, ()))
+        return [*self.asking, *self.observed, *logged]
 
     def check(self, step: format.CallStep) -> None:
         self._check_verdict(step)
@@ -238,12 +247,16 @@ class _ActualCall:
         for part in step.message:
             if part not in text:
                 raise _Mismatch("message", f"a message with {part!r}", repr(_truncate(text)))
+        for part in step.hides:
+            if part in text or any(part in value for value in _texts_in(self.outcome.data)):
+                raise _Mismatch("hides", f"a result without {part!r}", repr(_truncate(text)))
         if step.ran is True and not self.ran:
             raise _Mismatch("ran", "the tool runs", f"it did not run: {self._summary}")
         if step.ran is False and self.ran:
             raise _Mismatch("ran", "the tool does not run", f"it ran: {self._summary}")
         _check_names("observed", step.observed, self.observed)
-        _check_names("logged", step.logged, self.decision.get("args", ()))
+        _check_names("logged", step.logged, self.audit.get("args", ()))
+        _check_names("filtered", step.filtered, self.audit.get("filtered", ()))
 
     def _check_verdict(self, step: format.CallStep) -> None:
         outcome = self.outcome
@@ -262,6 +275,17 @@ class _ActualCall:
     def _summary(self) -> str:
         verdict = _verdict(self.outcome.status, self.asking or [self.outcome.rule])
         return f"{verdict}: {_truncate(self.outcome.message)}" if self.outcome.message else verdict
+
+
+def _texts_in(data: Any) -> Iterator[str]:
+    """Yield every key and every scalar of JSON data as text."""
+    if isinstance(data, dict):
+        data = [*data, *data.values()]
+    if isinstance(data, list):
+        for item in data:
+            yield from _texts_in(item)
+    elif data is not None:
+        yield str(data)
 
 
 def _check_names(key: str, expected: list[str] | None, actual: Iterable[str]) -> None:

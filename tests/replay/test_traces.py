@@ -148,7 +148,7 @@ def test_against_lists_the_calls_whose_verdict_changes(tmp_path, command, report
         (b'{"calls": [], "user_id": "\xff"}', "UTF-8"),
         (b"[" * 100_000, "invalid JSON"),
         (b"[1]", "an object with `calls`"),
-        (b'{"calls": [{"arguments": {}}]}', "`calls[0].name`: Field required"),
+        (b'{"calls": [{"arguments": {}}]}', "`calls[0]`: a call needs `name`"),
         (b'{"calls": ["refund"]}', "`calls[0]`: Input should be an object"),
         (b'{"calls": [], "time": "2026-01-05T12:00:00"}', "`time`: Input should have timezone"),
         (b'{"event": "decision"}', "`time`: Field required"),

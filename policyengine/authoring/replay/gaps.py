@@ -12,6 +12,7 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 from policyengine._json import digest
+from policyengine.authoring.replay import provenance
 from policyengine.authoring.replay.records import Recorded
 from policyengine.dispatch.activation import Activation, Names
 from policyengine.dispatch.caller import Caller
@@ -21,7 +22,7 @@ from policyengine.dispatch.state import with_suspects
 from policyengine.dispatch.steps.limits import SCALE, Charge
 from policyengine.dispatch.steps.state import StateWrites
 from policyengine.policy.model import Program, Rule
-from policyengine.policy.sections import Capture, Idempotency, Limit
+from policyengine.policy.sections import Capture, Idempotency, Label, Limit, SourceRule
 from policyengine.store import keys, limits, state
 from policyengine.store.state import WHOLE_MAP, StateRecord
 
@@ -46,6 +47,14 @@ class Gaps:
         self.doubt_limits(call, call.rules.of(Limit))
         for rule in _may_match(call, call.rules.of(Idempotency)):
             self._add(_key(call, rule, _key_part(call, rule)), 1, rule.ttl)
+        if labels := _may_match(call, call.rules.of(Label)):
+            provenance.doubt_labels(call.request.caller, [rule.id for rule in labels])
+        self.doubt_sources(call)
+
+    def doubt_sources(self, call: Activation) -> None:
+        """Note that a call may have added values to its sources, and that the record does not show them."""
+        if rules := _may_match(call, call.rules.of(SourceRule)):
+            provenance.doubt_sources(call.request.caller, [rule.into for rule in rules])
 
     def join_late(self, caller: Caller) -> None:
         """Note a session that may have begun before the record did, so that every entry starts as unknown."""

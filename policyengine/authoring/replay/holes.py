@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
 from typing import Any, NoReturn
 
+from policyengine.authoring.layers import in_layer
+from policyengine.authoring.replay import provenance
 from policyengine.authoring.replay.records import Recorded
 from policyengine.cel import CelError
 from policyengine.dispatch.activation import Activation, resolve
+from policyengine.dispatch.sources import USER, Lookup
 
 
 class Holes:
@@ -16,10 +20,12 @@ class Holes:
     def __init__(self, record: Recorded) -> None:
         self._record = record
         self.first: str | None = None
+        self.count = 0  # how many times a hole was read
 
     def miss(self, what: str) -> NoReturn:
         """Note that a rule read something that the record lacks, and fail that read."""
         self.first = self.first or what
+        self.count += 1
         raise CelError(f"the record lacks {what}")
 
     def resolve(self, call: Activation, name: str) -> Any:
@@ -29,12 +35,30 @@ class Holes:
             self.miss(name)
         value = resolve(call, name)
         layer, _, root = name.rpartition("/")
-        if root == "session" and record.user is None:
-            return _PartialMap(self, root, value, unknown=("user",))
+        if root == "session":
+            return self._session(call, layer, value)
+        if root == "sources":
+            return _Sources(partial(self._look_up, call, layer, value))
         if root == "facts":
             policy = call.request.policy
             return self._facts(value, policy.base_facts[layer] if layer else policy.facts)
         return value
+
+    def _session(self, call: Activation, layer: str, session: Mapping[str, Any]) -> Mapping[str, Any]:
+        record = self._record
+        unknown = ["user"] if record.user is None else []
+        if "labels" in session and provenance.may_lack_labels(call.request.caller, record, layer, session["labels"]):
+            unknown.append("labels")
+        return _PartialMap(self, "session", session, unknown) if unknown else session
+
+    def _look_up(
+        self, call: Activation, layer: str, sources: Mapping[str, Lookup], name: str, values: set[str]
+    ) -> set[str]:
+        found = sources[name](values)
+        source = name if name == USER else in_layer(layer, name)
+        if found != values and (missing := provenance.missing_from_source(call.request.caller, self._record, source)):
+            self.miss(missing)
+        return found
 
     def _facts(self, facts: Mapping[str, Any], declared: Collection[str]) -> Mapping[str, Any]:
         record = self._record
@@ -44,6 +68,14 @@ class Holes:
             return _PartialMap(self, "facts", facts, unknown=unset, absent=True) if unset else facts
         unknown = [name for name in missing if name not in record.unset_facts]
         return _PartialMap(self, "facts", facts, unknown) if unknown else facts
+
+
+class _Sources(dict[str, Lookup]):
+    def __init__(self, look_up: Callable[[str, set[str]], set[str]]) -> None:
+        self._look_up = look_up
+
+    def __missing__(self, name: str) -> Lookup:
+        return partial(self._look_up, name)
 
 
 class _PartialMap(Mapping[str, Any]):

@@ -90,4 +90,5 @@ def _parse(text: str) -> Run | Event | None:
         problem = error.errors()[0]
         path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"])
         cause = "Input should be an object" if problem["type"] == "model_type" else problem["msg"]
+        cause = cause.removeprefix("Value error, ")
         raise NotJson(f"`{path[1:]}`: {cause}") from None

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict
+from pydantic import AwareDatetime, BaseModel, ConfigDict, model_validator
 
 from policyengine._json import dumps
 from policyengine.audit import MASK
@@ -47,6 +47,8 @@ class Recorded:
     scopes: Sequence[str]
     facts: Mapping[str, Any]
     unset_facts: Collection[str] | None  # those that the host is known not to have given; None is all the others
+    user_says: Sequence[str] = ()  # the user's messages since the previous call
+    has_user_text: bool = False  # whether the record has the user's messages at all
     time: datetime | None
     tool: str
     args: Any
@@ -65,19 +67,28 @@ class _Line(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
 
-class _Traced(_Line):
-    name: str
+class _Step(_Line):
+    """An item of a trace's `calls`: a call, a message from the user, or a message and then a call."""
+
+    name: str | None = None
+    user_says: str | None = None
     arguments: Any = None
     result: Any = None
     facts: dict[str, Any] | None = None
     time: AwareDatetime | None = None
     user_turn: str | None = None
 
+    @model_validator(mode="after")
+    def _check_name(self) -> Self:
+        if self.name is None and (self.user_says is None or self.arguments is not None):
+            raise ValueError("a call needs `name`")
+        return self
+
 
 class Run(_Line):
     """A line of a trace: one conversation, with its own history."""
 
-    calls: list[_Traced]
+    calls: list[_Step]
     user_id: str | None = None
     scopes: list[str] | None = None
     facts: dict[str, Any] | None = None
@@ -87,25 +98,37 @@ class Run(_Line):
         """Yield the conversation's calls."""
         time = self.time or assumed.time
         turn = "0"
+        has_user_text = any(step.user_says is not None for step in self.calls)
+        messages = []
+        is_first = True
         for number, call in enumerate(self.calls, 1):
             time = call.time or time
+            if call.user_says is not None:
+                messages.append(call.user_says)
+                turn = f"message-{number}"
             turn = call.user_turn or turn
+            if call.name is None:
+                continue
             yield Recorded(
                 file=file,
                 line=line,
                 number=number,
-                resets_history=number == 1,
+                resets_history=is_first,
                 session=f"line-{line}",
                 request=turn,
                 user=self.user_id or assumed.user,
                 scopes=assumed.scopes if self.scopes is None else self.scopes,
                 facts={**assumed.facts, **(self.facts or {}), **(call.facts or {})},
                 unset_facts=None,
+                user_says=messages,
+                has_user_text=has_user_text,
                 time=time,
                 tool=call.name,
                 args=ABSENT if call.arguments is None else call.arguments,
                 result=call.result if "result" in call.model_fields_set else ABSENT,
             )
+            messages = []
+            is_first = False
 
 
 class Loaded(_Line):

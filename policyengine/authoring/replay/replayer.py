@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from typing import NamedTuple
 
 from msgspec import structs
@@ -10,13 +12,14 @@ from msgspec import structs
 from policyengine._json import digest
 from policyengine._results import Result
 from policyengine.audit import AuditLog
+from policyengine.authoring.replay import provenance
 from policyengine.authoring.replay.gaps import Gaps
 from policyengine.authoring.replay.holes import Holes
 from policyengine.authoring.replay.records import ABSENT, Recorded
 from policyengine.authoring.replay.scratch import Scratch
 from policyengine.catalog import SEARCH
 from policyengine.dispatch import pipeline, transactions, verdicts
-from policyengine.dispatch.activation import Activation, Context, activate
+from policyengine.dispatch.activation import Activation, Context, Names, activate
 from policyengine.dispatch.attempt import Attempt, Invocation
 from policyengine.dispatch.background import BackgroundTasks
 from policyengine.dispatch.caller import Caller
@@ -24,15 +27,20 @@ from policyengine.dispatch.effects import Effects, Observation
 from policyengine.dispatch.endings import Endings
 from policyengine.dispatch.request import Request
 from policyengine.dispatch.runtime import EPOCH, Runtime, unique_id
-from policyengine.dispatch.steps import state
+from policyengine.dispatch.sources import record_user_text
+from policyengine.dispatch.types import Decision
+from policyengine.dispatch.steps import applies, labels, results, state
 from policyengine.dispatch.steps.idempotency import Claim
 from policyengine.dispatch.steps.limits import Charge
 from policyengine.dispatch.transactions import Commit
 from policyengine.policy import Policy
-from policyengine.policy.sections import Capture, Idempotency, Limit
+from policyengine.policy.sections import Capture, Idempotency, Label, Limit, Observable, ResultRule, RuleException, SourceRule
+from policyengine.policy.model import Condition
 from policyengine.store import sessions
 
 NOT_JUDGED = "not judged"
+FILTERED = "filtered"
+UNCHANGED = ""
 _FOREVER = timedelta(days=365)  # as a lease or a retention, it never ends during one call
 
 
@@ -45,6 +53,8 @@ class Verdict(NamedTuple):
     lacks: str | None = None  # what the record would need for the call to be judged
     error: bool = False  # the rule denied because it could not be evaluated
     observed: tuple[tuple[str, str], ...] = ()  # each `observe` rule that acted, and its effect
+    filtered: tuple[str, ...] = ()  # the `results` rules that acted
+    output: str | None = UNCHANGED  # a hash of the result that they leave, or None if the record does not show it
 
 
 class Replayer:
@@ -74,6 +84,8 @@ class Replayer:
             self._gaps = Gaps(self._runtime)
         self._time = record.time or self._time
         request = self._request(record)
+        if record.user_says:
+            record_user_text(request.caller, record.user_says)
         if request.tool == SEARCH:
             return Verdict("allow")
         if record.session_predates_log:
@@ -94,7 +106,11 @@ class Replayer:
         verdict = self._verdict(call, effects, pipeline.judge(call, effects), record, holes)
         if verdict.effect == NOT_JUDGED:
             self._gaps.skip(call)
+        elif verdict.effect == "duplicate":
+            self._label(call, effects, holes)
         elif verdict.effect == "allow" or (verdict.effect == "approve" and record.ran):
+            self._label(call, effects, holes)
+            verdict = self._filter(call, verdict, record, holes)
             self._commit(call, effects, record, holes)
         return verdict
 
@@ -121,6 +137,8 @@ class Replayer:
         lacks = self._lacks(call, holes)
         if errored and lacks:
             return Verdict(NOT_JUDGED, lacks=lacks)
+        if lacks and any(self._may_be_excepted(call, rule, holes) for rule in _decisive_rules(call, decision)):
+            return Verdict(NOT_JUDGED, lacks=lacks)
         claim = effects.one(Claim)
         is_repeat = verdict is not None and verdict.status == "duplicate"
         if claim and claim.rule and not is_repeat and self._gaps.could_repeat(call, record, claim.key, claim.rule):
@@ -138,9 +156,51 @@ class Replayer:
         lost = [name for name in call.state.found_in_doubt if self._gaps.in_state(call.request.caller, name)]
         return holes.first or (f"state.{lost[0]}" if lost else None)
 
+    def _is_undecided(self, call: Activation, condition: Condition, holes: Holes) -> bool:
+        """Return whether a condition fails to evaluate, in a call whose record lacks something."""
+        try:
+            condition(call)
+        except Exception:
+            return self._lacks(call, holes) is not None
+        return False
+
+    def _may_be_excepted(self, call: Activation, rule: Observable, holes: Holes) -> bool:
+        """Return whether it depends on something that the record lacks whether an exception switches a rule off."""
+
+        def is_active(exception: RuleException, names: Names) -> bool:
+            return exception.when(names) and names["now"] < exception.until
+
+        with suppress(Exception):
+            if not rule.exceptions or not applies(rule, call, Effects()):
+                return False
+        return any(self._is_undecided(call, partial(is_active, exception), holes) for exception in rule.exceptions)
+
+    def _label(self, call: Activation, effects: Effects, holes: Holes) -> None:
+        """Set the call's labels. An error in `when` sets one, unless the record's gaps may have caused the error."""
+        undecided = [rule.id for rule in call.rules.of(Label) if self._is_undecided(call, rule.when, holes)]
+        if undecided:
+            provenance.doubt_labels(call.request.caller, undecided)
+        labels.mark(call, Effects(mark for mark in effects.all(labels.Mark) if mark.label not in undecided))
+
+    def _filter(self, call: Activation, verdict: Verdict, record: Recorded, holes: Holes) -> Verdict:
+        """Add what the `results` rules make of the recorded result."""
+        if not call.rules.has(ResultRule):
+            return verdict
+        if record.result is ABSENT:
+            return verdict._replace(output=None)
+        holes_before = holes.count
+        filtered = results.apply(call, Result(record.result), None)
+        if holes.count > holes_before or call.state.found_in_doubt:
+            return verdict._replace(output=None)
+        return verdict._replace(
+            observed=(*verdict.observed, *((rule, FILTERED) for rule in dict.fromkeys(filtered.observed))),
+            filtered=tuple(dict.fromkeys(filtered.acted)),
+            output=digest(filtered.result.data) if filtered.acted else UNCHANGED,
+        )
+
     def _commit(self, call: Activation, effects: Effects, record: Recorded, holes: Holes) -> None:
         """Commit a call's effects, and end it as the record says that it ended."""
-        if not call.rules.has(Capture, Limit, Idempotency):
+        if not call.rules.has(Capture, Limit, Idempotency, SourceRule):
             return
         has_ending = record.result is not ABSENT or record.ending is not None
         if not has_ending:  # so it is unknown whether these were refunded
@@ -160,3 +220,13 @@ class Replayer:
             transactions.record(call, committed, Endings(record.ending), Result(None), captured.changes)
         if writes and (not has_ending or self._lacks(call, holes)):
             self._gaps.doubt_writes(call.request.caller, writes)
+        if (record.result is ABSENT and record.ending in ("succeeded", None)) or self._lacks(call, holes):
+            self._gaps.doubt_sources(call)
+
+
+def _decisive_rules(call: Activation, decision: Decision) -> list[Observable]:
+    """Return the rules whose exceptions could change a decision, or what the call counts against its limits."""
+    rules = [rule for section in call.rules.sections.values() for rule in section if isinstance(rule, Observable)]
+    if decision.effect in ("deny", "duplicate"):
+        return [rule for rule in rules if rule.name == decision.rule]
+    return [rule for rule in rules if not rule.observe]

@@ -6,9 +6,10 @@ from collections import Counter
 from dataclasses import dataclass
 
 from policyengine.authoring.replay.records import Recorded
-from policyengine.authoring.replay.replayer import NOT_JUDGED, Verdict
+from policyengine.authoring.replay.replayer import FILTERED, NOT_JUDGED, Verdict
 
 EFFECTS = ("allow", "approve", "duplicate", "deny", NOT_JUDGED)
+_ROW_ORDER = (*EFFECTS, FILTERED)
 
 
 @dataclass
@@ -29,6 +30,7 @@ class Tally:
 
     def __init__(self) -> None:
         self.calls = 0
+        self.unjudged_results = 0  # of calls that have `results` rules
         self.effects = Counter(dict.fromkeys(EFFECTS, 0))
         self._rows: dict[tuple[str, str | None, str | None, bool, bool], Row] = {}
 
@@ -37,13 +39,16 @@ class Tally:
         self.calls += 1
         self.effects[verdict.effect] += 1
         self._count(record, (verdict.effect, verdict.rule, verdict.lacks, verdict.error, False))
+        self.unjudged_results += verdict.output is None
+        for rule in verdict.filtered:
+            self._count(record, (FILTERED, rule, None, False, False))
         for rule, effect in verdict.observed:
             self._count(record, (effect, rule, None, False, True))
 
     @property
     def rows(self) -> list[Row]:
         """The rows by effect, most frequent first. Those of `observe` rules come last."""
-        return sorted(self._rows.values(), key=lambda row: (row.observed, EFFECTS.index(row.effect), -row.calls))
+        return sorted(self._rows.values(), key=lambda row: (row.observed, _ROW_ORDER.index(row.effect), -row.calls))
 
     def _count(self, record: Recorded, key: tuple[str, str | None, str | None, bool, bool]) -> None:
         if key not in self._rows:
