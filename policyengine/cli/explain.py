@@ -14,8 +14,16 @@ from policyengine._json import NotJson, as_object, loads, plain
 from policyengine._text import listing, printable, suggest
 from policyengine.authoring.layers import declared_facts, in_layer, label_names, split_layer
 from policyengine.cli import Misuse
-from policyengine.cli.options import add_format, add_policy, read_tools
-from policyengine.cli.session import add_now, add_session, read_facts, scope_hints, trial_engine, trial_session
+from policyengine.cli.options import add_format, add_parameters, add_policy
+from policyengine.cli.session import (
+    add_now,
+    add_session,
+    load_policies,
+    read_facts,
+    scope_hints,
+    trial_engine,
+    trial_session,
+)
 from policyengine.policy import Policy
 from policyengine.policy.model import Rule, always
 from policyengine.policy.sections import ResultRule, SourceRule
@@ -30,6 +38,7 @@ class _LaterRule(NamedTuple):
 def configure(parser: argparse.ArgumentParser) -> None:
     """Add the command's options."""
     add_policy(parser)
+    add_parameters(parser)
     parser.add_argument("tool", metavar="TOOL", help="the tool's name")
     parser.add_argument(
         "args", nargs="?", default="{}", metavar="ARGS", help="a JSON object, or - to read it from stdin"
@@ -43,6 +52,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--source", action="append", default=[], metavar="NAME=VALUE", help="a value in a source; repeatable"
     )
     parser.add_argument("--user-says", metavar="TEXT", help="the user's message, for the source `user`")
+    parser.add_argument("--extender", metavar="NAME", help="for a base: a policy whose exceptions apply")
     add_now(parser)
     add_format(parser)
 
@@ -53,8 +63,10 @@ def run(options: argparse.Namespace) -> int:
         args = as_object(sys.stdin.buffer.read() if options.args == "-" else options.args)
     except NotJson as error:
         raise Misuse(f"""ARGS: {error}; write them in single quotes, as '{{"sku": "A-1"}}'""") from None
-    with trial_engine(options.policy, read_tools(options), options.now) as engine:
-        policy = engine.policy
+    [policy] = load_policies(options, [options.policy], alone=True, extender=options.extender)
+    if options.extender and not policy.is_base:
+        raise Misuse(f"--extender is only for a base, and {options.policy} is not one")
+    with trial_engine(policy, options.now) as engine:
         session = trial_session(engine, options, read_facts(options, policy))
         if options.user_says:
             session.new_request(text=options.user_says)
@@ -82,7 +94,9 @@ def _assumptions(options: argparse.Namespace, policy: Policy) -> dict[str, Any]:
             assumed[in_layer(layer, "state")][bare_name] = value
     for label in options.label:
         if label not in label_names(policy):
-            raise Misuse(f"--label {label!r} is not one of the policy's: {listing(label_names(policy)) or 'it has none'}")
+            raise Misuse(
+                f"--label {label!r} is not one of the policy's: {listing(label_names(policy)) or 'it has none'}"
+            )
         layer, bare_name = split_layer(policy, label)
         assumed[in_layer(layer, "session")].setdefault("labels", []).append(bare_name)
     for item in options.source:

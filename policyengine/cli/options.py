@@ -64,7 +64,7 @@ def read_parameters(options: argparse.Namespace) -> dict[str, Any]:
 def policy_paths(options: argparse.Namespace, named: Sequence[str]) -> list[str]:
     """Return the policies named on the command line, or else the `policy` of the `--config` file."""
     if named:
-        return list(dict.fromkeys(named))
+        return list(named)
     path = _read_setting(options.config, "policy", str)
     if not path:
         raise Misuse("no policy is named: give POLICY, or --config with a deployment file that sets `policy`")

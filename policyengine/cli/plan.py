@@ -12,8 +12,8 @@ from typing import Any
 from policyengine._json import dumps
 from policyengine._text import printable
 from policyengine.assembly import SEARCH, Plan
-from policyengine.cli.options import add_format, add_policy, read_tools
-from policyengine.cli.session import add_session, read_facts, scope_hints, trial_engine, trial_session
+from policyengine.cli.options import add_format, add_parameters, add_policy
+from policyengine.cli.session import add_session, load_policies, read_facts, scope_hints, trial_engine, trial_session
 from policyengine.errors import PolicyEngineError, SessionError
 from policyengine.policy import Policy
 from policyengine.session import Session
@@ -31,6 +31,7 @@ class _Planned:
 def configure(parser: argparse.ArgumentParser) -> None:
     """Add the command's options."""
     add_policy(parser)
+    add_parameters(parser)
     add_format(parser)
     add_session(parser)
     parser.add_argument("--against", metavar="OLD", help="show what changed since this policy")
@@ -58,9 +59,9 @@ def run(options: argparse.Namespace) -> int:
 
 def _plan_each(options: argparse.Namespace) -> list[_Planned]:
     """Plan the policy, and then any old one. A fact may belong to either."""
-    tools, paths = read_tools(options), [options.policy, *filter(None, [options.against])]
+    paths = [options.policy, *filter(None, [options.against])]
     with ExitStack() as stack:
-        engines = [stack.enter_context(trial_engine(path, tools)) for path in paths]
+        engines = [stack.enter_context(trial_engine(policy)) for policy in load_policies(options, paths)]
         facts = read_facts(options, *(engine.policy for engine in engines))
         # With no scope, `visibility: scoped` would show nothing. The largest `tools[]` is the useful default.
         sessions = []

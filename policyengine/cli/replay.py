@@ -18,10 +18,10 @@ from policyengine._text import printable
 from policyengine.authoring.replay import NOT_JUDGED, Assumed, Reader, Recorded, Replayer, Tally, Verdict
 from policyengine.authoring.replay.tally import Row
 from policyengine.cli import Misuse
-from policyengine.cli.options import add_format, add_policy, read_tools
-from policyengine.cli.session import add_now, add_session, read_facts, scope_hints
+from policyengine.cli.options import add_format, add_parameters, add_policy
+from policyengine.cli.session import add_now, add_session, load_policies, read_facts, scope_hints
 from policyengine.errors import PolicyEngineError
-from policyengine.policy import Policy, load
+from policyengine.policy import Policy
 
 # Enough bad lines to show a pattern. The rest are only counted.
 MAX_SHOWN = 20
@@ -38,6 +38,7 @@ _REMEDIES = {
 def configure(parser: argparse.ArgumentParser) -> None:
     """Add the command's options."""
     add_policy(parser)
+    add_parameters(parser)
     parser.add_argument("files", nargs="+", metavar="FILE", help="traces or audit logs, gzipped or not; - is stdin")
     parser.add_argument("--against", metavar="OLD", help="list the calls whose verdict differs under this policy")
     parser.add_argument("--list", action="store_true", help="list every call that is not allowed, or is filtered")
@@ -54,9 +55,7 @@ def run(options: argparse.Namespace) -> int:
     for file in options.files:
         if file != "-" and (os.path.isdir(file) or not os.access(file, os.R_OK)):
             raise Misuse(f"cannot read {file}: name a trace or an audit log, in JSON Lines")
-    tools = read_tools(options)
-    policy = _load(options.policy, tools)
-    replay = _Replay(options, policy, _load(options.against, tools) if options.against else None)
+    replay = _Replay(options, *_load(options))
     try:
         (_print_json if options.format == "json" else _print_text)(replay)
     except sqlite3.Error as error:
@@ -70,17 +69,19 @@ def run(options: argparse.Namespace) -> int:
     return int(replay.bad_lines > 0)
 
 
-def _load(path: str, tools: Any) -> Policy:
-    policy = load(path, tools)
-    if not policy.tools:
-        raise Misuse(f"{path} has no tools, so it would deny every call: give --tools FILE")
-    return policy
+def _load(options: argparse.Namespace) -> list[Policy]:
+    paths = [options.policy, *filter(None, [options.against])]
+    policies = load_policies(options, paths)
+    for path, policy in zip(paths, policies, strict=True):
+        if not policy.tools:
+            raise Misuse(f"{path} has no tools, so it would deny every call: give --tools FILE")
+    return policies
 
 
 class _Replay:
     """One run of the command. It streams the calls to list, since there may be too many to keep in memory."""
 
-    def __init__(self, options: argparse.Namespace, policy: Policy, old: Policy | None) -> None:
+    def __init__(self, options: argparse.Namespace, policy: Policy, old: Policy | None = None) -> None:
         policies = [policy, old] if old else [policy]
         assumed = Assumed(options.user, options.scope, read_facts(options, *policies), options.now)
         for hint in scope_hints(options, *policies):
@@ -209,6 +210,8 @@ def _summary(replay: _Replay) -> list[str]:
     if replay.bad_lines:
         lines.append(f"Bad lines skipped: {replay.bad_lines:,}. Later calls were judged without them.")
     if tally.unjudged_results:
-        lines.append(f"Results not judged, since the record lacks them or what a rule reads: {tally.unjudged_results:,}")
+        lines.append(
+            f"Results not judged, since the record lacks them or what a rule reads: {tally.unjudged_results:,}"
+        )
     lacking = {what for row in tally.rows if row.lacks for what in (row.lacks, row.lacks.partition(".")[0])}
     return [*lines, *(remedy for what, remedy in _REMEDIES.items() if what in lacking), *replay.reader.notes]

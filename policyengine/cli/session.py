@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections import ChainMap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -12,12 +12,14 @@ from policyengine._json import NotJson, loads
 from policyengine._text import suggest
 from policyengine.authoring.layers import declared_facts, fact_problem
 from policyengine.cli import Misuse
+from policyengine.cli.options import read_parameters, read_tools
 from policyengine.engine import Engine
 from policyengine.errors import SessionError
-from policyengine.policy import Policy
+from policyengine.policy import Policy, load, parameters_by_policy
 from policyengine.policy.kinds import parse_time
 from policyengine.policy.model import Fact
 from policyengine.session import Session
+from policyengine.settings import Settings
 
 ANYONE = "anyone"  # the user where none is named
 
@@ -34,10 +36,19 @@ def add_now(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--now", type=_time, metavar="TIME", help="the clock, such as 2026-01-05T12:00:00Z")
 
 
-def trial_engine(path: str, tools: Any, now: datetime | None = None) -> Engine:
+def load_policies(
+    options: argparse.Namespace, paths: Sequence[str], *, alone: bool = False, extender: str | None = None
+) -> list[Policy]:
+    """Load policies with `--tools`, `--config` and `--set`. Each gets the parameters that it declares."""
+    tools = read_tools(options)
+    parameters = parameters_by_policy(paths, read_parameters(options))
+    return [load(path, tools, parameters=parameters[path], alone=alone, extender=extender) for path in paths]
+
+
+def trial_engine(policy: Policy, now: datetime | None = None) -> Engine:
     """Return an engine that uses no real store, audit log or embedding model."""
-    clock = (lambda: now) if now else None
-    return Engine.load(path, tools=tools, clock=clock, store="memory", audit="off", search="lexical")
+    settings = Settings.model_construct(store="memory", audit="off")
+    return Engine(policy, settings, clock=(lambda: now) if now else None)
 
 
 def trial_session(

@@ -13,8 +13,9 @@ from xml.etree import ElementTree
 from policyengine._text import printable
 from policyengine.cli import Misuse
 from policyengine.cli.findings import as_json, as_text
-from policyengine.cli.options import add_format, add_tools, read_tools
+from policyengine.cli.options import add_format, add_parameters, add_tools, policy_paths, read_parameters, read_tools
 from policyengine.errors import Finding, PolicyError
+from policyengine.policy import parameters_by_policy
 from policyengine.testing import Case, Report, Result, load_cases, run_cases
 from policyengine.testing.discovery import names_tests
 
@@ -33,11 +34,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     """Add the command's options."""
     parser.add_argument(
         "paths",
-        nargs="+",
+        nargs="*",
         metavar="POLICY [TESTS]",
-        help="policy files or folders; test files or folders after a policy replace its own tests",
+        help="policy files or folders (default: --config's); test files or folders after one replace its own tests",
     )
     add_tools(parser)
+    add_parameters(parser)
     parser.add_argument("-k", dest="match", default="", metavar="TEXT", help="run only tests with this in their name")
     parser.add_argument("-v", "--verbose", action="store_true", help="list the tests that pass, too")
     parser.add_argument(
@@ -78,10 +80,16 @@ def percentage(text: str) -> float:
 
 
 def _load_suites(options: argparse.Namespace) -> list[_Suite]:
+    try:
+        tests = _tests_by_policy(policy_paths(options, options.paths))
+        parameters = parameters_by_policy(list(tests), read_parameters(options))
+        tools = read_tools(options)
+    except PolicyError as error:  # in a --config or --tools file; it must still reach the JSON and JUnit output
+        return [_Suite(options.paths[0] if options.paths else options.config, findings=error.findings)]
     suites = []
-    for policy, tests in _tests_by_policy(options.paths).items():
+    for policy, files in tests.items():
         try:
-            suites.append(_Suite(policy, load_cases(policy, *tests, tools=read_tools(options))))
+            suites.append(_Suite(policy, load_cases(policy, *files, tools=tools, parameters=parameters[policy])))
         except PolicyError as error:
             suites.append(_Suite(policy, findings=error.findings))
     return suites

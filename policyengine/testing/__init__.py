@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from policyengine._json import digest
 from policyengine._text import printable
 from policyengine.authoring.layers import split_layer
+from policyengine.errors import PolicyError
 from policyengine.policy import Policy, load
 from policyengine.testing.discovery import find_test_files
 from policyengine.testing.reading import Scenario, read_scenarios
@@ -38,8 +40,8 @@ class Result:
 class Case:
     """One test of a policy."""
 
-    def __init__(self, policy: Policy, policy_path: str, scenario: Scenario) -> None:
-        self.policy = policy
+    def __init__(self, policy_path: str, scenario: Scenario) -> None:
+        self.policy = scenario.policy
         self.policy_path = policy_path
         self._scenario = scenario
         self.name: str = scenario.key.value
@@ -52,7 +54,7 @@ class Case:
     def run(self) -> Result:
         """Run the test on a new in-memory engine."""
         start = time.perf_counter()
-        failure, exercised = run_scenario(self.policy, self._scenario)
+        failure, exercised = run_scenario(self._scenario)
         return Result(self, failure, frozenset(exercised), time.perf_counter() - start)
 
     def check(self) -> None:
@@ -126,18 +128,33 @@ class Report:
 
 
 def _own_rules(policy: Policy) -> list[str]:
-    return [name for name in policy.rule_names if split_layer(policy, name)[0] == ""]
+    return [name for name in (*policy.rule_names, *policy.exception_names) if split_layer(policy, name)[0] == ""]
 
 
-def load_cases(policy: StrPath, *tests: StrPath, tools: Any = None) -> list[Case]:
-    """Load a policy's own tests, or those in the given files and folders. `tools` is as for `Engine.load`.
+def load_cases(
+    policy: StrPath, *tests: StrPath, tools: Any = None, parameters: Mapping[str, Any] | None = None
+) -> list[Case]:
+    """Load a policy's own tests, or those in the given files and folders.
 
+    `tools` and `parameters` are as for `Engine.load`; a test file's own `parameters` override these.
     Raises `PolicyError` for a mistake in the policy or in a test file, and if there is no test.
     """
-    checked = load(policy, tools)
     path = os.fspath(policy)
-    files = find_test_files(path, [os.fspath(test) for test in tests])
-    return [Case(checked, path, scenario) for scenario in read_scenarios(checked, files)]
+    loaded: dict[str, Policy] = {}
+
+    def load_policy(overrides: Mapping[str, Any], extender: str | None) -> Policy:
+        key = digest([overrides, extender])
+        if key not in loaded:
+            values = {**(parameters or {}), **overrides}
+            loaded[key] = load(path, tools, parameters=values, alone=True, extender=extender)
+        return loaded[key]
+
+    try:
+        files = find_test_files(path, [os.fspath(test) for test in tests])
+    except PolicyError:
+        load_policy({}, None)  # a missing or broken policy is the more useful error
+        raise
+    return [Case(path, scenario) for scenario in read_scenarios(load_policy, files)]
 
 
 def run_cases(cases: Iterable[Case]) -> Report:

@@ -83,6 +83,8 @@ class CallStep(Model):
     """The rule denies because it cannot be evaluated. Without this, such a denial fails the test."""
     observed: Names | None = None
     """Exactly the rules with `observe: true` that would have acted."""
+    excepted: Names | None = None
+    """Exactly the exceptions that switch off a rule for this call."""
     filtered: Names | None = None
     """Exactly the `results` rules that change or withhold the result."""
     logged: Names | None = None
@@ -266,6 +268,10 @@ class Defaults(Model):
     """The session that makes the calls."""
     now: Time = START
     """The clock, which moves only when a step says so."""
+    parameters: dict[str, Any] = {}
+    """Values for the policy's parameters. They override `--config` and `--set`."""
+    extender: Text | None = None
+    """For a base: the name of a policy whose exceptions apply."""
     results: dict[str, Any] = {}
     """What each tool returns unless a step has `returns`."""
 

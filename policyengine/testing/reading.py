@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -20,6 +20,7 @@ from policyengine.testing.format import LAST, VERBS, Defaults, File, Model, Sess
 
 M = TypeVar("M", bound=Model)
 StepNode = tuple[Step, Node]
+PolicyLoader = Callable[[Mapping[str, Any], str | None], Policy]  # takes a file's `parameters` and `extender`
 
 ENGINE_RULES = ("unknown_tool", "schema", "restrict", "scopes")
 # A hint scans the whole catalog, so only this many findings get one. More usually means the wrong catalog.
@@ -32,25 +33,30 @@ _ASSERTING = format.CallStep | format.Answer | format.Placement | format.Search
 class Scenario:
     """One test: its name, its file's defaults and setup, and its own steps."""
 
+    policy: Policy  # loaded with the file's parameters
     key: Node
     defaults: Defaults
     setup: list[StepNode]
     steps: list[StepNode]
 
 
-def read_scenarios(policy: Policy, files: Iterable[str]) -> list[Scenario]:
+def read_scenarios(load_policy: PolicyLoader, files: Iterable[str]) -> list[Scenario]:
     """Read the tests in these files. Raises `PolicyError` with the mistakes in all of them."""
-    reader = _Reader(policy)
-    scenarios = [scenario for file in files for scenario in reader.read_file(file)]
-    if reader.findings:
-        raise PolicyError(sorted(set(reader.findings)))
+    findings: list[Finding] = []
+    scenarios = [scenario for file in files for scenario in _Reader(load_policy, findings).read_file(file)]
+    if findings:
+        raise PolicyError(sorted(set(findings)))
     return scenarios
 
 
 class _Reader:
-    def __init__(self, policy: Policy) -> None:
-        self.policy = policy
-        self.findings: list[Finding] = []
+    """Reads one file, and adds its mistakes to `findings`."""
+
+    policy: Policy  # set once the file's parameters are known
+
+    def __init__(self, load_policy: PolicyLoader, findings: list[Finding]) -> None:
+        self.load_policy = load_policy
+        self.findings = findings
 
     def read_file(self, path: str) -> list[Scenario]:
         try:
@@ -62,6 +68,8 @@ class _Reader:
             return []
         data = {key: node.plain() for key, node in root.value.items() if key not in ("setup", "tests")}
         defaults = self.validate(Defaults, root, data, File.model_fields) or Defaults()
+        if not self.load(defaults, root):
+            return []
         self.check_session(defaults.session, root.at("session"))
         for name in defaults.results:
             self.check_tool(root.at("results", name, key=True))
@@ -75,9 +83,33 @@ class _Reader:
             return [self.read_scenario(tests.keys[name], defaults, setup, node) for name, node in tests.value.items()]
         return []
 
+    def load(self, defaults: Defaults, root: Node) -> bool:
+        """Load the policy with the file's parameters, and return whether that succeeded."""
+        try:
+            self.policy = self.load_policy(defaults.parameters, defaults.extender)
+        except PolicyError as error:
+            of_policy = self.findings_without_parameters() if defaults.parameters else error.findings
+            for finding in error.findings:
+                if finding in of_policy:
+                    self.findings.append(finding)
+                else:
+                    hint = f"see {finding.file}:{finding.line}"
+                    self.report(root.keys["parameters"], finding.code, finding.message, hint)
+            return False
+        if defaults.extender and not self.policy.is_base:
+            self.report(root.keys["extender"], "bad-value", "`extender` is only for the tests of a base", "remove it")
+        return True
+
+    def findings_without_parameters(self) -> list[Finding]:
+        try:
+            self.load_policy({}, None)
+        except PolicyError as error:
+            return error.findings
+        return []
+
     def read_scenario(self, key: Node, defaults: Defaults, setup: list[StepNode | None], node: Node) -> Scenario:
         own = self.read_steps(node)
-        scenario = Scenario(key, defaults, list(filter(None, setup)), list(filter(None, own)))
+        scenario = Scenario(self.policy, key, defaults, list(filter(None, setup)), list(filter(None, own)))
         if None not in (*setup, *own):  # a step that could not be read may be the one that seems to be missing
             self.check_references([*scenario.setup, *scenario.steps])
             if not any(isinstance(step, _ASSERTING) for step, _ in scenario.steps):
@@ -150,7 +182,13 @@ class _Reader:
         rules = [*self.policy.rule_names, *ENGINE_RULES]
         keys = [key for key in ("rule", "observed", "filtered") if getattr(step, key)]
         for item in (item for key in keys for item in _items(node, key)):
-            self.check_known(item, rules, "rule", [rule for rule in rules if rule.endswith(f".{item.value}")])
+            self.check_known(
+                item, rules, "rule", [rule for rule in rules if rule.endswith((f".{item.value}", f"/{item.value}"))]
+            )
+        exceptions = self.policy.exception_names
+        for item in _items(node, "excepted") if step.excepted else ():
+            likely = [name for name in exceptions if name.endswith(f".{item.value}")]
+            self.check_known(item, exceptions, "exception", likely)
         if len(behaviours := [key for key in node.keys if key in ("returns", "fails", "crashes")]) > 1:
             self.report(
                 node.keys[behaviours[1]], "conflict", f"a tool cannot do all of {listing(behaviours)}", "keep one"

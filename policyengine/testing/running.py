@@ -14,7 +14,7 @@ from policyengine._text import listing, printable
 from policyengine.authoring.layers import declared_facts, fact_problem
 from policyengine.catalog import SEARCH
 from policyengine.errors import ApprovalError, PolicyEngineError, ToolError
-from policyengine.policy import Node, Policy
+from policyengine.policy import Node
 from policyengine.session import Session
 from policyengine.testing import format
 from policyengine.testing.coverage import Coverage
@@ -55,8 +55,9 @@ class _Mismatch(Exception):
         self.actual = actual
 
 
-def run_scenario(policy: Policy, scenario: Scenario) -> tuple[Failure | None, set[str]]:
+def run_scenario(scenario: Scenario) -> tuple[Failure | None, set[str]]:
     """Run a test, and return its failure, if any, and the rules that it exercised. A failed test exercises none."""
+    policy = scenario.policy
     coverage = Coverage(policy)
     with Sandbox(coverage.policy, now=scenario.defaults.now) as engine:
         runner = _Runner(engine, coverage, scenario.defaults)
@@ -65,7 +66,7 @@ def run_scenario(policy: Policy, scenario: Scenario) -> tuple[Failure | None, se
                 if mismatch := runner.try_step(step):
                     key = node.at(mismatch.key, key=True)
                     return Failure.at(key, f"{label} {number}", mismatch.expected, mismatch.actual), set()
-    return None, coverage.exercised & set(policy.rule_names)
+    return None, coverage.exercised & {*policy.rule_names, *policy.exception_names}
 
 
 class _Runner:
@@ -256,6 +257,7 @@ class _ActualCall:
             raise _Mismatch("ran", "the tool does not run", f"it ran: {self._summary}")
         _check_names("observed", step.observed, self.observed)
         _check_names("logged", step.logged, self.audit.get("args", ()))
+        _check_names("excepted", step.excepted, self.audit.get("excepted", ()))
         _check_names("filtered", step.filtered, self.audit.get("filtered", ()))
 
     def _check_verdict(self, step: format.CallStep) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
@@ -38,6 +38,7 @@ class Sandbox(Engine):
         policy: str | os.PathLike[str] | Policy,
         *,
         tools: Any = None,
+        parameters: Mapping[str, Any] | None = None,
         handlers: Handlers | None = None,
         approver: Approver | None = None,
         now: datetime = START,
@@ -45,7 +46,7 @@ class Sandbox(Engine):
         self.clock = Clock(now)
         self.events: list[dict[str, Any]] = []
         catalog = None if tools is None else Catalog.parse(tools)
-        checked = policy if isinstance(policy, Policy) else load(policy, catalog)
+        checked = policy if isinstance(policy, Policy) else load(policy, catalog, parameters=parameters, alone=True)
         settings = Settings.model_construct(store="memory", audit="off")
         super().__init__(checked, settings, catalog=catalog, handlers=handlers, approver=approver, clock=self.clock)
         self.events.clear()  # a test's events start after the load

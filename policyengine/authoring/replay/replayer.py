@@ -28,14 +28,22 @@ from policyengine.dispatch.endings import Endings
 from policyengine.dispatch.request import Request
 from policyengine.dispatch.runtime import EPOCH, Runtime, unique_id
 from policyengine.dispatch.sources import record_user_text
-from policyengine.dispatch.types import Decision
 from policyengine.dispatch.steps import applies, labels, results, state
 from policyengine.dispatch.steps.idempotency import Claim
 from policyengine.dispatch.steps.limits import Charge
 from policyengine.dispatch.transactions import Commit
+from policyengine.dispatch.types import Decision
 from policyengine.policy import Policy
-from policyengine.policy.sections import Capture, Idempotency, Label, Limit, Observable, ResultRule, RuleException, SourceRule
-from policyengine.policy.model import Condition
+from policyengine.policy.model import Condition, RuleException
+from policyengine.policy.sections import (
+    Capture,
+    Idempotency,
+    Label,
+    Limit,
+    Observable,
+    ResultRule,
+    SourceRule,
+)
 from policyengine.store import sessions
 
 NOT_JUDGED = "not judged"
