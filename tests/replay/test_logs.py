@@ -171,11 +171,14 @@ def test_a_log_that_begins_midway_cannot_allow_by_a_limit_until_a_window_has_pas
 
 def test_a_log_that_begins_midway_knows_the_history_of_sessions_that_start_in_it(live, verdicts):
     engine = live.start(SEEN + "limits: {one: {tools: refund, max: 1}}\n" + LOG_ALL)
-    early, late = engine.session(user="ana"), engine.session(user="ben")
+    early = engine.session(user="ana")
     early.tools()
     early.call("get_order", {"order": "A"})
     live.log.unlink()
+    live.now += timedelta(minutes=1)
+    early.child("helper").tools()
     refund(early)
+    late = engine.session(user="ben")
     late.tools()
     refund(late)
     late.call("get_order", {"order": "A"})

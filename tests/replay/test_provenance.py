@@ -64,11 +64,12 @@ def test_a_log_never_gives_a_verdict_that_the_live_engine_did_not(tmp_path, audi
     choose = random.Random(3).choice
     handlers = {"get_order": lambda order: {"related": [choose("AB")]}, "refund": lambda **_: "done"}
     with Engine.load(policy, store="memory", audit=log, handlers=handlers) as engine:
-        sessions = [engine.session(user=f"user-{number}") for number in range(40)]
+        sessions = []
         for number in range(200):
+            if number % 5 == 0:
+                sessions.append(engine.session(user=f"user-{number}"))
             session = choose(sessions)
-            if number > cut:
-                session.tools()
+            session.tools(choose(["anthropic", "openai", "mcp"]))
             if choose([True, False, False]):
                 session.new_request(text=f"Refund {choose('BC')}.")
                 session.call("get_order", {"order": choose(["A", "SAFE"])})
@@ -79,9 +80,7 @@ def test_a_log_never_gives_a_verdict_that_the_live_engine_did_not(tmp_path, audi
     with closing(Replayer(load(policy))) as replayer:
         records = Reader(Assumed(), pytest.fail).calls([str(log)], "shop")
         pairs = [(replayer.judge(record).effect, json.loads(lines[record.line - 1])["effect"]) for record in records]
-    assert set(pairs) <= {("allow", "allow"), (NOT_JUDGED, "allow"), (NOT_JUDGED, "deny")}
-    assert (NOT_JUDGED, "deny") in pairs
-    assert cut or ("allow", "allow") in pairs
+    assert set(pairs) == {("allow", "allow"), (NOT_JUDGED, "allow"), (NOT_JUDGED, "deny")}
 
 
 def test_replay_shows_filtered_results_and_compares_them(tmp_path, command, report):

@@ -49,6 +49,7 @@ class Log:
     def __init__(self, store: Scratch) -> None:
         self._store = store
         self._files: dict[str, int] = {}
+        self._begins: datetime | None = None  # the time of the earliest event
         self.other_calls = 0  # those left out because they belong to another policy
         self.history_start: datetime | None = None  # the time of the first call, if earlier calls may be missing
         self.assumes_empty_store = False
@@ -57,6 +58,8 @@ class Log:
 
     def add(self, event: Event, file: str, line: int, text: str) -> None:
         """Add an event, given its position and its JSON text."""
+        if not isinstance(event, Ended):
+            self._begins = min(self._begins or event.time, event.time)
         if isinstance(event, Decided):
             file_number = self._files.setdefault(file, len(self._files))
             self._store("INSERT INTO events VALUES (?, ?, ?)", file_number, line, text)
@@ -66,7 +69,8 @@ class Log:
         elif isinstance(event, Ended):
             self._store(_KEEP_AGREED, event.call, event.ending, event.ending)
         elif isinstance(event, Assembled):
-            self._add_start(event.session, event.time)
+            if event.session_created:
+                self._add_start(event.session, event.session_created)
         else:
             self._store("INSERT OR REPLACE INTO policies VALUES (?, ?)", event.policy, event.name)
             if not event.history:
@@ -96,4 +100,6 @@ class Log:
         self._store("INSERT OR IGNORE INTO starts VALUES (?, ?)", id, micros(time - EPOCH))
 
     def _has_start(self, id: str | int, by: datetime) -> bool:
-        return bool(self._store("SELECT 1 FROM starts WHERE id = ? AND time <= ? LIMIT 1", id, micros(by - EPOCH)))
+        """Return whether the log shows a start that is after its own beginning, and no later than `by`."""
+        span = micros((self._begins or by) - EPOCH), micros(by - EPOCH)
+        return bool(self._store("SELECT 1 FROM starts WHERE id = ? AND time BETWEEN ? AND ? LIMIT 1", id, *span))

@@ -141,10 +141,11 @@ class Loaded(_Line):
 
 
 class Assembled(_Line):
-    """A `tools_assembled` event. It precedes a session's first call, so it marks the session's start."""
+    """A `tools_assembled` event."""
 
     time: AwareDatetime
     session: str
+    session_created: AwareDatetime | None = None
 
 
 class Decided(_Line):
