@@ -165,7 +165,10 @@ class Toolset:
         earlier = self.warm.offer
         chosen = self.warm.fix(f"{format}/{deferral}", offer) if fixed else self.warm.follow(offer)
         if chosen is offer and (fixed or offer is not earlier) and self._caller.runtime.audit.enabled:
-            self._log(assembler.policy, "tools_assembled", _assembly_fields(assembler.policy, plan, offer))
+            fields = _assembly_fields(assembler.policy, plan, offer)
+            if self._caller.created:
+                fields["session_created"] = self._caller.created
+            self._log(assembler.policy, "tools_assembled", fields)
         return chosen
 
     def _record_shown(self, tools: Iterable[Tool]) -> None:

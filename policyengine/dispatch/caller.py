@@ -6,7 +6,7 @@ import copy
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from policyengine._json import NotJson, digest, plain
@@ -59,6 +59,7 @@ class Caller:
         self._supplied = dict(facts)
         self.has_fact_functions = any(map(callable, self._supplied.values()))
         self._checked_facts: dict[str, tuple[Policy, dict[str, Any]]] = {}  # by layer
+        self.created: datetime | None = None  # when this object created the session's record, if it did
         self._confirmed_until = float("inf") if trusted else 0
 
     @property
@@ -77,6 +78,8 @@ class Caller:
         now = runtime.now()
         interval = micros(runtime.retention) // 100  # noting every use would make each read a write
         record = sessions.get(runtime.store, self.key)
+        if record is None:
+            self.created = runtime.clock()
         if record is None or (record.user == self.user and now - record.touched > interval):
             with runtime.store.transaction() as sql:
                 record = sessions.touch(sql, self.key, runtime.policy.name, self.user, self.fields["request"], now)

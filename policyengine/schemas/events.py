@@ -66,6 +66,8 @@ class ToolsAssembled(InSession):
     skipped: list[str] = []
     """The `defer` rules that could not be evaluated."""
     over_budget: bool = False
+    session_created: datetime | None = None
+    """When the session began, if this worker began it."""
 
 
 class ToolSearch(InSession):
