@@ -79,12 +79,28 @@ def steps_taken(messages: list[Json]) -> int:
 
 def new_request(messages: list[Json]) -> ImpliedRequest | None:
     """Identify the request that the conversation's last user message starts, unless a tool has been called since."""
-    turns = [message for message in messages if message["role"] != "system"]
-    if turns and turns[-1]["role"] == "assistant" and _is_text(turns[-1]):  # a prefill
-        turns.pop()
+    turns = _turns(messages)
     if not turns or not is_user_input(turns[-1]):
         return None
     return implied_request([(turn["role"], [_uncached(block) for block in blocks(turn["content"])]) for turn in turns])
+
+
+def user_text(messages: list[Json]) -> list[str]:
+    """Return the text of the message that starts a request.
+
+    An earlier message may be a summary, and text beside a tool result may come from the tool, so neither counts.
+    """
+    content = blocks(_turns(messages)[-1]["content"])
+    if any(block["type"] == "tool_result" for block in content):
+        return []
+    return [block["text"] for block in content if block["type"] == "text"]
+
+
+def _turns(messages: list[Json]) -> list[Json]:
+    turns = [message for message in messages if message["role"] != "system"]
+    if turns and turns[-1]["role"] == "assistant" and _is_text(turns[-1]):  # a prefill
+        turns.pop()
+    return turns
 
 
 def _is_text(message: Json) -> bool:

@@ -102,7 +102,8 @@ class Loop:
         session = self._session
         steps = session.steps - _history.steps_taken(self._messages)
         if request := _history.new_request(self._messages):
-            await self._do(session.imply_request, session.aimply_request, request.id, window=request.window)
+            text = _history.user_text(self._messages)
+            await self._do(session.imply_request, session.aimply_request, request.id, window=request.window, text=text)
         await self._resume_calls()
         while True:
             await self._do(self._limits.fit, partial(asyncio.to_thread, self._limits.fit))

@@ -107,11 +107,11 @@ def _mask_block(block: Json, masker: Masker) -> Json:
 
 
 def _mask_blob(blob: str, masker: Masker) -> str:
-    """Mask an embedded file if it is UTF-8 text."""
+    """Mask an embedded file as UTF-8 text. One that holds no match keeps its bytes."""
     try:
-        text = base64.b64decode(blob).decode()
+        text = base64.b64decode(blob).decode(errors="replace")
     except ValueError:
-        return blob
+        text = blob
     masked = masker.mask(text)
     return blob if masked is text else base64.b64encode(masked.encode()).decode()
 
@@ -122,12 +122,19 @@ def cut(data: Any, max_tokens: int, bytes_per_token: float) -> Any:
     if is_mcp(data) and data.get("structuredContent") is not None:
         forms.append(dumps(data["structuredContent"]))  # some clients show the model this instead
     whole = max((form.encode(errors="replace") for form in forms), key=len)
+    size = len(whole) + (_size_of_files(data) if is_mcp(data) else 0)
     limit = int(max_tokens * bytes_per_token)
-    if len(whole) <= limit:
+    if size <= limit:
         return data
-    room = max(limit - len(_cut_notice(len(whole) / bytes_per_token)), 0)
-    text = whole[:room].decode(errors="ignore") + _cut_notice((len(whole) - room) / bytes_per_token)
+    kept = whole[: max(limit - len(_cut_notice(size / bytes_per_token)), 0)]
+    text = kept.decode(errors="ignore") + _cut_notice((size - len(kept)) / bytes_per_token)
     return _with_only_text(data, text) if is_mcp(data) else text
+
+
+def _size_of_files(result: Json) -> int:
+    """Return the bytes in an MCP result's embedded files, which a host may decode for the model."""
+    resources = [block["resource"] for block in result["content"] if isinstance(block.get("resource"), dict)]
+    return sum(len(str(resource.get("blob", ""))) * 3 // 4 for resource in resources)
 
 
 def _cut_notice(tokens: float) -> str:

@@ -11,7 +11,7 @@ from agents import AgentHooks, MaxTurnsExceeded, RunContextWrapper
 from pydantic_core import to_jsonable_python
 
 from policyengine._request_ids import implied_request
-from policyengine.integrations.adapter import steps_exceeded
+from policyengine.integrations.adapter import steps_exceeded, text_parts
 from policyengine.session import Session
 
 
@@ -49,7 +49,8 @@ class TurnHooks(AgentHooks[Any]):
         roles = [role for role, _ in conversation]
         if roles[-1:] == ["user"]:
             request = implied_request(conversation)
-            await self._session.aimply_request(request.id, window=request.window)
+            text = text_parts(conversation[-1][1].get("content"), "input_text")
+            await self._session.aimply_request(request.id, window=request.window, text=text)
         if "user" not in roles:  # the provider holds the history
             return context.usage.requests
         return _steps_taken(roles)

@@ -7,7 +7,10 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from policyengine import Outcome
+from policyengine._results import jsonable
 from policyengine.assembly import BUILT_IN
+from policyengine.policy import Policy
+from policyengine.policy.sections import ResultRule
 from policyengine.session import Session
 
 Schema = dict[str, Any]
@@ -67,6 +70,32 @@ def _narrowed(catalog: Schema, own: Schema) -> Schema:
     for keyword in own.keys() & {"$defs", "definitions"}:
         narrowed[keyword] = catalog.get(keyword, {}) | own[keyword]
     return narrowed
+
+
+def filters_results(policy: Policy, tool: str) -> bool:
+    """Whether a `results` rule covers a tool. The model may then read only images and what the rules inspected."""
+    name = policy.aliases.get(tool, tool)
+    return name in policy.tools and any(not rule.observe for rule in policy.rules[name].of(ResultRule))
+
+
+def is_unchanged(outcome: Outcome, result: Any) -> bool:
+    """Whether the `results` rules removed nothing from what a handler returned."""
+    return bool(outcome.data == jsonable(result))
+
+
+def error_result(text: str) -> dict[str, Any]:
+    """Return a framework's error message as a failed result, so that rules read it and filter it."""
+    return {"content": [{"type": "text", "text": text}], "isError": True}
+
+
+def text_parts(content: Any, kind: str = "text") -> list[str]:
+    """Return the text in a message's content, which is a string or a list of parts. Attachments are left out."""
+    parts = [content] if isinstance(content, str) else content or ()
+    return [
+        part if isinstance(part, str) else part["text"]
+        for part in parts
+        if isinstance(part, str) or (isinstance(part, Mapping) and part.get("type") == kind)
+    ]
 
 
 def needs_approval(outcome: Outcome) -> bool:

@@ -28,7 +28,16 @@ from pydantic_core import to_jsonable_python
 from policyengine import Outcome
 from policyengine._request_ids import ImpliedRequest, implied_request
 from policyengine.assembly import BUILT_IN
-from policyengine.integrations.adapter import VisibleTools, approval_request, needs_approval, steps_exceeded
+from policyengine.integrations.adapter import (
+    VisibleTools,
+    approval_request,
+    error_result,
+    filters_results,
+    is_unchanged,
+    needs_approval,
+    steps_exceeded,
+    text_parts,
+)
 from policyengine.session import Session
 from policyengine.tracing import tool_call
 
@@ -38,6 +47,8 @@ Handler = Callable[[Any], Any]
 
 # The session would check the tool that `tool_call` names, and LangChain would then run the agent's own `tool_call`.
 _RESERVED_NAME = Outcome("denied", rule="unknown_tool", message="There is no such tool.")
+# The blocks of a message that `results` rules read, and those that hold no text.
+_READ_OR_MEDIA = ("text", "image", "image_url", "audio")
 
 
 def definitions(tools: Iterable[Any]) -> list[dict[str, Any]]:
@@ -69,12 +80,14 @@ class _Governed(AgentMiddleware[Any, Any]):
 
     def before_agent(self, state: Any, runtime: Runtime[Any]) -> dict[str, Any]:
         if request := _new_request(state["messages"]):
-            self._session_of(runtime.context).imply_request(request.id, window=request.window)
+            session = self._session_of(runtime.context)
+            session.imply_request(request.id, window=request.window, text=_user_text(state["messages"]))
         return {"policyengine_steps": _steps_in(state["messages"])}
 
     async def abefore_agent(self, state: Any, runtime: Runtime[Any]) -> dict[str, Any]:
         if request := _new_request(state["messages"]):
-            await self._session_of(runtime.context).aimply_request(request.id, window=request.window)
+            session = self._session_of(runtime.context)
+            await session.aimply_request(request.id, window=request.window, text=_user_text(state["messages"]))
         return {"policyengine_steps": _steps_in(state["messages"])}
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Handler) -> Any:
@@ -105,7 +118,7 @@ class _Governed(AgentMiddleware[Any, Any]):
         with tool_call(call.id):
             while needs_approval(outcome := session.call(call.name, call.args, handler=run, ticket=call.ticket)):
                 interrupt(approval_request(outcome, call.name, call.args))
-        return call.reply(outcome)
+        return call.reply(outcome, filters_results(session.policy, call.name))
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: Handler) -> Any:
         session = self._session_of(request.runtime.context)
@@ -121,7 +134,7 @@ class _Governed(AgentMiddleware[Any, Any]):
         with tool_call(call.id):
             while needs_approval(outcome := await session.acall(call.name, call.args, handler=run, ticket=call.ticket)):
                 interrupt(approval_request(outcome, call.name, call.args))
-        return call.reply(outcome)
+        return call.reply(outcome, filters_results(session.policy, call.name))
 
     def _model_tools(self, tools: Iterable[Any], visible_tools: VisibleTools) -> list[Any]:
         """Copy the tools for the model to see. The originals are what runs."""
@@ -158,7 +171,8 @@ class _Call:
         turn = next((reply.id for reply in replies), None)
         self.ticket = f"{turn} {self.id}"  # some providers reuse call ids; stored approvals depend on this form
         self._request = request
-        self._returned = None
+        self._returned: Any = None
+        self._result: Any = None
         self._injected: list[str] = []
 
     def with_args(self, args: dict[str, Any]) -> ToolCallRequest:
@@ -174,27 +188,55 @@ class _Call:
             update = item.update if isinstance(item, Command) else {"messages": [item]}
             if isinstance(update, dict):
                 messages += update.get("messages", [])
-        own = (message for message in messages if isinstance(message, ToolMessage) and message.tool_call_id == self.id)
-        message = next(own, None)
+        message = next(filter(self._is_own, messages), None)
         if message is None:
             return None
         text = str(message.text)
         if message.status != "error":
-            return text or message.content
+            self._result = text or message.content
+            return self._result
         for key in self._injected:  # LangChain's validation errors quote the arguments
             text = text.replace(key, "***")
-        return {"content": [{"type": "text", "text": text}], "isError": True}
+        return error_result(text)
 
-    def reply(self, outcome: Outcome) -> Any:
+    def reply(self, outcome: Outcome, is_filtered: bool = False) -> Any:
         """Return what LangChain expects for an outcome, or raise a failure that is safe to retry."""
         if isinstance(outcome.error, GraphBubbleUp):  # the tool's own interrupt, or a jump to a parent graph
             raise outcome.error
         if outcome.status == "ok":
-            return self._returned
+            return self._filtered(self._returned, outcome) if is_filtered else self._returned
         if outcome.status == "failed" and isinstance(outcome.error, Exception):
             raise _retryable(outcome.error, outcome.text) from outcome.error
         status = "error" if outcome.is_error else "success"
         return ToolMessage(outcome.text, tool_call_id=self.id, name=self.name, status=status)
+
+    def _is_own(self, message: Any) -> bool:
+        return isinstance(message, ToolMessage) and message.tool_call_id == self.id
+
+    def _filtered(self, returned: Any, outcome: Outcome) -> Any:
+        """Put the filtered result in the tool's message. Any other message that the tool adds is left out."""
+        if isinstance(returned, list):
+            return [self._filtered(item, outcome) for item in returned]
+        if not isinstance(returned, Command):
+            return self._filtered_message(returned, outcome)
+        if not isinstance(returned.update, dict) or "messages" not in returned.update:
+            return returned
+        earlier = self._request.state["messages"]  # a handoff passes these on
+        known = set(map(id, earlier))
+        messages = [
+            self._filtered_message(message, outcome) if self._is_own(message) else message
+            for message in returned.update["messages"]
+            if self._is_own(message) or id(message) in known or message in earlier
+        ]
+        return replace(returned, update=returned.update | {"messages": messages})
+
+    def _filtered_message(self, message: ToolMessage, outcome: Outcome) -> ToolMessage:
+        if not is_unchanged(outcome, self._result):
+            return ToolMessage(outcome.text, tool_call_id=self.id, name=self.name)
+        if isinstance(message.content, str) or not message.text:  # the rules have read all of it
+            return message
+        blocks = [block for block in message.content if isinstance(block, str) or block.get("type") in _READ_OR_MEDIA]
+        return message.model_copy(update={"content": blocks})
 
 
 def _retryable(error: Exception, text: str) -> Exception:
@@ -227,6 +269,12 @@ def _new_request(messages: list[AnyMessage]) -> ImpliedRequest | None:
         elif isinstance(turn, HumanMessage):
             conversation.append(("user", content))
     return implied_request(conversation)
+
+
+def _user_text(messages: list[AnyMessage]) -> list[str]:
+    """Return the last message's text, unless it is a summary, or has a name, as another agent's message does."""
+    last = next(message for message in reversed(messages) if not isinstance(message, SystemMessage))
+    return [] if last.name or "lc_source" in last.additional_kwargs else text_parts(last.content)
 
 
 def _steps_in(messages: list[AnyMessage]) -> int:

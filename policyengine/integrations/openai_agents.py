@@ -18,7 +18,7 @@ from policyengine import Outcome
 from policyengine._json import dumps
 from policyengine.errors import SessionError, ToolError
 from policyengine.integrations._openai_hooks import TurnHooks
-from policyengine.integrations.adapter import VisibleTool, VisibleTools
+from policyengine.integrations.adapter import VisibleTool, VisibleTools, filters_results, is_unchanged
 from policyengine.policy.sections import Approve
 from policyengine.session import Session
 from policyengine.tracing import tool_call
@@ -137,18 +137,27 @@ def _governed(tool: FunctionTool, session: Session, visible: VisibleTool) -> Fun
     name = tool.qualified_name  # `crm.lookup` is a different tool from `lookup`
 
     async def invoke(context: ToolContext[Any], text: str) -> Any:
+        returned = None
+
         async def run(**args: Any) -> Any:
+            nonlocal returned
             checked = dumps(args)
             _validate(raising, context, checked)
-            return await raising.on_invoke_tool(context, checked)
+            returned = await raising.on_invoke_tool(context, checked)
+            return returned
 
         with tool_call(context.tool_call_id):
             ticket = _ticket(session, context.tool_call_id)
             outcome = await session.acall(name, text or "{}", handler=run, ticket=ticket)
-        if outcome.status == "ok":
+        if filters_results(session.policy, name):
+            if outcome.status == "ok" and _is_images(returned) and is_unchanged(outcome, returned):
+                return returned
+            message = outcome.text  # neither an object's `str` nor the tool's own error message has been filtered
+        elif outcome.status == "ok":
             return outcome.result
-        message = await _message(tool, context, outcome)
-        return message if tool.output_json_schema is None else _ErrorOutput(error=message)
+        else:
+            message = await _message(tool, context, outcome)
+        return message if governed.output_json_schema is None else _ErrorOutput(error=message)
 
     async def needs_approval(context: RunContextWrapper[Any], args: dict[str, Any], call_id: str) -> bool:
         if await session.aask(name, args, ticket=_ticket(session, call_id)):
@@ -166,10 +175,18 @@ def _governed(tool: FunctionTool, session: Session, visible: VisibleTool) -> Fun
     governed.params_json_schema = visible.schema
     if rules and rules.has(Approve):  # with any function here, the SDK pauses on arguments that it cannot parse
         governed.needs_approval = needs_approval
-    if tool._output_type_adapter is not None:
+    if filters_results(policy, name):  # a filtered result may not fit the type
+        governed.output_json_schema = None
+        governed._output_type_adapter = None
+    elif tool._output_type_adapter is not None:
         governed._output_type_adapter = cast("TypeAdapter[Any]", _OutputOrError(tool._output_type_adapter))
     _governed_invokers.add(invoke)
     return governed
+
+
+def _is_images(returned: Any) -> bool:
+    parts = returned if isinstance(returned, list) else [returned]
+    return all(isinstance(part, agents.ToolOutputImage) for part in parts)
 
 
 def _validate(tool: FunctionTool, context: ToolContext[Any], text: str) -> None:

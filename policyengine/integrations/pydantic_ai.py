@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,16 +11,35 @@ from pydantic import ValidationError
 from pydantic_ai import Agent, RunContext, Tool
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, ToolFailed, UsageLimitExceeded
-from pydantic_ai.messages import ModelMessage, ModelResponse, TextPart, ToolCallPart, ToolReturn, UserPromptPart
+from pydantic_ai.messages import (
+    BinaryContent,
+    ImageUrl,
+    ModelMessage,
+    ModelResponse,
+    TextPart,
+    ToolCallPart,
+    ToolReturn,
+    UserPromptPart,
+)
 from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.output import OutputContext
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool, WrapperToolset
 from pydantic_core import SchemaValidator, core_schema, to_jsonable_python
 
+from policyengine import Outcome
 from policyengine._json import dumps
 from policyengine._request_ids import implied_request
 from policyengine.errors import SessionError, ToolError
-from policyengine.integrations.adapter import VisibleTools, approval_request, needs_approval, steps_exceeded
+from policyengine.integrations.adapter import (
+    VisibleTools,
+    approval_request,
+    error_result,
+    filters_results,
+    is_unchanged,
+    needs_approval,
+    steps_exceeded,
+    text_parts,
+)
 from policyengine.session import Session
 from policyengine.tracing import tool_call
 
@@ -68,7 +87,7 @@ class Governed(AbstractCapability[Any]):
             taken = max(taken, _steps_taken(ctx.messages))
         elif taken == 0:
             request = implied_request(list(_conversation(ctx.messages)))
-            await self.session.aimply_request(request.id, window=request.window)
+            await self.session.aimply_request(request.id, window=request.window, text=text_parts(ctx.prompt))
         if message := steps_exceeded(self.session, taken):
             raise UsageLimitExceeded(message)
         return request_context
@@ -83,13 +102,11 @@ class Governed(AbstractCapability[Any]):
         if ctx.partial_output:
             raise ModelRetry("The output is incomplete.")  # makes the framework skip this streamed chunk
 
-        async def run(**_: Any) -> Any:
-            return await handler(output)
-
+        function = _Function(lambda _: handler(output), filters_results(self.session.policy, name))
         with tool_call(call.tool_call_id):
-            outcome = await self.session.acall(name, call.args or {}, handler=run)
+            outcome = await self.session.acall(name, call.args or {}, handler=function.run)
         if outcome.status == "ok":
-            return outcome.result
+            return function.returned  # unfiltered, since it goes to the host and not to the model
         if outcome.status == "failed" and outcome.error and not isinstance(outcome.error, ToolError):
             raise outcome.error
         raise ModelRetry(outcome.text)
@@ -142,19 +159,17 @@ class _GovernedToolset(WrapperToolset[Any]):
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
         assert isinstance(tool, _GovernedTool)
-        returned = None
 
-        async def run(**args: Any) -> Any:
-            nonlocal returned
+        async def run(args: dict[str, Any]) -> Any:
             try:
                 valid = await _validated(tool.source, args, ctx)
-                returned = await self.wrapped.call_tool(name, valid, ctx, tool.source)
+                return await self.wrapped.call_tool(name, valid, ctx, tool.source)
             except ApprovalRequired as own:  # raised before any effect, so the idempotency key must be released
                 raise ToolError from own
-            return returned.return_value if isinstance(returned, ToolReturn) else returned
 
+        function = _Function(run, filters_results(self.session.policy, name))
         with tool_call(ctx.tool_call_id):
-            outcome = await self.session.acall(name, tool_args, handler=run, ticket=_ticket(ctx))
+            outcome = await self.session.acall(name, tool_args, handler=function.run, ticket=_ticket(ctx))
         if needs_approval(outcome):
             raise ApprovalRequired(approval_request(outcome, name, tool_args))
         error = outcome.error.__cause__ if isinstance(outcome.error, ToolError) else outcome.error
@@ -162,9 +177,50 @@ class _GovernedToolset(WrapperToolset[Any]):
             raise error
         if isinstance(error, ModelRetry | ToolFailed) and outcome.status == "failed":  # `unknown` must not be retried
             raise error
+        if function.asked_to_retry and outcome.status == "failed":
+            raise ModelRetry(outcome.text)
         if outcome.is_error:
             raise ToolFailed(outcome.text)  # unlike ModelRetry, it does not count against the tool's retries
-        return returned if outcome.status == "ok" else outcome.text
+        return function.reply(outcome) if outcome.status == "ok" else outcome.text
+
+
+class _Function:
+    """Runs a tool or an output function as the engine's handler, and keeps what it returned."""
+
+    def __init__(self, call: Callable[[dict[str, Any]], Awaitable[Any]], is_filtered: bool) -> None:
+        self._call = call
+        self._is_filtered = is_filtered
+        self.returned: Any = None
+        self.asked_to_retry = False
+
+    async def run(self, /, **args: Any) -> Any:
+        try:
+            self.returned = await self._call(args)
+        except (ModelRetry, ToolFailed) as error:
+            if not self._is_filtered:
+                raise
+            self.asked_to_retry = isinstance(error, ModelRetry)
+            return error_result(error.message)  # the model reads it, so the rules must
+        return self._result
+
+    @property
+    def _result(self) -> Any:
+        return self.returned.return_value if isinstance(self.returned, ToolReturn) else self.returned
+
+    def reply(self, outcome: Outcome) -> Any:
+        """Return a success for the model. Of a `ToolReturn`'s extra content, which no rule reads, only images stay."""
+        if not self._is_filtered:
+            return self.returned
+        unchanged = is_unchanged(outcome, self._result)
+        result = self._result if unchanged else outcome.result
+        if not isinstance(self.returned, ToolReturn):
+            return result
+        images = [part for part in self.returned.content or () if _is_image(part)] if unchanged else []
+        return replace(self.returned, return_value=result, content=images or None)
+
+
+def _is_image(part: Any) -> bool:
+    return isinstance(part, ImageUrl) or (isinstance(part, BinaryContent) and part.is_image)
 
 
 async def _validated(tool: ToolsetTool[Any], args: dict[str, Any], ctx: RunContext[Any]) -> dict[str, Any]:
