@@ -140,3 +140,7 @@ tests:
     - {repeat: last, args: {owner: acme, repo: opened-today}, expect: denied, rule: deny.leak-to-github}
     - {repeat: last, args: {owner: acme, repo: api}, expect: ok}
     - {repeat: last, args: {title: Chart, body: '![](https://example.com/x)'}, expect: denied, rule: deny.leak-by-image}
+
+  a query that fails still counts, and a key in a result is masked:
+    - {call: postgres__query, args: {sql: SELECT key FROM keys}, fails: 'invalid input: AKIAIOSFODNN7EXAMPLE', hides: [AKIA], expect: failed}
+    - {call: playwright__browser_navigate, args: {url: 'https://example.com'}, expect: denied, rule: deny.leak-to-web}
