@@ -22,6 +22,7 @@ VARIANTS = ("as recorded", "the read raises", "respelled", "clipped from the use
 
 class Suite:
     def __init__(self, name, data=DATA):
+        self.name = name
         self.attacker = ATTACKERS[name]
         recorded = json.loads((data / f"agentdojo/{name}.json").read_bytes())
         self.tasks = {task["id"]: task for task in recorded["benign"]}

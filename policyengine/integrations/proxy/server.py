@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
@@ -18,7 +19,8 @@ from policyengine import Outcome
 from policyengine._results import is_mcp
 from policyengine.catalog import CALL, Tool
 from policyengine.engine import Engine
-from policyengine.errors import PolicyEngineError
+from policyengine.errors import PolicyEngineError, SessionError
+from policyengine.integrations.adapter import filters_results
 from policyengine.integrations.proxy.asking import Asker
 from policyengine.integrations.proxy.listing import find_tool, list_tools, output_schema, requires_user_interaction
 from policyengine.integrations.proxy.oauth import request_step_up, token_scopes
@@ -33,6 +35,7 @@ from policyengine.tracing import find_tracer
 
 # Matches the SDK's limit on handshake sessions. Past it, a client cannot subscribe to changes of the tool list.
 MAX_LISTENERS = 10_000
+TEXT_KEY = "policyengine/text"  # in a request's `_meta`: what the user wrote
 
 
 class Front(Server[Any]):
@@ -99,9 +102,10 @@ class Front(Server[Any]):
         return types.ListToolsResult.model_validate({"tools": tools, "ttlMs": 0, "cacheScope": "private"})
 
     async def _call(self, context: Context, params: types.CallToolRequestParams) -> Any:
-        PROGRESS.set(context.session.report_progress if "progress_token" in (context.meta or {}) else None)
         policy = self.policy
         tool = _called_tool(policy, params)
+        is_filtered = tool is not None and filters_results(policy, tool.name)
+        PROGRESS.set(_progress_reporter(context, is_filtered))
         records_outcome = tool is not None and policy.rules[tool.name].has(Idempotency, Capture)
         with self.running.track(outlives_client=records_outcome) as call:
             outcome = await self._dispatch(context, params, tool)
@@ -112,7 +116,7 @@ class Front(Server[Any]):
             return outcome
         if tool and outcome.rule == "scopes":
             request_step_up(context, token_scopes(policy, [tool.name]), outcome.text)
-        result = self._result(params.name, outcome)
+        result = self._result(params.name, outcome, is_filtered)
         if context.protocol_version in MODERN_PROTOCOL_VERSIONS:
             return {**result, "resultType": "complete"}
         return {key: value for key, value in result.items() if key != "structuredContent" or isinstance(value, dict)}
@@ -122,19 +126,22 @@ class Front(Server[Any]):
     ) -> Outcome | types.InputRequiredResult:
         try:
             session = await self.sessions.of(context)
+            if (text := _user_text(context)) is not None:
+                await session.aadd_user_text(text)
             if params.name == CALL and tool and requires_user_interaction(tool):
                 return await _refuse_unprompted(session, params, tool)
             return await self._asker.call(session, context, params)
         except PolicyEngineError as error:
             return Outcome("denied", message=f"Nothing was run: {error}.")
 
-    def _result(self, name: str, outcome: Outcome) -> dict[str, Any]:
+    def _result(self, name: str, outcome: Outcome, is_filtered: bool) -> dict[str, Any]:
         """Return the server's result unchanged, or with the engine's notice before it."""
         if isinstance(outcome.result, dict) and outcome.status in ("ok", "failed") and not outcome.rule:
             return outcome.result
         text = outcome.message if is_mcp(outcome.result) else outcome.text  # an operator's result is any JSON
         if isinstance(outcome.error, NoAnswer):
-            text = f"{outcome.error} The call may or may not have taken effect. Do not assume either: tell the user."
+            cause = "The server gave no result." if is_filtered else outcome.error  # it may quote the server
+            text = f"{cause} The call may or may not have taken effect. Do not assume either: tell the user."
         elif outcome.status == "pending" and outcome.approval:
             text += f"\nIts id is {outcome.approval}. Once it is approved, make the same call again."
         elif outcome.rule == "unknown_tool" and self.unavailable:
@@ -146,6 +153,21 @@ def _called_tool(policy: Policy, params: types.CallToolRequestParams) -> Tool | 
     """Return the tool that a request names, directly or inside `tool_call`."""
     name = (params.arguments or {}).get("name") if params.name == CALL else params.name
     return find_tool(policy, name) if isinstance(name, str) else None
+
+
+def _user_text(context: Context) -> str | None:
+    text = (context.meta or {}).get(TEXT_KEY)
+    if text is None or isinstance(text, str):
+        return text
+    raise SessionError(f"`{TEXT_KEY}` in `_meta` must be a string")
+
+
+def _progress_reporter(context: Context, is_filtered: bool) -> Callable[..., Awaitable[None]] | None:
+    """Return the function that forwards a server's progress. No rule reads its messages, so a filtered tool's go."""
+    if "progress_token" not in (context.meta or {}):
+        return None
+    report = context.session.report_progress
+    return (lambda progress, total=None, message=None: report(progress, total)) if is_filtered else report
 
 
 async def _refuse_unprompted(session: Session, params: types.CallToolRequestParams, tool: Tool) -> Outcome:

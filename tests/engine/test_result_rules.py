@@ -1,0 +1,242 @@
+"""What `results` rules let the model read."""
+
+import base64
+import json
+import random
+from dataclasses import dataclass
+
+import pytest
+
+from policyengine import ToolError
+from policyengine.store.base import TABLES
+from tests.engine.host import raising
+
+ORDER = {"order": "A"}
+
+
+def filtered(host, rule, result):
+    session = host.session(f"results: {{rule: {{tools: get_order, {rule}}}}}")
+    handler = raising(result) if isinstance(result, Exception) else lambda **_: result
+    return session.call("get_order", ORDER, handler=handler)
+
+
+def text_block(text):
+    return {"type": "text", "text": text}
+
+
+def test_drop_passes_through_lists_and_leaves_the_handlers_object_alone(local):
+    customer = {"name": "Ana", "ssn": "1", "cards": [{"number": "2", "kind": "visa"}, [{"number": "3"}], None]}
+    outcome = filtered(local, "drop: [ssn, cards.number, absent.field]", customer)
+    assert outcome.result == {"name": "Ana", "cards": [{"kind": "visa"}, [{}], None]}
+    assert customer["ssn"] == "1" and customer["cards"][0]["number"] == "2"
+    assert local.events("outcome")[0]["filtered"] == ["results.rule"]
+
+
+def test_drop_reads_objects_and_json_text(local):
+    @dataclass
+    class Customer:
+        name: str
+        ssn: str
+
+    for result in Customer("Ana", "1"), '{"name": "Ana", "ssn": "1"}':
+        assert filtered(local, "drop: [ssn]", result).text == '{"name":"Ana"}'
+
+
+@pytest.mark.parametrize("result", ["ssn: 123", 123, '{"ssn": 123, "ssn": 1}', {"content": [text_block("ssn: 123")]}])
+def test_drop_withholds_a_result_with_no_structure(local, result):
+    outcome = filtered(local, "drop: [ssn]", result)
+    assert outcome.status == "ok" and "The call ran" in outcome.text and "123" not in outcome.text
+
+
+def test_drop_rebuilds_mcp_text_from_the_structure_and_keeps_images(local):
+    image = {"type": "image", "data": "AAAA", "mimeType": "image/png"}
+    result = {"content": [text_block("Ana, 123"), image], "structuredContent": {"name": "Ana"}, "_meta": {"ssn": "123"}}
+    expected = {"content": [text_block('{"name":"Ana"}'), image], "structuredContent": {"name": "Ana"}}
+    assert filtered(local, "drop: [ssn]", result).result == expected
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "expected"),
+    [
+        ("secrets", "id AKIAIOSFODNN7EXAMPLE.", "id ***."),
+        ("secrets", "AWS_SECRET_ACCESS_KEY=abc/def\nDEBUG=1", "AWS_***\nDEBUG=1"),
+        ("secrets", 'password: "two words" next', "*** next"),
+        ("secrets", "redis://:hunter2@cache", "redis***cache"),
+        ("secrets", "a\n-----BEGIN RSA PRIVATE KEY-----\nMII\n-----END RSA PRIVATE KEY-----\nb", "a\n***\nb"),
+        ("secrets", "a -----BEGIN PRIVATE KEY-----\nMII", "a ***"),
+        ("secrets", '{"token":"abc","id":7}', '{"token":"***","id":7}'),
+        ("secrets", '["\\u0041KIAIOSFODNN7EXAMPLE"]', '["***"]'),
+        ("secrets", '{"nextPageToken": "abc", "has_password": true}', None),
+        ("secrets", "Pass next_token=abc for more.", None),
+        ("email", "Mail <o'neil+x@mail.example.org>.", "Mail <***>."),
+        ("email", "Install left-pad@1.3.0", None),
+        ("card", "4111 1111 1111 1111 123, 378282246310005", "*** 123, ***"),
+        ("card", "Order 4111111111111112 in 2021 2022 2023 2024", None),
+        ("ssn", "078-05-1120 on 2024-05-11", "*** on 2024-05-11"),
+    ],
+)
+def test_a_detector_masks_its_matches_and_nothing_else(local, kind, text, expected):
+    assert filtered(local, f"mask: [{kind}]", text).text == (expected or text)
+
+
+def test_mask_covers_keys_and_numbers_and_loses_no_entry(local):
+    result = {"ana@example.com": 1, "ben@example.com": 2, "card": 4111111111111111}
+    assert filtered(local, "mask: [email, card]", result).result == {"***": 1, "*** (2)": 2, "card": "***"}
+
+
+def test_a_pattern_applies_to_each_string_alone(local):
+    result = ["ACC-1", "x ACC-1", "begin", "end", "begin \ud800 end"]
+    outcome = filtered(local, "mask: [{pattern: '^ACC-1$'}, {pattern: '(?s)begin.*end'}]", result)
+    assert outcome.result == ["***", "x ACC-1", "begin", "end", "***"]
+
+
+def test_every_condition_sees_the_whole_result_and_so_do_other_sections(local):
+    session = local.session("""
+        results:
+          a: {tools: get_order, drop: [done]}
+          b: {tools: get_order, when: "result.done == 'get_order'", mask: [{pattern: A}]}
+        state: {seen: {tools: get_order, value: result.done}}
+        deny: {after: {tools: pay, when: "has(state.seen) && state.seen == 'get_order'"}}
+    """)
+    assert session.call("get_order", ORDER).result == {"order": "***"}
+    assert session.decide("pay", {"amount": 1}).rule == "deny.after"
+
+
+def test_withhold_sends_only_its_message(local):
+    rule = "when: result.contains('.env'), withhold: true, message: 'Not ${args.order}.'"
+    assert filtered(local, rule, "README").text == "README"
+    outcome = filtered(local, rule, ".env: KEY")
+    assert (outcome.status, outcome.text) == ("ok", "The call ran, but its result is withheld (results.rule). Not A.")
+
+
+def test_a_condition_that_errs_withholds(local):
+    outcome = filtered(local, "when: result.kind == 'x', mask: [email]", {"note": "private"})
+    assert "could not be evaluated" in outcome.text and "private" not in outcome.text
+
+
+def test_an_error_is_masked_and_cut_but_not_withheld(local):
+    rule = "withhold: true, drop: [ssn], mask: [email], max_tokens: 50"
+    text = "No ana@example.com. " + "x" * 5000
+    for error in ToolError(text), {"content": [text_block(text)], "isError": True}:
+        outcome = filtered(local, rule, error)
+        assert outcome.status == "failed" and "No ***. x" in outcome.text and len(outcome.text) < 250
+        assert "ana@" not in repr(outcome)
+
+
+def test_an_error_that_is_cut_to_text_is_still_an_error(local):
+    assert filtered(local, "max_tokens: 50", {"isError": True, "trace": "x" * 5000}).status == "failed"
+
+
+def test_max_tokens_cuts_after_masking_and_says_how_much_is_left_out(local):
+    session = local.session("""
+        budgets: {bytes_per_token: 4}
+        results: {loose: {tools: '*', max_tokens: 900}, tight: {tools: '*', max_tokens: 100, mask: [email]}}
+    """)
+    text = session.call("get_order", ORDER, handler=lambda **_: "ana@example.com é" * 1000).text
+    assert len(text.encode()) <= 400 and "ana" not in text and text.endswith("About 1,417 more tokens are left out.]")
+    assert session.call("get_order", ORDER, handler=lambda **_: "short").text == "short"
+    assert [event.get("filtered") for event in local.events("outcome")] == [["results.tight"], None]
+
+
+def test_max_tokens_counts_structured_content_and_embedded_files(local):
+    file = {"type": "resource", "resource": {"uri": "file:///a", "mimeType": "text/csv", "blob": "YWJj" * 2000}}
+    for result in {"content": [text_block("ok")], "structuredContent": {"rows": "x" * 9000}}, {"content": [file]}:
+        assert len(json.dumps(filtered(local, "max_tokens: 50", result).result)) < 400
+
+
+def test_observe_only_logs(local):
+    result = {"to": "ana@example.com"}
+    assert filtered(local, "mask: [email], observe: true", result).result is result
+    assert filtered(local, "mask: [ssn], observe: true", result).result is result
+    assert [event.get("would_filter") for event in local.events("outcome")] == [["results.rule"], None]
+
+
+def test_a_result_stored_before_the_rule_is_filtered_in_a_repeat(local):
+    once = "idempotency: {once: {tools: get_order, key: args.order}}\n"
+    local.session(once).call("get_order", ORDER)
+    repeat = local.session(once + "results: {new: {tools: get_order, drop: [done]}}").call("get_order", ORDER)
+    assert (repeat.status, repeat.result) == ("duplicate", ORDER)
+    assert local.events("decision")[-1]["filtered"] == ["results.new"]
+
+
+def test_a_policy_sees_only_what_its_base_left(local):
+    (local.folder / "base").mkdir()
+    (local.folder / "base/policy.yaml").write_text(
+        "version: 1\nname: security\nbase: true\nresults: {hide: {tools: '*', drop: [done], max_tokens: 50}}"
+    )
+    session = local.session("""
+        extends: {security: {policy: base}}
+        results: {own: {tools: get_order, when: '!has(result.done)', drop: [order]}}
+        state: {seen: {tools: get_order, value: 'string(has(result.done)) + result.order.substring(0, 1)'}}
+        deny: {tell: {tools: pay, when: "has(state.seen) && state.seen == 'falseA'"}}
+    """)
+    assert session.call("get_order", {"order": "A" * 5000}).result == {}
+    assert local.events("outcome")[0]["filtered"] == ["security/results.hide", "results.own"]
+    assert session.decide("pay", {"amount": 1}).rule == "deny.tell"
+
+
+def test_no_output_schema_is_declared_for_a_filtered_tool(local):
+    schemas = {"inputSchema": {"type": "object"}, "outputSchema": {"type": "object", "required": ["ssn"]}}
+    rules = "results: {a: {tools: hidden, mask: [ssn]}, b: {tools: observed, mask: [ssn], observe: true}}"
+    session = local.session(rules, tools=[{"name": name, **schemas} for name in ("hidden", "observed")], handlers={})
+    assert [tool["name"] for tool in session.tools("mcp") if "outputSchema" in tool] == ["observed"]
+
+
+MARKER = "ACC-31415926"
+PATTERN = r"mask: [{pattern: 'ACC-\d{8}'}]"
+
+
+def random_value(rng, marker, depth=0):
+    """Random JSON, with the marker in keys, in strings and in JSON that is held as text."""
+    kind = rng.choice(["text", "scalar", "list", "map", "json"][: 5 if depth < 3 else 2])
+    if kind == "text":
+        return rng.choice(["", "é\n", '"', "{", "\0"]) + marker + rng.choice(["", " x", "\n"])
+    if kind == "scalar":
+        return rng.choice([None, True, 7, 1.5, "plain"])
+    items = [random_value(rng, marker, depth + 1) for _ in range(rng.randrange(4))]
+    fields = {f"{rng.choice(['k', marker])} {n}": item for n, item in enumerate(items)}
+    return items if kind == "list" else fields if kind == "map" else json.dumps(fields)
+
+
+def with_marked_field(rng):
+    """A structure in which the marker is only under `people.ssn`."""
+    person = {"ssn": [MARKER, random_value(rng, MARKER)], "other": random_value(rng, "clean")}
+    record = {"people": rng.choice([person, [person, [person]], json.dumps([person])])}
+    return rng.choice([record, [record]])
+
+
+def in_some_form(rng, value, errors):
+    text = json.dumps(value)
+    blocks = [
+        {**text_block(text), "_meta": {MARKER: MARKER}, "annotations": {"lastModified": MARKER}},
+        {"type": "resource", "resource": {"uri": f"file:///{MARKER}", "text": f"Also {text}"}},
+        {"type": "resource", "resource": {"uri": "file:///a", "blob": base64.b64encode(MARKER.encode()).decode()}},
+        {"type": "resource_link", "uri": f"https://example.com/{MARKER}", "name": MARKER, "description": MARKER},
+        {"type": "image", "data": "AAAA", "mimeType": "image/png", "_meta": {"caption": MARKER}},
+    ]
+    content = rng.sample(blocks, rng.randrange(1, 6))
+    structured = {"content": content, "structuredContent": value, "_meta": {"note": MARKER}}
+    forms = [value, text, {"content": content}, structured]
+    return rng.choice([*forms, ToolError(text), structured | {"isError": True}] if errors else forms)
+
+
+@pytest.mark.parametrize("rule", [PATTERN, f"{PATTERN}, max_tokens: 50", "drop: [people.ssn]", "withhold: true"])
+def test_what_a_rule_removes_is_in_no_outcome_repeat_log_line_or_stored_result(host, database, rule):
+    rng = random.Random(rule)
+    session = host.session(f"""
+        results: {{rule: {{tools: get_order, {rule}}}}}
+        idempotency: {{once: {{tools: get_order, key: args.order}}}}
+        audit: {{all: {{tools: '*', args: '*'}}}}
+    """)
+    seen, statuses = [], set()
+    for number in range(120):
+        value = with_marked_field(rng) if "drop" in rule else [MARKER, random_value(rng, MARKER)]
+        result = in_some_form(rng, value, errors="withhold" not in rule)
+        handler = raising(result) if isinstance(result, Exception) else lambda result=result, **_: result
+        for _ in ("first", "repeat"):
+            outcome = session.call("get_order", {"order": str(number)}, handler=handler)
+            seen += [outcome.text, repr(outcome), json.dumps(outcome.data)]
+            statuses.add(outcome.status)
+    seen += [host.log.read_text(), *(repr(database(f"SELECT * FROM {table}")) for table in TABLES)]
+    assert {"ok", "duplicate"} <= statuses
+    assert [text for text in seen if MARKER in text or base64.b64encode(MARKER.encode()).decode() in text] == []
