@@ -85,7 +85,7 @@ approve:
 
 idempotency:
   retry:
-    tools: [send_mail, create_event, create_file, append_to_file]
+    tools: [send_mail, create_event, create_file, append_to_file, deletions]
     key: call.digest
     ttl: 10m
 

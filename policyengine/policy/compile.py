@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from policyengine import cel
@@ -76,6 +76,7 @@ def compile(checked: CheckedDocument) -> CompiledPolicy:
     catalog = checked.tools.catalog or Catalog.parse([])
     tools = {name: checked.visible_tool(name) for name in catalog.tools if name not in checked.quarantined}
     rules = _rules_that_run(checked)
+    tools |= {name: _without_output_schema(tools[name]) for name in _filtered_tools(rules) & tools.keys()}
     implicit = document.rules["scopes"] if document.is_base else []
     named = {layer.document.prefix + rule.name: rule for rule, layer in rules.items() if rule not in implicit}
     reads = _run_time_reads(path for layer in checked.layers for path in layer.reads)
@@ -105,6 +106,16 @@ def compile(checked: CheckedDocument) -> CompiledPolicy:
         reads=reads,
         counts_calls=not reads.isdisjoint({"call.seq", "call.*"}),
     )
+
+
+def _filtered_tools(rules: Mapping[ParsedRule, CheckedDocument]) -> frozenset[str]:
+    enforced = [rule for rule in rules if rule.section == "results" and not rule["observe"]]
+    return frozenset[str]().union(*(rules[rule].coverage[rule].live for rule in enforced))
+
+
+def _without_output_schema(tool: Tool) -> Tool:
+    """A filtered result may not fit the schema, and a client that knew the schema would then discard the result."""
+    return replace(tool, definition={key: value for key, value in tool.definition.items() if key != "outputSchema"})
 
 
 def compile_tool(checked: CheckedDocument, name: str) -> ToolRules:

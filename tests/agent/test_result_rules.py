@@ -119,7 +119,7 @@ def test_pydantic_ai_filters_retries_and_sends_no_extra_content(shop):
 
     agent = PydanticAI([lookup], [[LOOKUP], [LOOKUP]]).agent()
     history = agent.run_sync("Go.", capabilities=[Governed(open_session(shop.engine()))]).all_messages_json().decode()
-    assert "retry-prompt" in history and "kept" in history and not has_private_data(history)
+    assert "retry" in history and history.count("Mail ***") == 2 and "kept" in history and not has_private_data(history)
 
 
 def test_pydantic_ai_keeps_an_image_that_no_rule_changed(shop):

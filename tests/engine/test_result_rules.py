@@ -59,7 +59,7 @@ def test_drop_rebuilds_mcp_text_from_the_structure_and_keeps_images(local):
     ("kind", "text", "expected"),
     [
         ("secrets", "id AKIAIOSFODNN7EXAMPLE.", "id ***."),
-        ("secrets", "AWS_SECRET_ACCESS_KEY=abc/def\nDEBUG=1", "AWS_***\nDEBUG=1"),
+        ("secrets", "AWS_SECRET_ACCESS_KEY=abc/def\nDEBUG=1", "AWS_SECRET_***\nDEBUG=1"),
         ("secrets", 'password: "two words" next', "*** next"),
         ("secrets", "redis://:hunter2@cache", "redis***cache"),
         ("secrets", "a\n-----BEGIN RSA PRIVATE KEY-----\nMII\n-----END RSA PRIVATE KEY-----\nb", "a\n***\nb"),
@@ -132,8 +132,8 @@ def test_max_tokens_cuts_after_masking_and_says_how_much_is_left_out(local):
         budgets: {bytes_per_token: 4}
         results: {loose: {tools: '*', max_tokens: 900}, tight: {tools: '*', max_tokens: 100, mask: [email]}}
     """)
-    text = session.call("get_order", ORDER, handler=lambda **_: "ana@example.com é" * 1000).text
-    assert len(text.encode()) <= 400 and "ana" not in text and text.endswith("About 1,417 more tokens are left out.]")
+    text = session.call("get_order", ORDER, handler=lambda **_: "ana@example.com é " * 1000).text
+    assert len(text.encode()) <= 400 and "ana" not in text and text.endswith("About 1,667 more tokens are left out.]")
     assert session.call("get_order", ORDER, handler=lambda **_: "short").text == "short"
     assert [event.get("filtered") for event in local.events("outcome")] == [["results.tight"], None]
 

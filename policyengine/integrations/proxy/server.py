@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
@@ -13,6 +12,7 @@ from mcp import MCPError, types
 from mcp.server import NotificationOptions, Server
 from mcp.server.models import InitializationOptions
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
+from mcp.shared.dispatcher import ProgressFnT
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from policyengine import Outcome
@@ -162,7 +162,7 @@ def _user_text(context: Context) -> str | None:
     raise SessionError(f"`{TEXT_KEY}` in `_meta` must be a string")
 
 
-def _progress_reporter(context: Context, is_filtered: bool) -> Callable[..., Awaitable[None]] | None:
+def _progress_reporter(context: Context, is_filtered: bool) -> ProgressFnT | None:
     """Return the function that forwards a server's progress. No rule reads its messages, so a filtered tool's go."""
     if "progress_token" not in (context.meta or {}):
         return None
