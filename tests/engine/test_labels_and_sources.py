@@ -136,7 +136,10 @@ name: security
 base: true
 labels: {untrusted: {tools: cancel}}
 sources: {contact: {tools: cancel, values: args.order}}
-deny: {leak: {tools: send, when: "'untrusted' in session.labels && has(args.to) && !cameFrom(args.to, ['user', 'contact'])"}}
+deny:
+  leak:
+    tools: send
+    when: "'untrusted' in session.labels && has(args.to) && !cameFrom(args.to, ['user', 'contact'])"
 """)
     session = local.session(SOURCED + "labels: {untrusted: {tools: get_order}}\nextends: {security: {policy: base}}")
     session.new_request(text="Write to dee.")
