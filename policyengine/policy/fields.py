@@ -14,7 +14,7 @@ HOST = frozenset({"session", "facts"})
 ASSEMBLY = HOST | {"tool"}
 DISPATCH = ASSEMBLY | {"args", "state", "now", "call"}
 OUTCOME = DISPATCH | {"result"}
-ANSWER = DISPATCH - {"facts"} | {"approver"}
+ANSWER = DISPATCH | {"approver"}
 
 
 @dataclass(frozen=True, slots=True)

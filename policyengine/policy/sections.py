@@ -236,6 +236,15 @@ SECTIONS = {
         fields=_fields(
             message=Field(kinds.MESSAGE, "What the approver reads. `${...}` holds CEL."),
             by=Field(CEL, "CEL over `approver`: who may answer.", gives=cel.BOOL, sees=ANSWER),
+            quorum=Field(kinds.POSITIVE, "How many different people must approve.", 1),
+            remember=Field(
+                kinds.MAPPING,
+                "Lets an approver extend a yes to the session's later calls that have an equal key.",
+                fields={
+                    "key": Field(CEL, "CEL: a yes covers the calls with an equal key.", required=True, refuses=_blank),
+                    "for": Field(DURATION, "How long a yes is remembered.", required=True),
+                },
+            ),
             timeout=Field(DURATION, "How long the question stays open.", "15m"),
             observe=_OBSERVE,
         ),
