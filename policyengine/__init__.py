@@ -16,10 +16,11 @@ from policyengine.errors import (
 if TYPE_CHECKING:
     from policyengine.assembly import Plan
     from policyengine.catalog import Tool
+    from policyengine.dispatch.approval_types import Answer, Approval, ApprovalPage, Eligibility, Requirement
     from policyengine.dispatch.explain import Explanation, RuleVerdict
     from policyengine.dispatch.facts import FactContext
     from policyengine.dispatch.keys import Keys, UnknownCall
-    from policyengine.dispatch.queue import Answer, Approval, Approvals
+    from policyengine.dispatch.queue import Approvals
     from policyengine.dispatch.types import Decision, Effect, Outcome, Status
     from policyengine.engine import Engine
     from policyengine.policy import Policy
@@ -30,9 +31,11 @@ __all__ = [
     "Answer",
     "Approval",
     "ApprovalError",
+    "ApprovalPage",
     "Approvals",
     "Decision",
     "Effect",
+    "Eligibility",
     "Engine",
     "Explanation",
     "FactContext",
@@ -43,6 +46,7 @@ __all__ = [
     "Policy",
     "PolicyEngineError",
     "PolicyError",
+    "Requirement",
     "RuleVerdict",
     "Session",
     "SessionError",
@@ -56,11 +60,13 @@ __all__ = [
 
 # Imported on first use, so that `lint` does not pay for the runtime.
 _HOMES = {
-    "Answer": "dispatch.queue",
-    "Approval": "dispatch.queue",
+    "Answer": "dispatch.approval_types",
+    "Approval": "dispatch.approval_types",
+    "ApprovalPage": "dispatch.approval_types",
     "Approvals": "dispatch.queue",
     "Decision": "dispatch.types",
     "Effect": "dispatch.types",
+    "Eligibility": "dispatch.approval_types",
     "Engine": "engine",
     "Explanation": "dispatch.explain",
     "FactContext": "dispatch.facts",
@@ -68,6 +74,7 @@ _HOMES = {
     "Outcome": "dispatch.types",
     "Plan": "assembly",
     "Policy": "policy",
+    "Requirement": "dispatch.approval_types",
     "Session": "session",
     "Settings": "settings",
     "Status": "dispatch.types",

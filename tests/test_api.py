@@ -19,9 +19,9 @@ def public(thing):
 
 def test_the_package_exports_these_names():
     assert " ".join(name for name in policyengine.__all__ if getattr(policyengine, name)) == (
-        "Answer Approval ApprovalError Approvals Decision Effect Engine Explanation FactContext Finding Keys Outcome "
-        "Plan Policy PolicyEngineError PolicyError RuleVerdict Session SessionError Settings Status StoreError Tool "
-        "ToolError UnknownCall"
+        "Answer Approval ApprovalError ApprovalPage Approvals Decision Effect Eligibility Engine Explanation "
+        "FactContext Finding Keys Outcome Plan Policy PolicyEngineError PolicyError Requirement RuleVerdict Session "
+        "SessionError Settings Status StoreError Tool ToolError UnknownCall"
     )
 
 
@@ -35,17 +35,22 @@ def test_the_package_exports_these_names():
             "aresume ask atools call call_all child decide explain for_request id imply_request new_request plan "
             "policy request restrict resume scopes search steps tools user",
         ),
-        (Approvals, "answer approve count get may_answer note pending recent reject withdraw"),
+        (
+            Approvals,
+            "answer approve count eligibility get may_answer note pending recent reject search "
+            "who_may_approve withdraw",
+        ),
         (Keys, "count get resolve unknown"),
         (
             policyengine.Outcome,
             "approval data error errored is_error message recorded references result rule status text",
         ),
-        (policyengine.Answer, "approved by comment groups"),
+        (policyengine.Answer, "approved by comment groups remember time"),
         (policyengine.FactContext, "args session state tool"),
         (
             policyengine.Approval,
-            "answers args created expires id message notes request rules session status tool updated user waiting_on",
+            "answers args created defaults expires id message notes outcome request requirements resolved_by rules "
+            "session status tool updated user waiting_on",
         ),
     ],
 )

@@ -48,7 +48,8 @@ def _resolve(engine: Engine, options: argparse.Namespace) -> str:
         result = None if options.result is None else plain(loads(options.result))
     except NotJson as error:
         raise Misuse(f"--result: {error}; text needs JSON's quotes, as in --result '\"sent\"'") from None
+    call = engine.keys.get(options.key)
     engine.keys.resolve(options.key, happened=options.happened, by=options.by, result=result)
     if options.format == "json":
         return display.as_json({"key": options.key, "happened": options.happened, "by": options.by})
-    return f"Resolved. A repeat of this call {'is a duplicate' if options.happened else 'runs again'}."
+    return f"Resolved. {display.once_resolved(call, options.happened)}"

@@ -7,15 +7,19 @@ from typing import Any
 
 from msgspec import structs
 
+from policyengine.dispatch import remembered
 from policyengine.dispatch.activation import Activation
 from policyengine.dispatch.effects import Effects
+from policyengine.dispatch.endings import Ending
 from policyengine.dispatch.runtime import Runtime, unique_id
 from policyengine.dispatch.steps import approve
 from policyengine.dispatch.steps.idempotency import Claim
 from policyengine.dispatch.verdicts import NeedsApproval
 from policyengine.policy.sections import Approve
 from policyengine.store import Sql, approvals
-from policyengine.store.approvals import ApprovalRecord
+from policyengine.store.approvals import ApprovalRecord, CallOutcome
+
+_OUTCOMES: dict[Ending, CallOutcome] = {"succeeded": "ok", "nothing happened": "failed", "unknown": "unknown"}
 
 
 def ask(call: Activation, verdict: NeedsApproval) -> NeedsApproval:
@@ -40,9 +44,12 @@ def ask(call: Activation, verdict: NeedsApproval) -> NeedsApproval:
 
 
 def withdraw(runtime: Runtime, sql: Sql, id: str) -> None:
-    """Withdraw a record, if it is open."""
+    """Withdraw a record, if it is open, and end whatever was remembered from it."""
     record = approvals.get(sql, runtime.policy.name, id)
-    if record and record.is_open:
+    if record is None:
+        return
+    remembered.end_for_withdrawal(sql, runtime.policy.name, record)
+    if record.is_open:
         save(runtime, sql, replace(record, status="withdrawn"))
 
 
@@ -50,10 +57,15 @@ def save(runtime: Runtime, sql: Sql, record: ApprovalRecord, **details: Any) -> 
     """Write a record and log the change."""
     record = replace(record, updated=runtime.now())
     approvals.put(sql, runtime.policy.name, record)
-    fields = {name: getattr(record, name) for name in ("session", "user", "request", "tool", "call")}
-    fields |= {"approval": record.id, "status": record.status, "rule": record.rules[0], **details}
+    fields = event_fields(record) | {"status": record.status, "rule": record.rules[0], **details}
     runtime.audit.write("approval", runtime.policy.digest, fields)
     return record
+
+
+def event_fields(record: ApprovalRecord) -> dict[str, Any]:
+    """Return the fields that name a record in an audit event."""
+    fields = {name: getattr(record, name) for name in ("session", "user", "request", "tool", "call")}
+    return fields | {"approval": record.id}
 
 
 def is_unchanged(runtime: Runtime, sql: Sql, record: ApprovalRecord) -> bool:
@@ -62,17 +74,22 @@ def is_unchanged(runtime: Runtime, sql: Sql, record: ApprovalRecord) -> bool:
     return latest is not None and latest.status_at(runtime.now()) == record.status
 
 
-def use(call: Activation, sql: Sql, record: ApprovalRecord, claim: Claim) -> None:
+def use(call: Activation, sql: Sql, record: ApprovalRecord, claim: Claim, outcome: CallOutcome = "running") -> None:
     """Use up a record. Resuming it again is answered from the claimed key."""
-    used = replace(record, status="used", key=claim.key, digest=claim.digest, used_by=call.request.id)
+    used = replace(record, status="used", key=claim.key, digest=claim.digest, used_by=call.request.id, outcome=outcome)
     approvals.put(sql, call.request.policy.name, used)
 
 
-def undo_use(call: Activation, sql: Sql, record: ApprovalRecord) -> None:
-    """Restore a record that was used by a call that then did not run."""
+def end_use(call: Activation, sql: Sql, record: ApprovalRecord, ending: Ending) -> None:
+    """Record how the call that used a record ended. If it never ran, the record can be used again."""
     latest = approvals.get(sql, call.request.policy.name, record.id)
-    if latest and latest.used_by == call.request.id:
-        approvals.put(sql, call.request.policy.name, record)
+    if latest is None or latest.used_by != call.request.id or latest.outcome != "running":
+        return
+    if ending == "never ran":
+        latest = replace(latest, status=record.status, used_by=None, key=None, digest=None, outcome=None)
+    else:
+        latest = replace(latest, outcome=_OUTCOMES[ending])
+    approvals.put(sql, call.request.policy.name, latest)
 
 
 def use_for_duplicate(call: Activation, effects: Effects) -> None:
@@ -82,12 +99,21 @@ def use_for_duplicate(call: Activation, effects: Effects) -> None:
     claim = effects.one(Claim)
     if claim is None or not (resumes or call.rules.has(Approve)):
         return
-    records = approve.bound(call, approve.on_topic(call, runtime.store))
+    equal = approve.bound(call, approve.on_topic(call, runtime.store))
+    records = [record for record in equal if _shares_key(call, record)]
     for topic, id in {(record.topic, record.id) for record in (*records, resumes) if record}:
         with runtime.store.transaction(topic) as sql:
             latest = approvals.get(sql, runtime.policy.name, id)
             if latest and latest.is_open:
-                use(call, sql, latest, claim)
+                use(call, sql, latest, claim, "duplicate")
+
+
+def _shares_key(call: Activation, record: ApprovalRecord) -> bool:
+    """Return whether an equal call's record has this call's key. Keys can differ by request and by `call.seq`."""
+    reads = call.rules.reads
+    if not reads.isdisjoint(("call.seq", "call.*")):
+        return (record.request, record.seq) == (call.user_request(), call.request.seq)
+    return reads.isdisjoint(("session.request", "session.*")) or record.request == call.user_request()
 
 
 def _new_record(call: Activation, verdict: NeedsApproval) -> ApprovalRecord:
@@ -116,4 +142,8 @@ def _new_record(call: Activation, verdict: NeedsApproval) -> ApprovalRecord:
         binding=approve.binding(call),
         rules=verdict.rules,
         message=verdict.message,
+        terms=verdict.terms,
+        defaults={name: value for name, value in call.rules.tool.defaults.items() if name not in call.sent},
+        remembered=verdict.remembered,
+        roles_taken=verdict.roles_taken,
     )

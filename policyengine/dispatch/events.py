@@ -8,6 +8,7 @@ from policyengine.audit import masked
 from policyengine.dispatch.activation import Activation
 from policyengine.dispatch.attempt import Attempt
 from policyengine.dispatch.effects import Effects, Excepted, Observation
+from policyengine.dispatch.remembered import Remembered
 from policyengine.dispatch.request import Request
 from policyengine.dispatch.steps.audit import Logged
 from policyengine.dispatch.steps.labels import marked_by
@@ -41,6 +42,8 @@ def _effect_fields(call: Activation, effects: Effects, verdict: Verdict | None) 
     fields: dict[str, Any] = {}
     if excepted := effects.all(Excepted):
         fields["excepted"] = sorted({exception.name for exception in excepted})
+    if remembered := effects.all(Remembered):
+        fields["remembered"] = {one.rule: one.approval for one in remembered}
     if observed := effects.all(Observation):
         fields["observed"] = [observation._asdict() for observation in dict.fromkeys(observed)]
     if (verdict is None or isinstance(verdict, Duplicate)) and (labels := marked_by(effects)):

@@ -2,59 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from datetime import datetime
+from dataclasses import replace
 from typing import Any
 
-from policyengine._json import plain
+from policyengine._json import digest, plain
 from policyengine._text import printable
 from policyengine.audit import warn
 from policyengine.catalog import Tool
-from policyengine.dispatch.activation import DRY_RUN, with_arguments
-from policyengine.dispatch.approvals import save, withdraw
+from policyengine.dispatch import eligibility, remembered
+from policyengine.dispatch.activation import DRY_RUN, Activation, with_arguments
+from policyengine.dispatch.approval_types import Answer, Approval, ApprovalPage, Eligibility, as_public
+from policyengine.dispatch.approvals import event_fields, save, withdraw
 from policyengine.dispatch.caller import Caller
+from policyengine.dispatch.eligibility import Approver
 from policyengine.dispatch.executor import SyncExecutor
 from policyengine.dispatch.request import Request
-from policyengine.dispatch.runtime import Runtime, moment
-from policyengine.dispatch.steps.approve import accepts
+from policyengine.dispatch.runtime import Runtime
 from policyengine.dispatch.verdicts import RuleError
-from policyengine.errors import ApprovalError, PolicyEngineError
-from policyengine.policy.sections import Approve
-from policyengine.store import approvals, sessions
-from policyengine.store.approvals import ApprovalRecord, Status, StoredAnswer
+from policyengine.errors import ApprovalError, PolicyEngineError, PolicyError
+from policyengine.policy import Policy
+from policyengine.policy.model import ToolRules
+from policyengine.store import Sql, approvals, sessions
+from policyengine.store.approvals import ApprovalRecord, Query
 
+__all__ = ["Answer", "Approval", "Approvals", "consult"]
 
-@dataclass(frozen=True)
-class Answer:
-    """One person's yes or no."""
-
-    approved: bool
-    by: str
-    groups: Sequence[str] = ()
-    comment: str = ""
-
-
-@dataclass(frozen=True)
-class Approval:
-    """A call that needs a person's yes, with the exact arguments that would run."""
-
-    id: str
-    session: str
-    user: str
-    request: str
-    tool: str
-    args: dict[str, Any]
-    message: str
-    status: Status
-    rules: list[str]
-    waiting_on: list[str]  # the rules that still lack a yes
-    created: datetime
-    updated: datetime
-    expires: datetime
-    answers: list[Answer]
-    notes: dict[str, Any]
+# Records that one page of a search for an approver checks, since `by` must be evaluated for each.
+_MAX_CHECKED = 300
+_MAX_SEARCH = 200  # characters
 
 
 class Approvals:
@@ -62,12 +39,13 @@ class Approvals:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
+        self._compiled: tuple[Policy, dict[str, ToolRules]] = (runtime.policy, {})  # for tools outside the catalog
 
     def pending(self, limit: int | None = None, offset: int = 0) -> list[Approval]:
         """List the calls that wait for an answer, oldest first."""
         runtime = self._runtime
-        records = approvals.pending(runtime.store, runtime.policy.name, runtime.now(), limit, offset)
-        return [self._public(record) for record in records]
+        records = approvals.find(runtime.store, runtime.policy.name, runtime.now(), Query(), limit, offset)
+        return [as_public(runtime, record) for record in records]
 
     def count(self) -> int:
         """Count the calls that wait for an answer."""
@@ -76,15 +54,54 @@ class Approvals:
     def recent(self, limit: int = 20) -> list[Approval]:
         """List the calls that were answered last, newest first."""
         records = approvals.recent(self._runtime.store, self._runtime.policy.name, limit)
-        return [self._public(record) for record in records]
+        return [as_public(self._runtime, record) for record in records]
+
+    def search(
+        self,
+        text: str = "",
+        *,
+        tool: str | None = None,
+        user: str | None = None,
+        by: str | None = None,
+        groups: Iterable[str] = (),
+        history: bool = False,
+        after: str | None = None,
+        limit: int = 20,
+    ) -> ApprovalPage:
+        """Find waiting calls, oldest first, or with `history` all the others, newest first.
+
+        With `by`, only calls that this person may approve are returned, and a page before the last may be short.
+        """
+        if len(text) > _MAX_SEARCH or limit < 1:
+            raise ApprovalError(f"a search takes at most {_MAX_SEARCH} characters, and a `limit` of 1 or more")
+        runtime = self._runtime
+        groups = _as_list(groups)
+        last = self._find(after) if after else None
+        query = Query(history, text, tool, user, (last.created, last.id) if last else None)
+        found: list[ApprovalRecord] = []
+        checked = 0
+        while True:
+            size = limit + 1 if not checked else max(limit + 1, _MAX_CHECKED - checked)
+            batch = approvals.find(runtime.store, runtime.policy.name, runtime.now(), query, size)
+            found += [one for one in batch if by is None or self._eligibility(one, by, groups).may_approve]
+            checked += len(batch)
+            if len(found) > limit or len(batch) < size or checked >= _MAX_CHECKED:
+                break
+            query = query._replace(after=(batch[-1].created, batch[-1].id))
+        records = [as_public(runtime, record) for record in found[:limit]]
+        if len(found) > limit:
+            return ApprovalPage(records, records[-1].id)
+        return ApprovalPage(records, batch[-1].id if len(batch) == size else None)
 
     def get(self, id: str) -> Approval:
         """Return one approval. Raises `ApprovalError` if there is none with this id."""
-        return self._public(self._find(id))
+        return as_public(self._runtime, self._find(id))
 
-    def approve(self, id: str, by: str, groups: Iterable[str] = (), comment: str = "") -> Approval:
-        """Approve for every rule whose `by` accepts this person. The record stays pending while other rules remain."""
-        return self.answer(id, Answer(True, by, _as_list(groups), comment))
+    def approve(
+        self, id: str, by: str, groups: Iterable[str] = (), comment: str = "", remember: bool = False
+    ) -> Approval:
+        """Approve the call. The record stays pending while any rule needs more people."""
+        return self.answer(id, Answer(True, by, _as_list(groups), comment, remember))
 
     def reject(self, id: str, by: str, groups: Iterable[str] = (), comment: str = "") -> Approval:
         """Reject the call. The model reads the comment."""
@@ -92,37 +109,44 @@ class Approvals:
 
     def may_answer(self, id: str, by: str, groups: Iterable[str] = ()) -> bool:
         """Return whether this person's approval would count."""
+        return self.eligibility(id, by, groups).may_approve
+
+    def eligibility(self, id: str, by: str, groups: Iterable[str] = ()) -> Eligibility:
+        """Return whether this person may approve, reject or remember, and the reason if they may not approve."""
+        return self._eligibility(self._find(id), by, _as_list(groups))
+
+    def who_may_approve(self, id: str, people: Mapping[str, Iterable[str]]) -> list[str]:
+        """Return those whose approval would count, given each person's groups by their name."""
         record = self._find(id)
-        return not set(record.waiting_on).isdisjoint(self._eligible(record, by, _as_list(groups)))
+        return [by for by, groups in people.items() if self._eligibility(record, by, _as_list(groups)).may_approve]
 
     def answer(self, id: str, answer: Answer) -> Approval:
-        """Record an answer. Raises `ApprovalError` if it comes too late or from the wrong person."""
+        """Record an answer. Raises `ApprovalError`, and logs the refusal, if it is late or from the wrong person."""
         if not isinstance(answer.by, str) or not answer.by.strip() or not isinstance(answer.approved, bool):
             raise ApprovalError("an answer needs `approved`, true or false, and the approver's name in `by`")
+        if not isinstance(answer.remember, bool) or (answer.remember and not answer.approved):
+            raise ApprovalError("`remember` must be true or false, and only an approval can be remembered")
         runtime = self._runtime
         record = self._find(id)
-        groups = _as_list(answer.groups)
-        eligible = self._eligible(record, answer.by, groups)
+        approver = self._assess(record, answer.by, _as_list(answer.groups))
+        if isinstance(approver, Eligibility):
+            raise self._refused(record, answer, approver)
         with runtime.store.transaction(record.topic) as sql:
             record = approvals.get(sql, runtime.policy.name, id) or record
-            if (status := record.status_at(runtime.now())) != "pending":
-                raise ApprovalError(f"approval {id} is already {status}")
-            rules = [rule for rule in eligible if not answer.approved or rule in record.waiting_on]
-            if not rules:
-                raise ApprovalError(f"{answer.by!r} may not answer for {', '.join(record.waiting_on)}: see `by` there")
-            comment = str(answer.comment or "")
-            given = StoredAnswer(approved=answer.approved, by=answer.by, groups=groups, comment=comment, rules=rules)
-            record = replace(record, answers=[*record.answers, given])
-            if not answer.approved:
-                session = sessions.get(sql, self._caller(record).key)
-                record = replace(record, status="rejected", rejected_in=session.request if session else None)
-            elif not record.waiting_on:
-                record = replace(record, status="approved")
-            record = save(runtime, sql, record, by=answer.by, rules=rules)
-        return self._public(record)
+            allowed = self._settled(record) or eligibility.judge(record, approver)
+            counts = allowed.may_approve if answer.approved else allowed.may_reject
+            if counts and answer.remember and not allowed.may_remember:
+                raise ApprovalError(
+                    f"approval {id} cannot be remembered: its rules have no `remember` key for this call"
+                )
+            if counts:
+                record = self._record_answer(sql, record, approver, answer)
+        if not counts:
+            raise self._refused(record, answer, allowed)
+        return as_public(runtime, record)
 
     def withdraw(self, id: str) -> None:
-        """Withdraw a question whose caller has gone, so that a late approval runs nothing."""
+        """Cancel a request, so that a late approval runs nothing, and end whatever was remembered from it."""
         with self._runtime.store.transaction(self._find(id).topic) as sql:
             withdraw(self._runtime, sql, id)
 
@@ -135,42 +159,73 @@ class Approvals:
             approvals.put(sql, runtime.policy.name, replace(record, notes={**record.notes, name: plain(value)}))
         return record.notes.get(name)
 
+    def _record_answer(self, sql: Sql, record: ApprovalRecord, approver: Approver, answer: Answer) -> ApprovalRecord:
+        caller = self._caller(record)
+        given = eligibility.answer_of(approver, answer.approved, str(answer.comment or ""))
+        given["remember"] = answer.remember
+        given["time"] = self._runtime.now()
+        if answer.approved:
+            record = eligibility.with_approval(record, approver, given)
+            if record.status == "approved":
+                remembered.keep(caller, sql, record)
+        else:
+            session = sessions.get(sql, caller.key)
+            request = session.request if session else None
+            record = replace(record, answers=[*record.answers, given], status="rejected", rejected_in=request)
+            remembered.end_for_rejection(caller, sql, record)
+        details = {"remember": True} if answer.remember else {}
+        return save(self._runtime, sql, record, by=answer.by, rules=record.answers[-1]["rules"], **details)
+
+    def _refused(self, record: ApprovalRecord, answer: Answer, allowed: Eligibility) -> ApprovalError:
+        fields = event_fields(record) | {"by": answer.by, "approved": answer.approved, "reason": allowed.refusal}
+        self._runtime.audit.note("answer_refused", self._runtime.policy.digest, fields)
+        return ApprovalError(allowed.reason)
+
     def _find(self, id: str) -> ApprovalRecord:
         name = self._runtime.policy.name
         record = approvals.get(self._runtime.store, name, id)
-        if record is None:
+        if record is None or record.status == "remembered":
             raise ApprovalError(f"there is no approval {id!r} for the policy `{name}` in this store")
         return record
 
-    def _public(self, record: ApprovalRecord) -> Approval:
-        shared = ("id", "session", "user", "request", "tool", "args", "message", "rules", "waiting_on", "notes")
-        return Approval(
-            **{name: getattr(record, name) for name in shared},
-            status=record.status_at(self._runtime.now()),
-            created=moment(record.created),
-            updated=moment(record.updated),
-            expires=moment(record.expires),
-            answers=[Answer(one["approved"], one["by"], one["groups"], one["comment"]) for one in record.answers],
-        )
+    def _eligibility(self, record: ApprovalRecord, by: str, groups: list[str]) -> Eligibility:
+        approver = self._assess(record, by, groups)
+        return approver if isinstance(approver, Eligibility) else eligibility.judge(record, approver)
+
+    def _assess(self, record: ApprovalRecord, by: str, groups: list[str]) -> Approver | Eligibility:
+        """Evaluate the record's rules for one person, or return why nobody can answer."""
+        try:
+            return self._settled(record) or eligibility.assess(self._activate(record), record, by, groups)
+        except RuleError as error:
+            return Eligibility(refusal="errored", reason=f"{error.verdict.rule}: {error.verdict.message}")
+        except PolicyError as error:
+            return Eligibility(refusal="errored", reason=str(error))
+
+    def _settled(self, record: ApprovalRecord) -> Eligibility | None:
+        status = record.status_at(self._runtime.now())
+        if status == "pending":
+            return None
+        return Eligibility(refusal="not_pending", reason=f"approval {record.id} is already {status}")
 
     def _caller(self, record: ApprovalRecord) -> Caller:
         return Caller(self._runtime, record.session, record.user, record.scopes, {}, trusted=True)
 
-    def _eligible(self, record: ApprovalRecord, by: str, groups: list[str]) -> list[str]:
-        """Return the record's rules that accept this person. The worker that runs the call checks this again."""
+    def _activate(self, record: ApprovalRecord) -> Activation:
         policy = self._runtime.policy
-        if record.tool in policy.tools:
-            rules = policy.rules[record.tool]
-        else:
-            rules = policy.rules_for(Tool.parse(record.definition, record.server))
         request = Request(self._caller(record), policy, record.tool, record.args).resuming(record)
-        call = with_arguments(request, rules, record.args, DRY_RUN)
-        asked = [rule for rule in rules.of(Approve) if rule.name in record.rules]
-        try:
-            refusing = {rule.name for rule in asked if not accepts(call, rule, by, groups, frozenset(record.ignored))}
-        except RuleError as error:
-            raise ApprovalError(f"{error.verdict.rule}: {error.verdict.message}") from error
-        return [name for name in record.rules if name not in refusing]
+        return with_arguments(request, self._rules(policy, record), record.args, DRY_RUN)
+
+    def _rules(self, policy: Policy, record: ApprovalRecord) -> ToolRules:
+        if record.tool in policy.tools:
+            return policy.rules[record.tool]
+        compiled_for, compiled = self._compiled
+        if compiled_for is not policy:
+            compiled = {}
+            self._compiled = (policy, compiled)
+        key = digest([record.server, record.definition])
+        if key not in compiled:
+            compiled[key] = policy.rules_for(Tool.parse(record.definition, record.server))
+        return compiled[key]
 
 
 async def consult(queue: Approvals, id: str, approver: Callable[[Approval], Any], executor: SyncExecutor) -> bool:

@@ -129,6 +129,7 @@ def _claim_key(
         args=call.sent,
         ttl=claim.ttl,
         injected=idempotency.injected_key(claim, retry),
+        retry=bool(claim.rule and claim.rule.retry),
         reserved=[*earlier, *(entry for rule, entry in reservations if rule.count == "effects")],
     )
     now = caller.runtime.now()
@@ -166,8 +167,8 @@ def record(
             if had_key:  # otherwise a retry or an operator has taken over its reservations
                 for entry in refunds:
                     refund(sql, entry)
-            if committed.approval and ending == "never ran":
-                approvals.undo_use(call, sql, committed.approval)
+            if committed.approval:
+                approvals.end_use(call, sql, committed.approval, ending)
             if committed.state and had_lock:  # otherwise a later call has written, and the marks are the safe answer
                 if ending == "never ran":
                     state.put(sql, call.request.caller.key, committed.state.before)

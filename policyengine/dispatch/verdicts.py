@@ -11,7 +11,7 @@ from policyengine.cel import CelError
 from policyengine.dispatch.types import ALLOW, Decision, Effect, Status
 from policyengine.errors import PolicyEngineError, StoreError
 from policyengine.policy.model import Rule
-from policyengine.store.approvals import ApprovalRecord
+from policyengine.store.approvals import ApprovalRecord, Terms
 
 
 class Deny(Struct, frozen=True):
@@ -52,6 +52,9 @@ class NeedsApproval(Struct, frozen=True):
     timeout: int
     record: ApprovalRecord | None  # the pending record, if the question has been asked already
     outdated: list[str]  # records of this call that no longer ask what the policy asks
+    terms: dict[str, Terms]  # for a new record, as are the next two
+    remembered: list[str]
+    roles_taken: dict[str, str]
 
     effect: ClassVar[Effect] = "approve"
 

@@ -11,7 +11,7 @@ import time
 from collections import deque
 from collections.abc import Iterable
 
-from policyengine import Answer, Approval, Approvals
+from policyengine import Answer, Approval, Approvals, Eligibility
 from policyengine.engine import Engine
 from policyengine.integrations import display
 
@@ -46,28 +46,38 @@ class TerminalApprover:
 
     def __call__(self, record: Approval) -> Answer | None:
         with _terminal:
-            allowed = self._queue is None or self._queue.may_answer(record.id, self._by, self._groups)
+            allowed = self._eligibility(record)
             if self._settled(record):
                 return None
-            if not allowed:
-                who, rules = display.label(self._by), display.inert(", ".join(record.waiting_on))
-                _say(f"{who} may not answer for {rules}, so approval {record.id} waits for someone who may.\n")
+            if not allowed.may_approve:
+                _say(f"{display.inert(allowed.reason)}. Approval {record.id} waits for someone who may.\n")
                 return None
-            if answer := dict(self._given).get(record.id) or self._ask(record):
+            if answer := dict(self._given).get(record.id) or self._ask(record, allowed.may_remember):
                 self._given.append((record.id, answer))
             return answer
 
-    def _ask(self, record: Approval) -> Answer | None:
+    def _eligibility(self, record: Approval) -> Eligibility:
+        if self._queue is None:
+            return Eligibility(may_approve=True, may_remember=bool(display.remember_offer(record)))
+        return self._queue.eligibility(record.id, self._by, self._groups)
+
+    def _ask(self, record: Approval, may_remember: bool) -> Answer | None:
         shortened = not display.arguments(record.args, ROOM).complete
         _say(f"\nApproval needed ({record.id})\n{display.describe(record, ROOM)}\n")
+        keys = "y/n"
+        if may_remember:
+            _say(f"Type r to approve this call and also {display.remember_offer(record)}.\n")
+            keys = "y/n/r"
         while True:
-            _say("Not everything is shown. Approve? [y/n, v to view all] " if shortened else "Approve? [y/n] ")
+            _say(f"Not everything is shown. Approve? [{keys}, v to view all] " if shortened else f"Approve? [{keys}] ")
             if (reply := self._read(record)) is None:
                 return None
             word, _, comment = reply.partition(" ")
             word = word.lower()
             if word in ("n", "no") or reply.lower() in ("y", "yes"):
                 return Answer(word.startswith("y"), self._by, self._groups, comment.strip())
+            if may_remember and reply.lower() in ("r", "remember"):
+                return Answer(True, self._by, self._groups, remember=True)
             if word == "v":
                 shortened = False
                 _say(display.describe(record) + "\n")

@@ -1,18 +1,65 @@
-"""Approval records."""
+"""Approval records. The same table holds remembered answers, and operators' resolutions of unknown outcomes."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypedDict
+from itertools import islice
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
-from policyengine.store.base import Sql, page
+from policyengine._json import digest
+from policyengine.store.base import Sql, Store, page
 
-Status = Literal["pending", "approved", "rejected", "used", "withdrawn", "expired"]
+Status = Literal["pending", "approved", "rejected", "used", "withdrawn", "expired", "resolved", "remembered"]
+CallOutcome = Literal["running", "ok", "failed", "unknown", "duplicate"]
 
 _COLUMNS = ("id", "topic", "status", "expires", "updated")  # every other field is in the JSON column `body`
-_PENDING = "policy = ? AND status = 'pending' AND expires > ?"
+# The stored status of a pending record that needs several people. Release 0.1.0 would approve such a record on one
+# answer, but it neither lists, answers nor uses one whose status it does not know.
+_GATHERING = "gathering"
+_PENDING = f"'pending', '{_GATHERING}'"
+_OPEN = f"{_PENDING}, 'approved'"
+_WAITING = f"policy = ? AND status IN ({_PENDING}) AND expires > ?"
+_SETTLED = (
+    f"policy = ? AND status IN ({_OPEN}, 'rejected', 'used', 'withdrawn', 'expired', 'resolved') "
+    f"AND (status NOT IN ({_PENDING}) OR expires <= ?)"
+)
+# How much of each value, and of a whole record, a search covers. A PostgreSQL index entry holds about 2,700 bytes.
+_SEARCHED_CHARACTERS = 300
+_SEARCHED_BYTES = 1500
+
+
+class Query(NamedTuple):
+    """Which records to list. Each word of `text` must appear, in any case."""
+
+    settled: bool = False
+    text: str = ""
+    tool: str | None = None
+    user: str | None = None
+    after: tuple[int, str] | None = None  # `created` and `id` of the last record on the previous page
+
+
+class RememberTerms(TypedDict):
+    """What an approver may choose to remember."""
+
+    id: str  # of the record that would hold the answer: a hash of the session, the rule as written and the key
+    key: Any
+    duration: int
+
+
+class Terms(TypedDict):
+    """What one rule required when the approval was requested."""
+
+    quorum: int
+    role: str  # one person counts for one role; a rule whose role is "" takes any approval that its `by` accepts
+    description: str | None
+    condition: str | None
+    by: str | None
+    by_digest: str
+    facts: dict[str, Any]  # those that `by` reads
+    remember: RememberTerms | None
 
 
 class StoredAnswer(TypedDict):
@@ -23,6 +70,9 @@ class StoredAnswer(TypedDict):
     groups: list[str]
     comment: str
     rules: list[str]
+    eligible: NotRequired[list[str]]  # the rules that accept this person; release 0.1.0 stored none of these three
+    remember: NotRequired[bool]
+    time: NotRequired[int]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,17 +91,21 @@ class ApprovalRecord:
     request: str
     tool: str
     call: str
-    scopes: list[str]
-    seq: int | None
+    scopes: list[str] = field(default_factory=list)
+    seq: int | None = None
     args: dict[str, Any]
-    ignored: list[str]  # the arguments that `call.digest` leaves out
-    restriction: Sequence[Sequence[str]]
-    server: str
-    definition: dict[str, Any]  # lets a process that has no catalog check who may answer
-    binding: str  # a hash of the schema, the arguments and the restriction: what an approval covers
+    ignored: list[str] = field(default_factory=list)  # the arguments that `call.digest` leaves out
+    restriction: Sequence[Sequence[str]] = ()
+    server: str = ""
+    definition: dict[str, Any] = field(default_factory=dict)  # lets a process that has no catalog check who may answer
+    binding: str = ""  # a hash of the schema, the arguments and the restriction: what an approval covers
 
-    rules: list[str]
-    message: str
+    rules: list[str] = field(default_factory=list)
+    message: str = ""
+    terms: dict[str, Terms] = field(default_factory=dict)  # by rule; release 0.1.0 stored none
+    defaults: dict[str, Any] | None = None  # the schema's, for the arguments that were left out
+    remembered: list[str] = field(default_factory=list)  # other rules that match, which remembered answers satisfy
+    roles_taken: dict[str, str] = field(default_factory=dict)  # by person, in those remembered answers
     answers: list[StoredAnswer] = field(default_factory=list)
     notes: dict[str, Any] = field(default_factory=dict)
     rejected_in: str | None = None  # the session's request at the time of the rejection
@@ -59,12 +113,28 @@ class ApprovalRecord:
     used_by: str | None = None  # the call that used the approval, with its idempotency key and digest
     key: str | None = None
     digest: str | None = None
+    outcome: CallOutcome | None = None
+    resolved_by: str | None = None  # the operator who resolved an unknown outcome
+    source: str | None = None  # the approval that a remembered answer was given in
+
+    def quorum(self, rule: str) -> int:
+        """Return how many people a rule needs."""
+        return self.terms[rule]["quorum"] if rule in self.terms else 1
+
+    def approvals_of(self, rule: str) -> list[StoredAnswer]:
+        """Return the approvals that count for a rule."""
+        return [answer for answer in self.answers if answer["approved"] and rule in answer["rules"]]
+
+    @property
+    def needs_several_people(self) -> bool:
+        """Whether one person's approval can never be enough."""
+        roles = {terms["role"] for terms in self.terms.values()}.union(self.roles_taken.values()) - {""}
+        return len(roles) > 1 or any(self.quorum(rule) > 1 for rule in self.rules)
 
     @property
     def waiting_on(self) -> list[str]:
-        """The rules that nobody has approved yet."""
-        approved = {rule for answer in self.answers if answer["approved"] for rule in answer["rules"]}
-        return [rule for rule in self.rules if rule not in approved]
+        """The rules that still lack an approval."""
+        return [rule for rule in self.rules if len(self.approvals_of(rule)) < self.quorum(rule)]
 
     @property
     def is_open(self) -> bool:
@@ -80,24 +150,44 @@ def get(sql: Sql, policy: str, id: str) -> ApprovalRecord | None:
     """Return the record with this id, if there is one."""
     if not (isinstance(id, str) and id.isascii() and id.isalnum()):  # ids are typed by people; PostgreSQL refuses NUL
         return None
-    return next(iter(_select(sql, "policy = ? AND id = ?", policy, id)), None)
+    return next(iter(_select(sql, "id = ? AND policy || '' = ?", id, policy)), None)
 
 
 def on_topic(sql: Sql, policy: str, topic: str, now: int) -> list[ApprovalRecord]:
     """Return the records that can still decide a call: open ones that have not expired, and rejections."""
-    live = "topic = ? AND status IN ('pending', 'approved', 'rejected') AND (expires > ? OR status = 'rejected')"
+    live = f"topic = ? AND status IN ({_OPEN}, 'rejected') AND (expires > ? OR status = 'rejected')"
     # The `||` keeps the database from choosing the index on `policy` over the far more selective one on `topic`.
     return _select(sql, f"{live} AND policy || '' = ? ORDER BY updated", topic, now, policy)
 
 
-def pending(sql: Sql, policy: str, now: int, limit: int | None, offset: int) -> list[ApprovalRecord]:
-    """Return a page of the records that wait for an answer, oldest first."""
-    return _select(sql, f"{_PENDING} ORDER BY updated, id {page(limit, offset)}", policy, now)
+def find(
+    store: Store, policy: str, now: int, query: Query, limit: int | None = None, offset: int = 0
+) -> list[ApprovalRecord]:
+    """Return a page of the waiting records, oldest first, or of the settled ones, newest first."""
+    _index_old_records(store, policy)
+    conditions = [_SETTLED if query.settled else _WAITING]
+    values: list[Any] = [policy, now]
+    if query.tool is not None:
+        conditions.append("tool = ?")
+        values.append(_storable(query.tool))
+    if query.user is not None:
+        conditions.append("owner = ?")
+        values.append(_owner(query.user))
+    for word in _storable(query.text).casefold().split():
+        conditions.append("search LIKE ? ESCAPE '!'")
+        values.append("%" + re.sub("[!%_]", r"!\g<0>", word) + "%")
+    if query.after:
+        conditions.append(f"(created, id) {'<' if query.settled else '>'} (?, ?)")
+        values += query.after
+    order = "ORDER BY created DESC, id DESC" if query.settled else "ORDER BY created, id"
+    # The inner query reads only an index, so no body is read for a record that is not returned.
+    ids = f"SELECT id FROM pe_approvals WHERE {' AND '.join(conditions)} {order} {page(limit, offset)}"
+    return _select(store, f"id IN ({ids}) {order}", *values)
 
 
 def count_pending(sql: Sql, policy: str, now: int) -> int:
     """Count the records that wait for an answer."""
-    return int(sql(f"SELECT count(*) FROM pe_approvals WHERE {_PENDING}", policy, now)[0][0])
+    return int(sql(f"SELECT count(*) FROM pe_approvals WHERE {_WAITING}", policy, now)[0][0])
 
 
 def recent(sql: Sql, policy: str, limit: int) -> list[ApprovalRecord]:
@@ -111,14 +201,64 @@ def recent(sql: Sql, policy: str, limit: int) -> list[ApprovalRecord]:
 def put(sql: Sql, policy: str, record: ApprovalRecord) -> None:
     """Insert or update a record."""
     body = dict(vars(record))
-    columns = [body.pop(name) for name in _COLUMNS]
+    if record.status == "pending" and record.needs_several_people:
+        body["status"] = _GATHERING
+    row = {name: body.pop(name) for name in _COLUMNS} | _index_columns(record) | {"body": json.dumps(body)}
+    changes = ", ".join(f"{name} = excluded.{name}" for name in row if name not in ("id", "topic"))
     sql(
-        f"INSERT INTO pe_approvals (policy, {', '.join(_COLUMNS)}, body) VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) "
-        "DO UPDATE SET status = excluded.status, updated = excluded.updated, body = excluded.body",
-        *(policy, *columns, json.dumps(body)),
+        f"INSERT INTO pe_approvals (policy, {', '.join(row)}) VALUES (?{', ?' * len(row)}) "
+        f"ON CONFLICT (id) DO UPDATE SET {changes}",
+        *(policy, *row.values()),
     )
 
 
+def forget(sql: Sql, topic: str, id: str | None = None) -> None:
+    """Delete the remembered answers that have this topic, or one of them."""
+    sql("DELETE FROM pe_approvals WHERE topic = ? AND status = 'remembered' AND id = coalesce(?, id)", topic, id)
+
+
 def _select(sql: Sql, condition: str, *values: Any) -> list[ApprovalRecord]:
-    rows = sql(f"SELECT {', '.join(_COLUMNS)}, body FROM pe_approvals WHERE {condition}", *values)
-    return [ApprovalRecord(**dict(zip(_COLUMNS, columns, strict=True)), **json.loads(body)) for *columns, body in rows]
+    records = []
+    for *columns, body in sql(f"SELECT {', '.join(_COLUMNS)}, body FROM pe_approvals WHERE {condition}", *values):
+        fields = json.loads(body) | dict(zip(_COLUMNS, columns, strict=True))
+        if fields["status"] == _GATHERING:
+            fields["status"] = "pending"
+        records.append(ApprovalRecord(**fields))
+    return records
+
+
+def _index_old_records(store: Store, policy: str) -> None:
+    """Fill in the index columns of records that release 0.1.0 wrote, which may still be running."""
+    while records := _select(store, "policy = ? AND created IS NULL LIMIT 200", policy):
+        with store.transaction(f"index {policy}", durable=False) as sql:
+            for record in records:
+                columns = _index_columns(record)
+                changes = ", ".join(f"{name} = ?" for name in columns)
+                sql(f"UPDATE pe_approvals SET {changes} WHERE id = ? AND created IS NULL", *columns.values(), record.id)
+
+
+def _index_columns(record: ApprovalRecord) -> dict[str, Any]:
+    parts = [record.id, record.tool, record.user, record.session, record.used_by or "", record.resolved_by or ""]
+    parts += [text for answer in record.answers for text in (answer["by"], answer["comment"])]
+    values = [*islice(_values(record.args), _SEARCHED_BYTES), record.message]
+    parts += sorted(values, key=len)  # so that a long text cannot crowd out an order number
+    text = _storable(" ".join(part[:_SEARCHED_CHARACTERS] for part in parts if part)).casefold()
+    search = text.encode()[:_SEARCHED_BYTES].decode(errors="ignore")
+    return {"created": record.created, "tool": _storable(record.tool), "owner": _owner(record.user), "search": search}
+
+
+def _values(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _values(item)
+    else:
+        yield str(value)
+
+
+def _owner(user: str) -> str:
+    """Hash a user's name, which may be too long for an index."""
+    return digest(_storable(user))[:20]
+
+
+def _storable(text: str) -> str:
+    return text.replace("\0", " ").encode(errors="replace").decode()

@@ -26,6 +26,7 @@ class Attempt(NamedTuple):
     ttl: int
     injected: str | None  # the key that the backend was given
     reserved: list[Sequence[Any]]  # the limit entries to refund if nothing happened
+    retry: bool | None = None  # whether its rule has `retry: true`; release 0.1.0 did not store it
 
 
 class KeyRecord(NamedTuple):
@@ -59,9 +60,12 @@ def get(sql: Sql, policy: str, key: str) -> KeyRecord | None:
     return _decode(rows[0]) if rows else None
 
 
-def unknown(sql: Sql, policy: str, now: int, limit: int | None, offset: int) -> list[KeyRecord]:
-    """Return a page of the records whose outcome is unknown, oldest first."""
-    rows = sql(f"SELECT {_COLUMNS} {_UNKNOWN} ORDER BY updated, id {page(limit, offset)}", policy, now)
+def unknown(
+    sql: Sql, policy: str, now: int, limit: int | None, offset: int, after: tuple[int, str] = (-1, "")
+) -> list[KeyRecord]:
+    """Return a page of the records whose outcome is unknown, oldest first. `after` holds `updated` and `id`."""
+    later = f"AND (updated, id) > (?, ?) ORDER BY updated, id {page(limit, offset)}"
+    rows = sql(f"SELECT {_COLUMNS} {_UNKNOWN} {later}", policy, now, *after)
     return [_decode(row) for row in rows]
 
 
@@ -105,5 +109,5 @@ def _encode(record: KeyRecord) -> tuple[Any, ...]:
 def _decode(row: Any) -> KeyRecord:
     id, status, owner, until, updated, text = row
     body = json.loads(text)
-    attempt = None if status == "done" else Attempt._make(body[name] for name in Attempt._fields)
+    attempt = None if status == "done" else Attempt._make(body.get(name) for name in Attempt._fields)
     return KeyRecord(id, status, owner, until, updated, body["user"], body["digest"], attempt, body.get("result"))

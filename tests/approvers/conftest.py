@@ -3,7 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 from policyengine import Engine
-from tests.approvers.support import write_deployment
+from tests.approvers.support import SCHEMAS, write_deployment
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def load(tmp_path, ran):
     with ExitStack() as stack:
 
         def load(approver=None, clock=None, **sections):
-            handlers = dict.fromkeys(["refund", "charge", "send"], handler)
+            handlers = dict.fromkeys(SCHEMAS, handler)
             config = write_deployment(tmp_path, **sections)
             return stack.enter_context(Engine.load(config=config, handlers=handlers, approver=approver, clock=clock))
 

@@ -26,19 +26,34 @@ approve:
   mail:
     tools: send
     message: "Send: ${has(args.body) ? args.body : 'nothing'}"
+  payouts:
+    tools: payout
+    description: Money that leaves the company needs two people.
+    quorum: 2
+    by: approver.id != session.user
+    remember: {key: args.account, for: 1h}
 idempotency:
   charges: {tools: charge, key: args.order, inject: request_key}
+  top-ups: {tools: top_up, key: args.order, inject: request_key, retry: true}
 """
 ORDER = {"order": {"type": "string"}, "amount": {"type": "integer"}}
+PAYOUT_FIELDS = {
+    "account": {"type": "string"},
+    "amount": {"type": "integer"},
+    "close_account": {"type": "boolean", "default": True},
+}
 SCHEMAS = {
     "refund": {"properties": ORDER | {"reason": {"type": "string"}}, "required": list(ORDER)},
     "charge": {"properties": ORDER | {"request_key": {"type": "string"}}, "required": ["order"]},
+    "top_up": {"properties": ORDER | {"request_key": {"type": "string"}}, "required": ["order"]},
+    "payout": {"properties": PAYOUT_FIELDS, "required": ["account", "amount"]},
     "send": {"properties": {"body": {"type": "string"}}, "additionalProperties": True},
 }
 TOOLS = [{"name": name, "input_schema": {"type": "object", **schema}} for name, schema in SCHEMAS.items()]
 TOKENS = {name: f"{name}-0123456789abcdefghij" for name in ("ana", "ben", "cho")}
 APPROVERS = {name: {"token": token, "groups": ["finance"] * (name == "cho")} for name, token in TOKENS.items()}
 REFUND = {"order": "A-17", "amount": 40}
+PAYOUT = {"account": "DE-89", "amount": 900}
 
 CONTROLS = "\x1b\x07\x9b\x7f\r\u202e\u2066\u200b\u2028\u3164\U000e0041"
 HOSTILE = (
@@ -61,11 +76,11 @@ def ask(engine, tool="refund", args=REFUND, user="ana"):
     return outcome.approval
 
 
-def lose_outcome(engine, order="A-17"):
+def lose_outcome(engine, order="A-17", tool="charge"):
     def cut_off(**_):
         raise ConnectionResetError
 
-    assert engine.session(user="ana").call("charge", {"order": order}, handler=cut_off).status == "unknown"
+    assert engine.session(user="ana").call(tool, {"order": order}, handler=cut_off).status == "unknown"
     return engine.keys.unknown()[-1].key
 
 

@@ -7,7 +7,17 @@ import httpx2
 import pytest
 
 from policyengine.cli import main
-from tests.approvers.support import APPROVERS, CONTROLS, HOSTILE, REFUND, TOKENS, ask, lose_outcome, write_deployment
+from tests.approvers.support import (
+    APPROVERS,
+    CONTROLS,
+    HOSTILE,
+    PAYOUT,
+    REFUND,
+    TOKENS,
+    ask,
+    lose_outcome,
+    write_deployment,
+)
 
 
 @pytest.fixture
@@ -139,3 +149,24 @@ def test_the_terminal_approver_and_the_commands_need_no_extra():
         "assert not {'starlette', 'uvicorn', 'jinja2', 'slack_sdk'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_quorum_is_gathered_and_remembered(load, command):
+    session = load().session(user="ana")
+    id = session.call("payout", PAYOUT).approval
+    assert "With --remember" in command("approvals", "list", "--search", "de-89")
+    assert "No waiting call matches" in command("approvals", "list", "--search", "de-90")
+    assert command("approvals", "show", id, "--format", "json")["requirements"][0]["remember_for"] == 3600
+    assert "1 of 2" in command("approvals", "approve", id, "--by", "ben", "--remember")
+    assert "a different person" in command("approvals", "approve", id, "--by", "ben", code=1)
+    command("approvals", "approve", id, "--by", "cho", "--remember")
+    assert session.call("payout", PAYOUT | {"amount": 5}).status == "ok"
+    assert "Approved by cho" in command("approvals", "reject", id, "--by", "ben", code=1)
+
+
+def test_a_resolution_of_an_earlier_attempt_is_refused(load, command):
+    engine = load()
+    stale = lose_outcome(engine, tool="top_up")
+    latest = lose_outcome(engine, tool="top_up")
+    assert "tried again" in command("keys", "resolve", stale, "--did-not-happen", code=1)
+    assert [call.key for call in engine.keys.unknown()] == [latest]

@@ -15,7 +15,7 @@ from policyengine import PolicyError
 from policyengine.integrations.page import create_app
 from policyengine.integrations.slack import SlackApprover, SlackCallbacks
 from tests.approvers.fake_slack import CHANNEL, SECRET, TOKEN, FakeSlack, buttons, click, signed, texts, wording
-from tests.approvers.support import CONTROLS, HOSTILE, REFUND, ask, eventually, serving
+from tests.approvers.support import CONTROLS, HOSTILE, PAYOUT, REFUND, ask, eventually, serving
 from tests.conftest import ROOT
 
 MEMBERS = {"ana": {"id": "U0ANA"}, "ben": {"id": "U0BEN"}, "cho": {"id": "U0CHO", "groups": ["finance"]}}
@@ -279,3 +279,30 @@ def test_a_bad_setting_stops_the_start(start_server, change, message):
 def test_the_approver_needs_a_slack_section(load):
     with pytest.raises(PolicyError, match="`slack`: there is no such section"):
         load(SlackApprover())
+
+
+def test_a_quorum_is_gathered_and_remembered_by_clicks(worker, slack, start_server, ran):
+    session = worker().session(user="ana")
+    id = session.call("payout", PAYOUT).approval
+    finish_sending()
+    server = start_server()
+
+    def press(action, member):
+        server.post("/slack", **signed(click(slack.messages[0], action, member)))
+        return wording(slack.messages[0])
+
+    asked = wording(slack.messages[0])
+    assert all(part in asked for part in ("0 of 2", "needs two people", "close_account: true", '"DE-89", for 1h'))
+    assert "1 of 2" in press("remember", "U0BEN")
+    assert "1 of 2" in press("approve", "U0BEN") and "a different person" in slack.whispers[-1]["text"]
+    stale = slack.messages[0]
+    assert "Approved by cho (and asked to remember)" in press("remember", "U0CHO")
+    assert [session.resume(id).status, session.call("payout", PAYOUT | {"amount": 5}).status] == ["ok", "ok"]
+    server.post("/slack", **signed(click(stale, "reject", "U0BEN")))
+    assert all(part in slack.whispers[-1]["text"] for part in ("Approved by cho", "ran and succeeded"))
+    assert (len(slack.messages), len(ran)) == (1, 2)
+
+
+def test_only_a_rule_with_remember_gets_the_second_button(worker, slack):
+    _, message = posted(worker(), slack)
+    assert list(buttons(message)) == ["approve", "reject"]

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from policyengine.integrations.terminal import TerminalApprover
-from tests.approvers.support import CONTROLS, HOSTILE, REFUND, eventually
+from tests.approvers.support import CONTROLS, HOSTILE, PAYOUT, REFUND, eventually
 
 
 @pytest.fixture
@@ -113,3 +113,17 @@ def test_a_prompt_answered_elsewhere_ends_and_a_late_yes_is_not_taken_for_the_ne
         call = pool.submit(engine.session(user="ana").call, "refund", REFUND)
         eventually(lambda: os.write(keyboard, b"n\n") and call.done())
         assert call.result().status == "denied"
+
+
+def test_r_approves_and_remembers_and_a_quorum_waits_for_someone_else(typing, load, capsys):
+    session = typing("r\n")
+    outcome = session.call("payout", PAYOUT)
+    printed = capsys.readouterr().err
+    assert outcome.status == "pending" and printed.count("Approve? [y/n/r]") == 1
+    assert all(part in printed for part in ('"DE-89", for 1h', "close_account: true", "a different person is needed"))
+    load().approvals.approve(outcome.approval, by="cho", remember=True)
+    assert session.call("payout", PAYOUT | {"amount": 5}).status == "ok"
+
+
+def test_r_is_no_answer_where_nothing_can_be_remembered(typing):
+    assert typing("r\n").call("refund", REFUND).status == "pending"

@@ -61,6 +61,16 @@ def test_resume_runs_under_the_original_request(host):
     assert session.call("pay", TEN).status == "pending"
 
 
+def test_a_redelivered_request_leaves_a_later_requests_approval_alone(host):
+    session = host.session(GATED + KEYED)
+    session.new_request("first")
+    session.resume(approved(host, session))
+    session.new_request("second")
+    id = approved(host, session)
+    assert host.session().for_request("first").call("pay", TEN).status == "duplicate"
+    assert (session.resume(id).status, len(host.ran)) == ("ok", 2)
+
+
 def test_a_failed_call_has_used_its_approval(host):
     session = host.session(GATED)
     id = approved(host, session)

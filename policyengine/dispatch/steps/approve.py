@@ -6,18 +6,19 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from policyengine._json import digest
+from policyengine.dispatch import quorum, remembered, terms
 from policyengine.dispatch.activation import Activation
 from policyengine.dispatch.caller import UNMARKED
 from policyengine.dispatch.effects import Effects
 from policyengine.dispatch.request import Request
 from policyengine.dispatch.runtime import micros
-from policyengine.dispatch.steps import Step, observe
+from policyengine.dispatch.steps import Step, applies, observe
 from policyengine.dispatch.steps.idempotency import answer_repeat
 from policyengine.dispatch.verdicts import Deny, NeedsApproval, Verdict
 from policyengine.policy.model import ToolRules
 from policyengine.policy.sections import Approve
 from policyengine.store import Sql, approvals, keys
-from policyengine.store.approvals import ApprovalRecord
+from policyengine.store.approvals import ApprovalRecord, StoredAnswer
 
 
 class UseApproval(NamedTuple):
@@ -38,30 +39,39 @@ def compile_step(rules: ToolRules) -> Step | None:
 
 
 def check(call: Activation, effects: Effects) -> Verdict | None:
-    """Return a verdict unless every rule that asks has been approved."""
+    """Return a verdict unless every rule that matches has been approved, for this call or by a remembered answer."""
     rules = call.rules.of(Approve)
     observe(rules, "approve", call, effects)
-    asking = [rule for rule in rules if not rule.observe and call.evaluate(rule, rule.when)]
+    matching = [rule for rule in rules if not rule.observe and _applies(rule, call, effects)]
     records = []
-    if asking or _may_have_asked(call):
+    if matching or _may_have_asked(call):
         call.request.caller.confirm()
         records = on_topic(call, call.request.caller.runtime.store)
     for record in records:
         if _still_rejects(call, record):
             return _rejected(record)
     candidates = bound(call, records)
+    roles = terms.roles(call, matching)
+    recalled, roles_taken = remembered.recall(call, matching, roles, {record.id for record in candidates})
+    effects.extend(recalled)
+    asking = [rule for rule in matching if all(rule.name != one.rule for one in recalled)]
     if not asking:  # an approval that is no longer needed is still used up, so that `resume` cannot run it again
         if candidates and not call.request.resumes:
             effects.append(UseApproval(candidates[0]))
         return None
-    covering = [record for record in candidates if _covers(call, asking, record)]
+    current = [record for record in candidates if _asks_the_same(asking, record)]
+    covering = [
+        record
+        for record in current
+        if record.status == "pending" or _holds(call, matching, asking, roles_taken, record)
+    ]
     found = covering[-1] if covering else None
     if found and found.status == "approved":
         effects.append(UseApproval(found))
         return None
     names = [rule.name for rule in asking]
     waiting = [name for name in names if found and name in found.waiting_on] or names
-    messages = [call.evaluate(rule, rule.message) for rule in asking if rule.message]
+    messages = [call.evaluate(rule, rule.message) for rule in asking if rule.message and rule.name in waiting]
     return NeedsApproval(
         rule=waiting[0],
         message="\n".join(messages) or f"{call.request.tool} needs approval.",
@@ -69,6 +79,9 @@ def check(call: Activation, effects: Effects) -> Verdict | None:
         timeout=min(micros(rule.timeout) for rule in asking),
         record=found,
         outdated=[record.id for record in candidates if record not in covering],
+        terms={} if found else {rule.name: terms.terms_of(call, rule, roles[rule.name]) for rule in asking},
+        remembered=[one.rule for one in recalled],
+        roles_taken=roles_taken,
     )
 
 
@@ -81,7 +94,7 @@ def check_resumed(call: Activation, effects: Effects) -> Verdict | None:
     record = approvals.get(runtime.store, request.policy.name, request.resumes.id)
     status = record.status_at(runtime.now()) if record else "expired"
     rule = request.resumes.rules[0]
-    if record is None or status in ("expired", "withdrawn"):
+    if record is None or status not in ("pending", "approved", "rejected", "used"):
         return Deny(rule, f"The request for approval is {status}, so the call did not run.")
     if status == "rejected":
         return _rejected(record)
@@ -107,12 +120,6 @@ def resolve_ticket(call: Activation) -> Request | None:
         return None
     record = approvals.get(request.caller.runtime.store, request.policy.name, ticket_id(call))
     return request.resuming(record) if record else None
-
-
-def accepts(call: Activation, rule: Approve, by: str, groups: list[str], ignored: frozenset[str]) -> bool:
-    """Return whether a rule's `by` accepts this person. `ignored` is left out of `call.digest`. Raises `RuleError`."""
-    names = call.bind(approver={"id": by, "groups": groups}, call=call.call_fields(ignored))
-    return rule.by is None or call.evaluate(rule, rule.by, names)
 
 
 def topic(call: Activation) -> str:
@@ -152,6 +159,10 @@ def bound(call: Activation, records: list[ApprovalRecord]) -> list[ApprovalRecor
     return [record for record in records if record.is_open and record.binding == expected]
 
 
+def _applies(rule: Approve, call: Activation, effects: Effects) -> bool:
+    return call.evaluate(rule, lambda _: applies(rule, call, effects))
+
+
 def _may_have_asked(call: Activation) -> bool:
     """Return whether a rule that does not ask now could have asked about this call before. That answer still stands."""
     if all(rule.observe for rule in call.rules.of(Approve)):
@@ -159,16 +170,33 @@ def _may_have_asked(call: Activation) -> bool:
     return bool(call.ignored) or not call.rules.reads.isdisjoint(("state", "facts", "now"))
 
 
-def _covers(call: Activation, asking: list[Approve], record: ApprovalRecord) -> bool:
-    """Return whether the record asks all that the policy now asks, and was answered by people whom it now accepts."""
-    if record.status == "pending":
-        return all(rule.name in record.rules for rule in asking)
+def _asks_the_same(asking: list[Approve], record: ApprovalRecord) -> bool:
+    """Return whether a record asks all that the policy now asks, and holds the facts that `by` now reads."""
+    for rule in asking:
+        stored = record.terms.get(rule.name)
+        if rule.name not in record.rules or (record.status == "pending" and record.quorum(rule.name) != rule.quorum):
+            return False
+        if rule.by_facts and (stored is None or stored["by_digest"] != rule.by_digest):
+            return False
+    return True
 
-    def is_approved(rule: Approve) -> bool:
-        answers = [answer for answer in record.answers if rule.name in answer["rules"]]
-        return any(accepts(call, rule, answer["by"], answer["groups"], call.ignored) for answer in answers)
 
-    return all(map(is_approved, asking))
+def _holds(
+    call: Activation,
+    matching: list[Approve],
+    asking: list[Approve],
+    roles_taken: dict[str, str],
+    record: ApprovalRecord,
+) -> bool:
+    """Count an approved record's answers again by the current policy, whichever process or release approved it."""
+    roles = terms.roles(call, matching, record)
+    required = {rule.name: terms.terms_of(call, rule, roles[rule.name], record) for rule in asking}
+    answers: list[StoredAnswer] = []
+    for answer in record.answers:
+        answered = [rule for rule in asking if rule.name in quorum.eligible_rules(answer)]
+        eligible = [rule.name for rule in answered if terms.accepts(call, rule, answer["by"], answer["groups"], record)]
+        answers.append({**answer, "eligible": eligible})
+    return not quorum.missing(quorum.count(answers, required, roles_taken), required)
 
 
 def _still_rejects(call: Activation, record: ApprovalRecord) -> bool:

@@ -23,6 +23,7 @@ from starlette.types import Receive, Scope, Send
 from policyengine import Answer, Approval
 from policyengine.engine import Engine
 from policyengine.errors import ApprovalError, PolicyEngineError
+from policyengine.integrations import display
 from policyengine.integrations.slack.channel import Channel, is_up_to_date, was_asked
 from policyengine.integrations.slack.message import read_comment
 from policyengine.settings.serve import filled
@@ -37,10 +38,11 @@ _BATCH = 100
 
 @dataclass(frozen=True)
 class Click:
-    """A press of Approve or Reject."""
+    """A press of one of a message's buttons."""
 
     approval: str
     approved: bool
+    remember: bool
     member: str
     comment: str
     channel: str
@@ -86,10 +88,14 @@ class SlackCallbacks:
         if (name := self._names.get(click.member)) is None:
             return f"You are not one of the approvers. Your member ID, for `slack.approvers`, is {click.member}."
         groups = self._channel.settings.approvers[name].groups
+        queue = self._channel.queue
         try:
-            self._channel.queue.answer(click.approval, Answer(click.approved, name, groups, click.comment))
+            queue.answer(click.approval, Answer(click.approved, name, groups, click.comment, click.remember))
         except PolicyEngineError as error:
-            return f"Your answer was not recorded: {error}."
+            refusal = f"Your answer was not recorded: {error}."
+            with suppress(PolicyEngineError):
+                refusal += f" {display.summary(queue.get(click.approval))}"
+            return refusal
         return None
 
     def _handle(self, click: Click) -> None:
@@ -125,10 +131,13 @@ class SlackCallbacks:
         """Yield the pending records, the recently answered ones, and any that left the queue since the last scan."""
         queue = self._channel.queue
         unseen = set(followed)
-        for offset in range(0, queue.count(), _BATCH):
-            for record in queue.pending(_BATCH, offset):
-                unseen.discard(record.id)
-                yield record
+        after = None
+        while True:
+            records, after = queue.search(after=after, limit=_BATCH)
+            unseen -= {record.id for record in records}
+            yield from records
+            if after is None:
+                break
         yield from queue.recent(_BATCH)
         for id in unseen:
             with suppress(ApprovalError):  # retention has removed it
@@ -140,10 +149,11 @@ def _read_click(body: bytes) -> Click | None:
         payload = json.loads(parse_qs(body.decode())["payload"][0])
         action = payload["actions"][0]
         place = payload["container"]
-        approved = {"approve": True, "reject": False}[action["action_id"]]
+        approved = {"approve": True, "remember": True, "reject": False}[action["action_id"]]
+        remember = action["action_id"] == "remember"
         member = payload["user"]["id"]
         comment = read_comment(payload)
-        return Click(action["value"], approved, member, comment, place["channel_id"], place["message_ts"])
+        return Click(action["value"], approved, remember, member, comment, place["channel_id"], place["message_ts"])
     except (LookupError, TypeError, AttributeError, ValueError):
         return None
 

@@ -15,6 +15,7 @@ Block = dict[str, Any]
 
 # Slack rejects a text of over 3,000 characters, escapes included. A longer one is truncated, with a note.
 MAX_TEXT = 2990
+_DEFAULTS_ROOM = 1000
 _CUT = "Not everything is shown here."
 
 
@@ -25,17 +26,22 @@ def render(record: Approval, page: str | None) -> dict[str, Any]:
     heading = f"{title}: `{_code(display.label(record.tool))}`"
     room = _room(lambda room: _code(str(display.arguments(record.args, room))))
     arguments = display.arguments(record.args, room)
+    defaults = display.arguments(record.defaults, _DEFAULTS_ROOM)
+    offer = display.remember_offer(record) if waiting else ""
     elsewhere = f"See it with `policyengine approvals show {record.id}`"
     if page:
         elsewhere = f"<{escaped(page)}/approvals/{record.id}|Open it on the approval page>"
     blocks = [
         _section(_markup(f"*{heading}*\nAsked by `{_code(display.label(record.user))}`")),
         *_prose(record.message),
+        *_prose("\n".join(filter(None, map(display.purpose, record.requirements)))),
         _section(_markup(f"```{_code(str(arguments))}```")),
         *([] if arguments.complete else [_section(_markup(f"*{_CUT}* {elsewhere}."))]),
+        *_prose(f"Defaults that will apply:\n{defaults}" if record.defaults else ""),
         *_prose("\n".join(map(display.verdict, record.answers))),
+        *_prose(offer and f"“Approve and remember” also covers {offer}."),
         {"type": "context", "elements": [_markup(_footer(record)), _markup(elsewhere)]},
-        *(_controls(record, arguments.complete) if waiting else []),
+        *(_controls(record, arguments.complete, bool(offer)) if waiting else []),
     ]
     return {"text": heading, "blocks": blocks, "parse": "none"}  # `text` is what a notification shows
 
@@ -71,30 +77,36 @@ def _prose(text: str) -> list[Block]:
 
 
 def _footer(record: Approval) -> str:
-    names = record.waiting_on if record.status == "pending" else record.rules
-    rules = f"`{_code(display.label(', '.join(names)))}`"
+    names = record.rules
+    if record.status == "pending":
+        names = [display.tally(one) for one in record.requirements if one.rule in record.waiting_on]
+    rules = f"`{_code(display.label(', '.join(names), display.MAX_PROSE // 2))}`"
     if record.status != "pending":
         return f"Rule {rules}"
     time = f"<!date^{int(record.expires.timestamp())}^{{date_short_pretty}} {{time}}|{display.stamp(record.expires)}>"
     return f"Waiting on {rules} until {time}"
 
 
-def _controls(record: Approval, complete: bool) -> list[Block]:
-    approve, reject = (
-        {"type": "button", "action_id": name.lower(), "text": _plain(name), "style": style, "value": record.id}
-        for name, style in (("Approve", "primary"), ("Reject", "danger"))
-    )
+def _controls(record: Approval, complete: bool, may_remember: bool) -> list[Block]:
+    def button(action: str, text: str) -> Block:
+        return {"type": "button", "action_id": action, "text": _plain(text), "value": record.id}
+
+    approvals = [button("approve", "Approve") | {"style": "primary"}]
+    if may_remember:
+        approvals.append(button("remember", "Approve and remember"))
+    reject = button("reject", "Reject") | {"style": "danger"}
     if not complete:
-        approve["confirm"] = {
+        confirm = {
             "title": _plain("Approve the whole call?"),
             "text": _plain(f"{_CUT} The call runs with all of its arguments."),
             "confirm": _plain("Approve"),
             "deny": _plain("Go back"),
         }
+        approvals = [approve | {"confirm": confirm} for approve in approvals]
     box = {"type": "plain_text_input", "action_id": "comment", "max_length": display.MAX_PROSE}
     return [
         {"type": "input", "block_id": "comment", "optional": True, "label": _plain("Comment"), "element": box},
-        {"type": "actions", "block_id": "answer", "elements": [approve, reject]},
+        {"type": "actions", "block_id": "answer", "elements": [*approvals, reject]},
     ]
 
 
