@@ -94,6 +94,7 @@ class _Replay:
         self.bad_lines = 0
         self.changes: Counter[str] = Counter()
         self.not_compared = 0
+        self.unjudged_results = 0  # calls for which either policy's `results` rules could not be applied
         self._terminal = sys.stderr.isatty()
         self._next_progress = time.monotonic() + 2
         self._showing = False
@@ -107,6 +108,8 @@ class _Replay:
                 was = old.judge(record) if old else None
                 now = new.judge(record)
                 self.tally.add(record, now)
+                if now.output is None or (was and was.output is None):
+                    self.unjudged_results += 1
                 self._progress()
                 is_listed = self._changed(was, now) if was else (self.options.list and _is_notable(now))
                 if is_listed:
@@ -159,7 +162,7 @@ def _print_json(replay: _Replay) -> None:
     report = {"calls": tally.calls, "verdicts": tally.effects, "rules": [asdict(row) for row in tally.rows]}
     if replay.old:
         report |= {"changed": replay.changes.total(), "not_compared": replay.not_compared}
-    report |= {"unjudged_results": tally.unjudged_results, "bad_lines": replay.bad_lines, "notes": replay.reader.notes}
+    report |= {"unjudged_results": replay.unjudged_results, "bad_lines": replay.bad_lines, "notes": replay.reader.notes}
     print("\n  ]," if separator else "],", json.dumps(report, indent=2).removeprefix("{"), sep="")
 
 
@@ -209,9 +212,7 @@ def _summary(replay: _Replay) -> list[str]:
         lines.append(f"Not compared, since one policy or both could not judge them: {replay.not_compared:,}")
     if replay.bad_lines:
         lines.append(f"Bad lines skipped: {replay.bad_lines:,}. Later calls were judged without them.")
-    if tally.unjudged_results:
-        lines.append(
-            f"Results not judged, since the record lacks them or what a rule reads: {tally.unjudged_results:,}"
-        )
+    if replay.unjudged_results:
+        lines.append(f"Calls whose `results` rules could not be judged from the record: {replay.unjudged_results:,}")
     lacking = {what for row in tally.rows if row.lacks for what in (row.lacks, row.lacks.partition(".")[0])}
     return [*lines, *(remedy for what, remedy in _REMEDIES.items() if what in lacking), *replay.reader.notes]

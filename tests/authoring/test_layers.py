@@ -173,3 +173,13 @@ def test_replay_of_a_log_gives_each_layer_its_own_default_for_a_fact(cli):
             outcome = engine.session(user="ana").call("refund", {"order": "A", "amount": 1}, handler=lambda **_: "done")
         assert outcome.status == "ok"
         assert listed(cli, log) == expected
+
+
+@pytest.mark.parametrize(("owner", "rule"), [("shop.yaml", "security/deny.after-read"), ("security/policy.yaml", None)])
+def test_replay_does_not_take_one_layers_failure_for_anothers(cli, owner, rule):
+    Path(owner).write_text(Path(owner).read_text() + "failures: {gone: {tools: get_order, when: result == 'gone'}}\n")
+    with Engine.load("shop.yaml", store="memory", audit="audit.jsonl") as engine:
+        session = engine.session(user="ana")
+        session.call("get_order", {"order": "A"}, handler=lambda order: "gone")
+        assert session.call("ping", handler=lambda: "pong").rule == rule
+    assert listed(cli, "audit.jsonl") == ["lacks state.security/read"]

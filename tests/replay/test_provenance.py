@@ -160,3 +160,9 @@ def test_a_policy_test_checks_what_the_model_reads_and_where_values_came_from(tm
     (tmp_path / "policy_test.yaml").write_text(TESTS.replace(old, new))
     status, out, _ = command("test", write_policy(tmp_path, GUARD + PRIVATE))
     assert (status, output in out) == (1 if old else 0, True), out
+
+
+def test_a_comparison_says_when_a_removed_filter_could_not_be_judged(tmp_path, report):
+    trace = write_trace(tmp_path, [{"name": "get_order", "arguments": {"order": "A"}}])
+    found = report(write_policy(tmp_path, ""), trace, "--against", write_policy(tmp_path, PRIVATE, "old.yaml"))
+    assert (found["changed"], found["unjudged_results"]) == (0, 1)

@@ -8,25 +8,41 @@ from typing import Any, NoReturn
 
 from policyengine.authoring.layers import in_layer
 from policyengine.authoring.replay import provenance
+from policyengine.authoring.replay.gaps import Gaps
 from policyengine.authoring.replay.records import Recorded
 from policyengine.cel import CelError
 from policyengine.dispatch.activation import Activation, resolve
 from policyengine.dispatch.sources import USER, Lookup
+from policyengine.policy.model import Condition
 
 
 class Holes:
     """Resolves CEL's names for one recorded call, and remembers the first hole that a rule read."""
 
-    def __init__(self, record: Recorded) -> None:
+    def __init__(self, record: Recorded, gaps: Gaps) -> None:
         self._record = record
-        self.first: str | None = None
+        self._gaps = gaps
+        self._first: str | None = None
         self.count = 0  # how many times a hole was read
 
     def miss(self, what: str) -> NoReturn:
         """Note that a rule read something that the record lacks, and fail that read."""
-        self.first = self.first or what
+        self._first = self._first or what
         self.count += 1
         raise CelError(f"the record lacks {what}")
+
+    def lacks(self, call: Activation) -> str | None:
+        """Return the first thing that a rule read and the record does not hold, such as state behind a gap."""
+        lost = [name for name in call.state.found_in_doubt if self._gaps.in_state(call.request.caller, name)]
+        return self._first or (f"state.{lost[0]}" if lost else None)
+
+    def prevents(self, call: Activation, condition: Condition) -> bool:
+        """Return whether a condition fails to evaluate, and a hole may be the cause."""
+        try:
+            condition(call)
+        except Exception:
+            return self.lacks(call) is not None
+        return False
 
     def resolve(self, call: Activation, name: str) -> Any:
         """Compute a name as dispatch does, with a hole wherever the record says nothing."""

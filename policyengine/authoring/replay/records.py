@@ -18,7 +18,7 @@ ABSENT: Any = object()  # not in the record, where None would be a value
 _OUTSIDE_RULES = {"restrict": "restrict", "blocked": "the block"}
 
 # `unknown` is what the engine itself reported. None is a record that does not say.
-Ending = Literal["succeeded", "nothing happened", "unknown"] | None
+Ending = Literal["succeeded", "nothing happened", "failed by a rule", "unknown"] | None
 
 
 @dataclass(frozen=True)
@@ -205,7 +205,9 @@ class Ended(_Line):
             return None
         if self.status == "ok":
             return "succeeded"
-        if self.status == "failed" and (self.rule or self.error == "ToolError"):
+        if self.status == "failed" and self.rule:
+            return "failed by a rule"
+        if self.status == "failed" and self.error == "ToolError":
             return "nothing happened"
         # Only its class name is logged, so another exception may or may not be a kind of ToolError.
         return None if self.status == "failed" and self.error else "unknown"

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from datetime import timedelta
-from functools import partial
 from typing import NamedTuple
 
 from msgspec import structs
@@ -13,34 +11,33 @@ from policyengine._json import digest
 from policyengine._results import Result
 from policyengine.audit import AuditLog
 from policyengine.authoring.replay import provenance
+from policyengine.authoring.replay.exceptions import may_be_excepted
 from policyengine.authoring.replay.gaps import Gaps
 from policyengine.authoring.replay.holes import Holes
 from policyengine.authoring.replay.records import ABSENT, Recorded
 from policyengine.authoring.replay.scratch import Scratch
 from policyengine.catalog import SEARCH
 from policyengine.dispatch import pipeline, transactions, verdicts
-from policyengine.dispatch.activation import Activation, Context, Names, activate
+from policyengine.dispatch.activation import Activation, Context, activate
 from policyengine.dispatch.attempt import Attempt, Invocation
 from policyengine.dispatch.background import BackgroundTasks
 from policyengine.dispatch.caller import Caller
 from policyengine.dispatch.effects import Effects, Observation
-from policyengine.dispatch.endings import Endings
+from policyengine.dispatch.endings import Ending, Endings
 from policyengine.dispatch.request import Request
 from policyengine.dispatch.runtime import EPOCH, Runtime, unique_id
 from policyengine.dispatch.sources import record_user_text
-from policyengine.dispatch.steps import applies, labels, results, state
+from policyengine.dispatch.steps import labels, results, state
 from policyengine.dispatch.steps.idempotency import Claim
 from policyengine.dispatch.steps.limits import Charge
 from policyengine.dispatch.transactions import Commit
-from policyengine.dispatch.types import Decision
 from policyengine.policy import Policy
-from policyengine.policy.model import Condition, RuleException
 from policyengine.policy.sections import (
     Capture,
+    Failure,
     Idempotency,
     Label,
     Limit,
-    Observable,
     ResultRule,
     SourceRule,
 )
@@ -101,7 +98,7 @@ class Replayer:
         if record.stopped_by:
             return Verdict(NOT_JUDGED, lacks=record.stopped_by)
 
-        holes = Holes(record)
+        holes = Holes(record, self._gaps)
         context = Context(resolver=holes.resolve)
         if record.args is ABSENT:
             if request.tool in self._policy.tools:
@@ -142,10 +139,8 @@ class Replayer:
         """Report the pipeline's verdict, unless something that the record lacks could have changed it."""
         decision = verdicts.as_decision(verdict)
         errored = isinstance(verdict, verdicts.Deny) and verdict.errored
-        lacks = self._lacks(call, holes)
-        if errored and lacks:
-            return Verdict(NOT_JUDGED, lacks=lacks)
-        if lacks and any(self._may_be_excepted(call, rule, holes) for rule in _decisive_rules(call, decision)):
+        lacks = holes.lacks(call)
+        if lacks and (errored or may_be_excepted(call, decision, holes)):
             return Verdict(NOT_JUDGED, lacks=lacks)
         claim = effects.one(Claim)
         is_repeat = verdict is not None and verdict.status == "duplicate"
@@ -159,33 +154,9 @@ class Replayer:
         observed += [(rule.name, NOT_JUDGED) for rule in unsure if rule.observe]
         return Verdict(*decision, error=errored, observed=tuple(observed))
 
-    def _lacks(self, call: Activation, holes: Holes) -> str | None:
-        """Return the first thing that a rule read and the record does not hold, such as state behind a gap."""
-        lost = [name for name in call.state.found_in_doubt if self._gaps.in_state(call.request.caller, name)]
-        return holes.first or (f"state.{lost[0]}" if lost else None)
-
-    def _is_undecided(self, call: Activation, condition: Condition, holes: Holes) -> bool:
-        """Return whether a condition fails to evaluate, in a call whose record lacks something."""
-        try:
-            condition(call)
-        except Exception:
-            return self._lacks(call, holes) is not None
-        return False
-
-    def _may_be_excepted(self, call: Activation, rule: Observable, holes: Holes) -> bool:
-        """Return whether it depends on something that the record lacks whether an exception switches a rule off."""
-
-        def is_active(exception: RuleException, names: Names) -> bool:
-            return exception.when(names) and names["now"] < exception.until
-
-        with suppress(Exception):
-            if not rule.exceptions or not applies(rule, call, Effects()):
-                return False
-        return any(self._is_undecided(call, partial(is_active, exception), holes) for exception in rule.exceptions)
-
     def _label(self, call: Activation, effects: Effects, holes: Holes) -> None:
         """Set the call's labels. An error in `when` sets one, unless the record's gaps may have caused the error."""
-        undecided = [rule.id for rule in call.rules.of(Label) if self._is_undecided(call, rule.when, holes)]
+        undecided = [rule.id for rule in call.rules.of(Label) if holes.prevents(call, rule.when)]
         if undecided:
             provenance.doubt_labels(call.request.caller, undecided)
         labels.mark(call, Effects(mark for mark in effects.all(labels.Mark) if mark.label not in undecided))
@@ -198,7 +169,7 @@ class Replayer:
             return verdict._replace(output=None)
         holes_before = holes.count
         filtered = results.apply(call, Result(record.result), None)
-        if holes.count > holes_before or call.state.found_in_doubt:
+        if holes.count > holes_before:
             return verdict._replace(output=None)
         return verdict._replace(
             observed=(*verdict.observed, *((rule, FILTERED) for rule in dict.fromkeys(filtered.observed))),
@@ -210,7 +181,8 @@ class Replayer:
         """Commit a call's effects, and end it as the record says that it ended."""
         if not call.rules.has(Capture, Limit, Idempotency, SourceRule):
             return
-        has_ending = record.result is not ABSENT or record.ending is not None
+        ending = _known_ending(call, record)
+        has_ending = record.result is not ABSENT or ending is not None
         if not has_ending:  # so it is unknown whether these were refunded
             refundable = [charge for charge in effects.all(Charge) if charge.rule.count == "effects"]
             effects = Effects(effect for effect in effects if effect not in refundable)
@@ -221,20 +193,21 @@ class Replayer:
         writes = committed.state if committed else None
         if record.result is not ABSENT:
             pipeline.finalize(Attempt(call.request, call, effects, None), Invocation(record.result))
-        elif record.ending is None:
+        elif ending is None:
             transactions.record(call, committed, Endings("unknown"))  # the marks stay, even a read-only tool's
         else:
-            captured = state.settle(call, writes, Endings(record.ending), lambda _: None)
-            transactions.record(call, committed, Endings(record.ending), Result(None), captured.changes)
-        if writes and (not has_ending or self._lacks(call, holes)):
+            captured = state.settle(call, writes, Endings(ending), lambda _: None)
+            transactions.record(call, committed, Endings(ending), Result(None), captured.changes)
+        if writes and (not has_ending or holes.lacks(call)):
             self._gaps.doubt_writes(call.request.caller, writes)
-        if (record.result is ABSENT and record.ending in ("succeeded", None)) or self._lacks(call, holes):
+        if (record.result is ABSENT and ending in ("succeeded", None)) or holes.lacks(call):
             self._gaps.doubt_sources(call)
 
 
-def _decisive_rules(call: Activation, decision: Decision) -> list[Observable]:
-    """Return the rules whose exceptions could change a decision, or what the call counts against its limits."""
-    rules = [rule for section in call.rules.sections.values() for rule in section if isinstance(rule, Observable)]
-    if decision.effect in ("deny", "duplicate"):
-        return [rule for rule in rules if rule.name == decision.rule]
-    return [rule for rule in rules if not rule.observe]
+def _known_ending(call: Activation, record: Recorded) -> Ending | None:
+    """Return how a logged call ended in every layer, if that is known. A log shows only the policy's own layer."""
+    in_bases = {section for section, rules in call.rules.sections.items() if any(rule.layer for rule in rules)}
+    failed_by_rule = record.ending == "failed by a rule"
+    if in_bases & {Capture, Limit, SourceRule} and (failed_by_rule or Failure in in_bases):
+        return None
+    return "nothing happened" if record.ending == "failed by a rule" else record.ending

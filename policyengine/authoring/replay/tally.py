@@ -30,7 +30,6 @@ class Tally:
 
     def __init__(self) -> None:
         self.calls = 0
-        self.unjudged_results = 0  # of calls that have `results` rules
         self.effects = Counter(dict.fromkeys(EFFECTS, 0))
         self._rows: dict[tuple[str, str | None, str | None, bool, bool], Row] = {}
 
@@ -39,7 +38,6 @@ class Tally:
         self.calls += 1
         self.effects[verdict.effect] += 1
         self._count(record, (verdict.effect, verdict.rule, verdict.lacks, verdict.error, False))
-        self.unjudged_results += verdict.output is None
         for rule in verdict.filtered:
             self._count(record, (FILTERED, rule, None, False, False))
         for rule, effect in verdict.observed:
