@@ -83,6 +83,8 @@ class CallStep(Model):
     """The rule denies because it cannot be evaluated. Without this, such a denial fails the test."""
     observed: Names | None = None
     """Exactly the rules with `observe: true` that would have acted."""
+    remembered: Names | None = None
+    """Exactly the `approve` rules that a remembered approval satisfies for this call."""
     excepted: Names | None = None
     """Exactly the exceptions that switch off a rule for this call."""
     filtered: Names | None = None
@@ -141,6 +143,8 @@ class Approve(Answer):
 
     approve: Text
     """The approver's id."""
+    remember: bool = False
+    """Let the approval also cover later calls, as the rule's `remember` allows."""
     expect: Literal["approved", "pending", "refused"] = "approved"
     """`pending` if another approval is still needed; `refused` if this person may not answer, or is too late."""
 

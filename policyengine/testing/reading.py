@@ -180,7 +180,7 @@ class _Reader:
             hint = f"add `rule`: one such as `deny.ID`, or {listing(ENGINE_RULES)}"
             self.report(node.at("expect"), "missing-key", message, hint)
         rules = [*self.policy.rule_names, *ENGINE_RULES]
-        keys = [key for key in ("rule", "observed", "filtered") if getattr(step, key)]
+        keys = [key for key in ("rule", "observed", "remembered", "filtered") if getattr(step, key)]
         for item in (item for key in keys for item in _items(node, key)):
             self.check_known(
                 item, rules, "rule", [rule for rule in rules if rule.endswith((f".{item.value}", f"/{item.value}"))]

@@ -189,7 +189,7 @@ class _Runner:
         approval = self.approvals[step.of]
         try:
             if isinstance(step, format.Approve):
-                record = queue.approve(approval, step.approve, step.groups, step.comment)
+                record = queue.approve(approval, step.approve, step.groups, step.comment, remember=step.remember)
             else:
                 record = queue.reject(approval, step.reject, step.groups, step.comment)
         except ApprovalError as error:
@@ -257,6 +257,7 @@ class _ActualCall:
             raise _Mismatch("ran", "the tool does not run", f"it ran: {self._summary}")
         _check_names("observed", step.observed, self.observed)
         _check_names("logged", step.logged, self.audit.get("args", ()))
+        _check_names("remembered", step.remembered, self.audit.get("remembered", ()))
         _check_names("excepted", step.excepted, self.audit.get("excepted", ()))
         _check_names("filtered", step.filtered, self.audit.get("filtered", ()))
 
