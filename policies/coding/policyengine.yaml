@@ -1,0 +1,2 @@
+# The deployment file for a coding agent's hook.
+policy: .
