@@ -29,9 +29,3 @@ def split_layer(policy: Policy, name: str) -> tuple[str, str]:
 def in_layer(layer: str, name: str) -> str:
     """Return a name with its base's prefix, as `split_layer` takes it."""
     return f"{layer}/{name}" if layer else name
-
-
-def label_names(policy: Policy) -> list[str]:
-    """Return the labels of every layer."""
-    rules = (split_layer(policy, name) for name in policy.rule_names)
-    return [in_layer(layer, rule.removeprefix("labels.")) for layer, rule in rules if rule.startswith("labels.")]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from policyengine import Explanation, RuleVerdict
 from policyengine._json import NotJson, as_object, loads, plain
 from policyengine._text import listing, printable, suggest
-from policyengine.authoring.layers import declared_facts, in_layer, label_names, split_layer
+from policyengine.authoring.layers import declared_facts, in_layer, split_layer
 from policyengine.cli import Misuse
 from policyengine.cli.options import add_format, add_parameters, add_policy
 from policyengine.cli.session import (
@@ -93,9 +93,9 @@ def _assumptions(options: argparse.Namespace, policy: Policy) -> dict[str, Any]:
         if value is not None:
             assumed[in_layer(layer, "state")][bare_name] = value
     for label in options.label:
-        if label not in label_names(policy):
+        if label not in policy.labels:
             raise Misuse(
-                f"--label {label!r} is not one of the policy's: {listing(label_names(policy)) or 'it has none'}"
+                f"--label {label!r} is not one of the policy's: {listing(sorted(policy.labels)) or 'it has none'}"
             )
         layer, bare_name = split_layer(policy, label)
         assumed[in_layer(layer, "session")].setdefault("labels", []).append(bare_name)

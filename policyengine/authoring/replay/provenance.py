@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 
-from policyengine.authoring.layers import label_names, split_layer
+from policyengine.authoring.layers import split_layer
 from policyengine.authoring.replay.records import Recorded
 from policyengine.dispatch.caller import Caller
 from policyengine.dispatch.sources import USER
@@ -31,7 +31,7 @@ def doubt_sources(caller: Caller, sources: Iterable[str]) -> None:
 def may_lack_labels(caller: Caller, record: Recorded, layer: str, known: Collection[str]) -> bool:
     """Return whether the session may have labels of this layer besides the `known` ones."""
     policy = caller.runtime.policy
-    names = {label: split_layer(policy, label) for label in label_names(policy)}
+    names = {label: split_layer(policy, label) for label in policy.labels}
     unset = [label for label, (owner, bare_name) in names.items() if owner == layer and bare_name not in known]
     if record.session_predates_log:
         return bool(unset)
