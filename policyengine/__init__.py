@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from policyengine.dispatch.queue import Approvals
     from policyengine.dispatch.types import Decision, Effect, Outcome, Status
     from policyengine.engine import Engine
+    from policyengine.fleet.blocks import Block, Blocks
+    from policyengine.fleet.erasure import Erased
+    from policyengine.fleet.status import FleetStatus, Worker
     from policyengine.policy import Policy
     from policyengine.session import Session
     from policyengine.settings import Settings
@@ -33,13 +36,17 @@ __all__ = [
     "ApprovalError",
     "ApprovalPage",
     "Approvals",
+    "Block",
+    "Blocks",
     "Decision",
     "Effect",
     "Eligibility",
     "Engine",
+    "Erased",
     "Explanation",
     "FactContext",
     "Finding",
+    "FleetStatus",
     "Keys",
     "Outcome",
     "Plan",
@@ -56,6 +63,7 @@ __all__ = [
     "Tool",
     "ToolError",
     "UnknownCall",
+    "Worker",
 ]
 
 # Imported on first use, so that `lint` does not pay for the runtime.
@@ -70,6 +78,11 @@ _HOMES = {
     "Engine": "engine",
     "Explanation": "dispatch.explain",
     "FactContext": "dispatch.facts",
+    "Block": "fleet.blocks",
+    "Blocks": "fleet.blocks",
+    "Erased": "fleet.erasure",
+    "FleetStatus": "fleet.status",
+    "Worker": "fleet.status",
     "Keys": "dispatch.keys",
     "Outcome": "dispatch.types",
     "Plan": "assembly",

@@ -2,48 +2,27 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime
-from functools import lru_cache
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import orjson
-import re2
 import structlog
+from structlog.typing import Processor
 
+from policyengine._chain import FIELDS, Chain
+from policyengine._process import PerProcess
 from policyengine._sinks import FileSink, StderrSink
 from policyengine.errors import StoreError
+from policyengine.filtering.masking import MASK as MASK
+from policyengine.filtering.masking import masked as masked
 
-MASK = "***"
-_SECRET_KEY = re2.compile(
-    r"(?i)passw(or)?d|passphrase|passcode|secret|credential|authorization|cookie|(api|access|private|signing)[ _-]?key"
-    r"|token($|[^s])|bearer|card[ _-]?number|(^|[^a-z])(pwd|pin|otp|jwt|auth|cvv|cvc|ssn)($|[^a-z])"
-)
-_SECRET_TEXT = re2.compile(
-    r"\b(sk|rk|ghp|gho|ghs|ghu|github_pat|glpat|xox[a-z])[-_][\w-]{10,}|\bAKIA[0-9A-Z]{16}|\beyJ[\w-]+\.[\w-]+\.[\w-]*"
-    r"|(?i:(\bbearer|authorization: *basic) +[\w.~+/=-]{8,}"
-    r"|(password|passwd|secret|token|api[_-]?key)[\"']? *[=:] *[^\s&]+)"
-    r"|://[^\s/:@]+:[^\s/@]+@|-----BEGIN [A-Z ]*PRIVATE KEY(?s:.*)"
-)
-
-
-def masked(value: Any) -> Any:
-    """Redact values under secret-looking keys, at any depth, and well-known credential formats in text."""
-    if isinstance(value, str):
-        return _SECRET_TEXT.sub(MASK, value) if len(value) > 6 and _SECRET_TEXT.search(value.encode()) else value
-    if isinstance(value, dict):
-        return {key: MASK if _is_secret(key[-100:]) else masked(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [masked(item) for item in value]
-    return value
-
-
-@lru_cache(maxsize=4096)  # sized for the argument names of a large catalog
-def _is_secret(key: str) -> bool:
-    return _SECRET_KEY.search(re2.sub("([a-z])([A-Z])", r"\1_\2", key)) is not None
+Observer = Callable[[str, dict[str, Any]], None]  # takes an event's name and its fields
 
 
 def warn(message: str) -> None:
@@ -52,38 +31,68 @@ def warn(message: str) -> None:
 
 
 class AuditLog(structlog.BoundLoggerBase):
-    """Writes events. `target` is a path, `stderr` or `off`."""
+    """Writes events, each sealed into its process's hash chain. `target` is a path, `stderr` or `off`."""
 
-    def __init__(self, target: str, clock: Callable[[], datetime]) -> None:
-        self.enabled, self._clock = target != "off", clock
+    def __init__(
+        self, target: str, clock: Callable[[], datetime], key: str | None = None, processors: Iterable[Processor] = ()
+    ) -> None:
         sink = StderrSink() if target in ("stderr", "off") else FileSink(Path(target))
-        super().__init__(sink, [_render], dict.fromkeys(["event", "time", "policy"]))  # these lead each line
+        super().__init__(sink, list(processors), dict.fromkeys(["event", "time", "policy"]))  # these lead each line
+        self.target = target
+        self.enabled = target != "off" or bool(self._processors)  # whether anything reads the events
+        self.chain = PerProcess(partial(Chain, sink.append, key))
+        self._clock = clock
+        self._observers: list[Observer] = []
+
+    def observe(self, observer: Observer) -> None:
+        """Pass each later event to a function, even if the log is off. It must neither change the event nor raise."""
+        self._observers.append(observer)
+        self.enabled = True
 
     def write(self, event: str, policy: str, fields: dict[str, Any]) -> None:
         """Log an event that something depends on. Raises `StoreError` if it cannot."""
-        if self.enabled:
-            fields["time"], fields["policy"] = self._clock(), policy
+        if not self.enabled:
+            return
+        record = {"event": event, "time": self._clock(), "policy": policy, **fields}
+        processed = self._process(record) if self._processors else record
+        if processed and self.target != "off":
             try:
-                self._logger.append(self._process_event("info", event, fields)[0][0])
-            except (OSError, ValueError) as error:
+                self.chain.get().append(_render(processed))
+            except (OSError, ValueError, TypeError) as error:
                 cause = getattr(error, "strerror", None) or type(error).__name__
                 raise StoreError(f"the audit log cannot be written: {cause}") from error
+        for observer in self._observers:
+            observer(event, fields)
 
     def note(self, event: str, policy: str, fields: dict[str, Any]) -> None:
         """Log an event that has happened whether or not it can be logged."""
         try:
             self.write(event, policy, fields)
         except StoreError as error:
-            if not isinstance(self._logger, StderrSink):  # where a warning would block as the event did
+            for observer in self._observers:
+                observer(event, fields)
+            if self.target != "stderr":  # where a warning would block as the event did
                 warn(f"an event ({event}) was lost: {error}")
 
     def close(self) -> None:
         """Close the file."""
         self._logger.close()
 
+    def _process(self, record: dict[str, Any]) -> dict[str, Any] | None:
+        """Run the host's processors on a copy, since an event shares values with its session. None drops the event."""
+        try:
+            _, processed = self._process_event("info", None, copy.deepcopy(record))
+        except structlog.DropEvent:
+            return None
+        except Exception as error:  # its text may hold anything, and the model reads ours
+            raise StoreError(f"an audit processor failed with {type(error).__name__}") from error
+        if "event" not in processed:
+            raise StoreError("an audit processor did not return the event as a dict: leave renderers out of the list")
+        return {name: value for name, value in processed.items() if name not in FIELDS}
 
-def _render(_logger: Any, _method: str, event: Any) -> bytes:
+
+def _render(event: dict[str, Any]) -> bytes:
     try:
-        return orjson.dumps(event, option=orjson.OPT_APPEND_NEWLINE)
+        return orjson.dumps(event)
     except TypeError:  # orjson stops at 64 bits, and an id must keep every digit
-        return json.dumps(event, default=datetime.isoformat, separators=(",", ":")).encode() + b"\n"
+        return json.dumps(event, default=datetime.isoformat, separators=(",", ":")).encode()

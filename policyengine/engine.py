@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import os
 import threading
+import time
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, Self
 
+from structlog.typing import Processor
+
+from policyengine._process import PerProcess
 from policyengine._text import closest
 from policyengine.assembly import Assembler, load_embedder
 from policyengine.audit import AuditLog
@@ -21,10 +25,16 @@ from policyengine.dispatch.keys import Keys
 from policyengine.dispatch.queue import Approval, Approvals
 from policyengine.dispatch.runtime import Handler, Runtime, micros, unique_id
 from policyengine.errors import Finding, PolicyError, SessionError, StoreError
+from policyengine.fleet.blocks import Blocks
+from policyengine.fleet.erasure import Erased, erase
+from policyengine.fleet.heartbeat import STALE_AFTER, Heartbeat
+from policyengine.fleet.operator import connect
+from policyengine.fleet.status import FleetStatus, read_status
+from policyengine.fleet.watch import HeldStill, Watcher, is_same, rejection
+from policyengine.metrics import Metrics
 from policyengine.policy import Policy, load
 from policyengine.session import Session
 from policyengine.settings import Settings
-from policyengine.store import open_store
 from policyengine.store.retention import Retention
 from policyengine.toolset import CatalogSnapshot, Toolset
 
@@ -45,6 +55,7 @@ class Engine:
         handlers: Handlers | None = None,
         approver: Approver | None = None,
         clock: Clock | None = None,
+        audit_processors: Iterable[Processor] = (),
     ) -> None:
         """`catalog` holds the host's tools, if the policy was checked against those and not against its own."""
         clock = clock or partial(datetime.now, UTC)
@@ -56,12 +67,9 @@ class Engine:
         _check_handler_names(self._all_handlers(), policy, settings)
         self._embedder = load_embedder(settings.search_model) if settings.search == "hybrid" else None
         self._snapshot = CatalogSnapshot(Assembler(policy, self._embedder))
-        self._changing = threading.Lock()
-        try:
-            store = open_store(settings.store, settings.store_timeout.total_seconds(), settings.store_pool)
-            history = store.has_history()
-        except StoreError as error:
-            raise settings.error("store", message=str(error)) from error
+        self._changing = PerProcess(threading.Lock)
+        self._audit_processors = list(audit_processors)
+        store = connect(settings)
         self._runtime = Runtime(
             policy=policy,
             store=store,
@@ -77,11 +85,14 @@ class Engine:
         self._retention = Retention(store, policy.name, micros(settings.retention), self._runtime.now)
         self.approvals = Approvals(self._runtime)
         self.keys = Keys(self._runtime)
+        self._heartbeat = Heartbeat(self._runtime, settings.store != "memory")
+        self.blocks = Blocks(store, self._runtime.now, self._log, self._heartbeat.refresh_blocks)
+        self._metrics = Metrics(self._runtime, self._heartbeat.gauges())
         try:
-            self._runtime.audit.write("policy_loaded", policy.digest, _summary(policy, history))
-        except StoreError as error:
+            self._start()
+        except PolicyError:
             self.close()
-            raise settings.error("audit", message=str(error), hint=f"check {settings.audit_target}") from error
+            raise
         if attach := getattr(approver, "attach", None):  # a channel such as Slack needs the queue and the settings
             attach(self)
 
@@ -95,6 +106,7 @@ class Engine:
         approver: Approver | None = None,
         clock: Clock | None = None,
         config: str | os.PathLike[str] | None = None,
+        audit_processors: Iterable[Processor] = (),
         **settings: Any,
     ) -> Self:
         """Read and check a policy. Raises `PolicyError`, which holds every finding.
@@ -106,8 +118,16 @@ class Engine:
         if chosen.policy is None:
             raise chosen.error("policy", message="none is given", hint="pass a path, or set POLICYENGINE_POLICY")
         catalog = None if tools is None else Catalog.parse(tools)
-        checked = load(chosen.policy, catalog)
-        return cls(checked, chosen, catalog=catalog, handlers=handlers, approver=approver, clock=clock)
+        checked = load(chosen.policy, catalog, parameters=chosen.parameters)
+        return cls(
+            checked,
+            chosen,
+            catalog=catalog,
+            handlers=handlers,
+            approver=approver,
+            clock=clock,
+            audit_processors=audit_processors,
+        )
 
     @property
     def policy(self) -> Policy:
@@ -129,6 +149,8 @@ class Engine:
         """
         if self._runtime.closed:
             raise SessionError("the engine is closed: load a new one")
+        self._heartbeat.catch_up()
+        self._find_meter_provider()
         id = unique_id() if id is None else checked_name("id", id)
         held = [scopes] if isinstance(scopes, str) else scopes
         caller = Caller(self._runtime, id, checked_name("user", user), held, facts or {}, marks_requests)
@@ -146,7 +168,7 @@ class Engine:
         `unavailable` names servers that are down, so that a search can say so.
         """
         catalog = Catalog.parse(definitions)
-        with self._changing:
+        with self._changing.get():
             policy = self.policy.with_tools(catalog)
             self._catalog = catalog
             self._snapshot.unavailable = frozenset(unavailable)
@@ -154,13 +176,32 @@ class Engine:
 
     def reload(self) -> None:
         """Read the policy again, atomically. An invalid one raises `PolicyError`, and the last valid one stays."""
-        with self._changing:
-            policy = self.policy.reloaded(self._catalog)
-            if policy.name != self.policy.name:
-                message = f"the name changed to `{policy.name}`, which would hide every stored key and limit"
-                hint = f"keep `name: {self.policy.name}`, or restart"
-                raise PolicyError([Finding(str(self.settings.policy), 1, 1, "error", "bad-value", message, hint)])
-            self._adopt(policy)
+        self._reload()
+
+    def status(self) -> FleetStatus:
+        """Return the live workers that share this policy's name and store, its blocks, and its unsettled calls."""
+        self._heartbeat.report()
+        return read_status(self._runtime.store, self.blocks, self._runtime.now(), self.policy.name)
+
+    def is_healthy(self) -> bool:
+        """Return whether the engine is open and its store answers."""
+        return not self._runtime.closed and self._runtime.store.is_reachable()
+
+    def prometheus_metrics(self) -> bytes:
+        """Return this process's metrics in Prometheus's text format. It needs the setting `metrics: true`."""
+        if not self.settings.metrics:
+            raise self.settings.error("metrics", message="it is off", hint="set it to true")
+        return self._metrics.prometheus_text()
+
+    def erase(self, user: str, *, by: str, name: str | None = None) -> Erased:
+        """Remove a user's data from the store and end their sessions, under the policy `name` or under every policy."""
+
+        def wait() -> None:
+            self._heartbeat.refresh_blocks()
+            time.sleep(0 if self.settings.store == "memory" else STALE_AFTER)
+
+        runtime = self._runtime
+        return erase(runtime.store, user, name, by=by, now=runtime.now(), log=self._log, wait_for_workers=wait)
 
     def prune(self) -> None:
         """Delete the records that have outlived `retention`. The engine also does this in the background."""
@@ -169,8 +210,10 @@ class Engine:
     def close(self) -> None:
         """Close the store and the audit log. Later calls are denied."""
         self._runtime.closed = True
+        self._metrics.close()
         self._retention.close()
         self._runtime.background.flush()
+        self._heartbeat.close()
         self._runtime.store.close()
         self._runtime.audit.close()
 
@@ -180,11 +223,66 @@ class Engine:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _start(self) -> None:
+        """Log the policy, and start the heartbeat and whatever else the settings turn on."""
+        settings = self.settings
+        tickers = []
+        if settings.watch:
+            if settings.policy is None:
+                raise settings.error("watch", message="it needs the `policy` setting, which names the files")
+            self._watcher = Watcher(settings.policy, settings.watch, self._reload)
+            tickers.append(self._watcher.ticker)
+        try:
+            history = self._runtime.store.has_history()
+            self._heartbeat.start(*tickers)
+        except StoreError as error:
+            raise settings.error("store", message=str(error)) from error
+        try:
+            self._runtime.audit.write("policy_loaded", self.policy.digest, _summary(self.policy, history))
+        except StoreError as error:
+            raise settings.error("audit", message=str(error), hint=f"check {settings.audit_target}") from error
+        if settings.metrics:
+            try:
+                self._metrics.serve_prometheus()
+            except ImportError:
+                hint = 'pip install ".[metrics]"'
+                raise settings.error("metrics", message="it needs the `metrics` extra", hint=hint) from None
+        self._find_meter_provider()
+
+    def _reload(self, held_still: HeldStill | None = None) -> None:
+        """Read the policy and adopt it. A watcher's read counts only if the files held still, and changes something."""
+        with self._changing.get():
+            try:
+                policy = self._read_policy()
+            except PolicyError as error:
+                if held_still and not held_still():
+                    return
+                self._heartbeat.note_reload(error)
+                self._log("policy_rejected", rejection(self.policy, error))
+                raise
+            if held_still and (
+                not held_still() or (is_same(self.policy, policy) and not self._heartbeat.failed_reload)
+            ):
+                return
+            self._heartbeat.note_reload(None)
+            self._adopt(policy)
+
+    def _read_policy(self) -> Policy:
+        policy = self.policy.reloaded(self._catalog)
+        if policy.name != self.policy.name:
+            message = f"the name changed to `{policy.name}`, which would hide every stored key and limit"
+            hint = f"keep `name: {self.policy.name}`, or restart"
+            raise PolicyError([Finding(str(self.settings.policy), 1, 1, "error", "bad-value", message, hint)])
+        return policy
+
     def _adopt(self, policy: Policy) -> None:
         self._snapshot.assembler = Assembler(policy, self._embedder)
         self._runtime.handlers = self._all_handlers()
         self._runtime.policy = policy
-        self._runtime.audit.note("policy_loaded", policy.digest, _summary(policy))
+        self._log("policy_loaded", _summary(policy))
+
+    def _log(self, event: str, fields: dict[str, Any]) -> None:
+        self._runtime.audit.note(event, self.policy.digest, fields)
 
     def _all_handlers(self) -> Mapping[str, Handler]:
         """Return the host's handlers, which it may change later, and behind them the tools given as functions."""
@@ -193,7 +291,10 @@ class Engine:
         return self._handlers
 
     def _open_audit_log(self, clock: Clock) -> AuditLog:
-        return AuditLog(self.settings.audit_target, clock)
+        return AuditLog(self.settings.audit_target, clock, self.settings.audit_key, self._audit_processors)
+
+    def _find_meter_provider(self) -> None:
+        self._metrics.find_host_provider()
 
     def _poll_retention(self) -> None:
         self._retention.poll()

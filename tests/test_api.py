@@ -19,16 +19,19 @@ def public(thing):
 
 def test_the_package_exports_these_names():
     assert " ".join(name for name in policyengine.__all__ if getattr(policyengine, name)) == (
-        "Answer Approval ApprovalError ApprovalPage Approvals Decision Effect Eligibility Engine Explanation "
-        "FactContext Finding Keys Outcome Plan Policy PolicyEngineError PolicyError Requirement RuleVerdict Session "
-        "SessionError Settings Status StoreError Tool ToolError UnknownCall"
+        "Answer Approval ApprovalError ApprovalPage Approvals Block Blocks Decision Effect Eligibility Engine Erased "
+        "Explanation FactContext Finding FleetStatus Keys Outcome Plan Policy PolicyEngineError PolicyError "
+        "Requirement RuleVerdict Session SessionError Settings Status StoreError Tool ToolError UnknownCall Worker"
     )
 
 
 @pytest.mark.parametrize(
     ("thing", "names"),
     [
-        (policyengine.Engine, "asession close load policy prune reload session set_tools"),
+        (
+            policyengine.Engine,
+            "asession close erase is_healthy load policy prometheus_metrics prune reload session set_tools status",
+        ),
         (
             policyengine.Session,
             "aadd_user_text aask acall acall_all add_user_text adecide afor_request aimply_request anew_request "
@@ -61,7 +64,7 @@ def test_each_class_has_these_members(thing, names):
 @pytest.mark.parametrize(
     ("function", "parameters"),
     [
-        (policyengine.Engine.load, "policy tools handlers approver clock config settings"),
+        (policyengine.Engine.load, "policy tools handlers approver clock config audit_processors settings"),
         (policyengine.Engine.session, "self id user scopes facts marks_requests"),
         (policyengine.Session.tools, "self format deferral fixed"),
         (policyengine.Session.call, "self name args handler ticket"),

@@ -22,6 +22,11 @@ COMMANDS = {
     "catalog": "save the tool definitions of MCP servers or Python functions",
     "approvals": "list and answer waiting calls",
     "keys": "list and resolve calls whose outcome is unknown",
+    "status": "show the live workers, their policies and the blocks in force",
+    "block": "deny a tool's or a user's calls on every worker",
+    "unblock": "remove a block",
+    "erase": "remove one user's data from the store",
+    "audit": "verify an audit log",
     "serve": "serve the approval page",
     "proxy": "put a policy in front of MCP servers",
 }

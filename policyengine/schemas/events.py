@@ -12,7 +12,13 @@ from policyengine.settings.section import Section
 class Logged(Section):
     time: datetime
     policy: str
-    """A hash of the policy's content."""
+    """A hash of the policy's content. It is empty for an operator's command, which loads none."""
+    worker: str | None = None
+    """The id of the writer, which is new in each process. Release 0.1.0 wrote no `worker`, `seq` or `mac`."""
+    seq: int | None = None
+    """The line's number among this worker's, from 1."""
+    mac: str | None = None
+    """A hash of this line and the worker's previous `mac`, keyed by `audit_key` if that is set."""
 
 
 class InSession(Logged):
@@ -45,6 +51,53 @@ class PolicyLoaded(Logged):
     """Each tool that is left out, and why."""
     history: bool = True
     """False if the store was empty, so that no earlier call can affect the decisions that follow."""
+
+
+class Rejection(Section):
+    """One error in a policy that was rejected."""
+
+    file: str
+    line: int
+    column: int
+    code: str
+    message: str
+
+
+class PolicyRejected(Logged):
+    """A reload failed. `policy` is the hash of the one that stays in force."""
+
+    event: Literal["policy_rejected"]
+    name: str
+    findings: list[Rejection]
+    """The first 20 errors."""
+
+
+class BlockChanged(Logged):
+    """An operator added or removed a block. A filter that is absent matches every call."""
+
+    event: Literal["block"]
+    block: str
+    status: Literal["added", "removed"]
+    by: str
+    tool: str | None = None
+    user: str | None = None
+    name: str | None = None
+    """The name of the policy that it covers."""
+    until: datetime | None = None
+    reason: str | None = None
+
+
+class UserErased(Logged):
+    """An operator erased a user's data from the store."""
+
+    event: Literal["user_erased"]
+    user: str
+    by: str
+    name: str | None = None
+    """The name of the policy, if it was not every policy."""
+    sessions: int
+    approvals: int
+    keys: int
 
 
 class ToolsAssembled(InSession):
@@ -124,16 +177,13 @@ class Approval(OfCall):
 
     event: Literal["approval"]
     approval: str
-    status: Literal["pending", "approved", "rejected", "withdrawn", "expired", "refused"]
-    """`refused` is an answer that did not count."""
+    status: Literal["pending", "approved", "rejected", "withdrawn", "expired"]
     rule: str
     """The first rule that requires the approval."""
     by: str | None = None
     """Who answered."""
     rules: list[str] = []
     """The rules that the answer counts for."""
-    reason: Literal["settled", "repeated", "ineligible", "not_needed", "error"] | None = None
-    """Why the answer was refused."""
     remember: bool = False
     """Whether the approver let the answer cover the session's later calls with an equal key."""
 
@@ -171,4 +221,15 @@ class Outcome(Filtered):
     resolved_by: str | None = None
 
 
-Event = PolicyLoaded | ToolsAssembled | ToolSearch | Decision | Approval | AnswerRefused | Outcome
+Event = (
+    PolicyLoaded
+    | PolicyRejected
+    | BlockChanged
+    | UserErased
+    | ToolsAssembled
+    | ToolSearch
+    | Decision
+    | Approval
+    | AnswerRefused
+    | Outcome
+)

@@ -61,10 +61,18 @@ class Settings(BaseSettings):
 
     policy: Path | None = None
     """The policy file or folder."""
+    parameters: dict[str, Any] = {}
+    """Values for the policy's `parameters`, by name. Each reaches every layer that declares it."""
     store: str = Field(default_factory=_default_store, repr=False)
     """`sqlite:///relative/path`, `sqlite:////absolute/path`, `postgresql://...` or `memory`."""
     audit: str | None = None
     """A path, `stderr` or `off`. By default, `audit.jsonl` beside a SQLite store, else in the user's state folder."""
+    audit_key: str | None = Field(None, repr=False, min_length=16)
+    """A secret that keys the audit log's hash chain, so that only its holders can forge a line."""
+    watch: Duration | None = None
+    """Reload the policy once its files have changed and then stayed the same for this long. Off by default."""
+    metrics: bool = False
+    """Collect Prometheus metrics, which each server then exposes at `/metrics`."""
     retention: Duration = timedelta(days=30)
     """How long idle sessions and finished records are kept."""
     lease: Duration = timedelta(seconds=30)
@@ -118,6 +126,11 @@ class Settings(BaseSettings):
         """The `audit` setting, or its default."""
         beside = self.store if self.store.startswith(_SQLITE) else _default_store()
         return self.audit or str(Path(beside.removeprefix(_SQLITE)).with_name("audit.jsonl"))
+
+    @property
+    def store_is_missing(self) -> bool:
+        """Whether the store is a SQLite file that does not exist yet."""
+        return self.store.startswith(_SQLITE) and not os.path.exists(self.store.removeprefix(_SQLITE))
 
     def error(self, *path: str | int, message: str, hint: str = "") -> PolicyError:
         """Return an error that points at a setting, wherever it was given."""

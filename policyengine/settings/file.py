@@ -81,7 +81,7 @@ class DeploymentFile:
         if isinstance(node.value, str):
             return self._text(node.value, location)
         written = node.written.split()[-1]  # without any YAML anchor
-        if location[:2] == ("session", "facts"):
+        if location[:2] == ("session", "facts") or location[0] == "parameters":
             if _LEADING_ZERO.fullmatch(written):
                 raise self.error(location, "as a number, it would lose its leading zeros", "quote it, or remove them")
             return node.value

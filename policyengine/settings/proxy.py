@@ -49,6 +49,12 @@ class TokenSettings(Section):
     user_claim: str = "sub"
     scopes_claim: str | None = None
     """The claim with the scopes, as a list or a space-separated string. By default `scope`, else `scp`."""
+    facts: dict[str, str] = {}
+    """The claim that supplies each of these facts, as in `tenant: org_id`."""
+    groups_claim: str | None = None
+    """The claim with the user's groups, which `by` sees when they approve in their client."""
+    session_claim: str | None = None
+    """The claim that names the session. A token must then have it, and a client cannot choose another session."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -76,6 +76,14 @@ class Store(ABC):
     def compact(self) -> None:  # noqa: B027
         """Rewrite the store's files from its live records, if the database allows it. This is a thorough `scrub`."""
 
+    def is_reachable(self) -> bool:
+        """Return whether the store answers a query."""
+        try:
+            self("SELECT 1 FROM pe_meta LIMIT 1")
+        except StoreError:
+            return False
+        return True
+
     def has_history(self) -> bool:
         """Return whether the store holds any record, of any policy, that can affect a decision."""
         tables = ("pe_sessions", "pe_keys", "pe_limits", "pe_approvals")
@@ -95,5 +103,6 @@ class Store(ABC):
         except StoreError as error:
             raise StoreError(
                 f"the store's tables could not be created or migrated ({error}): start this release once as their "
-                "owner, with the right to create tables, and with a longer `store_timeout` if it timed out"
+                "owner, with the right to create tables, and with a longer `store_timeout` if it timed out; then grant "
+                "this role access to any new tables"
             ) from error

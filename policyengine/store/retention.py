@@ -143,7 +143,8 @@ def _prune_range(sql: Sql, policy: str, id_range: tuple[str, str], now: int, bef
     )
     for start in range(0, len(idle), _BATCH):
         _prune_sessions(sql, [session for (session,) in idle[start : start + _BATCH]])
-    sql(f"DELETE FROM pe_workers WHERE {_IN_RANGE} AND seen < ?", *scope)
+    # An operator's command reports under no policy name.
+    sql("DELETE FROM pe_workers WHERE id >= ? AND id < ? AND policy IN (?, '') AND seen < ?", *scope)
     sql(f"DELETE FROM pe_keys WHERE {_IN_RANGE} AND updated < ? AND status = 'done' AND until <= ?", *scope, now)
     sql(f"DELETE FROM pe_calls WHERE {_IN_RANGE} AND updated < ? AND until <= ?", *scope, now)
     sql(f"DELETE FROM pe_approvals WHERE {_IN_RANGE} AND updated < ? AND expires <= ?", *scope, now)

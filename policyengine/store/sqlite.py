@@ -64,6 +64,11 @@ class SqliteStore(Store):
                 raise self._failure("a long-running reader prevents emptying the write-ahead log")
             _back_off()
 
+    def compact(self) -> None:
+        """Rebuild the database. `secure_delete` misses the copies that rebalancing leaves in a page's free space."""
+        self("VACUUM")
+        self.scrub()
+
     def close(self) -> None:
         with self._lock:
             self._disconnect()

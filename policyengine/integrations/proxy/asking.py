@@ -23,7 +23,7 @@ from policyengine._json import digest
 from policyengine._text import escape
 from policyengine.errors import ApprovalError
 from policyengine.integrations.display import describe
-from policyengine.integrations.proxy.sessions import Context
+from policyengine.integrations.proxy.sessions import Context, identity_of
 from policyengine.session import Session
 from policyengine.settings.proxy import ProxySettings
 
@@ -71,7 +71,7 @@ class Asker:
         _EXCHANGE.set(exchange)  # each request has a context of its own
         if params.request_state is None and not params.input_responses:
             outcome = await session.acall(params.name, params.arguments or {})
-        elif refusal := await run_sync(self._take_answer, session, params):
+        elif refusal := await run_sync(self._take_answer, session, params, context):
             return Outcome("denied", message=refusal)
         else:
             exchange.asked = True
@@ -102,14 +102,16 @@ class Asker:
         with anyio.CancelScope(deadline=exchange.deadline), suppress(MCPError, ValueError):
             reply = await context.session.elicit_form(_prompt(record), _FORM, context.request_id)
             exchange.asked = True
-            await run_sync(self._record_reply, reply, record)
+            await run_sync(self._record_reply, reply, record, context)
 
-    def _record_reply(self, reply: types.ElicitResult, record: Approval) -> None:
+    def _record_reply(self, reply: types.ElicitResult, record: Approval, context: Context) -> None:
         if reply.action == "cancel":  # dismissing the dialog is not an answer
             return
         comment = str((reply.content or {}).get("comment") or "")
         try:
-            self.queue.answer(record.id, Answer(reply.action == "accept", record.user, comment=comment))
+            self.queue.answer(
+                record.id, Answer(reply.action == "accept", record.user, identity_of(context).groups, comment)
+            )
         except ApprovalError:  # it expired, or someone else answered first; resuming the call reports which
             if reply.action == "decline":  # the user's refusal of their own call overrides another's approval
                 self.queue.withdraw(record.id)
@@ -118,7 +120,7 @@ class Asker:
         forms = types.ElicitationCapability(form=types.FormElicitationCapability())
         wanted = types.ClientCapabilities(elicitation=forms)
         elicits = self._settings.elicitation and context.session.check_client_capability(wanted)
-        return elicits and await run_sync(self.queue.may_answer, record.id, record.user)
+        return elicits and await run_sync(self.queue.may_answer, record.id, record.user, identity_of(context).groups)
 
     async def _wait(self, record: Approval) -> None:
         with anyio.move_on_after(self._settings.approval_wait.total_seconds()):
@@ -139,7 +141,7 @@ class Asker:
             input_requests={_QUESTION: types.ElicitRequest(params=form)}, request_state=state
         )
 
-    def _take_answer(self, session: Session, params: types.CallToolRequestParams) -> str | None:
+    def _take_answer(self, session: Session, params: types.CallToolRequestParams, context: Context) -> str | None:
         """Record the first answer that comes with the call that was asked about. Otherwise return the refusal."""
         id = _record_id(params)
         ticket = _ticket(params.request_state or "", session, params)
@@ -152,7 +154,7 @@ class Asker:
         if not self.queue.note(id, ticket, False):
             return _REPEATED
         if isinstance(reply := (params.input_responses or {}).get(_QUESTION), types.ElicitResult):
-            self._record_reply(reply, record)
+            self._record_reply(reply, record, context)
         return None
 
 

@@ -15,9 +15,12 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from policyengine._json import MAX_SIZE
 from policyengine.audit import warn
+from policyengine.engine import Engine
+from policyengine.integrations import monitoring
 from policyengine.integrations.proxy.oauth import ScopeChallenges
 from policyengine.integrations.proxy.server import Front
 from policyengine.integrations.proxy.tokens import LOOPBACK, Tokens
+from policyengine.policy import Policy
 from policyengine.settings import Settings
 from policyengine.settings.proxy import expanded
 
@@ -47,10 +50,14 @@ class Listener:
             raise settings.error("proxy", "port", message=f"cannot listen: {error.strerror}") from None
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)  # else each small reply waits 40 ms
 
-    async def serve(self, front: Front) -> None:
+    async def serve(self, front: Front, engine: Engine) -> None:
         """Serve until cancelled, then give running calls `GRACE` seconds to finish."""
+        self._warn_of_gaps(engine.policy)
         config = uvicorn.Config(
-            self._app(front), log_config=None, access_log=False, timeout_graceful_shutdown=GRACE + _REPLY_GRACE
+            _with_monitoring(self._app(front), engine),
+            log_config=None,
+            access_log=False,
+            timeout_graceful_shutdown=GRACE + _REPLY_GRACE,
         )
         web = _WebServer(config)
         exited = anyio.Event()
@@ -73,6 +80,17 @@ class Listener:
                 with anyio.move_on_after(GRACE, shield=True):
                     await exited.wait()
                 front.running.stop()
+
+    def _warn_of_gaps(self, policy: Policy) -> None:
+        auth = self._proxy.auth
+        declared = set(policy.facts).union(*policy.base_facts.values())
+        if auth and (unknown := sorted(auth.facts.keys() - declared)):
+            warn(f"`proxy.auth.facts`: the policy declares no fact {', '.join(unknown)}")
+        if policy.labels and not (auth and auth.session_claim):
+            warn(
+                "the policy has labels, and no `proxy.auth.session_claim` is set. All of a user's conversations then "
+                "share one session and its labels, and a client can shed them by naming another session"
+            )
 
     def _app(self, front: Front) -> ASGIApp:
         origins = [origin.rstrip("/") for origin in self._proxy.origins]
@@ -108,6 +126,17 @@ def _auth_settings(settings: Settings, tokens: Tokens) -> AuthSettings:
             "validate_token_resource": False,  # `Tokens` checks the audience
         }
     )
+
+
+def _with_monitoring(app: ASGIApp, engine: Engine) -> ASGIApp:
+    """Serve `/healthz` and `/metrics` in front of the MCP app, since a probe has no token."""
+    routes = {route.path: route for route in monitoring.routes(engine)}
+
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        route = routes.get(scope["path"]) if scope["type"] == "http" else None
+        await (route.handle if route else app)(scope, receive, send)
+
+    return serve
 
 
 def _accept_trailing_slash(app: ASGIApp) -> ASGIApp:

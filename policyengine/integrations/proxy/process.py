@@ -28,10 +28,13 @@ from policyengine.policy import Policy, load
 from policyengine.session import Handler
 from policyengine.settings import Settings
 
+# Seconds between looks at whether `watch` has changed the policy.
+WATCH_POLL = 0.25
+
 
 def serve(settings: Settings, *, http: bool = False) -> None:
     """Serve until the stdio client disconnects, or until SIGTERM or SIGINT. Raises `PolicyError` if it cannot start."""
-    listen = Listener(settings).serve if http else serve_stdio
+    listen = Listener(settings).serve if http else lambda front, _: serve_stdio(front)
     try:
         anyio.run(lambda: Proxy(settings).run(listen))
     finally:
@@ -58,24 +61,33 @@ async def _list_tools(settings: Settings) -> dict[str, list[dict[str, Any]]]:
     return {upstream.name: upstream.tools for upstream in upstreams}
 
 
+class _ProxyEngine(Engine):
+    """An engine that holds every reloaded policy to the proxy's own requirements."""
+
+    def _read_policy(self) -> Policy:
+        return _require_key_ttls(self.settings, super()._read_policy())
+
+
 class Proxy:
     """Connects the upstream servers, the engine and the client-facing server."""
 
     _engine: Engine
     _front: Front
     _catalog: Catalog
+    _lists: dict[str, Any]  # the servers' tool lists, from which the catalog was parsed
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._changed = anyio.Event()
         self._reload_requested = False
         self._upstreams = _upstreams(settings, lambda: self._changed.set())
+        self._applied: object = None  # the lists and the unavailable servers that the engine was last given
         self._handlers: dict[str, Handler] = {}
         self._quarantined: dict[str, str] = {}
         self._unchecked: set[str] = set()  # servers whose tools the policy's names have not been checked against
         self._misnamed: set[str] = set()  # servers that have failed that check since the last reload
 
-    async def run(self, listen: Callable[[Front], Any]) -> None:
+    async def run(self, listen: Callable[[Front, Engine], Any]) -> None:
         """Serve with `listen`. The servers stop after it, so calls can finish; signals are handled until the end."""
         handled = (signal.SIGHUP, signal.SIGTERM, signal.SIGINT) if os.name == "posix" else ()
         with anyio.open_signal_receiver(*handled) as signals:
@@ -85,7 +97,9 @@ class Proxy:
                     await _all_tried(self._upstreams)
                 with self._open(), closing(self._front.sessions):
                     tasks.start_soon(self._follow)
-                    await listen(self._front)
+                    if self._settings.watch:
+                        tasks.start_soon(self._notice_watched_reloads)
+                    await listen(self._front, self._engine)
                 tasks.cancel_scope.cancel()
 
     def _open(self) -> Engine:
@@ -93,12 +107,13 @@ class Proxy:
         self._changed = anyio.Event()
         down = self._update_catalog()
         self._unchecked = set(down)
-        policy = _require_key_ttls(settings, load(str(settings.policy), self._catalog, unavailable=down))
+        policy = load(str(settings.policy), self._catalog, unavailable=down, parameters=settings.parameters)
+        _require_key_ttls(settings, policy)
         slack = _slack(settings)
         asker = Asker(settings.proxy, slack)
-        engine = Engine(policy, settings, handlers=self._handlers, approver=asker.consult)
+        engine = _ProxyEngine(policy, settings, handlers=self._handlers, approver=asker.consult)
         self._engine = engine
-        engine.set_tools(self._catalog, unavailable=down)
+        self._apply_catalog(down)
         if slack:
             slack.attach(engine)
         asker.queue = engine.approvals
@@ -114,7 +129,8 @@ class Proxy:
         for name in self._unchecked - down - self._misnamed:
             if self._rules_match_tools(name, lists):
                 self._unchecked.remove(name)
-        self._catalog = Catalog.parse(lists | {name: {"tools": []} for name in self._unchecked})
+        self._lists = lists | {name: {"tools": []} for name in self._unchecked}
+        self._catalog = Catalog.parse(self._lists)
         handlers = {
             name: partial(servers[tool.server].call, tool.local_name) for name, tool in self._catalog.tools.items()
         }
@@ -125,7 +141,7 @@ class Proxy:
 
     def _rules_match_tools(self, server: str, lists: dict[str, Any]) -> bool:
         """Check the policy's tool names against a late server, as loading would have done at startup."""
-        findings = lint(str(self._settings.policy), lists)
+        findings = lint(str(self._settings.policy), lists, self._settings.parameters)
         unknown = [finding for finding in findings if finding.code == "unknown-tool"]
         wrong = [finding for finding in unknown if finding.subject.startswith(f"{server}__")]
         if wrong:
@@ -134,7 +150,7 @@ class Proxy:
         return not wrong
 
     async def _follow(self) -> None:
-        """Apply reloads and catalog changes. Only this task changes the engine, so they apply in order."""
+        """Apply reloads and catalog changes. One task does both, so they apply in order."""
         while True:
             await self._changed.wait()
             self._changed = anyio.Event()
@@ -142,13 +158,29 @@ class Proxy:
                 self._reload_requested = False
                 await run_sync(self._reload)
             down = await run_sync(self._update_catalog)
-            await run_sync(partial(self._engine.set_tools, self._catalog, unavailable=down))
+            await run_sync(self._apply_catalog, down)
             self._report(down)
             await self._front.announce()
 
+    async def _notice_watched_reloads(self) -> None:
+        """Tell clients, and check late servers again, after the engine's `watch` has loaded another policy."""
+        digest = self._engine.policy.digest
+        while True:
+            await anyio.sleep(WATCH_POLL)
+            if digest != self._engine.policy.digest:
+                digest = self._engine.policy.digest
+                self._misnamed.clear()
+                self._changed.set()
+
+    def _apply_catalog(self, down: list[str]) -> None:
+        """Give the engine the catalog if it has changed. Otherwise a failed reload would log `policy_loaded`."""
+        latest = (self._lists, down)
+        if latest != self._applied:
+            self._engine.set_tools(self._catalog, unavailable=down)
+            self._applied = latest
+
     def _reload(self) -> None:
         try:
-            _require_key_ttls(self._settings, self._engine.policy.reloaded(self._catalog))
             self._engine.reload()
         except PolicyEngineError as error:
             warn(f"the policy was not reloaded, so the last valid one stays in force:\n{error}")

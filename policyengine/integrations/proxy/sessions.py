@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import secrets
 from collections import OrderedDict
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
@@ -21,8 +22,28 @@ from policyengine.settings.proxy import expanded
 Context = ServerRequestContext[Any, Any]
 
 SESSION_KEY, REQUEST_KEY = "policyengine/session", "policyengine/request"  # in a request's `_meta`
+IDENTITY_KEY = "policyengine/identity"  # in an `AccessToken`'s claims
 # Sized for the users who are active at once. Past it the idlest is dropped, and read from the store when it returns.
 MAX_CACHED = 1024
+
+
+class Identity(NamedTuple):
+    """What a bearer token's claims say of its user, beyond their name and scopes."""
+
+    session: str | None
+    facts: dict[str, Any]
+    groups: list[str]
+
+
+_NO_IDENTITY = Identity(None, {}, [])
+
+
+def identity_of(context: Context) -> Identity:
+    """Return the identity in a request's token. It is empty if there is no token."""
+    user = None if context.request is None else context.request.scope.get("user")
+    claims = user.access_token.claims if isinstance(user, AuthenticatedUser) else None
+    identity: Identity = (claims or {}).get(IDENTITY_KEY, _NO_IDENTITY)
+    return identity
 
 
 class Sessions:
@@ -33,18 +54,19 @@ class Sessions:
         self._engine, self._user, self._scopes = engine, stated["user"], frozenset(stated["scopes"])
         self._name = stated["id"]
         self._nameless = secrets.token_hex(12)  # the id of the stdio client's session, if nothing names it
-        self._cached: OrderedDict[tuple[str, frozenset[str]], Session] = OrderedDict()
+        self._cached: OrderedDict[tuple[str, frozenset[str], str], Session] = OrderedDict()
         if unknown := sorted(self._scopes - engine.policy.scope_names):
             known = ", ".join(sorted(engine.policy.scope_names)) or "none"
             warn(f"`session.scopes`: the policy has no scope {', '.join(unknown)}. It has {known}.")
 
     async def of(self, context: Context) -> Session:
-        """Return the user's session that `_meta` names, else their default one, or over stdio the process's own."""
+        """Return the session that the token or `_meta` names, else the user's default, or the stdio process's."""
         http = context.request
         user, scopes = self._caller(None if http is None else http.scope.get("user"))
-        name = _mark(context, SESSION_KEY) or (self._name if http is None else "default")
+        identity = identity_of(context)
+        name = identity.session or _mark(context, SESSION_KEY) or (self._name if http is None else "default")
         id = f"{quote(user, safe='@')}/{name}" if name else self._nameless  # so no id can be another user's
-        session = await self.open(id, user, scopes)
+        session = await self.open(id, user, scopes, identity.facts)
         request = _mark(context, REQUEST_KEY)
         return await session.afor_request(request, continuing=True) if request else session
 
@@ -54,10 +76,11 @@ class Sessions:
         self._user = self._user or login_name()
         return self._user, self._scopes
 
-    async def open(self, id: str, user: str, scopes: frozenset[str]) -> Session:
-        key = id, scopes
+    async def open(self, id: str, user: str, scopes: frozenset[str], claimed: dict[str, Any] | None = None) -> Session:
+        """Return a session, from the cache if it was opened with the same scopes and the same facts from claims."""
+        key = id, scopes, json.dumps(claimed)
         if key not in self._cached:
-            facts = self._engine.settings.session.facts
+            facts = self._engine.settings.session.facts | (claimed or {})
             session = await self._engine.asession(id, user=user, scopes=scopes, facts=facts, marks_requests=False)
             self._cached.setdefault(key, session)
         self._cached.move_to_end(key)
@@ -67,7 +90,7 @@ class Sessions:
 
     def close(self) -> None:
         """Withdraw the approvals of a session that has no id. It ends with the process, so they could never be used."""
-        if not any(id == self._nameless for id, _ in self._cached):
+        if not any(id == self._nameless for id, _, _ in self._cached):
             return
         with suppress(StoreError):  # they expire instead
             for record in self._engine.approvals.pending():

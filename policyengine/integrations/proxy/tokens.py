@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from mcp.server.auth.provider import AccessToken
 
 from policyengine.audit import warn
+from policyengine.integrations.proxy.sessions import IDENTITY_KEY, Identity
 from policyengine.settings import Settings
 from policyengine.settings.proxy import expanded
 
@@ -43,7 +44,7 @@ _CAUSES: dict[type[jwt.PyJWTError], str] = {
 
 
 class Tokens:
-    """Verifies a JWT's signature, issuer, audience and expiry, and reads the user and scopes from it."""
+    """Verifies a JWT's signature, issuer, audience and expiry, and reads the caller's identity from its claims."""
 
     def __init__(self, settings: Settings) -> None:
         assert settings.proxy.auth
@@ -52,6 +53,9 @@ class Tokens:
         self._warned_at: dict[str, float] = {}
         filled_in = expanded(settings, settings.proxy.auth.model_dump(), "proxy", "auth")
         self.auth = settings.proxy.auth.model_copy(update=filled_in)
+        for name in sorted(self.auth.facts.keys() & settings.session.facts.keys()):
+            message = "`session.facts` gives it too, and would stand in for a missing claim"
+            raise settings.error("proxy", "auth", "facts", name, message=message, hint="remove one of them")
         self._keys: jwt.PyJWKClient | dict[str, jwt.Key]
         if self.auth.jwks_url:
             self._keys = self._key_set_client(self.auth.jwks_url)
@@ -103,17 +107,37 @@ class Tokens:
         )
 
     def _caller(self, claims: dict[str, Any]) -> AccessToken | None:
-        user = claims.get(self.auth.user_claim)
+        user = _claim(claims, self.auth.user_claim)
         if not isinstance(user, str) or not user.strip():
             self._warn(f"it has no `{self.auth.user_claim}` claim to name the user; see `proxy.auth.user_claim`")
             return None
+        session = _claim(claims, self.auth.session_claim)
+        if self.auth.session_claim and not (isinstance(session, str) and session.strip()):
+            self._warn(
+                f"it has no `{self.auth.session_claim}` claim to name the session; see `proxy.auth.session_claim`"
+            )
+            return None
+        facts = {name: _claim(claims, claim) for name, claim in self.auth.facts.items()}
+        groups = _claim(claims, self.auth.groups_claim)
+        identity = Identity(
+            session=session,
+            facts={name: value for name, value in facts.items() if value is not None},
+            groups=[groups] if isinstance(groups, str) else _scope_list(groups),  # a group's name may have spaces
+        )
         if self.auth.scopes_claim:
-            scopes = claims.get(self.auth.scopes_claim)
+            scopes = _claim(claims, self.auth.scopes_claim)
         else:
             scopes = claims.get("scope", claims.get("scp"))
         cached_until = min(int(claims["exp"]), int(time.time()) + RECHECK_AFTER)
         # The token's text is left out, so no call can forward it.
-        return AccessToken(token="", client_id=user, subject=user, scopes=_scope_list(scopes), expires_at=cached_until)
+        return AccessToken(
+            token="",
+            client_id=user,
+            subject=user,
+            scopes=_scope_list(scopes),
+            expires_at=cached_until,
+            claims={IDENTITY_KEY: identity},
+        )
 
     def _warn(self, cause: str) -> None:
         now = time.monotonic()
@@ -158,6 +182,18 @@ class Tokens:
             message = "it is a key or a certificate, not a shared secret"
             hint = "give a public key as `key`"
             raise self._settings.error("proxy", "auth", "secret", message=message, hint=hint) from None
+
+
+def _claim(claims: dict[str, Any], name: str | None) -> Any:
+    """Return the claim with this exact name, which may be a URL, or else the one at this dotted path."""
+    if name is None:
+        return None
+    if name in claims:
+        return claims[name]
+    value: Any = claims
+    for step in name.split("."):
+        value = value.get(step) if isinstance(value, dict) else None
+    return value
 
 
 def _scope_list(claim: object) -> list[str]:

@@ -1,0 +1,1 @@
+from tests.engine.conftest import database, host, local, postgres, store  # noqa: F401
