@@ -56,7 +56,7 @@ deny:
     message: This session has read private data, so it may no longer act on the web.
 
 results:
-  # Files, rows and messages hold keys that no path or query gives away.
+  # Not for GitHub's files: a model that edits one would push the masks back.
   credentials:
-    tools: [postgres__query, slack_reads, github_reads]
+    tools: [postgres__query, slack_reads]
     mask: [secrets]

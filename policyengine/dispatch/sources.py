@@ -65,11 +65,12 @@ def record_user_text(caller: Caller, text: str | Iterable[str], implied: bool = 
     if f"sources.{USER}" not in runtime.policy.reads:
         return
     caller.confirm()
-    if implied and records.values_among(runtime.store, caller.key, USER, [_GIVEN_BY_HOST]):
+    host_gives_text = bool(records.values_among(runtime.store, caller.key, USER, [_GIVEN_BY_HOST]))
+    if implied and host_gives_text:
         return
     messages = {fold_case(message) for message in ([text] if isinstance(text, str) else text)}
     new = sorted(message for message in messages if not records.has_text(runtime.store, caller.key, message))
-    if implied and not new:
+    if not new and (implied or host_gives_text):
         return
     runtime.on_store_use()
     with runtime.store.transaction(durable=not implied) as sql:

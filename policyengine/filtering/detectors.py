@@ -14,6 +14,7 @@ class Detector(NamedTuple):
 
     pattern: str
     confirm: Callable[[bytes], bool] | None = None
+    literal: bytes = b""  # in every match, so that text without it need not be searched
 
 
 # Well-known prefixes, then a credential in its context: a header, an assignment, a URL or a PEM file.
@@ -51,7 +52,7 @@ def _is_card_number(match: bytes) -> bool:
 _ISSUER = r"\b([3-6]\d|2[2-7])\d\d"
 
 DETECTORS: dict[str, tuple[Detector, ...]] = {
-    "secrets": (Detector(_CREDENTIAL, _is_not_page_token), Detector(_JWT)),
+    "secrets": (Detector(_CREDENTIAL, _is_not_page_token), Detector(_JWT, literal=b"eyJ")),
     "email": (Detector(r"[\w\x{c0}-\x{24f}.%+'-]+@[\w\x{c0}-\x{24f}-]+(\.[\w-]+)*\.[A-Za-z][\w-]+"),),
     "card": (Detector(_ISSUER + r"(\d{9,15}|([ -]\d{4}){3,}|[ -]\d{6}[ -]\d{4,5})\b", _is_card_number),),
     "ssn": (Detector(r"\b\d{3}-\d\d-\d{4}\b"),),

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
 import re2
+from pydantic_core import to_json
 
-from policyengine._json import NotJson, dumps, loads
+from policyengine._json import NotJson, loads
 from policyengine.filtering.detectors import DETECTORS, Detector, is_secret_key
 
 MASK = "***"
@@ -20,6 +22,8 @@ _SEPARATOR = b"\xff"
 _ANCHOR = re.compile(r"(?<!\[)\^|\\\[\^|\$|\\[ACz]")
 # A longer key is a value used as a key, and only its end can name a secret.
 _KEY_LENGTH = 100
+_LEAST_CARD_NUMBER = 10**12
+_MAY_BEGIN_JSON = frozenset("{[ \t\r\n")
 
 
 class _Search:
@@ -31,6 +35,7 @@ class _Search:
         options.log_errors = False
         self._pattern = re2.compile(detector.pattern.encode(), options)
         self._confirm = detector.confirm
+        self.literal = detector.literal
         self._is_anchored = _ANCHOR.search(detector.pattern) is not None
 
     def spans(self, joined: bytes) -> Iterator[tuple[int, int]]:
@@ -51,47 +56,51 @@ class Masker:
         self._custom = [_Search(Detector(pattern)) for pattern in patterns]
         self._searches = [_Search(detector) for kind in kinds for detector in DETECTORS[kind]] + self._custom
         self._masks_secret_keys = "secrets" in kinds
-        self._masks_numbers = "card" in kinds or bool(self._custom)
+        self._least_number = 0 if self._custom else _LEAST_CARD_NUMBER if "card" in kinds else math.inf
 
     def mask(self, value: Any) -> Any:
         """Return a masked copy of a JSON value, or the value itself if it holds nothing to mask."""
-        keys: set[str] = set()
-        texts: set[str] = set()
-        self._collect([value], keys, texts)
-        replacements = self._replacements(keys | texts)
+        keys, texts, numbers = _contents(value)
+        digits = {str(number): number for number in numbers if abs(number) >= self._least_number}
+        changed = self._replacements(texts.union(keys, digits))
         hidden = {key for key in keys if is_secret_key(key[-_KEY_LENGTH:])} if self._masks_secret_keys else set()
-        if not replacements and not hidden:
+        if not changed and not hidden:
             return value
-        copy = _replaced(value, replacements, hidden, renames=not keys.isdisjoint(replacements))
-        return copy if replacements or copy != value else value
-
-    def _collect(self, pending: list[Any], keys: set[str], texts: set[str]) -> None:
-        for item in pending:  # the list grows as the loop runs
-            kind = type(item)
-            if kind is str:
-                texts.add(item)
-            elif kind is dict:
-                keys.update(item)
-                pending += item.values()
-            elif kind is list:
-                pending += item
-            elif self._masks_numbers and (kind is int or kind is float):
-                texts.add(str(item))
+        replacements: dict[Any, str] = {digits[text]: changed[text] for text in digits.keys() & changed}
+        copy = _replaced(value, replacements | changed, hidden, renames=not changed.keys().isdisjoint(keys))
+        return copy if changed or copy != value else value
 
     def _replacements(self, texts: set[str]) -> dict[str, str]:
         """Return the masked form of each text that changes."""
         documents = {text: parsed for text in texts if text[:1] in _MAY_BEGIN_JSON and (parsed := structure_in(text))}
-        replacements = _substitute(self._searches, list(texts.difference(documents)))
+        replacements = _substitute(self._searches, list(texts.difference(documents) if documents else texts))
         for text, parsed in documents.items():
             masked = self.mask(parsed)
-            rewritten = text if masked is parsed else dumps(masked)
+            rewritten = text if masked is parsed else to_json(masked).decode()
             rewritten = _substitute(self._custom, [rewritten]).get(rewritten, rewritten)  # a pattern may span fields
             if rewritten != text:
                 replacements[text] = rewritten
         return replacements
 
 
-_MAY_BEGIN_JSON = frozenset("{[ \t\r\n")
+def _contents(value: Any) -> tuple[set[str], set[str], set[float]]:
+    """Return the keys, the strings and the numbers in a JSON value."""
+    keys: set[str] = set()
+    texts: set[str] = set()
+    numbers: set[float] = set()
+    pending = [value]
+    for item in pending:  # the list grows as the loop runs
+        kind = type(item)
+        if kind is str:
+            texts.add(item)
+        elif kind is dict:
+            keys.update(item)
+            pending += item.values()
+        elif kind is list:
+            pending += item
+        elif kind is int or kind is float:
+            numbers.add(item)
+    return keys, texts, numbers
 
 
 def structure_in(text: str) -> dict[str, Any] | list[Any] | None:
@@ -107,9 +116,11 @@ def structure_in(text: str) -> dict[str, Any] | list[Any] | None:
 
 def _substitute(searches: list[_Search], texts: list[str]) -> dict[str, str]:
     """Mask every match in the texts, and return those that changed. Matches that overlap become one mask."""
-    originals = [text.encode(errors="replace") for text in texts]
+    if not searches:
+        return {}
+    originals = [text.encode("utf-8", "replace") for text in texts]
     joined = _SEPARATOR.join(originals)
-    spans = sorted([span for search in searches for span in search.spans(joined)])
+    spans = sorted([span for search in searches if search.literal in joined for span in search.spans(joined)])
     if not spans:
         return {}
     kept = []
@@ -127,28 +138,25 @@ def _substitute(searches: list[_Search], texts: list[str]) -> dict[str, str]:
     }
 
 
-def _replaced(value: Any, replacements: dict[str, str], hidden: set[str], renames: bool) -> Any:
-    """Copy a value with its texts replaced, and with the values under the `hidden` keys masked."""
+def _replaced(value: Any, replacements: dict[Any, str], hidden: set[str], renames: bool) -> Any:
+    """Copy a value with its strings and numbers replaced, and with the values under the `hidden` keys masked."""
+    replaceable = (str, int, float)
+    replace = replacements.get
 
     def copy(item: Any) -> Any:
-        kind = type(item)
-        if kind is str:
-            return replacements.get(item, item)
-        if kind is dict:
-            fields = {key: _hide(field) if key in hidden else copy(field) for key, field in item.items()}
-            return _renamed(fields, replacements) if renames else fields
-        if kind is list:
-            return [copy(each) for each in item]
-        return replacements.get(str(item), item) if kind is int or kind is float else item
+        if type(item) is list:
+            return [replace(each, each) if type(each) in replaceable else copy(each) for each in item]
+        if type(item) is not dict:
+            return item
+        fields = {key: replace(each, each) if type(each) in replaceable else copy(each) for key, each in item.items()}
+        if hidden:
+            fields |= {key: MASK for key in hidden & item.keys() if not isinstance(item[key], bool | None)}
+        return _renamed(fields, replacements) if renames else fields
 
-    return copy(value)
-
-
-def _hide(value: Any) -> Any:
-    return value if value is None or type(value) is bool else MASK
+    return copy([value])[0]
 
 
-def _renamed(fields: dict[str, Any], replacements: dict[str, str]) -> dict[str, Any]:
+def _renamed(fields: dict[str, Any], replacements: dict[Any, str]) -> dict[str, Any]:
     """Mask an object's keys. One that would then repeat another gets its position, so that no entry is lost."""
     renamed: dict[str, Any] = {}
     for position, (key, value) in enumerate(fields.items(), 1):

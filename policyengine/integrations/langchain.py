@@ -47,6 +47,7 @@ Handler = Callable[[Any], Any]
 
 # The session would check the tool that `tool_call` names, and LangChain would then run the agent's own `tool_call`.
 _RESERVED_NAME = Outcome("denied", rule="unknown_tool", message="There is no such tool.")
+_UNREADABLE_UPDATE = "The call ran, but its result is withheld: a filtered tool's `Command` must update with a dict."
 # The blocks of a message that `results` rules read, and those that hold no text.
 _READ_OR_MEDIA = ("text", "image", "image_url", "audio")
 
@@ -219,7 +220,9 @@ class _Call:
             return [self._filtered(item, outcome) for item in returned]
         if not isinstance(returned, Command):
             return self._filtered_message(returned, outcome)
-        if not isinstance(returned.update, dict) or "messages" not in returned.update:
+        if not isinstance(returned.update, dict | None):  # it may hold messages, which no rule has read
+            return ToolMessage(_UNREADABLE_UPDATE, tool_call_id=self.id, name=self.name)
+        if not returned.update or "messages" not in returned.update:
             return returned
         earlier = self._request.state["messages"]  # a handoff passes these on
         known = set(map(id, earlier))

@@ -111,6 +111,15 @@ def test_langchain_filters_the_messages_of_a_command(shop):
     assert "Mail ***" in result["messages"][2].text and not has_private_data(result)
 
 
+def test_langchain_withholds_a_command_whose_update_is_not_a_dict(shop):
+    def lookup(order: str, runtime: ToolRuntime):
+        """Look an order up."""
+        return Command(update=(("messages", [ToolMessage(ORDER.note, tool_call_id=runtime.tool_call_id)]),))
+
+    host, _, _ = start(shop, LangChain, lookup, [[LOOKUP]])
+    assert "withheld" in host.seen[0] and not has_private_data(host.seen)
+
+
 def test_pydantic_ai_filters_retries_and_sends_no_extra_content(shop):
     def lookup(ctx: pydantic_ai.RunContext, order: str):
         if not ctx.retry:
