@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
 from policyengine import cel
@@ -42,6 +42,7 @@ class RuleChecker:
         self._selector = Selector(tools.definitions)
         self._selections: dict[tuple[str, ...], Group] = {}
         self._tool_texts: dict[tuple[str, Group], Variants] = {}
+        self._first_with_schemas: dict[Hashable, ToolSymbols] = {}
         self._coverage: dict[ParsedRule, Coverage] = {}
 
     def run(self) -> CheckedDocument:
@@ -232,7 +233,7 @@ class RuleChecker:
         pending = [group] if group.names else []
         while pending:
             part = pending.pop()
-            result = self._check(expression, field, self.symbols[part.first], guard)
+            result = self._check_for_tool(expression, field, part.first, guard)
             if len(part.names) > 1:
                 part, *others = self._grouper.split(part, result.reads)
                 pending += others
@@ -242,6 +243,16 @@ class RuleChecker:
             results[part] = result
         parts = sorted(results, key=lambda part: part.first)
         return Variants(self._grouper.partition(parts), tuple([results[part] for part in parts]))
+
+    def _check_for_tool(self, expression: Expression, field: Field, name: str, guard: Expression | None) -> cel.Checked:
+        """Use the types of the first tool that had equal schemas, since building them is half the cost of a check."""
+        own = self.symbols[name]
+        shared = self._first_with_schemas.setdefault(own.schemas, own)
+        if shared is not own and "tool" not in expression.text:
+            result = self._check(expression, field, shared, guard)
+            if "tool" not in result.reads and not cel.merge([result]):  # a diagnostic would name the other tool
+                return result
+        return self._check(expression, field, own, guard)
 
     def _check(
         self, expression: Expression, field: Field, symbols: ToolSymbols, guard: Expression | None

@@ -86,7 +86,8 @@ class ToolSymbols:
     def schemas(self) -> Hashable:
         """A key that is equal for tools whose `args` and `result` have the same types."""
         assert self.tool
-        return self.tool.fingerprint, self.tool.hidden, repr(self.tool.definition.get("outputSchema"))
+        definition = self.tool.definition
+        return repr(definition["inputSchema"]), self.tool.hidden, repr(definition.get("outputSchema"))
 
     def shape(self, paths: Iterable[str]) -> Hashable:
         """Return a key that is equal for two tools if an expression that reads only `paths` cannot tell them apart."""

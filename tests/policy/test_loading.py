@@ -346,3 +346,14 @@ def test_an_approve_rules_digest_follows_the_rule_and_what_it_reads(write, tools
 
     assert digest() == digest(other=2)
     assert len({digest(), digest(limit=6), digest(timeout="1h")}) == 3
+
+
+def test_tools_with_equal_schemas_keep_their_own_names_in_findings_and_conditions(write):
+    twins = [{"name": name, "inputSchema": {"type": "object", "properties": {"n": {}}}} for name in ("one", "two")]
+    rules = (
+        "variables: {second: tool.name == 'two'}\ndeny:\n  a: {tools: one, when: second}\n  b: {tools: two, when: %s}"
+    )
+    policy = load(write(rules % "second"), twins)
+    assert [len(policy.rules[name].of(Deny)) for name in ("one", "two")] == [0, 1]
+    with pytest.raises(PolicyError, match="`two` has no argument `m`"):
+        load(write(rules % "has(args.m)"), twins)
