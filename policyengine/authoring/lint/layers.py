@@ -17,8 +17,10 @@ from policyengine.policy.reader import BROKEN
 from policyengine.policy.sections import SECTIONS
 
 _BOUNDS = {"enum", "const", "pattern", "maximum", "exclusiveMaximum", "contains"}
-# Two names this similar differ by a slip or a suffix, such as `recipient` and `recipent`.
-_NEAR = 0.85
+# Two names this similar differ by a slip, as `amount` and `amout` do. `path` and `patch` are less similar.
+_NEAR = 0.9
+# A name that ends in one of these says something about a value, as `path_filter` does, and does not hold the value.
+_ABOUT = {"count", "encoding", "filter", "format", "kind", "length", "limit", "mode", "size", "type"}
 
 
 def unbounded_parameters(checked: CheckedDocument) -> Iterator[Finding]:
@@ -85,15 +87,22 @@ def _is_read(base: CheckedDocument, section: str, tool: str, argument: str) -> b
     return any(f"args.{argument}" in tree.reads for tree in trees)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=4096)  # pairs of names: teams share most of their tools
 def _is_like(mine: str, theirs: str) -> bool:
-    """Return whether one name holds every word of the other, as `filePaths` does of `path`, or is a near miss."""
+    """Return whether two names differ by a qualifier (`filePaths` for `path`), a unit (`amount_cents`) or a slip."""
     my_words = _words(mine)
     their_words = _words(theirs)
-    if my_words and their_words and (my_words <= their_words or their_words <= my_words):
+    if not my_words or not their_words:
+        return False
+    shared = min(len(my_words), len(their_words))
+    if my_words[-shared:] == their_words[-shared:] or "".join(my_words) == "".join(their_words):
         return True
+    if len(mine) > 3 and their_words[-1].endswith(mine):  # `filepath`, but not `valid` for `id`
+        return True
+    if their_words[:-1] == my_words:
+        return their_words[-1] not in _ABOUT
     return closest(mine, [theirs], _NEAR) is not None
 
 
-def _words(name: str) -> set[str]:
-    return {word.lower().removesuffix("s") for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
+def _words(name: str) -> list[str]:
+    return [word.lower().removesuffix("s") for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
