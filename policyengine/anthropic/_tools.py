@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 
 from policyengine.anthropic._types import Json
 
@@ -13,8 +13,10 @@ _CLIENT_TYPES = ("bash_", "text_editor_", "memory_", "computer_", "browser_")
 def check_tools(tools: list[Json], catalog: Container[str]) -> None:
     """Raise `ValueError` for a tool whose calls the session could not govern."""
     for tool in tools:
-        if "input_schema" in tool:
-            raise ValueError("`tools` is for the API's own tools, such as web search: give yours to `Engine.load`")
+        if not isinstance(tool, Mapping) or "input_schema" in tool:
+            raise ValueError(
+                "`tools` is for the API's own tools, such as web search: give yours to `Engine.load(tools=)`"
+            )
         if _is_client_tool(tool) and tool.get("name", "") not in catalog:
             raise ValueError(
                 f"the host runs `{tool['type']}`, so the policy must know it: "

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any, NamedTuple, get_type_hints
 
 from policyengine import Outcome
 from policyengine._results import jsonable
@@ -59,6 +61,8 @@ def _narrowed(catalog: Schema, own: Schema) -> Schema:
     for name, schema in catalog["properties"].items():
         if name in own["properties"]:
             own_property = own["properties"][name]
+            if _as_number(own_property) == schema:
+                own_property = schema
             is_mergeable = isinstance(schema, dict) and isinstance(own_property, dict)
             properties[name] = schema | own_property if is_mergeable else own_property
         elif own.get("additionalProperties"):
@@ -70,6 +74,33 @@ def _narrowed(catalog: Schema, own: Schema) -> Schema:
     for keyword in own.keys() & {"$defs", "definitions"}:
         narrowed[keyword] = catalog.get(keyword, {}) | own[keyword]
     return narrowed
+
+
+def with_numeric_decimals(schema: Schema, source: Any) -> Schema:
+    """Offer the `Decimal` arguments of a function or a model as numbers only. A rule cannot compare their text form."""
+    try:
+        hints = get_type_hints(source)
+    except (NameError, TypeError):  # a hint that only the framework can resolve
+        return schema
+    properties = schema.get("properties", {})
+    decimals = [name for name, hint in hints.items() if hint in (Decimal, Decimal | None)]
+    numeric = {name: _as_number(properties[name]) for name in decimals if name in properties}
+    return schema | {"properties": properties | numeric} if numeric else schema
+
+
+def _as_number(schema: Any) -> Any:
+    """Remove the string form from Pydantic's schema for a decimal."""
+    forms = schema.get("anyOf", []) if isinstance(schema, dict) else []
+    kinds = [form.get("type") for form in forms if isinstance(form, dict)]
+    if kinds not in (["number", "string"], ["number", "string", "null"]):
+        return schema
+    number = {key: value for key, value in schema.items() if key != "anyOf"} | forms[0]
+    if "null" in kinds:
+        number["type"] = ["number", "null"]
+    if isinstance(number.get("default"), str):
+        with suppress(ValueError):
+            number["default"] = float(number["default"])
+    return number
 
 
 def filters_results(policy: Policy, tool: str) -> bool:

@@ -37,6 +37,7 @@ from policyengine.integrations.adapter import (
     needs_approval,
     steps_exceeded,
     text_parts,
+    with_numeric_decimals,
 )
 from policyengine.session import Session
 from policyengine.tracing import tool_call
@@ -54,7 +55,16 @@ _READ_OR_MEDIA = ("text", "image", "image_url", "audio")
 
 def definitions(tools: Iterable[Any]) -> list[dict[str, Any]]:
     """List an agent's tools for `Engine.load(tools=...)`."""
-    return [convert_to_openai_tool(tool) for tool in tools]
+    return [_definition(tool) for tool in tools]
+
+
+def _definition(tool: Any) -> dict[str, Any]:
+    definition = convert_to_openai_tool(tool)
+    function = definition.get("function", {})
+    if "parameters" in function and not isinstance(tool, dict):
+        source = tool.args_schema if isinstance(tool, BaseTool) else tool
+        function["parameters"] = with_numeric_decimals(function["parameters"], source)
+    return definition
 
 
 def govern(session: Session | Callable[[Any], Session]) -> list[AgentMiddleware[Any, Any]]:

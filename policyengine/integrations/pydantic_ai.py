@@ -39,6 +39,7 @@ from policyengine.integrations.adapter import (
     needs_approval,
     steps_exceeded,
     text_parts,
+    with_numeric_decimals,
 )
 from policyengine.session import Session
 from policyengine.tracing import tool_call
@@ -55,7 +56,11 @@ def definitions(agent: Agent[Any, Any], *output_functions: Callable[..., Any]) -
     tools = [tool for toolset in toolsets for tool in toolset.tools.values()]
     tools += [Tool(function) for function in output_functions]
     return [
-        {"name": tool.name, "description": tool.description, "input_schema": tool.tool_def.parameters_json_schema}
+        {
+            "name": tool.name,
+            "description": tool.description,
+            "input_schema": with_numeric_decimals(tool.tool_def.parameters_json_schema, tool.function),
+        }
         for tool in tools
     ]
 

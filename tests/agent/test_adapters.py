@@ -4,6 +4,7 @@ import asyncio
 import json
 from dataclasses import replace
 from datetime import date
+from decimal import Decimal
 from typing import Annotated
 from uuid import UUID
 
@@ -521,3 +522,17 @@ def test_langchain_ends_a_run_that_is_out_of_steps_with_a_message(shop):
     result = host.agent(open_session(shop.engine())).invoke({"messages": "Go."})
     assert result["messages"][-1].response_metadata == {"finish_reason": "out_of_steps"}
     assert len(shop.effects) == 6 and "policyengine_steps" not in result
+
+
+@pytest.mark.parametrize(("kind", "wrap"), [(PydanticAI, None), (LangChain, None), (LangChain, tool)])
+def test_a_decimal_is_offered_as_a_number_that_rules_can_compare(shop, kind, wrap):
+    def refund(amount: Annotated[Decimal, Field(gt=0)], fee: Decimal | None = Decimal("0.5"), note: float | str = 1):
+        """Refund money."""
+        return repr(amount)
+
+    host = kind([wrap(refund) if wrap else refund], [[("refund", {"amount": 5.25})]])
+    others = [each for each in TOOLS if each["name"] != "refund"]
+    host.start(open_session(shop.engine(others + host.definitions())))
+    offered = host.tools[0]["refund"]["properties"]
+    assert (offered["amount"], host.seen) == ({"type": "number", "exclusiveMinimum": 0}, ["Decimal('5.25')"])
+    assert offered["fee"] == {"type": ["number", "null"], "default": 0.5} and "anyOf" in offered["note"]

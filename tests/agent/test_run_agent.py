@@ -460,3 +460,8 @@ def test_an_agent_finds_and_calls_a_deferred_tool_among_79(run, tmp_path, data):
     assert results(api.requests[2])[0]["content"] == '[{"number":7}]'
     assert results(api.requests[3])[0]["content"].startswith("Denied (scopes)") and posted == []
     assert len({json.dumps(request["tools"]) for request in api.requests}) == 1
+
+
+def test_a_function_in_tools_is_refused_with_where_it_belongs(shop, session):
+    with pytest.raises(ValueError, match=r"Engine.load\(tools=\)"):
+        run_agent(FakeAnthropic().client(), session, "Go.", model="m", tools=shop.functions()[:1])

@@ -81,7 +81,11 @@ def tool_result(result: types.CallToolResult) -> Json:
         "isError": sent.get("isError") or False,
     }
     if isinstance(sent.get("_meta"), dict):
-        fields["_meta"] = {key: value for key, value in sent["_meta"].items() if key != types.SERVER_INFO_META_KEY}
+        fields["_meta"] = {
+            key: value
+            for key, value in sent["_meta"].items()
+            if key != types.SERVER_INFO_META_KEY and not key.startswith("policyengine/")  # only the proxy writes those
+        }
     typed = types.CallToolResult.model_validate(fields)
     return typed.model_dump(mode="json", by_alias=True, exclude_none=True, exclude={"result_type"})
 
