@@ -526,7 +526,7 @@ def test_langchain_ends_a_run_that_is_out_of_steps_with_a_message(shop):
 
 @pytest.mark.parametrize(("kind", "wrap"), [(PydanticAI, None), (LangChain, None), (LangChain, tool)])
 def test_a_decimal_is_offered_as_a_number_that_rules_can_compare(shop, kind, wrap):
-    def refund(amount: Annotated[Decimal, Field(gt=0)], fee: Decimal | None = Decimal("0.5"), note: float | str = 1):
+    def refund(amount: Annotated[Decimal, Field(gt=0)], fee: Decimal | None = Decimal("0.5"), note: float | str = ""):
         """Refund money."""
         return repr(amount)
 
