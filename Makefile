@@ -7,6 +7,7 @@ NEWEST_PYTHON ?= 3.14
 CORE_TESTS := -n auto tests/assembly tests/authoring tests/cel tests/engine tests/policy tests/replay \
 	$(addprefix tests/agent/test_,attachments.py run_agent.py streaming.py) \
 	tests/proxy/test_configuration.py tests/test_api.py \
+	$(addprefix tests/fleet/test_,blocks.py chain.py erasure.py watch.py) \
 	--ignore tests/assembly/test_hybrid.py --ignore tests/cel/test_oracle.py \
 	--ignore-glob '*/test_fuzz.py' --ignore-glob '*/test_faults.py' --ignore-glob '*/test_mutants.py' \
 	-k 'not postgres and not pgbouncer'

@@ -99,10 +99,12 @@ def chain_cost(folder):
         engine = Engine.load(folder / "open.yaml", tools=TOOLS, handlers={"send": lambda to: None}, **options)
         if name == "plain":
             log = engine._runtime.audit
+            chain = log.chain
             plain = SimpleNamespace(append=lambda line, write=log._logger.append: write(line + b"\n"))
             log.chain = SimpleNamespace(get=lambda plain=plain: plain)
         calls[name] = partial(engine.session(user="ana").call, "send", {"to": "ben"})
     times = race(calls, rounds=101, seconds=0.003)
+    log.chain = chain
     row = [show(times["plain"]), show(times["sealed"]), f"{times['sealed'] / times['plain'] - 1:.0%}"]
     table("An audited call", ["Without the chain", "With it", "Added"], [row])
 

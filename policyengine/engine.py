@@ -14,7 +14,6 @@ from typing import Any, Self
 from structlog.typing import Processor
 
 from policyengine._process import PerProcess
-from policyengine._text import closest
 from policyengine.assembly import Assembler, load_embedder
 from policyengine.audit import AuditLog
 from policyengine.catalog import Catalog
@@ -31,6 +30,8 @@ from policyengine.fleet.heartbeat import STALE_AFTER, Heartbeat
 from policyengine.fleet.operator import connect
 from policyengine.fleet.status import FleetStatus, read_status
 from policyengine.fleet.watch import HeldStill, Watcher, is_same, rejection
+from policyengine.handlers import Handlers as Handlers
+from policyengine.handlers import check_handler_names, handlers_by_name
 from policyengine.metrics import Metrics
 from policyengine.policy import Policy, load
 from policyengine.session import Session
@@ -40,7 +41,6 @@ from policyengine.toolset import CatalogSnapshot, Toolset
 
 Approver = Callable[[Approval], Any]  # returns an `Answer`, or None to leave the record pending; may be async
 Clock = Callable[[], datetime]
-Handlers = Mapping[str, Handler] | Iterable[Handler]  # by tool name, or functions that are named for their tools
 
 
 class Engine:
@@ -63,8 +63,8 @@ class Engine:
             raise settings.error("clock", message="it must return an aware datetime", hint="use datetime.now(UTC)")
         self.settings = settings
         self._catalog = catalog
-        self._handlers = _by_name(handlers, settings)
-        _check_handler_names(self._all_handlers(), policy, settings)
+        self._handlers = handlers_by_name(handlers, settings)
+        check_handler_names(self._all_handlers(), policy, settings)
         self._embedder = load_embedder(settings.search_model) if settings.search == "hybrid" else None
         self._snapshot = CatalogSnapshot(Assembler(policy, self._embedder))
         self._changing = PerProcess(threading.Lock)
@@ -298,29 +298,6 @@ class Engine:
 
     def _poll_retention(self) -> None:
         self._retention.poll()
-
-
-def _by_name(handlers: Handlers | None, settings: Settings) -> Mapping[str, Handler]:
-    if isinstance(handlers, Mapping):
-        return handlers
-    functions = [handlers] if callable(handlers) else list(handlers or ())
-    named = {getattr(function, "__name__", "<lambda>"): function for function in functions}
-    if "<lambda>" in named or len(named) < len(functions):
-        hint = "pass a map, as in handlers={'refund': function}"
-        raise settings.error("handlers", message="each function in a list needs a name of its own", hint=hint)
-    return named
-
-
-def _check_handler_names(handlers: Mapping[str, Handler], policy: Policy, settings: Settings) -> None:
-    """Refuse a misspelled name. Any other name may be that of a tool that `set_tools` will bring."""
-    unhandled = {name: tool for name, tool in policy.tools.items() if name not in handlers}
-    spellings = {spelling: name for name, tool in unhandled.items() for spelling in (tool.local_name, name)}
-    for name, handler in handlers.items():
-        if not callable(handler):
-            raise settings.error("handlers", message=f"the handler for `{name}` is not callable")
-        if name not in policy.tools and name not in policy.quarantined and (meant := closest(name, spellings, 0.85)):
-            message = f"there is no tool `{name}`"
-            raise settings.error("handlers", message=message, hint=f"did you mean `{spellings[meant]}`?")
 
 
 def _summary(policy: Policy, history: bool = True) -> dict[str, Any]:

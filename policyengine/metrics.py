@@ -104,7 +104,11 @@ class _Instruments:
 
     def record(self, event: str, fields: dict[str, Any], labels: dict[str, Any]) -> None:
         if event == "decision":
-            verdict = {"effect": fields["effect"], "rule": fields.get("rule") or "", "errored": "errored" in fields}
+            verdict = {
+                "effect": fields["effect"],
+                "rule": fields.get("rule") or "",
+                "errored": fields.get("errored", False),
+            }
             self.decisions.add(1, labels | verdict)
         elif event == "outcome" and "resolved_by" not in fields:
             self.outcomes.add(1, labels | {"status": fields["status"]})

@@ -48,7 +48,12 @@ def _verdict(result: Verification) -> Iterator[str]:
         place = f"{problem.file}:{problem.line}" if problem.line else problem.file
         yield f"{place} {problem.kind}: {problem.message}"
     counts = f"lines verified {result.verified:,}, workers {result.workers:,}"
-    yield f"NOT INTACT: problems {len(result.problems):,}, {counts}." if result.problems else f"Intact: {counts}."
+    if not result.problems:
+        yield f"Intact: {counts}."
+    elif all(problem.kind == "unchained" for problem in result.problems):
+        yield f"NOT VERIFIED: the log has unchained events; {counts}."
+    else:
+        yield f"NOT INTACT: problems {len(result.problems):,}, {counts}."
 
 
 def _notes(result: Verification, has_key: bool, has_store: bool) -> Iterator[str]:

@@ -132,6 +132,8 @@ class _Verifier:
             self._check_start(worker, runs[0], begins)
             self._check_end(worker, self._join(runs))
         self._check_absent_workers(begins)
+        if not (self._runs or self._result.unchained or self._result.problems):
+            self._report("cut", Place(self._files[0], 0), "there is no event in the files")
         self._result.problems.sort(key=lambda problem: (problem.file, problem.line))
         return self._result
 

@@ -147,6 +147,11 @@ class Settings(BaseSettings):
             raise ValueError("write `sqlite:///path`, `postgresql://...` or `memory`")
         return _sqlite_url(url, Path())
 
+    @field_validator("watch", mode="before")
+    @classmethod
+    def _allow_off(cls, interval: Any) -> Any:
+        return None if str(interval).lower() in ("off", "false") else interval
+
     @field_validator("audit", mode="before")
     @classmethod
     def _check_audit(cls, target: Any) -> Any:
@@ -202,8 +207,10 @@ def _describe(error: Any) -> tuple[str, str]:
     """Return the message and hint for a Pydantic error. Neither quotes the value, which may hold a password."""
     if error["type"] != "extra_forbidden":
         return error["msg"].removeprefix("Value error, "), ""
-    known = Settings.model_fields if len(error["loc"]) == 1 else ()
-    return "there is no such setting", suggest(str(error["loc"][0]), known, "check its spelling")
+    if len(error["loc"]) > 1:
+        return "there is no such setting", "check its spelling"
+    otherwise = "check its spelling; if this is an MCP client's own file, copy only its servers, under `mcpServers`"
+    return "there is no such setting", suggest(str(error["loc"][0]), Settings.model_fields, otherwise, cutoff=0.7)
 
 
 def _finding(

@@ -42,6 +42,7 @@ class DeploymentFile:
         if not isinstance(self._root.value, dict):
             raise _refusal(self._root, "a deployment file is a mapping", "write `policy: PATH`")
         self._from_vscode = "servers" in self._root.value
+        self._server_section = "mcpServers"  # as the file spells it
         self._rename_server_section()
 
     def values(self, overridden: Collection[str]) -> dict[str, Any]:
@@ -58,7 +59,8 @@ class DeploymentFile:
 
     def error(self, location: Location, message: str, hint: str = "") -> PolicyError:
         """Return an error that points at a setting's value."""
-        return _refusal(self._root.at(*location), f"`{dotted(location)}`: {message}", hint)
+        shown = (self._server_section, *location[1:]) if location[0] == "mcpServers" else location
+        return _refusal(self._root.at(*location), f"`{dotted(shown)}`: {message}", hint)
 
     def _rename_server_section(self) -> None:
         root = self._root
@@ -67,6 +69,7 @@ class DeploymentFile:
                 continue
             if "mcpServers" in root.value:
                 raise _refusal(root.keys[name], f"`{name}` is another name for `mcpServers`", "merge the two sections")
+            self._server_section = name
             root.value["mcpServers"] = root.value.pop(name)
             root.keys["mcpServers"] = root.keys.pop(name)
 

@@ -98,6 +98,12 @@ class McpServer(Section):
                 raise ValueError(f"`{spellings[key]}` and `{spelling}` are the same setting: merge them into one")
             normalized[key] = value
             spellings[key] = spelling
+        if isinstance(normalized.get("command"), dict):
+            raise ValueError(
+                "`command` is the program's name: move its `path` there, and put `args` and `env` beside it"
+            )
+        if isinstance(normalized.get("env"), dict) and None in normalized["env"].values():
+            raise ValueError('a variable in `env` is null: remove it, or write "" for an empty value')
         if "enabled" in normalized and not _as_boolean(spellings["enabled"], normalized.pop("enabled")):
             normalized["disabled"] = True
         return normalized

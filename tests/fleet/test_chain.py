@@ -146,6 +146,11 @@ def test_a_running_worker_s_checkpoint_shows_a_cut(local, check):
     eventually(lambda: check() == {"cut"})
 
 
+def test_an_empty_log_does_not_pass(local):
+    local.log.touch()
+    assert [problem.kind for problem in verify([str(local.log)]).problems] == ["cut"]
+
+
 def test_memory_does_not_grow_with_the_lines(tmp_path):
     with (tmp_path / "log").open("wb") as file:
         chain = Chain(file.write, None)

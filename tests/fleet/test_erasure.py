@@ -1,5 +1,3 @@
-import threading
-
 import pytest
 
 from policyengine import SessionError
@@ -58,13 +56,37 @@ def test_the_user_s_data_is_gone_and_their_keyed_calls_still_do_not_run_again(ho
     assert host.ran == ran
 
 
+def test_labels_sources_messages_and_remembered_answers_are_erased(host, database):
+    session = host.session(
+        """
+        facts: {team: {type: string}}
+        labels: {untrusted: {tools: get_order}}
+        sources: {orders: {tools: get_order, values: '[args.order]'}}
+        approve:
+          new:
+            tools: send
+            when: "'untrusted' in session.labels && has(args.to) && !cameFrom(args.to, ['user', 'orders'])"
+            by: facts.team != approver.id
+            remember: {key: session.id + 'private', for: 1h}
+    """,
+        facts={"team": "private-team"},
+    )
+    session.new_request(text="Write to private@example.com.")
+    session.call("get_order", {"order": "private-order"})
+    host.engine.approvals.approve(session.call("send", {"to": "private-other"}).approval, by="ben", remember=True)
+    assert session.call("send", {"to": "private-third"}).status == "ok"
+    host.engine.erase("ana", by="ops")
+    assert b"private" not in stored(host, database)
+    assert [table for table in TABLES if database(f"SELECT 1 FROM {table}") and table != "pe_workers"] == [
+        "pe_sessions"
+    ]
+
+
 def test_a_call_that_is_running_stores_nothing_when_it_ends(host, database):
     session = host.session(POLICY)
 
     def handler(order):
-        erasing = threading.Thread(target=lambda: host.engine.erase("ana", by="ops"))
-        erasing.start()
-        erasing.join()
+        host.engine.erase("ana", by="ops")
         return "private result"
 
     session.call("cancel", {"order": "private"}, handler=handler)

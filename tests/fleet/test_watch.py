@@ -118,3 +118,25 @@ def test_the_heartbeat_logs_an_expired_approval(local, monkeypatch):
     local.session("approve: {all: {tools: pay, timeout: 1m}}").call("pay", {"amount": 1})
     local.wait(minutes=2)
     eventually(lambda: [event["status"] for event in local.events("approval")] == ["pending", "expired"])
+
+
+def test_a_base_is_watched_and_parameters_survive_a_reload(local, monkeypatch):
+    base = local.folder / "base.yaml"
+    text = (
+        "version: 1\nname: security\nbase: true\ncatalog: tools.json\nparameters: {cap: {type: number, default: 1}}\n"
+    )
+    (local.folder / "tools.json").write_text(json.dumps(TOOLS))
+    base.write_text(text + "deny: {first: {tools: pay, when: args.amount > cap}}")
+    monkeypatch.setenv("POLICYENGINE_PARAMETERS__CAP", "500")
+    session = local.session("extends: {security: {policy: base.yaml}}", watch="0.05s")
+    base.write_text(text + "deny: {second: {tools: pay, when: args.amount > cap}}")
+    eventually(lambda: session.decide("pay", {"amount": 501}).rule == "security/deny.second")
+    assert session.decide("pay", {"amount": 500}).effect == "allow"
+
+
+def test_parameters_keep_their_types_in_the_deployment_file(local):
+    config = local.folder / "policyengine.yaml"
+    config.write_text("parameters: {cap: 2.5, code: '007', users: [ana]}\nwatch: off")
+    declared = "{cap: {type: number}, code: {type: string}, users: {type: array}}"
+    engine = local.load(f"parameters: {declared}", config=config)
+    assert engine.policy.parameters[""] == {"cap": 2.5, "code": "007", "users": ["ana"]}
