@@ -8,7 +8,8 @@ import io
 import math
 import numbers
 import sqlite3
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
 from functools import cached_property
@@ -20,6 +21,7 @@ from pydantic_core import to_jsonable_python
 from policyengine._json import NotJson, dumps, loads
 
 _MCP_FIELDS = {"content", "structuredContent", "isError", "resultType", "_meta"}
+_PLAIN = {str, int, float, bool, list, type(None)}
 _MAX_INT_BITS = 14_000  # Python refuses to print an integer of more than 4,300 digits
 
 
@@ -31,12 +33,19 @@ class Result:
 
     @property
     def is_error(self) -> bool:
-        """Whether MCP's `isError` is set, on a dict or on the SDK's class."""
+        """Whether MCP's `isError` is set, on a mapping or on an object such as the SDK's."""
         value = self.value
-        if isinstance(value, dict):
+        kind = type(value)
+        if kind is dict:
             return value.get("isError") is True
-        fields = vars(value) if type(value).__dictoffset__ else {}  # not getattr, which may run the result's own code
-        return fields.get("is_error") is True or fields.get("isError") is True
+        if kind in _PLAIN:
+            return False
+        is_record = isinstance(value, Mapping) or dataclasses.is_dataclass(kind)
+        # Not getattr, which may run the result's own code.
+        fields = self.data if is_record else vars(value) if kind.__dictoffset__ else None
+        if not isinstance(fields, dict):
+            return False
+        return fields.get("isError") is True or (fields.get("is_error") is True and not isinstance(value, Mapping))
 
     @cached_property
     def data(self) -> Any:
@@ -47,15 +56,14 @@ class Result:
     @cached_property
     def for_rules(self) -> Any:
         """CEL's `result`. Numbers of any class are numbers, and JSON text is parsed."""
-        value = self._converted[0]
-        if is_mcp(value):
-            value = _mcp_text(value) if value.get("structuredContent") is None else value["structuredContent"]
-        if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
-            try:
-                value = loads(value)
-            except NotJson:
-                return value
-        return _as_cel(value)
+        return _as_cel(_payload(self._converted[0]))
+
+    def conformed(self, fits_schema: Callable[[Any], bool]) -> Any:
+        """Return `for_rules`, unless the output schema calls for a `Decimal`'s text, as Pydantic's does."""
+        if self._converted[1] or _fits(fits_schema, self.for_rules):
+            return self.for_rules
+        as_json = _payload(self.data)
+        return _as_cel(as_json) if _fits(fits_schema, as_json) else self.for_rules
 
     @property
     def text(self) -> str:
@@ -153,6 +161,24 @@ class _Converter:
         options = {"by_alias": True, "exclude_none": type(model).__name__ == "CallToolResult", "warnings": False}
         sent = dump(model, mode="json", fallback=lambda value: _as_json(self.convert(value)), **options)
         return _with_numbers(sent, dump(model, **options))
+
+
+def _payload(value: Any) -> Any:
+    """Return what a result says: MCP's structured content or else its text, and JSON text parsed."""
+    if is_mcp(value):
+        value = _mcp_text(value) if value.get("structuredContent") is None else value["structuredContent"]
+    if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
+        with suppress(NotJson):
+            return loads(value)
+    return value
+
+
+def _fits(fits_schema: Callable[[Any], bool], value: Any) -> bool:
+    """A value that cannot be validated counts as fitting, so that a rule sees it as it is, and fails on it."""
+    try:
+        return fits_schema(value)
+    except ValueError:
+        return True
 
 
 def _with_numbers(sent: Any, source: Any) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 from policyengine.catalog.schema import Schema, branches, declared
 
@@ -18,7 +18,7 @@ class Location:
     """Every subschema that may apply to one value, through `$ref`, combinators and conditions."""
 
     def __init__(self, schemas: Iterable[Any], definitions: Schema) -> None:
-        self._definitions = definitions
+        self.definitions = definitions
         found = (part for schema in schemas for part in branches(_ANY if schema is True else schema, definitions))
         self.parts: list[Schema] = list({id(part): part for part in found}.values())
 
@@ -36,7 +36,7 @@ class Location:
             else:
                 schemas += part.get("patternProperties", {}).values()
                 schemas += [part[keyword] for keyword in _OTHER_KEYS if keyword in part]
-        return Location(schemas, self._definitions)
+        return Location(schemas, self.definitions)
 
     def item(self, index: int) -> Location:
         """Return the location of a list's item."""
@@ -46,11 +46,11 @@ class Location:
                 schemas.append(part["prefixItems"][index])
             else:
                 schemas += [part[keyword] for keyword in ("items", "unevaluatedItems") if keyword in part]
-        return Location(schemas, self._definitions)
+        return Location(schemas, self.definitions)
 
     def key(self) -> Location:
         """Return the location of a map's keys."""
-        return Location([part["propertyNames"] for part in self.parts if "propertyNames" in part], self._definitions)
+        return Location([part["propertyNames"] for part in self.parts if "propertyNames" in part], self.definitions)
 
     @cached_property
     def names(self) -> list[str]:
@@ -79,6 +79,35 @@ class Location:
         if not self.patterns:
             return {"enum": self.names}
         return {"anyOf": [{"enum": self.names}, *({"pattern": pattern} for pattern in self.patterns)]}
+
+
+class Walker:
+    """Visits the values at one location. Those for inner locations are built on first use: schemas may recurse."""
+
+    def __init__(self, location: Location, known: dict[frozenset[int], Any]) -> None:
+        self.location = location
+        self._known = known
+
+    def field(self, name: str) -> Self:
+        """Return the walker for an object's value under this key."""
+        return self._fields.get(name, self._fields[None])
+
+    def item(self, index: int) -> Self:
+        """Return the walker for a list's item."""
+        return self._items[min(index, len(self._items) - 1)]
+
+    def at(self, location: Location) -> Self:
+        """Return the walker for a location below this one."""
+        walker: Self = self._known.setdefault(frozenset(map(id, location.parts)), type(self)(location, self._known))
+        return walker
+
+    @cached_property
+    def _fields(self) -> dict[str | None, Self]:
+        return {name: self.at(self.location.field(name)) for name in (*self.location.names, None)}
+
+    @cached_property
+    def _items(self) -> list[Self]:
+        return [self.at(self.location.item(index)) for index in range(self.location.tuple_length + 1)]
 
 
 def closing_schema(location: Location, paths: Iterable[Path]) -> Schema:

@@ -10,11 +10,11 @@ import re
 from collections.abc import Callable
 from functools import cached_property
 from ipaddress import IPv6Address
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 from uuid import UUID
 
 from policyengine._json import dumps
-from policyengine.catalog.location import Location
+from policyengine.catalog.location import Location, Walker
 from policyengine.catalog.schema import COMBINATORS, Schema, validator
 
 
@@ -50,79 +50,75 @@ _FORMATS: dict[str, Callable[[str], str]] = {
 _TEXT_LIMITS = ("pattern", "minLength", "maxLength")
 
 
-def canonicalizer(schema: Schema) -> Callable[[Any], Any] | None:
+class Spelling(NamedTuple):
+    """One value in the arguments that has a format."""
+
+    given: str
+    canonical: str
+    rewrite: Callable[[str], str]
+
+
+class Canonicalizer(Protocol):
+    def __call__(self, value: Any, found: list[Spelling] | None = None) -> Any:
+        """Return a copy of valid arguments in canonical form, and add each value that has a format to `found`."""
+
+
+def canonicalizer(schema: Schema) -> Canonicalizer | None:
     """Return a function that rewrites valid arguments of a normalized schema, or None if none can need it."""
     if _FORMATS.keys().isdisjoint(re.findall(r'"format":"(\w+)"', dumps(schema))):
         return None
     return _Rewriter(Location.root(schema), {}).rewrite
 
 
-class _Rewriter:
-    """Rewrites the values at one location. Those for inner locations are built on first use: schemas may recurse."""
-
-    def __init__(self, location: Location, known: dict[frozenset[int], _Rewriter]) -> None:
-        self._location = location
-        self._known = known
-
-    def rewrite(self, value: Any) -> Any:
-        if not self._location.parts:
+class _Rewriter(Walker):
+    def rewrite(self, value: Any, found: list[Spelling] | None = None) -> Any:
+        if not self.location.parts:
             return value
         if isinstance(value, str):
-            return self._rewrite_text(value)
+            return self._rewrite_text(value, found)
         if isinstance(value, list):
-            last = len(self._items) - 1
-            return [self._items[min(index, last)].rewrite(item) for index, item in enumerate(value)]
+            return [self.item(index).rewrite(item, found) for index, item in enumerate(value)]
         if isinstance(value, dict):
-            fields = self._fields
             rewritten = {}
             for key, item in value.items():
-                if key in fields:
-                    rewritten[key] = fields[key].rewrite(item)
-                else:
-                    rewritten[self._keys.rewrite(key)] = fields[None].rewrite(item)
+                name = key if key in self.location.names else self._keys.rewrite(key, found)
+                rewritten[name] = self.field(key).rewrite(item, found)
             return rewritten
         return value
 
-    def _rewrite_text(self, text: str) -> str:
+    def _rewrite_text(self, text: str, found: list[Spelling] | None) -> str:
         if self._format is None or text in self._listed:
             return text
         try:
             rewritten = self._format(text)
         except ValueError:
             return text
-        return rewritten if rewritten == text or self._within_limits(rewritten) else text
+        if rewritten != text and not self._within_limits(rewritten):
+            return text
+        if found is not None:
+            found.append(Spelling(text, rewritten, self._format))
+        return rewritten
 
     @cached_property
     def _format(self) -> Callable[[str], str] | None:
         """The format that all free text here has. With `UUID | str`, 32 hex digits may be something else."""
-        formats = {_FORMATS.get(str(part.get("format"))) for part in self._location.parts if _describes_text(part)}
+        formats = {_FORMATS.get(str(part.get("format"))) for part in self.location.parts if _describes_text(part)}
         return formats.pop() if len(formats) == 1 else None
 
     @cached_property
     def _listed(self) -> list[Any]:
         """The values that the schema spells out itself."""
-        return [value for part in self._location.parts for value in (part.get("const"), *part.get("enum", ()))]
+        return [value for part in self.location.parts for value in (part.get("const"), *part.get("enum", ()))]
 
     @cached_property
     def _within_limits(self) -> Callable[[Any], bool]:
         """Whether the schema accepts a spelling. A pattern may demand another, such as upper case."""
-        limits = [{key: part[key] for key in _TEXT_LIMITS if key in part} for part in self._location.parts]
+        limits = [{key: part[key] for key in _TEXT_LIMITS if key in part} for part in self.location.parts]
         return validator({"allOf": limits}).is_valid
 
     @cached_property
-    def _fields(self) -> dict[str | None, _Rewriter]:
-        return {name: self._at(self._location.field(name)) for name in (*self._location.names, None)}
-
-    @cached_property
-    def _items(self) -> list[_Rewriter]:
-        return [self._at(self._location.item(index)) for index in range(self._location.tuple_length + 1)]
-
-    @cached_property
     def _keys(self) -> _Rewriter:
-        return self._at(self._location.key())
-
-    def _at(self, location: Location) -> _Rewriter:
-        return self._known.setdefault(frozenset(map(id, location.parts)), _Rewriter(location, self._known))
+        return self.at(self.location.key())
 
 
 def _describes_text(part: Schema) -> bool:

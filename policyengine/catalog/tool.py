@@ -13,11 +13,12 @@ from typing import Any
 import jsonschema_rs
 
 from policyengine._json import digest, dumps, integral
+from policyengine.catalog.defaults import nested_filler
 from policyengine.catalog.definitions import HINTS, in_mcp_shape
 from policyengine.catalog.flat import flatten
 from policyengine.catalog.location import Location, Path, closing_schema
 from policyengine.catalog.schema import Schema, UnusableTool, check_fan_out, normalize, root_parts, validator
-from policyengine.catalog.spelling import canonicalizer
+from policyengine.catalog.spelling import Canonicalizer, canonicalizer
 from policyengine.catalog.validation import explain
 
 SEARCH = "tool_search"
@@ -189,9 +190,31 @@ class Tool:
         return explain(self._validator, self.normal, self._root.names, args)
 
     @cached_property
-    def canonical(self) -> Callable[[Any], Any] | None:
+    def canonical(self) -> Canonicalizer | None:
         """A function from valid arguments to a copy with each UUID and the like in one spelling. Usually None."""
         return canonicalizer(self.normal)
+
+    @cached_property
+    def is_taken_as_sent(self) -> bool:
+        """Whether rules see valid arguments just as they are, with no default to fill in and nothing to respell."""
+        return not (self.defaults or self._fill_nested or self.canonical)
+
+    def with_defaults(self, args: dict[str, Any]) -> dict[str, Any]:
+        """Return valid arguments with the schema's defaults filled in, at every depth."""
+        args = self.defaults | args
+        return self._fill_nested(args) if self._fill_nested else args
+
+    def fits_output_schema(self, result: Any) -> bool:
+        """Return whether a JSON value fits the output schema, if there is one."""
+        return self._output_validator is None or self._output_validator.is_valid(result)
+
+    @cached_property
+    def _fill_nested(self) -> Callable[[dict[str, Any]], dict[str, Any]] | None:
+        return nested_filler(self.normal)
+
+    @cached_property
+    def _output_validator(self) -> jsonschema_rs.Draft202012Validator | None:
+        return validator(normalize(self.output_schema)) if self.output_schema else None
 
     @cached_property
     def _root(self) -> Location:

@@ -10,12 +10,14 @@ from msgspec import Struct, structs
 
 from policyengine._json import NotJson, as_object, copies, digest_plain, plain
 from policyengine._results import Result
+from policyengine.catalog.spelling import Spelling
 from policyengine.cel import CelError
 from policyengine.dispatch.executor import SYNC, SyncExecutor
 from policyengine.dispatch.facts import FactContext, Fields
 from policyengine.dispatch.leases import HostCode, SessionLock
 from policyengine.dispatch.request import Request
 from policyengine.dispatch.sources import SourceSets, labels_of
+from policyengine.dispatch.spelling import Respeller
 from policyengine.dispatch.state import StateView, layered
 from policyengine.dispatch.verdicts import Deny, RuleError
 from policyengine.policy.model import Rule, ToolRules
@@ -34,6 +36,7 @@ class Context(Struct, frozen=True):
     executor: SyncExecutor = SYNC
     fact_results: Mapping[str, Any] | None = None  # from a pass that stopped for the session lock
     resolver: Resolver | None = None  # supplies names in place of `resolve`
+    respeller: Respeller | None = None
 
     @property
     def dry_run(self) -> bool:
@@ -56,12 +59,28 @@ class Activation(dict[str, Any]):
         self._memo: dict[object, Any] = {}
 
     def __missing__(self, name: str) -> Any:
-        value = self[name] = (self.context.resolver or resolve)(self, name)
+        context = self.context
+        value = (context.resolver or resolve)(self, name)
+        value = self[name] = context.respeller(value) if context.respeller else value
         return value
 
     def bind(self, **names: Any) -> Names:
         """Return a view in which these names are added or replaced."""
-        return _Bound(self, names)
+        respeller = self.context.respeller
+        return _Bound(self, respeller(names) if respeller else names)
+
+    def as_sent(self) -> Activation | None:
+        """Return the call as release 0.1.0 saw it, to find the records that it stored. None if nothing differs."""
+        tool, arguments = self.rules.tool, self.request.arguments
+        if tool.is_taken_as_sent:
+            return None
+        args = tool.defaults | plain(arguments)
+        if args == self["args"] and not self.context.respeller:
+            return None
+        context = structs.replace(self.context, respeller=None, fact_results=self.fact_results)
+        call = Activation(self.repeated(), self.rules, arguments, context)
+        call["args"] = args
+        return call
 
     def evaluate(self, rule: Rule, program: Callable[[Names], T], names: Names | None = None) -> T:
         """Run one of a rule's programs. Raises `RuleError` if it fails."""
@@ -74,7 +93,11 @@ class Activation(dict[str, Any]):
         """Return the names for a rule that follows the handler. Only a replay can lack the result."""
         call = {**self[layered(layer, "call")], "errored": result is not None and result.is_error}
         names = {layered(layer, "state"): state.of_layer(layer), layered(layer, "call"): call}
-        return self.bind(**names) if result is None else self.bind(**names, result=result.for_rules)
+        return (
+            self.bind(**names)
+            if result is None
+            else self.bind(**names, result=result.conformed(self.rules.tool.fits_output_schema))
+        )
 
     def user_request(self) -> str:
         """Return the id of the user's request, and confirm that the session is the user's."""
@@ -92,7 +115,7 @@ class Activation(dict[str, Any]):
 
     def repeated(self) -> Request:
         """Return the request for another pass, with the arguments that were copied and the same user's request."""
-        arguments = self.request.arguments if self.rules.tool.canonical else self.sent  # as the model spelled them
+        arguments = self.sent if self.rules.tool.is_taken_as_sent else self.request.arguments
         return structs.replace(self.request, arguments=arguments, user_request=self.known_request)
 
     @property
@@ -196,18 +219,22 @@ def activate(request: Request, context: Context = DRY_RUN) -> Activation | Deny:
         return Deny("schema", f"The arguments are refused: {error}.")
     if not tool.is_valid(seen):
         return Deny("schema", f"The arguments do not fit the schema: {tool.problem(seen)}")
-    if tool.canonical:
-        request = structs.replace(request, arguments=sent)
-        sent, seen = tool.canonical(sent), tool.canonical(seen)
+    if not tool.is_taken_as_sent:
+        return with_arguments(structs.replace(request, arguments=sent), rules, context)
     activation = Activation(request, rules, sent, context)
-    activation["args"] = tool.defaults | seen if tool.defaults else seen
+    activation["args"] = seen
     return activation
 
 
-def with_arguments(request: Request, rules: ToolRules, arguments: dict[str, Any], context: Context) -> Activation:
-    """Return an activation for arguments that have been validated before, exactly as they are spelled."""
-    activation = Activation(request, rules, arguments, context)
-    activation["args"] = rules.tool.defaults | plain(arguments)
+def with_arguments(request: Request, rules: ToolRules, context: Context) -> Activation:
+    """Return an activation for a private copy of valid arguments, in canonical form and with their defaults."""
+    tool, sent = rules.tool, request.arguments
+    if tool.canonical:
+        spellings: list[Spelling] = []
+        sent = tool.canonical(sent, spellings)
+        context = structs.replace(context, respeller=Respeller(spellings) if spellings else None)
+    activation = Activation(request, rules, sent, context)
+    activation["args"] = tool.with_defaults(plain(sent))
     return activation
 
 
@@ -236,8 +263,9 @@ def _invoke_fact(activation: Activation, name: str, function: Callable[[FactCont
         return activation.fact_results[name]
     tool = activation.rules.tool
     about = Fields(name=tool.name, server=tool.server, description=tool.description, annotations=tool.annotations)
+    session = activation.session_fields("")
     # The function gets a copy of the arguments, so it cannot change what later rules see or what runs.
-    context = FactContext(about, plain(activation["args"]), Fields(activation["session"]), activation["state"])
+    context = FactContext(about, plain(activation["args"]), Fields(session), activation.state.of_layer(""))
     with HostCode(activation.context.lock):
         value = activation.context.executor.resolve(function(context))
     if activation.needs_lock:  # the function may have caught the error, and its value must not be reused

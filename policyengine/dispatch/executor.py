@@ -26,6 +26,8 @@ Lane = Callable[["SyncExecutor"], Coroutine[Any, Any, None]]
 # Threads start on demand. Sized for many slow sync handlers at once; past it, further work queues.
 MAX_THREADS = 512
 
+_IN_POOL = contextvars.ContextVar("in_pool", default=False)
+
 
 class SyncExecutor:
     """Waits in the caller's thread."""
@@ -64,6 +66,10 @@ class SyncExecutor:
     async def consult(self, approver: Callable[[Any], Any], record: Any, settled: Callable[[], bool]) -> Any:
         """Ask an approver. An executor that can do so gives up once the record is `settled` some other way."""
         return await self.invoke(approver, record)
+
+    def finished_work(self) -> futures.Future[Any] | None:
+        """Return the sync handler's work, if it went on in its thread after a cancellation and has now ended."""
+        return None
 
     async def gather(self, lanes: Sequence[Lane]) -> None:
         """Run each lane at once, with an executor of its own."""
@@ -104,6 +110,7 @@ class AsyncExecutor(SyncExecutor):
     """Waits in worker threads, so the event loop never does. One instance serves one call at a time."""
 
     _work: futures.Future[Any] | None = None
+    _handler: futures.Future[Any] | None = None
     _fact: futures.Future[Any] | None = None
     _loop: asyncio.AbstractEventLoop
 
@@ -119,7 +126,8 @@ class AsyncExecutor(SyncExecutor):
         if inspect.iscoroutinefunction(function):
             value = function(*args, **keywords)
         else:
-            value = await self.run(_guarded, function, args, keywords)
+            self._work = self._handler = _submit(_guarded, function, args, keywords)
+            value = await asyncio.wrap_future(self._work)
         return await _awaited(value) if _is_async(value) else value
 
     async def consult(self, approver: Callable[[Any], Any], record: Any, settled: Callable[[], bool]) -> Any:
@@ -161,6 +169,12 @@ class AsyncExecutor(SyncExecutor):
             with suppress(asyncio.CancelledError):
                 await self.complete(function, *args)
 
+    def finished_work(self) -> futures.Future[Any] | None:
+        work = self._handler
+        if work is None or not work.done() or work.cancelled():
+            return None
+        return work if work.exception() or not _is_async(work.result()) else None
+
     async def gather(self, lanes: Sequence[Lane]) -> None:
         await asyncio.gather(*(lane(AsyncExecutor()) for lane in lanes))
 
@@ -168,11 +182,14 @@ class AsyncExecutor(SyncExecutor):
 def _guarded(function: Callable[..., Any], args: Any, keywords: Any) -> Any:
     """Call the host's sync code, whose work is not done until a generator has been read to its end."""
     try:
-        value = function(*args, **keywords)
-        is_lazy = hasattr(type(value), "__next__") and not isinstance(value, io.IOBase)
-        return list(value) if is_lazy else value
+        return _drained(function(*args, **keywords))
     except (StopIteration, asyncio.CancelledError, futures.CancelledError) as error:  # a future would misread these
         raise RuntimeError(type(error).__name__) from error
+
+
+def _drained(value: Any) -> Any:
+    is_lazy = hasattr(type(value), "__next__") and not isinstance(value, io.IOBase)
+    return list(value) if is_lazy else value
 
 
 def _is_async(value: Any) -> bool:
@@ -183,7 +200,7 @@ def _is_async(value: Any) -> bool:
 async def _awaited(value: Any) -> Any:
     """Await the host's value. A cancellation that nobody asked of this task is the host code's own failure."""
     try:
-        return [item async for item in value] if type(value) is AsyncGeneratorType else await value
+        return [item async for item in value] if type(value) is AsyncGeneratorType else _drained(await value)
     except asyncio.CancelledError as error:
         task = asyncio.current_task()
         if task is None or task.cancelling():
@@ -200,7 +217,11 @@ def _in_new_threads(*work: Callable[[], T]) -> list[futures.Future[T]]:
 
 
 def _submit(function: Callable[..., T], *args: Any) -> futures.Future[T]:
-    return _threads(os.getpid()).submit(contextvars.copy_context().run, function, *args)
+    if _IN_POOL.get():  # a pooled thread may be waiting for this work, as it does for an async fact
+        return _in_new_threads(partial(function, *args))[0]
+    context = contextvars.copy_context()
+    context.run(_IN_POOL.set, True)
+    return _threads(os.getpid()).submit(context.run, function, *args)
 
 
 @cache

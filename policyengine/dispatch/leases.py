@@ -6,7 +6,7 @@ Both are renewed in the background until the call ends, so an expired lease mean
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import ContextVar
@@ -29,9 +29,9 @@ class SessionLock:
     """
 
     held = False
-    nested = False  # whether a call that encloses this one holds the session's lock
     at_head: Future[StoreError | None] | None = None  # completes when this process has no earlier call in line
     _error: StoreError | None = None
+    _holders: Sequence[SessionLock] = ()  # of the calls that enclose this one and hold the session's lock
     _name = ""
     _place = ""
     _queued = False  # in the store, behind another process
@@ -45,9 +45,8 @@ class SessionLock:
         runtime = self.caller.runtime
         if self.at_head is None:
             self.caller.confirm()
-            holders = [outer.call for outer in _ENCLOSING.get() if outer.held and outer.caller.key == self.caller.key]
-            self.nested = bool(holders)
-            self._name = "/".join([self.caller.key, *holders])
+            self._holders = [outer for outer in _ENCLOSING.get() if outer.held and outer.caller.key == self.caller.key]
+            self._name = "/".join([self.caller.key, *(outer.call for outer in self._holders)])
             self._place = locks.place_in_queue(self.call, runtime.now())
             self.at_head = runtime.waiters.join(self._name, self.call)
         if not self.at_head.done():
@@ -65,6 +64,15 @@ class SessionLock:
     def renew(self, sql: Sql) -> bool:
         """Extend the lease. Returns False if it had expired and another call has taken the lock."""
         return locks.renew(sql, *self.row, self.caller.runtime.lease_end())
+
+    def is_valid(self, sql: Sql) -> bool:
+        """Return whether the call may commit. An inner lock is worth nothing once its enclosing call has ended."""
+        return self.renew(sql) and all(outer.held and outer.renew(sql) for outer in self._holders)
+
+    @property
+    def nested(self) -> bool:
+        """Whether this is an inner lock, for a call made inside a handler."""
+        return bool(self._holders)
 
     @property
     def in_store(self) -> bool:

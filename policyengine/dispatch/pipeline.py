@@ -6,6 +6,7 @@ and `finalize` records how its handler ended. `dispatch` joins those two halves,
 
 from __future__ import annotations
 
+import os
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -29,6 +30,7 @@ from policyengine.dispatch.steps import (
     Step,
     approve,
     audit,
+    check_sections,
     deny,
     failures,
     idempotency,
@@ -99,11 +101,11 @@ async def dispatch(request: Request, handler: Handler | None, executor: SyncExec
     """Run a call from start to end."""
     runtime = request.caller.runtime
     request = structs.replace(request, id=unique_id())
-    lock = SessionLock(request.caller, request.id)
-    context = Context(lock, executor)
+    context = Context(SessionLock(request.caller, request.id), executor)
     attempts: list[Attempt] = []  # filled in a worker thread, which a cancellation cannot stop
     consulted: set[str] = set()  # the records that the approver has been asked about
     invoked = False
+    pid = os.getpid()
     try:
         while True:
             run = handler or runtime.handlers.get(request.tool)
@@ -119,7 +121,8 @@ async def dispatch(request: Request, handler: Handler | None, executor: SyncExec
         invoked = True
         invocation = await invoke(attempt, run)
     except BaseException as interruption:
-        await executor.clean_up(_interrupted, attempts, lock, interruption if invoked else None)
+        if os.getpid() == pid:  # a handler's forked child must leave the call to its parent
+            await executor.clean_up(_interrupted, attempts, context, interruption if invoked else None)
         raise
     return await store_executor.complete(finalize, attempt, invocation)
 
@@ -309,10 +312,14 @@ def _record(
     return (outcome if recorded else replace(outcome, recorded=False)), details
 
 
-def _interrupted(attempts: list[Attempt], lock: SessionLock, during_handler: BaseException | None) -> None:
-    """Clean up after a cancellation or a shutdown. Once the handler has started, the outcome is unknown."""
+def _interrupted(attempts: list[Attempt], context: Context, during_handler: BaseException | None) -> None:
+    """Clean up after a cancellation or a shutdown. A handler's outcome is unknown, unless its thread has told us."""
+    assert context.lock
     if during_handler is None:
-        cancel(attempts, lock)
+        cancel(attempts, context.lock)
+    elif work := context.executor.finished_work():
+        error = work.exception()
+        finalize(attempts[-1], Invocation(None if error else work.result(), error))
     else:
         finalize(attempts[-1], Invocation(error=during_handler))
 
@@ -321,3 +328,6 @@ def _has_new_answers(runtime: Runtime, record: ApprovalRecord) -> bool:
     with suppress(PolicyEngineError):
         return len(Approvals(runtime).get(record.id).answers) > len(record.answers)
     return False
+
+
+check_sections(finalized_by=(results, failures, sources))

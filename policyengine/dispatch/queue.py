@@ -213,7 +213,7 @@ class Approvals:
     def _activate(self, record: ApprovalRecord) -> Activation:
         policy = self._runtime.policy
         request = Request(self._caller(record), policy, record.tool, record.args).resuming(record)
-        return with_arguments(request, self._rules(policy, record), record.args, DRY_RUN)
+        return with_arguments(request, self._rules(policy, record), DRY_RUN)
 
     def _rules(self, policy: Policy, record: ApprovalRecord) -> ToolRules:
         if record.tool in policy.tools:

@@ -83,7 +83,7 @@ def commit(call: Activation, effects: Effects) -> Verdict | None:
                 return retry
             if approval and not approvals.is_unchanged(runtime, sql, approval):
                 return _CHANGED
-            if lock and is_locked and not lock.renew(sql):
+            if lock and is_locked and not lock.is_valid(sql):
                 return _CHANGED
             measured = limits.measure(call, charges, retry, sql, effects)
             exceeded = limits.first_exceeded(measured)

@@ -7,6 +7,7 @@ from concurrent.futures import CancelledError
 import pytest
 
 from policyengine import Engine, SessionError
+from policyengine.dispatch import executor
 from tests.engine.host import TOOLS, in_threads, raising, tool
 
 
@@ -335,3 +336,21 @@ def test_a_null_default_can_be_read_and_is_not_present(local):
     rules = "deny: {a: {tools: send, when: has(args.to)}, b: {tools: send, when: args.to == null}}"
     session = local.session(rules, tools=tools)
     assert [session.decide("send", args).rule for args in ({}, {"to": "ana"})] == ["deny.b", "deny.a"]
+
+
+def test_async_facts_that_make_calls_cannot_exhaust_the_worker_threads(local):
+    rules = "facts: {open: {type: boolean}}\ndeny: {closed: {tools: pay, when: '!facts.open'}}"
+
+    async def main():
+        count = executor.MAX_THREADS
+        everyone = asyncio.Barrier(count)
+
+        async def is_open(_):
+            await everyone.wait()
+            return not (await session.acall("send", handler=lambda: None)).is_error
+
+        session = local.session(rules, facts={"open": is_open}, audit="off")
+        calls = [session.acall("pay", {"amount": 1}, handler=lambda amount: None) for _ in range(count)]
+        return {outcome.status for outcome in await asyncio.gather(*calls)}
+
+    assert asyncio.run(main()) == {"ok"}

@@ -405,3 +405,35 @@ def test_a_key_stored_under_another_spelling_still_answers_its_repeat(host):
     host.session(BRIEF).call("cancel", {"order": UUID.upper()})
     session = host.session(tools=[tool("cancel", ["order"], order={"type": "string", "format": "uuid"})])
     assert session.call("cancel", {"order": UUID.upper()}).status == "duplicate"
+
+
+def test_a_sync_handler_that_outlives_a_cancellation_has_its_outcome_recorded(host):
+    session, started, proceed = host.session(BRIEF), threading.Event(), threading.Event()
+
+    async def main():
+        task = asyncio.create_task(
+            session.acall("cancel", {"order": "A"}, handler=lambda order: started.set() or proceed.wait())
+        )
+        await asyncio.to_thread(started.wait)
+        task.cancel()
+        await asyncio.wait([task])
+        proceed.set()
+
+    asyncio.run(main())
+    assert session.call("cancel", {"order": "A"}).status == "duplicate"
+
+
+def test_a_child_that_a_handler_forks_does_not_end_the_call_when_it_exits(local):
+    session, parent = local.session(BRIEF), os.getpid()
+
+    def fork(order):
+        if child := os.fork():
+            os.waitpid(child, 0)
+            return local.engine.keys.count()
+        raise SystemExit
+
+    try:
+        assert session.call("cancel", {"order": "A"}, handler=fork).result == 0
+    finally:
+        if os.getpid() != parent:
+            os._exit(0)

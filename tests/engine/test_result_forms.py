@@ -8,6 +8,7 @@ import math
 import os
 import sqlite3
 from decimal import Decimal
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -149,3 +150,17 @@ def test_a_result_that_breaks_its_schema_allows_nothing(engines, condition, bala
 @pytest.mark.parametrize("nan", [math.nan, Decimal("NaN"), np.float32("nan")])
 def test_nan_is_never_within_a_bound(engines, container, nan):
     assert allowed(engines["{}.balance < 1", False], container(balance=nan, frozen=False)) == set()
+
+
+@pytest.mark.parametrize(
+    "make", [MappingProxyType, lambda fields: dataclasses.make_dataclass("Reply", fields, slots=True)(**fields)]
+)
+def test_an_error_is_recognised_in_any_kind_of_record(local, make):
+    assert local.session("").call("send", handler=lambda: make({"content": [], "isError": True})).status == "failed"
+
+
+def test_a_generator_from_an_async_handler_is_part_of_the_call(local):
+    async def handler():
+        return (1 / n for n in (1, 0))
+
+    assert local.session("").call("send", handler=handler).status == "failed"

@@ -369,3 +369,45 @@ def test_a_failing_store_denies_every_queued_call_after_one_try(local, monkeypat
     monkeypatch.setattr(locks, "acquire", fail_once_all_wait)
     assert in_threads(5, lambda: session.call("pay", {"amount": 1}).rule) == ["store"] * 5
     assert len(attempts) < 3
+
+
+def test_a_failed_call_does_not_take_over_another_rules_doubt(host):
+    session = host.session("""
+        state:
+          dirty: {tools: pay, value: true}
+          check: {tools: get_order, into: dirty, when: "result.order == 'odd'", value: false}
+        deny: {dirty: {tools: send, when: has(state.dirty) && state.dirty}}
+    """)
+    session.call("pay", {"amount": 1}, handler=raising(TimeoutError()))
+    session.call("get_order", A, handler=raising(TimeoutError()))
+    session.call("get_order", A)
+    assert "in doubt" in session.call("send").text
+
+
+def test_a_task_that_outlives_its_handler_must_take_the_session_lock_again(host):
+    rules = """
+        facts: {open: {type: boolean}}
+        state: {seen: {tools: get_order, value: true}, sent: {tools: send, value: true, at: attempt}}
+        deny: {once: {tools: send, when: 'has(state.sent) ? true : !facts.open'}}
+    """
+
+    async def main():
+        judging, proceed, tasks = asyncio.Event(), asyncio.Event(), []
+
+        async def pause_the_first(_):
+            if not judging.is_set():
+                judging.set()
+                await proceed.wait()
+            return True
+
+        async def start_a_task(order):
+            tasks.append(asyncio.create_task(session.acall("send")))
+            await judging.wait()
+
+        session = host.session(rules, facts={"open": pause_the_first})
+        await session.acall("get_order", A, handler=start_a_task)
+        direct = await session.acall("send")
+        proceed.set()
+        return direct.status, (await tasks[0]).status
+
+    assert asyncio.run(main()) == ("ok", "denied")

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from importlib import import_module
+from types import ModuleType
 from typing import Literal
 
 from policyengine.dispatch.activation import Activation
@@ -23,9 +24,19 @@ STEP_PHASES: tuple[Phase, ...] = ("authorize", "deduplicate", "check", "approve"
 
 
 def steps_of(phase: Phase, rules: ToolRules) -> list[Step | None]:
-    """Compile a tool's step for each section of a phase. A section with no module is an error, so none is skipped."""
+    """Compile a tool's step for each section of a phase."""
     names = [name for name, section in SECTIONS.items() if section.phase == phase]
     return [import_module(f"{__name__}.{name}").compile_step(rules) for name in names]
+
+
+def check_sections(finalized_by: Iterable[ModuleType]) -> None:
+    """Raise unless dispatch evaluates every section in the table, so that a new one cannot be skipped."""
+    finalized = {module.__name__ for module in finalized_by}
+    for name, section in SECTIONS.items():
+        if section.phase in STEP_PHASES:
+            import_module(f"{__name__}.{name}")
+        elif section.phase == "finalize" and f"{__name__}.{name}" not in finalized:
+            raise NotImplementedError(f"`pipeline.finalize` does not evaluate the section `{name}`")
 
 
 def reads_result(rules: ToolRules) -> bool:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import uuid
 from typing import NamedTuple
 
-from policyengine.dispatch.activation import Activation, with_arguments
+from policyengine.dispatch.activation import Activation
 from policyengine.dispatch.codec import identity
 from policyengine.dispatch.effects import Effects
 from policyengine.dispatch.runtime import micros, moment
 from policyengine.dispatch.steps import Step
-from policyengine.dispatch.verdicts import Deny, Duplicate, Verdict, Wait
+from policyengine.dispatch.verdicts import Deny, Duplicate, RuleError, Verdict, Wait
 from policyengine.policy.model import ToolRules
 from policyengine.policy.sections import Idempotency
 from policyengine.store import Sql, keys
@@ -47,7 +47,8 @@ def _check(call: Activation, effects: Effects) -> Verdict | None:
     if others:
         return Deny(rule.name, f"The policy is ambiguous: {others[0].name} also matches this call.")
     call.request.caller.confirm()
-    claim = _claim_as_spelled(call, rule) or _claim(call, rule)
+    claim = _claim(call, rule)
+    claim = _claim_as_sent(call, rule, claim) or claim
     effects.append(claim)
     found = look_up(call, claim, call.request.caller.runtime.store)
     if isinstance(found, Retry):
@@ -63,14 +64,19 @@ def _claim(call: Activation, rule: Idempotency) -> Claim:
     return Claim(key, call.digest(rule.ignore), micros(rule.ttl), rule)
 
 
-def _claim_as_spelled(call: Activation, rule: Idempotency) -> Claim | None:
-    """Find a record that was keyed on the arguments as the model spelled them, as release 0.1.0 stored it."""
-    request = call.request
-    if not call.rules.tool.canonical or request.arguments == call.sent:
+def _claim_as_sent(call: Activation, rule: Idempotency, usual: Claim) -> Claim | None:
+    """Find a record that release 0.1.0 keyed on the arguments as the model sent them."""
+    as_sent = call.as_sent()
+    if as_sent is None:
         return None
-    claim = _claim(with_arguments(request, call.rules, request.arguments, call.context), rule)
-    runtime = request.caller.runtime
-    record = keys.get(runtime.store, request.policy.name, claim.key)
+    try:
+        claim = _claim(as_sent, rule)
+    except RuleError:  # so nothing was stored under it
+        return None
+    if claim == usual:
+        return None
+    runtime = call.request.caller.runtime
+    record = keys.get(runtime.store, call.request.policy.name, claim.key)
     return claim if record and record.digest == claim.digest and record.status_at(runtime.now()) else None
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -62,7 +63,7 @@ def _check(call: Activation, effects: Effects) -> Deny | None:
     for rule in call.rules.of(Limit):
         try:
             if applies(rule, call, effects):
-                charges.append(_charge(call, rule))
+                charges += _charges(call, rule)
         except Exception as error:
             if rule.observe:
                 effects.append(Observation(rule.name, "deny"))
@@ -81,8 +82,8 @@ def _check(call: Activation, effects: Effects) -> Deny | None:
         if all(charge.rule.observe for charge in charges):
             return failure
         raise
-    by_rule = {charge.rule.name: charge for charge in measured}
-    effects += [by_rule.get(charge.rule.name, charge) for charge in charges]
+    by_bucket = {charge.bucket: charge for charge in measured}
+    effects += [by_bucket.get(charge.bucket, charge) for charge in charges]
     full = first_exceeded(measured)
     return refuse(call, full) if full else failure
 
@@ -131,6 +132,17 @@ def _is_paid(charge: Charge, retry: Retry, since: int | None) -> bool:
         return False
     reserved = retry.record.attempt.reserved if retry.record.attempt else []
     return any(bucket == charge.bucket and (since is None or at > since) for bucket, at, *_ in reserved)
+
+
+def _charges(call: Activation, rule: Limit) -> list[Charge]:
+    """Compute a rule's charge. If respelling changed `per`, the sum under its own spelling is charged too."""
+    charges = [_charge(call, rule)]
+    if call.context.respeller and (as_sent := call.as_sent()):
+        with suppress(Exception):
+            bucket = _charge(as_sent, rule).bucket
+            if bucket != charges[0].bucket:
+                charges.append(charges[0]._replace(bucket=bucket))
+    return charges
 
 
 def _charge(call: Activation, rule: Limit) -> Charge:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 from policyengine._json import integral
@@ -23,6 +24,8 @@ from policyengine.policy.sections import Capture
 from policyengine.store import Sql
 from policyengine.store import state as records
 from policyengine.store.state import WHOLE_MAP, StateRecord
+
+_MAX_SUSPECTS = 100  # sized for ordinary arguments; past it, every older entry of the map is suspect
 
 Changes = dict[Place, StateRecord]
 
@@ -98,8 +101,23 @@ def _prepare(call: Activation, effects: Effects) -> None:
 
 def _marked(call: Activation, rule: Capture, place: Place, record: StateRecord) -> StateRecord:
     if place[1] == WHOLE_MAP:  # a key that comes from the result usually repeats an argument
-        record = with_suspects(record, [slot_of(value) for value in call.sent.values() if type(value) in (str, int)])
-    return record._replace(doubt=f"{call.request.id} {rule.name}")
+        named = list(islice(_scalars(call.sent), _MAX_SUSPECTS + 1))
+        record = with_suspects(record, [WHOLE_MAP] if len(named) > _MAX_SUSPECTS else list(map(slot_of, named)))
+    is_own = record.doubt is None or _marked_by(record, rule)  # another rule's doubt must not become this one's
+    return record._replace(doubt=f"{call.request.id} {rule.name if is_own else '-'}")
+
+
+def _scalars(value: Any) -> Iterator[str | int]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _scalars(item)
+    elif type(value) in (str, int):
+        yield value
+
+
+def _marked_by(record: StateRecord, rule: Capture) -> bool:
+    """Return whether an entry's mark is this rule's. A mark of release 0.1.0 names no rule, and counts for any."""
+    return record.doubt is not None and record.doubt.partition(" ")[2] in (rule.name, "")
 
 
 def settle(
@@ -153,10 +171,9 @@ def _unreadable(record: StateRecord) -> StateRecord:
 def _is_clearable(call: Activation, rule: Capture, record: StateRecord) -> bool:
     """Return whether an entry is in doubt because an earlier call gave this rule no result, which this one has."""
     lock = call.context.lock
-    if record.doubt is None or (lock and lock.nested):  # the mark may be that of the enclosing call, which still runs
+    if lock and lock.nested:  # the mark may be that of the enclosing call, which still runs
         return False
-    marked_by = record.doubt.partition(" ")[2] or rule.name  # a mark of release 0.1.0 names no rule
-    return marked_by == rule.name and (rule.late_when or rule.late_key or rule.late_value)
+    return _marked_by(record, rule) and (rule.late_when or rule.late_key or rule.late_value)
 
 
 def _is_tally(rule: Capture, bind: Callable[[StateView], Names], doubtful: StateView, cleared: StateView) -> bool:

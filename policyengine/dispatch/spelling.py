@@ -1,0 +1,72 @@
+"""Shows rules one spelling of each UUID, host name and the like that a call's arguments hold.
+
+The arguments are rewritten to their canonical form. A fact, a state entry, a result or a user's name that spells the
+same value another way is rewritten to match, or a rule that compares the two would miss.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from policyengine.catalog.spelling import Spelling
+
+
+class Respeller:
+    """Rewrites other spellings of one call's values, wherever they are in a CEL value."""
+
+    def __init__(self, spellings: list[Spelling]) -> None:
+        self._by_fold = {_fold(text): one for one in spellings for text in (one.given, one.canonical)}
+        self._variants: dict[str, list[str]] = {}
+        for one in spellings:
+            self._variants.setdefault(one.canonical, [one.canonical, one.canonical.upper()]).append(one.given)
+
+    def __call__(self, value: Any) -> Any:
+        if isinstance(value, str):
+            spelling = self._by_fold.get(_fold(value))
+            with suppress(ValueError):
+                if spelling and spelling.rewrite(value) == spelling.canonical:
+                    return spelling.canonical
+            return value
+        if type(value) is list:
+            return [self(item) for item in value]
+        if type(value) is dict:
+            return {self(key): self(item) for key, item in value.items()}
+        if isinstance(value, Mapping):
+            return _LazyMap(value, self)
+        return partial(self._look_up, value) if callable(value) else value  # a source of `cameFrom`
+
+    def variants(self, key: Any) -> list[Any]:
+        """Return the spellings under which a stored map or set may hold a key."""
+        return list(dict.fromkeys(self._variants.get(key, [key]))) if isinstance(key, str) else [key]
+
+    def _look_up(self, source: Callable[[set[str]], set[str]], values: set[str]) -> set[str]:
+        found = source({variant for value in values for variant in self.variants(value)})
+        return {value for value in values if not found.isdisjoint(self.variants(value))}
+
+
+class _LazyMap(Mapping[Any, Any]):
+    """A view of a map whose entries are fetched on demand, such as `state`."""
+
+    def __init__(self, entries: Mapping[Any, Any], respell: Respeller) -> None:
+        self._entries = entries
+        self._respell = respell
+
+    def __getitem__(self, key: Any) -> Any:
+        stored = next((variant for variant in self._respell.variants(key) if variant in self._entries), key)
+        return self._respell(self._entries[stored])
+
+    def __contains__(self, key: object) -> bool:
+        return any(variant in self._entries for variant in self._respell.variants(key))
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self._respell, self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+
+def _fold(text: str) -> str:
+    return text.lower().replace("-", "")

@@ -1,0 +1,106 @@
+"""Rules and keys see the arguments as the tool will: in one spelling, and with their defaults."""
+
+from decimal import Decimal
+
+import pytest
+from pydantic import BaseModel
+
+from tests.engine.host import NUMBER, TEXT, tool
+
+LOWER = "6f1c0a52-9d3b-4e7a-8c21-abcdef012345"
+UPPER = LOWER.upper()
+TYPED = [
+    tool("cancel", ["order"], order={**TEXT, "format": "uuid"}),
+    tool("send", ["to"], to={**TEXT, "format": "email"}),
+    tool("get_order"),
+]
+spellings = pytest.mark.parametrize("sent", [LOWER, UPPER, UPPER.replace("-", "")])
+
+
+@spellings
+@pytest.mark.parametrize("known", [LOWER, UPPER])
+def test_facts_and_state_match_an_argument_however_either_is_spelled(local, sent, known):
+    rules = """
+        facts: {frozen: {type: array, items: {type: string}}}
+        state:
+          held: {tools: get_order, key: result, value: true}
+          last: {tools: get_order, value: result}
+        deny:
+          by-fact: {tools: cancel, when: args.order in facts.frozen}
+          by-key: {tools: cancel, when: args.order in state.held}
+          by-value: {tools: cancel, when: has(state.last) && args.order == state.last}
+    """
+    session = local.session(rules, facts={"frozen": [known]}, tools=TYPED)
+    session.call("get_order", handler=lambda: known)
+    results = {verdict.rule: verdict.result for verdict in session.explain("cancel", {"order": sent}).verdicts}
+    assert set(results.values()) == {"matches"} and len(results) == 4
+    assert session.decide("cancel", {"order": LOWER.replace("6", "7")}).effect == "allow"
+
+
+def test_a_user_or_an_approver_matches_an_address_however_its_domain_is_spelled(local):
+    rules = "deny: {self: {tools: send, when: args.to == session.user}}\n"
+    engine = local.load(rules + "approve: {other: {tools: send, by: approver.id != args.to}}", tools=TYPED)
+    session = engine.session(user="ana@Acme.com")
+    assert session.call("send", {"to": "ana@ACME.com"}).rule == "deny.self"
+    id = session.call("send", {"to": "ben@acme.com"}).approval
+    assert [engine.approvals.may_answer(id, by) for by in ("ben@Acme.com", "cy@Acme.com")] == [False, True]
+
+
+@spellings
+def test_a_limit_counts_every_spelling_together(host, sent):
+    session = host.session("limits: {once: {tools: cancel, per: args.order, max: 1}}", tools=TYPED)
+    assert [session.call("cancel", {"order": order}).status for order in (UPPER, sent)] == ["ok", "denied"]
+
+
+def test_a_sum_that_was_stored_under_the_spelling_sent_still_counts(host):
+    host.session("limits: {once: {tools: cancel, per: args.order, max: 1}}").call("cancel", {"order": UPPER})
+    assert host.session(tools=TYPED).call("cancel", {"order": UPPER}).rule == "limits.once"
+
+
+class Options(BaseModel):
+    currency: str = "EUR"
+    notify: bool = True
+
+
+def pay(options: Options | None = None, each: list[Options] = ()) -> str:
+    """Pay."""
+    return "Paid."
+
+
+ONCE = "idempotency: {once: {tools: pay, key: call.digest}}"
+
+
+def test_a_rule_sees_the_defaults_of_nested_objects(local):
+    rules = """
+        deny:
+          one: {tools: pay, when: args.options != null && has(args.options.notify) && args.options.notify}
+          each: {tools: pay, when: 'args.each.exists(o, has(o.notify) && o.notify)'}
+    """
+    session = local.session(rules, tools=[pay], handlers={})
+    calls = [{"options": {}}, {"each": [{"notify": False}, {}]}, {"options": {"notify": False}}, {"options": None}]
+    assert [session.decide("pay", args).rule for args in calls] == ["deny.one", "deny.each", None, None]
+
+
+def test_a_nested_default_makes_the_same_key_whether_or_not_it_is_sent(host):
+    session = host.session(ONCE, tools=[pay], handlers={})
+    assert [session.call("pay", {"options": sent}).status for sent in ({}, {"currency": "EUR"})] == ["ok", "duplicate"]
+
+
+def test_a_key_that_was_stored_without_nested_defaults_still_answers_its_repeat(host):
+    def tools(amount):
+        return [tool("pay", meta={"type": "object", "properties": {"amount": amount}})]
+
+    host.session(ONCE, tools=tools(NUMBER)).call("pay", {"meta": {}})
+    assert host.session(tools=tools({**NUMBER, "default": 1})).call("pay", {"meta": {}}).status == "duplicate"
+
+
+class Account(BaseModel):
+    balance: Decimal
+
+
+def test_a_decimal_is_text_where_the_output_schema_says_so(local):
+    tools = [tool("get_order") | {"outputSchema": Account.model_json_schema(mode="serialization")}, tool("send")]
+    rules = "state: {a: {tools: get_order, value: result}}\ndeny: {b: {tools: send, when: double(state.a.balance) < 1}}"
+    session = local.session(rules, tools=tools)
+    session.call("get_order", handler=lambda: Account(balance="2.50"))
+    assert session.decide("send").effect == "allow"
