@@ -7,31 +7,24 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from policyengine import cel
-from policyengine._json import digest
 from policyengine.catalog import Catalog, Tool
 from policyengine.errors import PolicyError
-from policyengine.policy.checked import EVERY_NAME, CheckedDocument, Trees
-from policyengine.policy.expression import Expression, Message
-from policyengine.policy.filters import Mask
+from policyengine.policy.checked import EVERY_NAME, CheckedDocument
 from policyengine.policy.grouping import Partition
 from policyengine.policy.link import Document
 from policyengine.policy.model import (
     Budgets,
-    ConstantText,
     Fact,
     Program,
     Rule,
-    RuleException,
-    Template,
     ToolRules,
-    always,
 )
 from policyengine.policy.parse import ParsedRule
 from policyengine.policy.section_checks import covers_search, logged_facts
-from policyengine.policy.sections import SECTIONS, Defer, Remember
+from policyengine.policy.sections import SECTIONS, Defer
+from policyengine.policy.translation import Translation
 
 _RUN_TIME_NAMES = EVERY_NAME - {"tool"} | {"sources"}
-_PRIVATE_NAMES = ("facts", "state", "call", "sources")  # each layer has its own, so that no other can change them
 
 _Layered = dict[ParsedRule, CheckedDocument]  # rules in the order in which they run, each with its layer
 
@@ -202,7 +195,7 @@ class _RuleCompiler:
                 trees |= layer.coverage[exception].trees(name)
             key = rule, *exceptions, *map(id, trees.values())
             if key not in self._rules:
-                self._rules[key] = _Translation(layer, trees, self._programs).rule(rule, exceptions)
+                self._rules[key] = Translation(layer, trees, self._programs).rule(rule, exceptions)
             sections.setdefault(SECTIONS[rule.section].rule, []).append(self._rules[key])
             if rule.phase != "assemble":
                 reads.update(*(tree.reads for tree in trees.values()))
@@ -212,96 +205,6 @@ class _RuleCompiler:
                 objects.update(*(tree.objects for tree in trees.values()))
         frozen = {section: tuple(compiled) for section, compiled in sections.items()}
         return _RuleSet(frozen, _run_time_reads(reads), frozenset(objects))
-
-
-class _Translation:
-    """Builds one compiled rule from the trees of its expressions and of its exceptions."""
-
-    def __init__(self, layer: CheckedDocument, trees: Trees, programs: dict[int, Program]) -> None:
-        self._layer = layer
-        self._prefix = layer.document.prefix
-        self._trees = trees
-        self._programs = programs
-
-    def rule(self, rule: ParsedRule, exceptions: list[ParsedRule]) -> Rule:
-        section = SECTIONS[rule.section]
-        fields = {name: value for name, value in rule.fields.items() if name != "tools"}
-        for name, value in fields.items():
-            if isinstance(value, Expression):
-                fields[name] = self._program(value, boolean=section.fields[name].gives is cel.BOOL)
-            elif isinstance(value, Message):
-                fields[name] = self._template(value)
-            elif isinstance(value, list):
-                fields[name] = frozenset(item.value for item in value)
-        fields["when"] = fields["when"] or always
-        fields |= self._derived_fields(rule)
-        if exceptions:
-            fields["exceptions"] = tuple(map(self._exception, exceptions))
-        layer = self._layer.document.layer
-        return section.rule(name=self._prefix + rule.name, id=self._prefix + rule.id, layer=layer, **fields)
-
-    def _exception(self, exception: ParsedRule) -> RuleException:
-        when = self._program(exception["when"], boolean=True) if exception["when"] else always
-        return RuleException(name=self._prefix + exception.name, when=when, until=exception["until"])
-
-    def _derived_fields(self, rule: ParsedRule) -> dict[str, Any]:
-        """Return the attributes of a compiled rule that are not a direct translation of one field."""
-        match rule.section:
-            case "approve":
-                return self._approve_fields(rule)
-            case "audit":
-                names = frozenset(item.value for item in rule["args"])
-                facts = self._layer.document.facts_in(logged_facts(rule))
-                return {"args": None if "*" in names else names, "facts": facts}
-            case "results":
-                mask = rule["mask"] or Mask((), ())
-                paths = tuple(tuple(item.value.split(".")) for item in rule["drop"])
-                return {"drop": paths, "mask": mask.detectors, "patterns": mask.patterns}
-            case "sources":
-                return {"into": self._prefix + (rule["into"] or rule.id)}
-            case "state":
-                return {
-                    "into": self._prefix + (rule["into"] or rule.id),
-                    "late_when": _needs_result(self._trees.get(rule["when"])),
-                    "late_key": _needs_result(self._trees.get(rule["key"])),
-                    "late_value": _needs_result(self._trees.get(rule["value"])),
-                }
-        return {}
-
-    def _approve_fields(self, rule: ParsedRule) -> dict[str, Any]:
-        document = self._layer.document
-        reads = {path for _, expression in rule.expressions() for path in self._trees[expression].reads}
-        remember = rule["remember"]
-        return {
-            "remember": Remember(self._program(remember["key"]), remember["for"]) if remember else None,
-            "by_facts": document.facts_in(self._layer.reads_of(rule["by"])),
-            "by_text": rule["by"].text.strip() if rule["by"] else None,
-            "by_digest": _tree_digest(self._trees[rule["by"]]) if rule["by"] else "",
-            "condition": rule["when"].text.strip() if rule["when"] else None,
-            "digest": document.rule_digest(rule, reads),
-        }
-
-    def _program(self, expression: Expression, boolean: bool = False) -> Program:
-        tree = self._trees[expression]
-        if tree.constant is True:
-            return always
-        if id(tree) not in self._programs:
-            self._programs[id(tree)] = cel.lower(tree, boolean=boolean, renamed=self._private_names(tree))
-        return self._programs[id(tree)]
-
-    def _private_names(self, tree: cel.Checked) -> dict[str, str]:
-        """Return the names under which a base's program finds its own layer's values."""
-        if not self._prefix:
-            return {}
-        reads_labels = not tree.reads.isdisjoint({"session.labels", "session.*"})
-        names = (*_PRIVATE_NAMES, "session") if reads_labels else _PRIVATE_NAMES
-        return {name: self._prefix + name for name in names}
-
-    def _template(self, message: Message) -> Template:
-        parts = [part if isinstance(part, str) else self._program(part) for part in message.parts]
-        if len(parts) == 1 and isinstance(text := parts[0], str):
-            return ConstantText(text)
-        return lambda names: "".join([part if isinstance(part, str) else cel.to_text(part(names)) for part in parts])
 
 
 def _batches_by_tool(rules: _Layered) -> dict[str, list[_Batch]]:
@@ -318,18 +221,6 @@ def _batches_by_tool(rules: _Layered) -> dict[str, list[_Batch]]:
         for name in names:
             by_tool.setdefault(name, []).append(batch)
     return by_tool
-
-
-def _tree_digest(tree: cel.Checked) -> str:
-    nodes = cel.walk(tree.tree)
-    return digest([[node.kind, len(node.args), "" if node.kind == "apply" else repr(node.value)] for node in nodes])
-
-
-def _needs_result(tree: cel.Checked | None) -> bool:
-    if tree is None:
-        return False
-    needs = tree.tree.free  # unlike `reads`, this leaves out what only the rule's `when` reads
-    return "result" in needs or ("call" in needs and not tree.reads.isdisjoint({"call.errored", "call.*"}))
 
 
 def _run_time_reads(reads: Iterable[str]) -> frozenset[str]:
