@@ -77,13 +77,18 @@ def base_path(entry: Definition) -> str | None:
 
 
 def _without_bases(files: list[ParsedFile]) -> list[ParsedFile]:
-    """Leave out the files of any base that is kept inside the policy's own folder."""
-    for file in files:
-        for entry in file.groups.get("extends", {}).values():
-            path = base_path(entry)
-            if path and not _is_under(file.source.file, path):
-                files = [other for other in files if not _is_under(other.source.file, path)]
-    return files
+    """Leave out the files of any base that is kept inside the policy's own folder.
+
+    Only a file that stays can name such a base, so every file that is left out is then read as part of one.
+    """
+    staying = _outside_bases(files, named_by=files)
+    return _outside_bases(files, named_by=staying)
+
+
+def _outside_bases(files: list[ParsedFile], named_by: list[ParsedFile]) -> list[ParsedFile]:
+    entries = [entry for file in named_by for entry in file.groups.get("extends", {}).values()]
+    paths = [path for entry in entries if (path := base_path(entry)) and not _is_under(entry.key.source.file, path)]
+    return [file for file in files if not any(_is_under(file.source.file, path) for path in paths)]
 
 
 def _is_under(file: str, path: str) -> bool:

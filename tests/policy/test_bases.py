@@ -291,6 +291,15 @@ def test_a_policy_extends_several_bases_and_may_hold_one_in_its_folder(layers, t
     ]
 
 
+def test_files_that_name_each_other_as_bases_cannot_hide_the_one_with_extends(layers, tools):
+    team = layers(CAP, "")
+    Path("shop/extends.yaml").write_text(f"version: 1\n{EXTENDS}")
+    Path("shop/a.yaml").write_text("version: 1\nextends: {b: {policy: b.yaml}, c: {policy: extends.yaml}}")
+    Path("shop/b.yaml").write_text("version: 1\nextends: {a: {policy: a.yaml}}")
+    with pytest.raises(PolicyError, match="is not a base"):
+        load(team, tools)
+
+
 def test_one_run_reports_a_bases_finding_once_and_gives_each_policy_its_own_values(layers, capsys):
     layers(CAP + "    constants: {spare: 1}")
     layers(
