@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Coroutine, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
@@ -14,20 +14,21 @@ from typing import Any, Literal
 from policyengine._sync import run_sync
 from policyengine.assembly import Plan
 from policyengine.catalog import SEARCH, Tool
-from policyengine.dispatch import outcomes, pipeline
+from policyengine.dispatch import external, outcomes, pipeline
 from policyengine.dispatch.activation import Context
+from policyengine.dispatch.attempt import Invocation
 from policyengine.dispatch.caller import Caller, checked_name
 from policyengine.dispatch.executor import SYNC, AsyncExecutor, SyncExecutor
 from policyengine.dispatch.explain import Explanation, explain
 from policyengine.dispatch.leases import inside_call
 from policyengine.dispatch.request import Request, Restriction
 from policyengine.dispatch.runtime import Handler as Handler
-from policyengine.dispatch.runtime import unique_id
+from policyengine.dispatch.runtime import micros, unique_id
 from policyengine.dispatch.sources import record_user_text
 from policyengine.dispatch.types import ALLOW, Decision, Outcome
 from policyengine.dispatch.verdicts import fail_closed
-from policyengine.errors import StoreError
-from policyengine.policy import Policy
+from policyengine.errors import StoreError, ToolError
+from policyengine.policy import Policy, parse_duration
 from policyengine.store import approvals
 from policyengine.toolset import Toolset
 from policyengine.tracing import find_tracer, tool_call, traced
@@ -128,6 +129,32 @@ class Session:
         """
         return run_sync(self._call(self._request(name, args, ticket), handler, SYNC))
 
+    def begin(
+        self,
+        name: str,
+        args: Arguments = _NO_ARGUMENTS,
+        *,
+        ticket: str | None = None,
+        timeout: str | timedelta = "5m",
+        tentative: bool = False,
+    ) -> Outcome:
+        """Admit a call that the host will run itself. If the status is `started`, run it with `args`, then `finish`.
+
+        A call that is not finished within `timeout` counts as a dead worker's. A `tentative` call, which the host may
+        never hear of again, puts no `state` in doubt and makes no other call wait.
+        """
+        return run_sync(self._begin(self._request(name, args, ticket), timeout, tentative, SYNC))
+
+    def finish(
+        self, call: str, *, result: Any = None, error: str | None = None, nothing_happened: bool = False
+    ) -> Outcome:
+        """Report how a call from `begin` ended, on any worker, and return what the model may read.
+
+        `error` counts as an exception, or with `nothing_happened` as a `ToolError`. Raises `SessionError` if the call
+        is not this session's, and `StoreError` if the store is down; `finish` can then be called again.
+        """
+        return external.finish(self._caller, call, _reported(result, error, nothing_happened), SYNC)
+
     def ask(self, name: str, args: Arguments = _NO_ARGUMENTS, *, ticket: str | None = None) -> str | None:
         """Ask for the approval that `call` would need, and run nothing. Returns the record's id while it is pending."""
         return run_sync(pipeline.ask(self._request(name, args, ticket), SYNC))
@@ -210,6 +237,26 @@ class Session:
         """The async twin of `call`."""
         return await self._call(self._request(name, args, ticket), handler, AsyncExecutor())
 
+    async def abegin(
+        self,
+        name: str,
+        args: Arguments = _NO_ARGUMENTS,
+        *,
+        ticket: str | None = None,
+        timeout: str | timedelta = "5m",
+        tentative: bool = False,
+    ) -> Outcome:
+        """The async twin of `begin`."""
+        return await self._begin(self._request(name, args, ticket), timeout, tentative, AsyncExecutor())
+
+    async def afinish(
+        self, call: str, *, result: Any = None, error: str | None = None, nothing_happened: bool = False
+    ) -> Outcome:
+        """The async twin of `finish`."""
+        executor = AsyncExecutor()
+        invocation = _reported(result, error, nothing_happened)
+        return await executor.run(external.finish, self._caller, call, invocation, executor)
+
     async def aask(self, name: str, args: Arguments = _NO_ARGUMENTS, *, ticket: str | None = None) -> str | None:
         """The async twin of `ask`."""
         return await pipeline.ask(self._request(name, args, ticket), AsyncExecutor())
@@ -259,19 +306,34 @@ class Session:
     def _call(
         self, request: Request, handler: Handler | None, executor: SyncExecutor, recheck: bool = True
     ) -> Coroutine[Any, Any, Outcome]:
-        work = self._run(request, handler, executor, recheck)
+        work = self._run(request, lambda request: pipeline.dispatch(request, handler, executor), executor, recheck)
         if self._tracer is None:
             return work
         tool = request.policy.tools.get(request.tool)
         return traced(self._tracer, request.tool, self.id, work, tool.description if tool else None)
 
-    async def _run(self, request: Request, handler: Handler | None, executor: SyncExecutor, recheck: bool) -> Outcome:
+    def _begin(
+        self, request: Request, timeout: str | timedelta, tentative: bool, executor: SyncExecutor
+    ) -> Coroutine[Any, Any, Outcome]:
+        span = micros(timeout if isinstance(timeout, timedelta) else parse_duration(timeout))
+        if span <= 0:
+            raise ValueError("`timeout` must be longer than zero")
+        return self._run(request, lambda request: external.begin(request, span, tentative, executor), executor)
+
+    async def _run(
+        self,
+        request: Request,
+        dispatch: Callable[[Request], Awaitable[Outcome]],
+        executor: SyncExecutor,
+        recheck: bool = True,
+    ) -> Outcome:
+        """Answer a search, or dispatch a call and tell the model of a schema that it has not seen."""
         toolset = self._toolset
         if request.tool == SEARCH:
             return await executor.run(toolset.answer_search, request.arguments)
         if recheck and toolset.must_recheck(request):
             [request] = await executor.run(toolset.recheck, [request])
-        outcome = await pipeline.dispatch(request, handler, executor)
+        outcome = await dispatch(request)
         if outcome.rule == "schema" and not request.refusal and (tool := request.policy.tools.get(request.tool)):
             message = await executor.run(toolset.correction, request.policy, tool, outcome.message)
             return replace(outcome, message=message)
@@ -308,6 +370,14 @@ class Session:
         restriction = self._restriction() + tuple(tuple(items) for items in record.restriction)
         request = Request(self._caller, policy, record.tool, record.args, restriction).resuming(record)
         return await self._call(request, handler, executor, recheck=False)
+
+
+def _reported(result: Any, error: str | None, nothing_happened: bool) -> Invocation:
+    if error is None and not nothing_happened:
+        return Invocation(result)
+    if result is not None:
+        raise ValueError("give `finish` a result, or an error, but not both")
+    return Invocation(error=ToolError(error or "") if nothing_happened else Exception(error))
 
 
 def _sorted_items(tools: str | Iterable[str]) -> tuple[str, ...]:

@@ -34,9 +34,9 @@ def test_the_package_exports_these_names():
         ),
         (
             policyengine.Session,
-            "aadd_user_text aask acall acall_all add_user_text adecide afor_request aimply_request anew_request "
-            "aresume ask atools call call_all child decide explain for_request id imply_request new_request plan "
-            "policy request restrict resume scopes search steps tools user",
+            "aadd_user_text aask abegin acall acall_all add_user_text adecide afinish afor_request aimply_request "
+            "anew_request aresume ask atools begin call call_all child decide explain finish for_request id "
+            "imply_request new_request plan policy request restrict resume scopes search steps tools user",
         ),
         (
             Approvals,
@@ -46,7 +46,7 @@ def test_the_package_exports_these_names():
         (Keys, "count get resolve unknown"),
         (
             policyengine.Outcome,
-            "approval data error errored is_error message recorded references result rule status text",
+            "approval args call data error errored is_error message recorded references result rule status text",
         ),
         (policyengine.Answer, "approved by comment groups remember time"),
         (policyengine.FactContext, "args session state tool"),

@@ -19,7 +19,7 @@ from policyengine.dispatch.request import Request
 from policyengine.dispatch.sources import SourceSets, labels_of
 from policyengine.dispatch.spelling import Respeller
 from policyengine.dispatch.state import StateView, layered
-from policyengine.dispatch.verdicts import Deny, RuleError
+from policyengine.dispatch.verdicts import Deny, RuleError, Wait
 from policyengine.policy.model import Rule, ToolRules
 from policyengine.policy.sections import Idempotency
 from policyengine.store import sessions
@@ -127,9 +127,9 @@ class Activation(dict[str, Any]):
         return view
 
     @property
-    def needs_lock(self) -> bool:
-        """Whether a rule or a fact tried to read `state` without the session lock, and so decided nothing."""
-        return "state" in self._memo and self.state.needs_lock
+    def state_wait(self) -> Wait | None:
+        """What a rule or a fact that tried to read `state` must wait for. Until then it has decided nothing."""
+        return self.state.wait if "state" in self._memo else None
 
     @property
     def fact_results(self) -> dict[str, Any]:
@@ -268,7 +268,7 @@ def _invoke_fact(activation: Activation, name: str, function: Callable[[FactCont
     context = FactContext(about, plain(activation["args"]), Fields(session), activation.state.of_layer(""))
     with HostCode(activation.context.lock):
         value = activation.context.executor.resolve(function(context))
-    if activation.needs_lock:  # the function may have caught the error, and its value must not be reused
-        raise CelError("the session lock is not held")
+    if activation.state_wait:  # the function may have caught the error, and its value must not be reused
+        raise CelError("`state` cannot be read yet")
     activation.fact_results[name] = value
     return value

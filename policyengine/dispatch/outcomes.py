@@ -15,7 +15,7 @@ from policyengine.dispatch.types import Outcome
 from policyengine.dispatch.verdicts import Deny, Duplicate, NeedsApproval, Verdict
 from policyengine.errors import ToolError
 
-_UNKNOWN = "The call may or may not have taken effect. Do not assume either: tell the user."
+UNKNOWN = "The call may or may not have taken effect. Do not assume either: tell the user."
 
 
 def not_run(verdict: Verdict, approval: str | None) -> Outcome:
@@ -40,7 +40,7 @@ def classify(
 ) -> Endings:
     """Decide how a call has ended in each layer, given the `failures` rules that matched."""
     # A retry's failure says nothing of the first attempt.
-    definite: Ending = "unknown" if committed and committed.retry else "nothing happened"
+    definite: Ending = "unknown" if committed and committed.retried else "nothing happened"
     usual = ending_of(result, error)
     by_layer: dict[str, Ending] = {layer: "unknown" if match.errored else definite for layer, match in failures.items()}
     unreadable = [layer for layer, match in failures.items() if match.errored]
@@ -66,12 +66,12 @@ def ran(
     else:
         message = "The tool failed." if failure and not failure.errored else ""
     rule = failure.rule if failure else None
-    key_rule = committed.claim.rule if committed and committed.claim else None
+    key_rule = committed.key_rule if committed else None
     was_interrupted = not isinstance(error, Exception | None)
     if ending == "unknown" and (key_rule or failure or was_interrupted):
-        rule = rule or (key_rule.name if key_rule else None)
+        rule = rule or key_rule
         return Outcome(
-            "unknown", result.value, rule, f"{message} {_UNKNOWN}".strip(), approval, error, _converted=result
+            "unknown", result.value, rule, f"{message} {UNKNOWN}".strip(), approval, error, _converted=result
         )
     message = message or "The tool reported an error."
     return Outcome("failed", result.value, rule, message, approval, error, _converted=result)

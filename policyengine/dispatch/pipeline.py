@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -26,6 +27,7 @@ from policyengine.dispatch.queue import Approvals, consult
 from policyengine.dispatch.request import Request
 from policyengine.dispatch.rollback import cancel, roll_back
 from policyengine.dispatch.runtime import Handler, Runtime, unique_id
+from policyengine.dispatch.state import NEEDS_LOCK
 from policyengine.dispatch.steps import (
     Step,
     approve,
@@ -97,8 +99,13 @@ def decide(request: Request, context: Context = DRY_RUN) -> Decision:
     return as_decision(judge(call, Effects()) if isinstance(call, Activation) else call)
 
 
-async def dispatch(request: Request, handler: Handler | None, executor: SyncExecutor) -> Outcome:
-    """Run a call from start to end."""
+async def dispatch(
+    request: Request,
+    handler: Handler | None,
+    executor: SyncExecutor,
+    hand_over: Callable[[Attempt], Outcome] | None = None,
+) -> Outcome:
+    """Run a call from start to end. A host that runs the tool itself takes over after admission, by `hand_over`."""
     runtime = request.caller.runtime
     request = structs.replace(request, id=unique_id())
     context = Context(SessionLock(request.caller, request.id), executor)
@@ -109,21 +116,24 @@ async def dispatch(request: Request, handler: Handler | None, executor: SyncExec
     try:
         while True:
             run = handler or runtime.handlers.get(request.tool)
+            can_run = run is not None or hand_over is not None
             store_executor = executor if executor is not SYNC and request.may_block() else SYNC
-            await store_executor.run(lambda *args: attempts.append(admit(*args)), request, context, run is not None)
+            await store_executor.run(lambda *args: attempts.append(admit(*args)), request, context, can_run)
             attempt = attempts[-1]
             if attempt.verdict is None:
                 break
             if not await wait(attempt, context, consulted):
                 return outcomes.not_run(attempt.verdict, attempt.approval)
             request = attempt.next_request()
-        assert run
-        invoked = True
-        invocation = await invoke(attempt, run)
+        if run and not hand_over:
+            invoked = True
+            invocation = await invoke(attempt, run)
     except BaseException as interruption:
         if os.getpid() == pid:  # a handler's forked child must leave the call to its parent
             await executor.clean_up(_interrupted, attempts, context, interruption if invoked else None)
         raise
+    if hand_over:
+        return await executor.complete(hand_over, attempt)
     return await store_executor.complete(finalize, attempt, invocation)
 
 
@@ -137,7 +147,7 @@ def admit(request: Request, context: Context, has_handler: bool) -> Attempt:
             raise StoreError("the engine is closed")
         request = transactions.count_call(request)
         attempt = _attempt(request, context)
-        if attempt.call and attempt.verdict is state.NEEDS_LOCK and lock.try_acquire():
+        if attempt.call and attempt.verdict is NEEDS_LOCK and lock.try_acquire():
             context = structs.replace(context, fact_results=attempt.call.fact_results)
             attempt = _attempt(attempt.call.repeated(), context)
         verdict = _commit(attempt, has_handler)
@@ -148,7 +158,7 @@ def admit(request: Request, context: Context, has_handler: bool) -> Attempt:
         raise
     if verdict is None:
         return attempt
-    if verdict is not state.NEEDS_LOCK:  # a call that waits for the lock keeps its place in the queue
+    if verdict is not NEEDS_LOCK:  # a call that waits for the lock keeps its place in the queue
         roll_back(attempt, lock)
     return structs.replace(attempt, verdict=verdict)
 
@@ -246,7 +256,7 @@ def _attempt(request: Request, context: Context) -> Attempt:
         audit.select_for_refusal(call, effects)
         if isinstance(verdict, Duplicate):
             verdict = deny.guard_duplicate(call, effects, verdict)
-    return Attempt(request, call, effects, state.NEEDS_LOCK if call.needs_lock else verdict)
+    return Attempt(request, call, effects, call.state_wait or verdict)
 
 
 def _overtaken(call: Activation, effects: Effects, verdict: Verdict) -> Verdict | None:

@@ -19,12 +19,19 @@ from policyengine.cel import CelError
 from policyengine.dispatch.codec import decode
 from policyengine.dispatch.leases import SessionLock
 from policyengine.dispatch.request import Request
+from policyengine.dispatch.verdicts import Wait
 from policyengine.policy import Policy
+from policyengine.store import calls
 from policyengine.store import state as records
 from policyengine.store.state import WHOLE_MAP, StateRecord
 
 Place = tuple[str, str]  # a name and a slot
 UNCLEARABLE = "- -"  # a mark is a call's id and a rule's name; this one names no rule, so no rule's success clears it
+
+# The timeout is in seconds, and sized for a batch of slow tools ahead in the queue.
+NEEDS_LOCK = Wait(
+    "state", "Another call in this session is still running, so this one was not. Try it again.", 300, None
+)
 
 
 def layered(layer: str, name: str) -> str:
@@ -75,7 +82,7 @@ class StateView:
         self._entries: dict[Place, list[Any]] = {}  # decoded: the key and the value
         self._keys: dict[str, list[Any]] = {}
         self._sizes: dict[str, int] = {}
-        self.needs_lock = False
+        self.wait: Wait | None = None  # what stopped a read, so that the call must wait and be judged again
         self.found_in_doubt: list[str] = []  # the names that could not be read for that reason
 
     def of_layer(self, layer: str) -> Mapping[str, Any]:
@@ -89,6 +96,20 @@ class StateView:
         view.found_in_doubt = self.found_in_doubt
         return view
 
+    def assume(self, changes: Mapping[Place, StateRecord]) -> None:
+        """Read these records in place of the stored ones."""
+        self._records.update(changes)
+
+    def wait_for_writer(self, record: StateRecord) -> Wait | None:
+        """Return a wait if the mark on a record is that of a call which the host has begun and not finished."""
+        caller = self._request.caller
+
+        def has_ended() -> bool:
+            writer = calls.get(caller.runtime.store, caller.key, (record.doubt or "").partition(" ")[0])
+            return writer is None or not writer.is_running(caller.runtime.now())
+
+        return None if record.doubt is None or has_ended() else Wait("state", NEEDS_LOCK.message, 0, has_ended)
+
     def record(self, place: Place) -> StateRecord:
         """Return an entry's record, whether or not it is in doubt."""
         if place not in self._records:
@@ -100,7 +121,7 @@ class StateView:
         if place not in self._entries:
             record = self.record(place)
             if record.doubt or record.epoch < self._trusted_since(place):
-                raise self._doubt(place[0])
+                raise self._doubt(place[0], record)
             self._entries[place] = decode(json.loads(record.entry))
         return self._entries[place][1]
 
@@ -109,7 +130,7 @@ class StateView:
         if name not in self._keys:
             slots = sorted(self._fetch(name, None) - {WHOLE_MAP, ""})
             if self._trusted_since((name, WHOLE_MAP)):
-                raise self._doubt(name)
+                raise self._doubt(name, StateRecord())
             present = [(name, slot) for slot in slots if self.value((name, slot)) is not None]
             self._keys[name] = [self._entries[place][0] for place in present]
         return self._keys[name]
@@ -142,10 +163,13 @@ class StateView:
 
     def _check_access(self) -> None:
         if self._lock and not self._lock.held:
-            self.needs_lock = True
+            self.wait = NEEDS_LOCK
             raise CelError("the session lock is not held")
 
-    def _doubt(self, name: str) -> CelError:
+    def _doubt(self, name: str, record: StateRecord) -> CelError:
+        if wait := self.wait_for_writer(record) or self.wait_for_writer(self.record((name, WHOLE_MAP))):
+            self.wait = wait
+            return CelError(f"`state.{name}` is being written by a call that has not finished")
         self.found_in_doubt.append(name)
         return CelError(
             f"`state.{name}` is in doubt, because an earlier call that writes it gave no result that its rule could "

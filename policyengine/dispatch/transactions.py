@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from msgspec import structs
@@ -35,12 +35,12 @@ class Commit(NamedTuple):
     """What the first transaction wrote. It is noted before the transaction ends, since a failed one may have landed."""
 
     lock_names: list[str]
-    claim: Claim | None
-    key: KeyRecord | None
-    retry: Retry | None
-    approval: ApprovalRecord | None
-    reservations: list[Reservation]
-    state: StateWrites | None
+    key: KeyRecord | None = None
+    key_rule: str | None = None  # None for the key that makes an approved call run once
+    retried: KeyRecord | None = None  # the record of the unknown outcome that this call runs again
+    approval: ApprovalRecord | None = None
+    reservations: Sequence[Reservation] = ()
+    state: StateWrites | None = None
 
 
 def count_call(request: Request) -> Request:
@@ -94,7 +94,9 @@ def commit(call: Activation, effects: Effects) -> Verdict | None:
                     approvals.use(call, sql, approval, claim)
                 if writes:
                     state.put(sql, call.request.caller.key, writes.attempts | writes.marks)
-                effects.append(Commit(lock_names, claim, key, retry, approval, reservations, writes))
+                key_rule = claim.rule.name if claim and claim.rule else None
+                retried = retry.record if retry else None
+                effects.append(Commit(lock_names, key, key_rule, retried, approval, reservations, writes))
     except StoreError:
         if claim or is_locked or not all(charge.rule.observe for charge in charges):
             raise
@@ -130,7 +132,7 @@ def _claim_key(
         ttl=claim.ttl,
         injected=idempotency.injected_key(claim, retry),
         retry=bool(claim.rule and claim.rule.retry),
-        reserved=[*earlier, *(entry for rule, entry in reservations if rule.count == "effects")],
+        reserved=[*earlier, *(reservation.entry for reservation in reservations if reservation.refundable)],
     )
     now = caller.runtime.now()
     until = now + micros(caller.runtime.lease)
@@ -176,29 +178,30 @@ def record(
                     state.replace_marks(sql, call.request.caller.key, committed.state, changes or {})
 
     try:
-        return _write_or_retry(runtime, write)
+        return write_or_retry(runtime, write)
     finally:
         leases.abandon(runtime, call.request.id, lock)
 
 
-def _refunds(reservations: list[Reservation], endings: Endings) -> list[Entry]:
+def _refunds(reservations: Sequence[Reservation], endings: Endings) -> list[Entry]:
     if endings.usual == "never ran":
-        return [entry for _, entry in reservations]
-    refundable = [(rule, entry) for rule, entry in reservations if rule.count == "effects"]
-    return [entry for rule, entry in refundable if endings.of(rule.layer) == "nothing happened"]
+        return [reservation.entry for reservation in reservations]
+    return [
+        entry for entry, layer, refundable in reservations if refundable and endings.of(layer) == "nothing happened"
+    ]
 
 
 def _record_key(runtime: Runtime, sql: Sql, committed: Commit, ending: Ending, result: Any) -> bool:
     """Record the ending on the call's key, if it has one. Returns False if the key is no longer the call's."""
-    if committed.key is None or committed.claim is None:
+    if committed.key is None:
         return True
     ended = None
     if ending == "succeeded":
         ended = committed.key.succeeded(result, runtime.now())
-    elif ending == "unknown" and committed.claim.rule:
+    elif ending == "unknown" and committed.key_rule:
         ended = committed.key._replace(status="unknown", until=0, updated=runtime.now())
-    elif ending == "never ran" and committed.retry:
-        ended = committed.retry.record
+    elif ending == "never ran":
+        ended = committed.retried
     return keys.replace(sql, runtime.policy.name, committed.key, ended)
 
 
@@ -215,12 +218,13 @@ def release(lock: SessionLock) -> bool:
             locks.release(sql, *row)
 
     try:
-        return _write_or_retry(runtime, write)
+        return write_or_retry(runtime, write)
     finally:
         lock.leave()
 
 
-def _write_or_retry(runtime: Runtime, write: Callable[[], None]) -> bool:
+def write_or_retry(runtime: Runtime, write: Callable[[], None]) -> bool:
+    """Make a write. If the store fails, keep trying in the background, and return False."""
     try:
         write()
     except StoreError:

@@ -29,7 +29,7 @@ ALLOW = Decision("allow")
 class Outcome:
     """What happened to a call. `text` is for the model; the rest is for the host."""
 
-    status: Status
+    status: Status | Literal["started"]
     result: Any = None
     rule: str | None = None
     message: str = ""
@@ -38,12 +38,14 @@ class Outcome:
     references: list[dict[str, Any]] | None = None  # from `tool_search` under native deferral: send these, not `text`
     recorded: bool = True  # False if the store failed after the handler ran; the engine keeps trying
     errored: bool = False  # True for a denial by an error: in a rule, the store or the audit log
+    call: str | None = None  # from `begin`: the id to give `finish`
+    args: dict[str, Any] | None = None  # from `begin`: the arguments to run the tool with
     _converted: Result | None = field(default=None, repr=False, compare=False)
 
     @property
     def is_error(self) -> bool:
         """Whether to flag `text` as an error for the model."""
-        return self.status not in ("ok", "duplicate")
+        return self.status not in ("ok", "duplicate", "started")
 
     @property
     def data(self) -> Any:

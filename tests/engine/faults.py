@@ -49,7 +49,7 @@ POLICIES = ("shop", "depot")
 STEPS = [
     *("judge", "SessionLock.try_acquire", "ask", "Approvals.answer", "Caller.start_request", "commit", "reserve"),
     *("_claim_key", "use", "AuditLog.write", "invoke", "Run.handle", "finalize", "record", "_record_key"),
-    "replace_marks",
+    *("replace_marks", "_hand_over", "_take"),
 ]
 SOURCE = str(Path(policyengine.__file__).parent)
 now = partial(datetime.now, UTC)
@@ -64,6 +64,7 @@ class Run:
             self.hosts[name] = Host(folder / name, store, name)
             self.engines[name] = self.hosts[name].load(POLICY, lease="0.5s", store_timeout="2s", clock=now)
         self.journal = folder / "journal"
+        self.reports = {name: folder / name / "report" for name in POLICIES}
         self.kills = multiprocessing.RawArray("q", len(STEPS))
         self.descriptor = os.open(self.journal, os.O_CREAT | os.O_APPEND | os.O_WRONLY)
 
@@ -100,6 +101,7 @@ class Run:
                 least_hit = min(dice.sample(STEPS, len(STEPS)), key=lambda step: self.kills[STEPS.index(step)])
                 self.die_in(least_hit, 1 + int(dice.expovariate(1 / 25)))
             with suppress(PolicyEngineError):
+                self.finish_anothers_call(session.policy.name)
                 self.step(session, dice)
 
     def die_in(self, step, lines):
@@ -129,11 +131,31 @@ class Run:
         if tool == "get_order":  # equal arguments, which only the request tells apart
             session.new_request(order)
             args = {"order": session.id}
-        if tool != "cancel":
+        if tool != "cancel" and dice.random() < 0.3:
+            outcome = self.run_outside(session, tool, args, dice, about)
+        elif tool != "cancel":
             outcome = session.call(tool, args, handler=partial(self.handle, dice, about))
         else:
             outcome = self.cancel(session, args, dice, about)
         self.note("reply", **about, status=outcome.status, recorded=outcome.recorded, result=outcome.result)
+
+    def run_outside(self, session, tool, args, dice, about):
+        """Begin a call, run it, and leave its report for any worker to finish, as this one then does too."""
+        started = session.begin(tool, args, ticket=f"{dice.randrange(3)}/{session.request}", timeout="0.5s")
+        if started.status != "started":
+            return started
+        try:
+            report = {"result": self.handle(dice, about, **started.args)}
+        except (ToolError, TimeoutError) as error:
+            report = {"error": str(error), "nothing_happened": isinstance(error, ToolError)}
+        self.reports[about["policy"]].write_text(json.dumps([session.id, started.call, report]))
+        time.sleep(dice.random() / 200)
+        return session.finish(started.call, **report)
+
+    def finish_anothers_call(self, policy):
+        with suppress(OSError, ValueError):  # there is no report yet, or it is half written
+            session, call, report = json.loads(self.reports[policy].read_text())
+            self.engines[policy].session(session, user="ana").finish(call, **report)
 
     def cancel(self, session, args, dice, about):
         """Ask, answer, and resume both this approval and one that another worker may be resuming too."""

@@ -48,8 +48,9 @@ class Charge(NamedTuple):
 class Reservation(NamedTuple):
     """A charge that has been written to the store."""
 
-    rule: Limit
     entry: limits.Entry
+    layer: str
+    refundable: bool  # if the call definitely fails
 
 
 def compile_step(rules: ToolRules) -> Step | None:
@@ -119,7 +120,7 @@ def reserve(call: Activation, measured: list[Charge], sql: Sql) -> list[Reservat
         rule, bucket, amount, _, window, session, usage = charge
         if amount and charge.fits:
             entry = limits.add(sql, request.policy.name, bucket, usage, request.id, amount, now, window, session)
-            reservations.append(Reservation(rule, entry))
+            reservations.append(Reservation(entry, rule.layer, rule.count == "effects"))
     return reservations
 
 

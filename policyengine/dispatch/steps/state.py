@@ -16,7 +16,7 @@ from policyengine.dispatch.activation import Activation, Names
 from policyengine.dispatch.codec import encode
 from policyengine.dispatch.effects import Effects
 from policyengine.dispatch.endings import Endings
-from policyengine.dispatch.state import UNCLEARABLE, Place, StateView, slot_of, with_suspects
+from policyengine.dispatch.state import NEEDS_LOCK, UNCLEARABLE, Place, StateView, slot_of, with_suspects
 from policyengine.dispatch.steps import Step, reads_result
 from policyengine.dispatch.verdicts import Wait
 from policyengine.policy.model import ToolRules
@@ -57,11 +57,6 @@ class Captured(NamedTuple):
 
 _NOTHING = Captured({}, [])
 
-# The timeout is in seconds, and sized for a batch of slow tools ahead in the queue.
-NEEDS_LOCK = Wait(
-    "state", "Another call in this session is still running, so this one was not. Try it again.", 300, None
-)
-
 
 def needs_lock(rules: ToolRules) -> bool:
     """Return whether a tool's calls use state after the handler, when it is too late to wait for the session lock."""
@@ -79,7 +74,7 @@ def compile_step(rules: ToolRules) -> Step | None:
     return _prepare if rules.has(Capture) else None
 
 
-def _prepare(call: Activation, effects: Effects) -> None:
+def _prepare(call: Activation, effects: Effects) -> Wait | None:
     state = call.state
     attempts: Changes = {}
     due = []
@@ -93,10 +88,18 @@ def _prepare(call: Activation, effects: Effects) -> None:
             due.append((rule, (rule.into, WHOLE_MAP)))
         else:
             due.append((rule, call.evaluate(rule, partial(_locate, rule))[0]))
-    before = {place: state.record(place) for place in (*attempts, *(place for _, place in due))}
+    writes = plan_writes(call, attempts, due)
+    if writes is None:
+        return None
+    effects.append(writes)
+    return next(filter(None, map(state.wait_for_writer, writes.before.values())), None)
+
+
+def plan_writes(call: Activation, attempts: Changes, due: list[tuple[Capture, Place]]) -> StateWrites | None:
+    """Read the entries that a call will write, and build its marks."""
+    before = {place: call.state.record(place) for place in (*attempts, *(place for _, place in due))}
     marks = {place: _marked(call, rule, place, attempts.get(place, before[place])) for rule, place in due}
-    if before:
-        effects.append(StateWrites(before, attempts, marks, due))
+    return StateWrites(before, attempts, marks, due) if before else None
 
 
 def _marked(call: Activation, rule: Capture, place: Place, record: StateRecord) -> StateRecord:
