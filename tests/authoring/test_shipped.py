@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-POLICIES = sorted(path for path in (ROOT / "policies").iterdir() if path.is_dir())
+# `company` holds several policies, which tests/policy/test_company.py covers.
+POLICIES = sorted(path for path in (ROOT / "policies").iterdir() if path.is_dir() and path.name != "company")
 
 
 @pytest.mark.parametrize("folder", POLICIES, ids=lambda folder: folder.name)
