@@ -33,7 +33,7 @@ _INDENTED = range(60, 20_000)
 MAX_LABEL = 120
 MAX_PROSE = 1000
 # The fewest characters worth showing of an argument. Arguments that cannot have this many are counted instead.
-_LEAST_SHARE = 60
+LEAST_SHARE = 60
 # Arguments listed within any room. No tool declares as many, and a browser stalls on far more. The rest are counted.
 MAX_ROWS = 500
 _OUTCOMES = {
@@ -83,9 +83,15 @@ def inert(text: str) -> str:
     """Escape control and invisible characters, giving one line. Text in any script stays as it is."""
     if text.isascii() and text.isprintable():
         return text
-    hidden = (char for char in set(text) - _ORDINARY if not char.isprintable() or _BLANK.match(char))
-    visible = text.translate({ord(char): escape(char) for char in hidden})
+    visible = text.translate({ord(char): escape(char) for char in _hidden(text)})
     return _STRAY.sub(lambda match: escape(match[0]), visible)
+
+
+def split_hidden(text: str) -> list[str]:
+    """Split text into alternating visible and hidden runs, visible first. Line feeds and tabs count as visible."""
+    characters = re.escape("".join(sorted(_hidden(text) - {"\n", "\t"})))
+    hidden = f"[{characters}]|{_STRAY.pattern}" if characters else _STRAY.pattern
+    return [text] if text.isascii() and not characters else re.split(f"((?:{hidden})+)", text)
 
 
 def label(text: str, room: int = MAX_LABEL) -> str:
@@ -103,12 +109,12 @@ def arguments(args: Mapping[str, Any], room: int | None = None) -> Arguments:
 
     The room is divided fairly, so that a long argument cannot push a short one out of sight.
     """
-    texts = [(_name(name), _json(value)) for name, value in islice(args.items(), room and MAX_ROWS)]
+    texts = [(argument_name(name), json_text(value)) for name, value in islice(args.items(), room and MAX_ROWS)]
     if room is None:
         return Arguments([Argument(name, _inert_lines(value), 0) for name, value in texts], 0)
     if sum(len(name) + len(value) for name, value in texts) > room:
-        texts = texts[: max(1, room // _LEAST_SHARE)]
-    share = _share([len(name) + len(value) for name, value in texts], room)
+        texts = texts[: max(1, room // LEAST_SHARE)]
+    share = fair_share([len(name) + len(value) for name, value in texts], room)
     return Arguments([_fitted(name, value, share) for name, value in texts], len(args) - len(texts))
 
 
@@ -256,6 +262,10 @@ def fields(values: Mapping[str, str]) -> str:
     return "\n".join(row for row, text in zip(rows, values.values(), strict=True) if text)
 
 
+def _hidden(text: str) -> set[str]:
+    return {char for char in set(text) - _ORDINARY if not char.isprintable() or _BLANK.match(char)}
+
+
 def _serializable(value: Any) -> Any:
     if isinstance(value, datetime):
         return value.isoformat()
@@ -274,11 +284,13 @@ def _rest(text: str, room: int) -> str:
     return f"… [{len(text) - room:,} more characters]" if len(text) > room else ""
 
 
-def _name(name: str) -> str:
-    return name if re.fullmatch(r"[\w.-]+", name) and inert(name) == name else inert(_json(name))
+def argument_name(name: str) -> str:
+    """Format an argument's name, in quotes unless it is a plain word."""
+    return name if re.fullmatch(r"[\w.-]+", name) and inert(name) == name else inert(json_text(name))
 
 
-def _json(value: Any) -> str:
+def json_text(value: Any) -> str:
+    """Format a value as JSON, on several lines if that helps. Hidden characters are not yet escaped."""
     text = json.dumps(value, ensure_ascii=False)
     laid_out = isinstance(value, dict | list) and len(text) in _INDENTED
     return json.dumps(value, ensure_ascii=False, indent=2) if laid_out else text
@@ -288,7 +300,7 @@ def _inert_lines(text: str) -> str:
     return "\n".join(map(inert, text.split("\n")))
 
 
-def _share(sizes: list[int], room: int) -> int:
+def fair_share(sizes: list[int], room: int) -> int:
     """Return the most that any one item may take, once the smaller ones have all that they need."""
     for index, size in enumerate(sorted(sizes)):
         if size > (share := room // (len(sizes) - index)):

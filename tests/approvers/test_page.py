@@ -1,3 +1,4 @@
+import html
 import json
 import re
 import sqlite3
@@ -48,14 +49,14 @@ def ben(engine):
 def test_a_waiting_call_shows_who_what_why_and_how_long(engine, ben):
     ask(engine)
     page = ben.get("/").text
-    parts = [">ana<", ">refund<", "&#34;A-17&#34;", "approve.refunds", "Refund of 40 on order A-17.", "14m left"]
+    parts = [">ana<", ">refund<", ">A-17<", "approve.refunds", "Refund of 40 on order A-17.", "Until "]
     assert [part for part in parts if part not in page] == []
 
 
 @pytest.mark.parametrize(("answer", "status"), [("approve", "approved"), ("reject", "rejected")])
 def test_an_answer_is_recorded_and_audited_under_the_approvers_name(engine, ben, tmp_path, answer, status):
     id = ask(engine)
-    assert f"</bdi> {status}" in ben.submit(f"/approvals/{id}", answer=answer, comment="見ました", by="cho").text
+    assert f"You {status} refund" in ben.submit(f"/approvals/{id}", answer=answer, comment="見ました", by="cho").text
     record = engine.approvals.get(id)
     assert (record.status, record.answers[0].by, record.answers[0].comment) == (status, "ben", "見ました")
     assert "見ました" in ben.get("/recent").text
@@ -67,22 +68,22 @@ def test_a_replayed_answer_is_refused(engine, ben):
     ben.submit(f"/approvals/{id}", answer="approve")
     for answer in ("approve", "reject"):
         replay = ben.submit(f"/approvals/{id}", answer=answer)
-        assert replay.status_code == 409 and "already approved" in replay.text
+        assert replay.status_code == 409 and "Approved by ben at" in replay.text
     assert len(engine.approvals.get(id).answers) == 1
 
 
 def test_a_late_answer_is_refused(load):
     id = ask(load(clock=lambda: datetime.now(UTC) - timedelta(minutes=16)))
     ben = Visitor(create_app(load(serve={"approvers": APPROVERS}))).signed_in("ben")
-    assert "already expired" in ben.submit(f"/approvals/{id}", answer="approve").text
+    assert "request expired at" in ben.submit(f"/approvals/{id}", answer="approve").text
 
 
 def test_the_rule_decides_who_may_answer(engine, ben):
     id = ask(engine, args=REFUND | {"amount": 5000})
     ana, cho = (Visitor(create_app(engine)).signed_in(name) for name in ("ana", "cho"))
-    assert "needs someone else" in ana.get("/").text and 'value="approve"' not in ana.get("/").text
+    assert "made this call" in ana.get("/").text and 'value="approve"' not in ana.get("/").text
     assert ana.submit(f"/approvals/{id}", answer="approve").status_code == 409
-    assert "still waits on approve.large" in ben.submit(f"/approvals/{id}", answer="approve").text
+    assert "Waiting on approve.large" in ben.submit(f"/approvals/{id}", answer="approve").text
     cho.submit(f"/approvals/{id}", answer="approve")
     assert engine.approvals.get(id).status == "approved"
 
@@ -90,7 +91,14 @@ def test_the_rule_decides_who_may_answer(engine, ben):
 def test_a_stranger_sees_and_changes_nothing(engine, stranger):
     id, key = ask(engine), lose_outcome(engine)
     records = [f"/approvals/{id}", f"/unknown/{key}"]
-    for path in ["/", "/recent", "/unknown", *records, *(f"{path}/arguments.json" for path in records)]:
+    for path in [
+        "/",
+        "/recent",
+        "/unknown",
+        f"/live?list=/&ids={id}",
+        *records,
+        *(f"{path}/arguments.json" for path in records),
+    ]:
         page = stranger.get(path)
         assert page.status_code == 401 and "A-17" not in page.text and "shop" not in page.text
     assert [stranger.submit(path, answer="approve", happened="no").status_code for path in records] == [401, 401]
@@ -209,10 +217,10 @@ def test_markup_and_controls_are_inert_in_every_view(engine, ben):
     waiting, answered = (ask(engine, "send", {"body": HOSTILE, HOSTILE: 1}, user=HOSTILE) for _ in range(2))
     engine.approvals.reject(answered, by=HOSTILE, comment=HOSTILE)
     key = lose_outcome(engine, HOSTILE)
-    for path in [f"/?answered={answered}", "/recent", f"/approvals/{waiting}", "/unknown", f"/unknown/{key}"]:
+    for path in ["/", "/recent", f"/approvals/{waiting}", "/unknown", f"/unknown/{key}"]:
         page = ben.get(path)
         assert "&lt;script&gt;" in page.text and r"\u202e" in page.text and "在庫" in page.text
-        assert "<script" not in page.text and not set(page.text) & set(CONTROLS)
+        assert "<script>" not in page.text and not set(page.text) & set(CONTROLS)
         assert page.headers["content-security-policy"].startswith("default-src 'none'")
 
 
@@ -220,9 +228,9 @@ def test_a_long_argument_is_approved_only_where_it_is_shown_in_full(engine, ben)
     text = "x" * 2**20 + "THE END"
     id = ask(engine, "send", {"text": text, "to": "eve"})
     card, whole = ben.get("/").text, ben.get(f"/approvals/{id}").text
-    assert "more characters not shown" in card and "&#34;eve&#34;" in card and len(card) < 10_000
+    assert "more characters not shown" in card and ">eve<" in card and len(card) < 10_000
     assert 'value="approve"' not in card
-    assert text in whole and 'value="approve"' in whole and "not shown" not in whole
+    assert text in re.sub("</?span>", "", whole) and 'value="approve"' in whole and "not shown" not in whole
 
 
 def test_an_argument_too_long_for_a_browser_is_offered_as_a_download(engine, ben):
@@ -235,12 +243,28 @@ def test_an_argument_too_long_for_a_browser_is_offered_as_a_download(engine, ben
 def test_a_long_queue_is_paged_oldest_first(engine, ben):
     ids = [ask(engine, args=REFUND | {"amount": amount}) for amount in range(45)]
 
-    def listed(page):
-        return re.findall('<article class="card" id="(.*?)"', ben.get("/", params={"page": page}).text)
+    assert all_pages(ben, "/") == ids
 
-    assert listed(1) + listed(2) + listed(3) == ids
-    assert listed(99) == listed(3) and listed("-1") == listed("9" * 5000) == listed(1)
-    assert "Page 2 of 3" in ben.submit(f"/approvals/{ids[30]}", answer="reject", page="2").text
+
+def test_unknown_outcomes_are_paged(engine, ben):
+    keys = [lose_outcome(engine, f"A-{number}") for number in range(23)]
+    assert all_pages(ben, "/unknown") == keys
+    assert ben.get("/unknown", params={"after": "9999-12-31T23:59:59-23:00 x"}).status_code == 200
+
+
+def all_pages(visitor, path):
+    page = visitor.get(path).text
+    ids = re.findall('<article class="card" id="(.*?)"', page)
+    following = re.search('rel="next" href="([^"]*)">', page)
+    return ids + all_pages(visitor, html.unescape(following[1])) if following else ids
+
+
+def test_a_resolution_of_an_earlier_attempt_is_refused(engine, ben):
+    stale = lose_outcome(engine, tool="top_up")
+    latest = lose_outcome(engine, tool="top_up")
+    refused = ben.submit(f"/unknown/{stale}", happened="no")
+    assert refused.status_code == 409 and "tried again" in refused.text
+    assert [call.key for call in engine.keys.unknown()] == [latest]
 
 
 @pytest.mark.parametrize(("happened", "repeat"), [("yes", "duplicate"), ("no", "ok")])
@@ -256,7 +280,7 @@ def test_a_bad_request_gets_a_message_and_changes_nothing(engine, ben):
     path = f"/approvals/{ask(engine)}"
     assert ben.submit(path).status_code == 400
     assert ben.submit(path, answer="approve", comment="x" * 1001).status_code == 400
-    assert ben.submit(path, answer="approve", comment="x" * 2**17).status_code == 413
+    assert ben.submit(path, answer="approve", comment="x" * 2**21).status_code == 413
     assert ben.post(path, files={"csrf": b"x"}).status_code == 400
     assert [ben.get(it).status_code for it in ("/approvals/%00", "/unknown/é", "/nowhere")] == [404] * 3
     assert engine.approvals.count() == 1
@@ -273,7 +297,7 @@ def test_a_locked_store_gets_a_message_and_the_page_recovers(engine, ben, tmp_pa
 
 def test_health_fails_with_the_store(stranger, tmp_path):
     with closing(sqlite3.connect(tmp_path / "store.db")) as other:
-        other.execute("DROP TABLE pe_approvals")
+        other.execute("DROP TABLE pe_meta")
     assert stranger.get("/healthz").status_code == 503
 
 

@@ -1,4 +1,4 @@
-"""The approval page: rendered on the server, with no script. Needs the `serve` extra."""
+"""The approval page: rendered on the server, and usable without its script. Needs the `serve` extra."""
 
 from policyengine.integrations.page.app import create_app
 

@@ -11,23 +11,25 @@ from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import FileResponse, JSONResponse, Response
+from starlette.responses import FileResponse, Response
 from starlette.routing import Route
 
 from policyengine.audit import warn
 from policyengine.engine import Engine
-from policyengine.errors import ApprovalError, PolicyEngineError, StoreError
+from policyengine.errors import ApprovalError, PolicyEngineError
+from policyengine.integrations import monitoring
 from policyengine.integrations.page import views
 from policyengine.integrations.page.guard import HEADERS, Guard
 from policyengine.integrations.page.visit import Visit
 
 View = Callable[[Visit], Response]
 
-# A form holds an id and a comment. A larger body gets 413 unread.
-MAX_FORM = 2**16
+# A form holds a page's comments. A larger body gets 413 unread.
+MAX_FORM = 2**20
 _VIEWS: list[tuple[str, str, View]] = [
     ("GET", "/", views.waiting),
-    ("GET", "/recent", views.recent),
+    ("GET", "/recent", views.history),
+    ("GET", "/live", views.live),
     ("GET", "/approvals/{id}", views.approval),
     ("GET", "/approvals/{id}/arguments.json", views.approval_arguments),
     ("POST", "/approvals/{id}", views.answer),
@@ -35,6 +37,9 @@ _VIEWS: list[tuple[str, str, View]] = [
     ("GET", "/unknown/{key}", views.unknown_call),
     ("GET", "/unknown/{key}/arguments.json", views.unknown_arguments),
     ("POST", "/unknown/{key}", views.resolve),
+    ("POST", "/back", views.go_back),
+    ("GET", "/back", views.to_list),
+    ("GET", "/sign-in", views.to_list),
     ("POST", "/sign-in", views.sign_in),
     ("POST", "/sign-out", views.sign_out),
     ("GET", "/{anything:path}", views.not_found),
@@ -47,8 +52,8 @@ def create_app(engine: Engine) -> Starlette:
     Raises `PolicyError` if either section is invalid.
     """
     guard = Guard(engine)
-    # Health probes and Slack skip the host check and authentication. Neither can read the queue.
-    routes = [Route("/healthz", partial(_health, engine)), *(_asset(name) for name in ("style.css", "icon.svg"))]
+    # Monitoring and Slack skip the host check and authentication. Neither can read the queue.
+    routes = [*monitoring.routes(engine), *map(_asset, ("style.css", "live.js", "icon.svg"))]
     slack = None
     if engine.settings.slack:
         from policyengine.integrations.slack import SlackCallbacks
@@ -72,6 +77,7 @@ async def _serve(engine: Engine, guard: Guard, view: View, request: Request) -> 
         guard.check_host(request)
         visit.person = guard.identify(request)
         if request.method == "POST":
+            guard.check_origin(request)
             visit.form = await request.form(max_files=0)
             guard.check_form(request, visit.form)
         if visit.person is None and view is not views.sign_in:
@@ -93,14 +99,6 @@ def _sentence(error: Exception) -> str:
     return f"{text[:1].upper()}{text[1:]}."
 
 
-def _health(engine: Engine, _: Request) -> Response:
-    try:
-        engine.approvals.pending(1)
-    except StoreError:
-        return JSONResponse({"status": "store unavailable"}, 503, HEADERS)
-    return JSONResponse({"status": "ok"}, 200, HEADERS)
-
-
 def _asset(name: str) -> Route:
-    headers = HEADERS | {"Cache-Control": "max-age=3600"}
+    headers = HEADERS | {"Cache-Control": "no-cache"}  # an upgrade must not pair new pages with an old script
     return Route(f"/{name}", lambda _: FileResponse(Path(__file__).with_name(name), headers=headers), name=name)

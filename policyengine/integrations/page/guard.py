@@ -18,8 +18,8 @@ from policyengine.settings.serve import is_loopback, page_url
 
 HEADERS = {
     "Content-Security-Policy": (
-        "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; frame-ancestors 'none'; "
-        "base-uri 'none'"
+        "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'self'; img-src 'self'; "
+        "form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
     ),
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",  # under `no-referrer` a browser sends `Origin: null` with our own forms
@@ -54,17 +54,20 @@ class Guard:
         if not is_loopback(host) and host != self._url.hostname:
             raise HTTPException(400, "The page is not served under this host name. Its operator can set `serve.url`.")
 
-    def check_form(self, request: Request, form: FormData) -> None:
-        """Refuse cross-site request forgery, by checking both the origin headers and the CSRF token."""
+    def check_origin(self, request: Request) -> None:
+        """Refuse a form that the browser says came from another site."""
         headers = request.headers
         host = headers.get("host")
         ours = (None, f"http://{host}", f"https://{host}", f"{self._url.scheme}://{self._url.netloc}")
-        local = (
-            headers.get("sec-fetch-site", "same-origin") in ("same-origin", "none") and headers.get("origin") in ours
-        )
+        is_local = headers.get("sec-fetch-site", "same-origin") in ("same-origin", "none")
+        if not is_local or headers.get("origin") not in ours:
+            raise HTTPException(403, "Nothing was done: the form came from another site.")
+
+    def check_form(self, request: Request, form: FormData) -> None:
+        """Refuse a form without this browser's CSRF token."""
         expected = request.cookies.get(self._form_cookie)
-        if not (local and expected and same(expected, str(form.get("csrf", "")))):
-            raise HTTPException(403, "Nothing was done: the form is stale or came from another site. Reload the page.")
+        if not (expected and same(expected, str(form.get("csrf", "")))):
+            raise HTTPException(403, "Nothing was done: the form is stale. Reload the page.")
 
     def identify(self, request: Request) -> Person | None:
         """Return the authenticated approver, if there is one."""
