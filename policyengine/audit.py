@@ -19,8 +19,6 @@ from policyengine._chain import FIELDS, Chain
 from policyengine._process import PerProcess
 from policyengine._sinks import FileSink, StderrSink
 from policyengine.errors import StoreError
-from policyengine.filtering.masking import MASK as MASK
-from policyengine.filtering.masking import masked as masked
 
 Observer = Callable[[str, dict[str, Any]], None]  # takes an event's name and its fields
 

@@ -15,13 +15,13 @@ from policyengine.assembly.assembler import evaluate_budget
 from policyengine.assembly.menu import MAX_RESULTS
 from policyengine.assembly.warm import WarmSet
 from policyengine.assembly.wire import FORMS, check_count
-from policyengine.audit import masked
 from policyengine.catalog import SEARCH, Tool
 from policyengine.dispatch.caller import Caller
 from policyengine.dispatch.request import Request, Restriction
 from policyengine.dispatch.types import Outcome
 from policyengine.dispatch.verdicts import Deny
 from policyengine.errors import PolicyEngineError, StoreError
+from policyengine.filtering.masking import masked
 from policyengine.policy import Policy
 from policyengine.policy.model import Program
 from policyengine.policy.sections import Scope

@@ -41,7 +41,7 @@ def run_console(text):
 def check_yaml(text, file):
     file.write_text(text)
     keys = read_yaml(file).plain().keys()
-    if "tests" in keys:
+    if keys & {"tests", "invariants"}:
         jsonschema_rs.validate(json.loads((ROOT / "schemas/test.schema.json").read_text()), read_yaml(file).plain())
     elif keys <= Settings.model_fields.keys() and "audit" not in keys:
         Settings.load(file)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from policyengine.audit import masked
 from policyengine.dispatch.activation import Activation
 from policyengine.dispatch.attempt import Attempt
 from policyengine.dispatch.effects import Effects, Excepted, Observation
@@ -15,6 +14,7 @@ from policyengine.dispatch.steps.labels import marked_by
 from policyengine.dispatch.steps.results import Filtered
 from policyengine.dispatch.types import Outcome
 from policyengine.dispatch.verdicts import Deny, Duplicate, Verdict
+from policyengine.filtering.masking import masked
 
 
 def decision(attempt: Attempt) -> dict[str, Any]:

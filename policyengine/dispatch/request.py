@@ -8,10 +8,10 @@ from msgspec import Struct, structs
 
 from policyengine._json import NotJson, as_object
 from policyengine._text import printable
-from policyengine.audit import masked
 from policyengine.catalog import CALL
 from policyengine.dispatch.caller import Caller
 from policyengine.dispatch.verdicts import Deny
+from policyengine.filtering.masking import masked
 from policyengine.policy import Policy
 from policyengine.policy.model import ToolRules
 from policyengine.policy.sections import SECTIONS, Capture, Label, SourceRule

@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 from pydantic import AwareDatetime, BaseModel, ConfigDict, model_validator
 
 from policyengine._json import dumps
-from policyengine.audit import MASK
+from policyengine.filtering.masking import MASK
 
 ABSENT: Any = object()  # not in the record, where None would be a value
 

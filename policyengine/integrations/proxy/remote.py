@@ -16,7 +16,7 @@ from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 from mcp.shared.message import SessionMessage
 
 from policyengine._text import printable
-from policyengine.audit import masked
+from policyengine.filtering.masking import masked
 from policyengine.integrations.proxy.messages import MAX_MESSAGE, MessageBuffer, encode, parse_message, repaired
 
 # The code of an error that the proxy puts in the place of an HTTP failure. Its data is an `HttpFailure`.

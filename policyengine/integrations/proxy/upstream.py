@@ -17,8 +17,9 @@ from mcp.shared.exceptions import ConnectionClosedError
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from policyengine._text import printable
-from policyengine.audit import masked, warn
+from policyengine.audit import warn
 from policyengine.errors import ToolError
+from policyengine.filtering.masking import masked
 from policyengine.integrations.proxy.compat import Compatibility, definitions, tool_result
 from policyengine.integrations.proxy.messages import UNREADABLE
 from policyengine.integrations.proxy.remote import HttpFailure
