@@ -93,7 +93,7 @@ def test_a_true_story_passes(play, steps):
         (["{call: balance, expect: ok, observed: deny.trial}"], "observed `deny.trial`", "observed nothing"),
         (["{call: pay, args: {amount: 9}, expect: ok, logged: []}"], "logged nothing", "logged `amount`"),
         (["{call: pay, args: {amount: 1}, times: 3, expect: ok}"], "ok", "(call 2 of 3)"),
-        ([LARGE, "approve: ana"], "approved", "refused: 'ana' may not answer"),
+        ([LARGE, "approve: ana"], "approved", "refused: ana may not answer"),
         ([LARGE, "wait: 16m", "reject: ben"], "rejected", "already expired"),
         ([LARGE, "{approve: ben, expect: refused}"], "refused", "approved"),
         (["loaded: statement"], "`statement` is loaded", "it is deferred: always deferred, by defer.rare"),

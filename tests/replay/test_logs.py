@@ -255,3 +255,25 @@ def test_a_fact_that_the_host_did_not_give_takes_the_default_of_the_replayed_pol
     refund(live.start(tiered("gold")).session(user="ana"))
     assert verdicts(live.policy, live.log) == (1, [])
     assert verdicts(write_policy(live.folder, tiered("basic")), live.log) == (1, ["deny.basic"])
+
+
+def test_a_call_that_an_operator_blocked_is_not_judged_and_uses_up_nothing(live, verdicts, command):
+    engine = live.start(DAILY + LOG_ALL)
+    session = engine.session(user="ana")
+    block = engine.blocks.add(tool="refund", duration="1h", reason="An incident.", by="ben")
+    assert refund(session, 90).rule == "blocked"
+    engine.blocks.remove(block.id, by="ben")
+    assert refund(session, 90).status == "ok"
+    assert verdicts(live.policy, live.log) == (2, ["lacks the block"])
+    assert command("advise", live.log)[::2] == (0, "")
+
+
+def test_a_call_that_the_host_ran_itself_counts_once_with_its_reported_ending(live, verdicts):
+    session = live.start(DAILY + LOG_ALL).session(user="ana")
+    args = {"order": "A", "amount": 60}
+    started = session.begin("refund", args, ticket="first")
+    assert session.begin("refund", args, ticket="first").status == "pending"
+    session.finish(started.call, error="no", nothing_happened=True)
+    session.finish(session.begin("refund", args, ticket="second").call, result="done")
+    assert session.begin("refund", args, ticket="third").rule == "limits.daily"
+    assert verdicts(live.policy, live.log) == (3, ["limits.daily"])
