@@ -8,6 +8,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+import psycopg
 from starlette.testclient import TestClient
 
 from policyengine import Engine
@@ -38,6 +39,9 @@ def measure(folder, url, waiting):
     config = write_deployment(folder, store=url, serve={"approvers": APPROVERS})
     with Engine.load(config=config) as engine:
         fill(engine, url, waiting)
+        if url.startswith("postgresql"):
+            with psycopg.connect(url, autocommit=True) as connection:
+                connection.execute("VACUUM ANALYZE")  # as autovacuum does soon after so many inserts
         page = TestClient(create_app(engine), "http://localhost")
         csrf = re.search('name="csrf" value="(.*?)"', page.get("/").text)[1]
         page.post("/sign-in", data={"csrf": csrf, "token": TOKENS["ana"]})  # who may answer none: the slowest case

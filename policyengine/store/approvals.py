@@ -19,13 +19,9 @@ _COLUMNS = ("id", "topic", "status", "expires", "updated")  # every other field 
 # The stored status of a pending record that needs several people. Release 0.1.0 would approve such a record on one
 # answer, but it neither lists, answers nor uses one whose status it does not know.
 _GATHERING = "gathering"
-_PENDING = f"'pending', '{_GATHERING}'"
-_OPEN = f"{_PENDING}, 'approved'"
-_WAITING = f"policy = ? AND status IN ({_PENDING}) AND expires > ?"
-_SETTLED = (
-    f"policy = ? AND status IN ({_OPEN}, 'rejected', 'used', 'withdrawn', 'expired', 'resolved') "
-    f"AND (status NOT IN ({_PENDING}) OR expires <= ?)"
-)
+_PENDING = ("pending", _GATHERING)
+_OPEN = f"'pending', '{_GATHERING}', 'approved'"
+_SETTLED = ("approved", "rejected", "used", "withdrawn", "expired", "resolved")
 # How much of each value, and of a whole record, a search covers. A PostgreSQL index entry holds about 2,700 bytes.
 _SEARCHED_CHARACTERS = 300
 _SEARCHED_BYTES = 1500
@@ -165,8 +161,8 @@ def find(
 ) -> list[ApprovalRecord]:
     """Return a page of the waiting records, oldest first, or of the settled ones, newest first."""
     _index_old_records(store, policy)
-    conditions = [_SETTLED if query.settled else _WAITING]
-    values: list[Any] = [policy, now]
+    conditions = ["policy = ?"]
+    values: list[Any] = [policy]
     if query.tool is not None:
         conditions.append("tool = ?")
         values.append(_storable(query.tool))
@@ -180,14 +176,21 @@ def find(
         conditions.append(f"(created, id) {'<' if query.settled else '>'} (?, ?)")
         values += query.after
     order = "ORDER BY created DESC, id DESC" if query.settled else "ORDER BY created, id"
-    # The inner query reads only an index, so no body is read for a record that is not returned.
-    ids = f"SELECT id FROM pe_approvals WHERE {' AND '.join(conditions)} {order} {page(limit, offset)}"
-    return _select(store, f"id IN ({ids}) {order}", *values)
+    statuses = [f"status = '{status}' AND expires {'<=' if query.settled else '>'} {now:d}" for status in _PENDING]
+    if query.settled:
+        statuses += [f"status = '{status}'" for status in _SETTLED]
+    # With one query for each status, the index yields the order, and no body is read for a record that is not returned.
+    enough = page(None if limit is None else min(limit + max(offset, 0), 2**62), 0)
+    each = f"SELECT id, created FROM pe_approvals WHERE {' AND '.join(conditions)}"
+    merged = " UNION ALL ".join(f"SELECT * FROM ({each} AND {status} {order} {enough}) AS one" for status in statuses)
+    ids = f"SELECT id FROM ({merged}) AS merged {order} {page(limit, offset)}"
+    return _select(store, f"id IN ({ids}) {order}", *values * len(statuses))
 
 
 def count_pending(sql: Sql, policy: str, now: int) -> int:
     """Count the records that wait for an answer."""
-    return int(sql(f"SELECT count(*) FROM pe_approvals WHERE {_WAITING}", policy, now)[0][0])
+    waiting = "policy = ? AND status IN (?, ?) AND expires > ?"
+    return int(sql(f"SELECT count(*) FROM pe_approvals WHERE {waiting}", policy, *_PENDING, now)[0][0])
 
 
 def recent(sql: Sql, policy: str, limit: int) -> list[ApprovalRecord]:

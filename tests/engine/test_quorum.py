@@ -113,6 +113,16 @@ def test_a_record_of_the_first_release_is_found_and_answered_by_the_current_rule
     assert session.resume(id).status == "ok"
 
 
+def test_a_record_whose_topic_another_release_hashed_differently_resumes(host, database):
+    session = host.session("approve: {all: {tools: pay}}")
+    id = pay(session).approval
+    with database.transaction() as sql:
+        sql("UPDATE pe_approvals SET topic = 'other' WHERE id = ?", id)
+    assert session.resume(id).approval == id
+    host.engine.approvals.approve(id, by="ben")
+    assert [session.resume(id).status for _ in range(2)] == ["ok", "duplicate"]
+
+
 def test_one_answer_that_the_first_release_took_for_two_roles_runs_nothing(host, database):
     session = host.session(ROLES % "")
     id = session.call("pay", TEN).approval

@@ -50,6 +50,9 @@ def check(call: Activation, effects: Effects) -> Verdict | None:
     for record in records:
         if _still_rejects(call, record):
             return _rejected(record)
+    resumed = effects.one(Resumed)
+    if resumed and all(record.id != resumed.record.id for record in records):  # another release may hash it differently
+        records.append(resumed.record)
     candidates = bound(call, records)
     roles = terms.roles(call, matching)
     recalled, roles_taken = remembered.recall(call, matching, roles, {record.id for record in candidates})
