@@ -265,3 +265,30 @@ def test_a_search_takes_wildcards_literally_and_pages_without_gaps(local):
     third = queue.search(by="ben", limit=2, after=second.after)
     assert [record.id for page in (first, second, third) for record in page.records] == ids[301:]
     assert third.after is None
+
+
+BASE = """
+version: 1
+name: security
+base: true
+facts: {officer: {type: string}}
+approve:
+  spend: {tools: pay, by: approver.id == facts.officer, remember: {key: args.order, for: 1h}}
+exceptions:
+  petty: {rule: approve.spend, when: args.amount < 5, until: 2031-01-01, reason: Petty cash.}
+"""
+
+
+def test_a_bases_rule_has_its_own_facts_role_memory_and_exceptions(local):
+    (local.folder / "security.yaml").write_text(BASE)
+    team = """
+        extends: {security: {policy: security.yaml}}
+        approve: {team: {tools: pay, when: args.amount > 100, by: "'finance' in approver.groups"}}
+    """
+    session = local.session(team, facts={"officer": "ben"})
+    assert pay(session, 1).status == "ok"
+    id = pay(session, 500).approval
+    queue = local.load(tools=None).approvals
+    assert queue.approve(id, "ben", ["finance"], remember=True).waiting_on == ["approve.team"]
+    queue.approve(id, "cho", ["finance"])
+    assert [session.resume(id).status, pay(session, 20).status, pay(session, 20, "B").status] == ["ok", "ok", "pending"]
