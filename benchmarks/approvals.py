@@ -47,15 +47,18 @@ def measure(folder, url, waiting):
         page.post("/sign-in", data={"csrf": csrf, "token": TOKENS["ana"]})  # who may answer none: the slowest case
         for path in PATHS:
             seconds = []
+            cpu_started = time.process_time()
             for _ in range(5):
                 started = time.perf_counter()
                 page.get(path).raise_for_status()
                 seconds.append(time.perf_counter() - started)
-            print(f"| {url.partition(':')[0]} | {waiting:,} | `{path}` | {statistics.median(seconds) * 1000:.0f} |")
+            cpu = (time.process_time() - cpu_started) / len(seconds)
+            times = f"{statistics.median(seconds) * 1000:.0f} | {cpu * 1000:.0f}"
+            print(f"| {url.partition(':')[0]} | {waiting:,} | `{path}` | {times} |")
 
 
 def main():
-    print("| Store | Waiting | Request | ms |\n|---|--:|---|--:|")
+    print("| Store | Waiting | Request | ms | This process's CPU, ms |\n|---|--:|---|--:|--:|")
     with Postgres() as server:
         for waiting in (150, RECORDS):
             with tempfile.TemporaryDirectory() as folder:
