@@ -201,7 +201,8 @@ class _Checker:
                 present = True  # it can be read, although `has` may be false
             typed.cannot_fail = bool(present) and owner.cannot_fail and owner.has_kind(_MAP)
             if found and present is None and owner.type.shape and name in owner.type.shape.fields:
-                self.pending.append(PendingDiagnostic(diagnostics.unguarded(place, node.args[0], name), unless=guard))
+                diagnostic = diagnostics.unguarded(place, node.args[0], owner.type.shape, name)
+                self.pending.append(PendingDiagnostic(diagnostic, unless=guard))
         typed.path = path
         typed.argument = name if _holds_arguments(owner) else ""
         return typed

@@ -64,10 +64,13 @@ def unknown_field(place: Node, owner: Node, shape: Shape, field: str) -> Diagnos
     return error_at_name(place, f"unknown-{shape.noun}", message, hint, severity)
 
 
-def unguarded(place: Node, owner: Node, field: str) -> Diagnostic:
+def unguarded(place: Node, owner: Node, shape: Shape, field: str) -> Diagnostic:
     """Report a read of an optional field."""
     name = source(owner) or "(...)"
     guard = f"has({name}.{field})" if field.isidentifier() else f"'{field}' in {name}"
+    if shape.absent_when:
+        message = f"`{field}` is absent when {shape.absent_when}, and reading it is then an error"
+        return warning_at_name(place, "unguarded-optional", message, f"to match then too, write `!{guard} || ...`")
     message = f"`{field}` is optional, and reading it is an error when it is absent"
     return warning_at_name(place, "unguarded-optional", message, f"guard it with `{guard}`")
 

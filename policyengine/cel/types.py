@@ -40,6 +40,7 @@ class Shape:
     label: str = ""
     noun: str = "field"
     null_defaults: frozenset[str] = frozenset()  # fields that read as null when they are absent
+    absent_when: str = ""  # why an optional field is absent, where that means unknown and a rule should match
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,11 +117,15 @@ def map_of(key: Type, value: Type) -> Type:
     return Type(SIMPLE["map"].kinds, shape=Shape(rest=lambda: value, keys=key))
 
 
-def record(fields: Mapping[str, Type], optional: Iterable[str] = (), *, label: str, noun: str = "field") -> Type:
+def record(
+    fields: Mapping[str, Type], optional: Iterable[str] = (), *, label: str, noun: str = "field", absent_when: str = ""
+) -> Type:
     """Return the type of a map with only these fields. Reading another reports "{label} has no {noun} `x`"."""
     types = {name: Lazy(fields.__getitem__, name) for name in fields}
     required = frozenset(fields).difference(optional)
-    shape = Shape(types, required, keys=STRING, listed=True, closed=True, label=label, noun=noun)
+    shape = Shape(
+        types, required, keys=STRING, listed=True, closed=True, label=label, noun=noun, absent_when=absent_when
+    )
     return Type(SIMPLE["map"].kinds, shape=shape)
 
 

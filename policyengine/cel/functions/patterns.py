@@ -43,11 +43,11 @@ _policy_pattern = lru_cache(maxsize=1024)(partial(_compile, memory=8 * 2**20))
 _data_pattern = lru_cache(maxsize=256)(partial(_compile, memory=2**20))
 
 
-def _matches(text: str, pattern: str) -> bool:
+def matches(text: str, pattern: str) -> bool:
     return bool(_policy_pattern(pattern).search(text.encode()))
 
 
-def _matches_data(meter: Meter, text: Any, pattern: Any) -> Any:
+def matches_data(meter: Meter, text: Any, pattern: Any) -> Any:
     """Match a pattern that arrives as data. RE2's time is the length of the text times the size of the pattern."""
     if not (isinstance(text, str) and isinstance(pattern, str)):
         return FUNCTIONS["matches"].call(text, pattern)
@@ -96,8 +96,8 @@ def _check(call: Call) -> Iterator[Diagnostic]:
 
 define(
     "matches .matches",
-    {"string string -> bool": _matches},
+    {"string string -> bool": matches},
     cost=Cost(per_call=20, per_character=1 / 16),
-    run_on_data=_matches_data,
+    run_on_data=matches_data,
     check=_check,
 )
