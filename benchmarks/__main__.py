@@ -7,7 +7,19 @@ from benchmarks.timing import DATA
 
 NEED_DATA = ["search", "airline", "injection", "teams"]
 
-for name in ["peers", "store", "wide", "commands", "adapters", "proxy", "replay", "results", "fleet", *NEED_DATA]:
+for name in [
+    "peers",
+    "store",
+    "wide",
+    "commands",
+    "adapters",
+    "proxy",
+    "replay",
+    "results",
+    "fleet",
+    "approvals",
+    *NEED_DATA,
+]:
     print(f"\n## {name}", flush=True)
     if name in NEED_DATA and not DATA.is_dir():
         print(f"Not run: the outside data is not in {DATA}; set OUTSIDE_DATA.")

@@ -226,9 +226,11 @@ class Session:
     async def adecide(self, name: str, args: Arguments = _NO_ARGUMENTS) -> Decision:
         """The async twin of `decide`."""
         request = self._request(name, args)
-        executor = AsyncExecutor()
         if request.tool == SEARCH:
             return ALLOW
+        if not request.may_block():
+            return pipeline.decide(request)
+        executor = AsyncExecutor()
         return await executor.run(pipeline.decide, request, Context(executor=executor))
 
     async def acall(

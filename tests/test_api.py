@@ -46,7 +46,7 @@ def test_the_package_exports_these_names():
         (Keys, "count get resolve unknown"),
         (
             policyengine.Outcome,
-            "approval args call data error errored is_error message recorded references result rule status text",
+            "approval args call data error errored is_error message recorded references result rule status text tool",
         ),
         (policyengine.Answer, "approved by comment groups remember time"),
         (policyengine.FactContext, "args session state tool"),

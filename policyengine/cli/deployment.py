@@ -23,6 +23,7 @@ def open_engine(options: argparse.Namespace) -> Engine:
     settings = Settings.load(options.config, policy=options.policy, store=options.store)
     if settings.policy is None:
         raise Misuse("no policy is named: give --config FILE or --policy PATH, or set POLICYENGINE_CONFIG")
-    metrics = None if options.command == "serve" else False  # nothing could scrape a command that exits at once
+    is_server = options.command in ("serve", "api")
+    metrics = None if is_server else False  # nothing could scrape a command that exits at once
     tools = read_tools(options)
     return Engine.load(settings.policy, tools=tools, config=options.config, store=options.store, metrics=metrics)

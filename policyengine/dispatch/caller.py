@@ -92,19 +92,22 @@ class Caller:
             self.fields = {**self.fields, "request": record.request}
         return record.request
 
-    def start_request(self, request: str) -> None:
-        """Make `request` the current one, for this caller and for those that have started none."""
-        self.refresh()
-        with self.runtime.store.transaction(self.key) as sql:
-            sessions.start_request(sql, self.key, request)
+    def start_request(self, request: str, continuing: bool = False) -> None:
+        """Make `request` the current one, for this caller and for those that have started none.
+
+        Its calls are counted from zero again, unless it is `continuing` and already current.
+        """
+        stored = self.refresh()
+        if not continuing or stored != request:
+            with self.runtime.store.transaction(self.key) as sql:
+                sessions.start_request(sql, self.key, request, restart=not continuing)
         self._adopt(request)
 
     def for_request(self, request: str, continuing: bool) -> Caller:
-        """Return a copy whose calls belong to `request`, and start it unless it is `continuing` and current."""
+        """Return a copy whose calls belong to `request`, and start that request."""
         caller = copy.copy(self)
         caller._adopt(request)
-        if not continuing or self.refresh() != request:
-            caller.start_request(request)
+        caller.start_request(request, continuing)
         return caller
 
     def imply_request(self, id: str, window: timedelta | None) -> None:
@@ -118,8 +121,7 @@ class Caller:
             record = sessions.get(sql, self.key)
             current = record.request if record else ""
             request = IMPLIED + id if window is None else self._recurring(IMPLIED + id, current, window)
-            if request != current:
-                sessions.start_request(sql, self.key, request)
+            sessions.start_request(sql, self.key, request, restart=False)
         self._adopt(request)
 
     def facts(self, policy: Policy, invoke: Invoke | None = None, layer: str = "") -> Mapping[str, Any]:

@@ -106,7 +106,9 @@ def _hand_over(attempt: Attempt, timeout: int, tentative: bool) -> Outcome:
         return _report(caller, rival)
     leases.abandon(caller.runtime, request.id, lock)
     args = copies(call.sent)[0] | idempotency.injected_arguments(call, committed.key if committed else None)
-    return Outcome("started", message="Started.", approval=attempt.approval, call=request.id, args=args)
+    return Outcome(
+        "started", message="Started.", approval=attempt.approval, call=request.id, tool=request.tool, args=args
+    )
 
 
 def _store(record: CallRecord, lock: SessionLock, committed: Commit | None, tentative: bool) -> CallRecord | None:

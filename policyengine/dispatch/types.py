@@ -39,6 +39,7 @@ class Outcome:
     recorded: bool = True  # False if the store failed after the handler ran; the engine keeps trying
     errored: bool = False  # True for a denial by an error: in a rule, the store or the audit log
     call: str | None = None  # from `begin`: the id to give `finish`
+    tool: str | None = None  # from `begin`: the tool to run, with `tool_call` unwrapped and a wire alias replaced
     args: dict[str, Any] | None = None  # from `begin`: the arguments to run the tool with
     _converted: Result | None = field(default=None, repr=False, compare=False)
 

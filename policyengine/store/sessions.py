@@ -36,10 +36,11 @@ def touch(sql: Sql, session: str, policy: str, user: str, request: str, now: int
     return SessionRecord(*rows[0])
 
 
-def start_request(sql: Sql, session: str, request: str) -> None:
+def start_request(sql: Sql, session: str, request: str, restart: bool) -> None:
     """Make `request` the current one, and count its calls from zero. The transaction must lock the session.
 
-    The request that it replaces may still be making calls, so that one's count moves to a row of its own.
+    If it is current already, only `restart` resets its count. The request that it replaces may still be making calls,
+    so that one's count moves to a row of its own.
     """
     counting = "SELECT policy, request, seq, touched FROM pe_sessions WHERE id = ? AND seq > 0 AND request <> ?"
     for policy, earlier, seq, touched in sql(counting, session, request):
@@ -47,7 +48,11 @@ def start_request(sql: Sql, session: str, request: str) -> None:
             f"{_INSERT} VALUES (?, ?, '', '', ?, ?) ON CONFLICT (id) DO UPDATE SET seq = excluded.seq",
             *(_counter(session, earlier), policy, seq, touched),
         )
-    sql("UPDATE pe_sessions SET request = ?, seq = 0 WHERE id = ?", request, session)
+    start = "UPDATE pe_sessions SET request = ?, seq = 0 WHERE id = ?"
+    if restart:
+        sql(start, request, session)
+    else:
+        sql(f"{start} AND request <> ?", request, session, request)
 
 
 def calls_made(sql: Sql, session: str, request: str) -> int:
