@@ -15,6 +15,7 @@ COMMANDS = {
     "init": "write a starter policy with tests",
     "lint": "find mistakes in a policy",
     "test": "run a policy's *_test.yaml cases",
+    "diff": "show what a policy change newly permits",
     "plan": "show what tools[] costs and what is deferred",
     "explain": "show how each rule judges one call",
     "replay": "run recorded calls through a policy",

@@ -1,0 +1,151 @@
+"""Compares two policies tool by tool: a proof that the new one permits no more, or else an example that it does."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+
+from policyengine._text import listing
+from policyengine.authoring.diff.changes import Change, ToolChange, depends_on, policy_changes
+from policyengine.authoring.diff.containers import constant, index
+from policyengine.authoring.diff.examples import BOUNDS, constants_in, find_example
+from policyengine.authoring.diff.problem import Problem, TooLarge
+from policyengine.authoring.diff.results import Example, Judgement, ToolDiff
+from policyengine.authoring.diff.rules import CheckedRule, fact_schema
+from policyengine.authoring.diff.terms import Formula, Unsupported, all_of, any_of, negate
+from policyengine.authoring.diff.tightening import is_tightening
+from policyengine.authoring.diff.trial import Trial
+from policyengine.authoring.diff.values import Value, integer
+from policyengine.policy import Policy
+
+_RANKS = {"deny": 0, "approve": 1, "allow": 2}
+# How deep optional arguments are filled in, in the search for a call that only the new schema accepts.
+_MAX_FILLED_DEPTH = 4
+
+
+def compare_tools(old: Policy, new: Policy, start: datetime, other_changes: Sequence[str]) -> list[ToolDiff]:
+    """Return a verdict for each tool of either policy, in order of name."""
+    changes = {name: ToolChange(old, new, name, start) for name in sorted(new.tools)}
+    general = [*other_changes, *(change.description for change in policy_changes(old, new))]
+    shared = [change for tool in changes.values() for change in tool.rule_changes if change.writes]
+    verdicts = [ToolDiff(name, "proved", "it can no longer be called") for name in old.tools.keys() - new.tools.keys()]
+    with Trial(old, start) as old_trial, Trial(new, start) as new_trial:
+        for tool in changes.values():
+            reasons = [*general, *_reasons(tool, shared, changes)]
+            verdicts.append(_compare(tool, list(dict.fromkeys(reasons)), old_trial, new_trial))
+    return sorted(verdicts, key=lambda verdict: verdict.name)
+
+
+def _reasons(tool: ToolChange, shared: list[Change], tools: dict[str, ToolChange]) -> list[str]:
+    """Describe the changes that bear on a tool and are not modelled, each with the rules that depend on it."""
+    reasons = [change.description for change in tool.schema_changes]
+    for change in dict.fromkeys(shared):
+        is_own = change in tool.rule_changes
+        rules = [rule for each in (tools.values() if is_own else [tool]) for rule in each.new_rules.values()]
+        dependents = sorted({rule.name for rule in rules if depends_on(rule, change)})
+        readers = [name for name in dependents if name != change.writes]
+        if readers:
+            reasons.append(f"{change.description} (read by {listing(readers)})")
+        elif is_own or dependents:
+            reasons.append(change.description)
+    return reasons
+
+
+def _compare(tool: ToolChange, reasons: list[str], old: Trial, new: Trial) -> ToolDiff:
+    name = tool.name
+    is_same = tool.has_same_rules and tool.has_same_schema
+    is_modelled = not (tool.schema_changes or tool.rule_changes)
+    if is_same or (is_modelled and is_proved(tool)):
+        if reasons:
+            return ToolDiff(name, "not_compared", "; ".join(reasons))
+        return ToolDiff(name, "unchanged" if is_same else "proved")
+
+    def confirm(example: Example) -> Hashable | None:
+        after = new.judge(name, example)
+        before = old.judge(name, example) if after and after.effect != "deny" else None
+        return (before, after) if before and after and _is_looser(tool, before, after) else None
+
+    rules = [*tool.new_rules.values(), *tool.old_rules.values()]
+    schemas = [policy.tools[name].normal for policy in (tool.new, tool.old) if name in policy.tools]
+    facts = [schema for rules in (tool.new_rules, tool.old_rules) for schema in _facts_read(rules).values()]
+    constants = constants_in(rules, [*schemas, *facts])
+    example = find_example(partial(_loosening, tool), confirm, constants)
+    if not example:  # the solver does not see schema changes or rounding, but a boundary value may show them
+        example = find_example(partial(_full_call, tool), confirm, constants, BOUNDS[:1])
+    if example:
+        return ToolDiff(name, "looser", "; ".join(reasons), example, old.judge(name, example), new.judge(name, example))
+    if reasons := reasons + _changed_facts(tool):
+        return ToolDiff(name, "not_compared", "; ".join(reasons))
+    return ToolDiff(name, "unknown", f"found neither a proof nor an example for the change to {_changed_rules(tool)}")
+
+
+def is_proved(tool: ToolChange) -> bool:
+    """Return whether the rules that the solver models permit no call more than before."""
+    problem = Problem()
+    with suppress(TooLarge, Unsupported):
+        return problem.is_impossible(_loosening(tool, problem))
+    return False
+
+
+def _loosening(tool: ToolChange, problem: Problem) -> Formula:
+    """Return when the new policy lets a call through that the old one denied, or asks for fewer approvals."""
+    evaluator = tool.evaluator(problem)
+    assert evaluator.call.arguments  # an example needs its required arguments, whether or not a rule reads them
+    new = evaluator.decide(tool.new, tool.name, tool.new_rules.values())
+    old = evaluator.decide(tool.old, tool.name, tool.old_rules.values())
+    lost = [
+        all_of(asked, *[negate(new.asks.get(substitute, False)) for substitute in tool.substitutes[name]])
+        for name, asked in old.asks.items()
+    ]
+    # A proof is tried only if the sections that stop a call are no looser, so what they stopped is still stopped.
+    was_stopped = False if problem.is_proof else old.stopped
+    problem.avoid(old.errs)
+    return all_of(new.permits, any_of(old.denied, was_stopped, *lost))
+
+
+def _full_call(tool: ToolChange, problem: Problem) -> Formula:
+    """Return when the new policy lets a call through, and prefer one that sets every argument."""
+    evaluator = tool.evaluator(problem)
+    _prefer_filled(problem, evaluator.call.arguments, 0)
+    return evaluator.decide(tool.new, tool.name, tool.new_rules.values()).permits
+
+
+def _prefer_filled(problem: Problem, value: Value, depth: int) -> None:
+    for case in value.of("list", "map") if depth < _MAX_FILLED_DEPTH else ():
+        if case.kind == "map":
+            keys = [constant(problem, name) for name in case.content.schema.declared]
+        else:
+            keys = [integer(0)] if case.content.schema.parts else []
+        for key in keys:
+            part = index(case.alone, key)
+            problem.prefer(all_of(part.ok, negate(part.has_kind("null"))))
+            _prefer_filled(problem, part, depth + 1)
+
+
+def _is_looser(tool: ToolChange, old: Judgement, new: Judgement) -> bool:
+    if old.effect == new.effect == "approve":
+        return any(set(new.rules).isdisjoint(tool.substitutes[name]) for name in old.rules)
+    return _RANKS[new.effect] > _RANKS[old.effect]
+
+
+def _facts_read(rules: dict[str, CheckedRule]) -> dict[str, object]:
+    """Return the schema of each fact that these rules read."""
+    return {
+        path: fact_schema(rule.layer, name)
+        for rule in rules.values()
+        for name in rule.layer.document.groups["facts"]
+        if (path := f"{rule.layer.document.prefix}facts.{name}") in rule.reads
+    }
+
+
+def _changed_facts(tool: ToolChange) -> list[str]:
+    old, new = _facts_read(tool.old_rules), _facts_read(tool.new_rules)
+    return [f"the schema of {path} changed" for path in old if path in new and not is_tightening(old[path], new[path])]
+
+
+def _changed_rules(tool: ToolChange) -> str:
+    signatures = [{rule.signature: name for name, rule in rules.items()} for rules in (tool.old_rules, tool.new_rules)]
+    changed = signatures[0].items() ^ signatures[1].items()
+    return listing(sorted({name for _, name in changed})) or "its schema"

@@ -1,0 +1,69 @@
+"""Compares two normalized JSON Schemas by their text."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+_IGNORED = {"title", "description", "examples", "deprecated", "$comment", "default"}  # defaults are compared apart
+_BY_NAME = {"properties", "patternProperties", "dependentSchemas", "$defs"}
+_DATA = {"const", "enum", "dependentRequired"}
+_LOWER_BOUNDS = {"minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties"}
+_UPPER_BOUNDS = {"maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties"}
+# Adding one of these refuses more values, and changes the meaning of no other keyword.
+_ONLY_REFUSE = {*_LOWER_BOUNDS, *_UPPER_BOUNDS, "type", "enum", "const", "required", "pattern", "uniqueItems"}
+
+
+def essence(schema: Any) -> str:
+    """Return a text that is equal for two schemas that differ only in their annotations."""
+    return _text(_without_annotations(schema))
+
+
+def is_tightening(old: Any, new: Any) -> bool:
+    """Return True only if `old` accepts every value that `new` does."""
+    return _accepts_all(_without_annotations(old), _without_annotations(new))
+
+
+def _text(value: Any) -> str:
+    return json.dumps(value, sort_keys=True)  # unlike `==`, this tells `true` from 1
+
+
+def _without_annotations(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return [_without_annotations(part) for part in schema]
+    if not isinstance(schema, dict):
+        return schema
+    result = {}
+    for keyword, value in schema.items():
+        if keyword in _BY_NAME and isinstance(value, dict):
+            result[keyword] = {name: _without_annotations(part) for name, part in value.items()}
+        elif keyword not in _IGNORED:
+            result[keyword] = value if keyword in _DATA else _without_annotations(value)
+    return result
+
+
+def _accepts_all(old: Any, new: Any) -> bool:
+    if _text(old) == _text(new):
+        return True
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return False
+    if not old.keys() <= new.keys() <= old.keys() | _ONLY_REFUSE:
+        return False
+    return all(_keyword_accepts_all(keyword, old[keyword], new[keyword]) for keyword in old)
+
+
+def _keyword_accepts_all(keyword: str, old: Any, new: Any) -> bool:
+    if keyword in _LOWER_BOUNDS:
+        return bool(new >= old)
+    if keyword in _UPPER_BOUNDS:
+        return bool(new <= old)
+    match keyword:
+        case "enum":
+            return set(map(_text, new)) <= set(map(_text, old))
+        case "required":
+            return set(new) >= set(old)
+        case "items":
+            return _accepts_all(old, new)
+        case "properties":
+            return old.keys() == new.keys() and all(_accepts_all(old[name], new[name]) for name in old)
+    return _text(old) == _text(new)

@@ -1,0 +1,187 @@
+"""Translates a checked CEL tree to a symbolic value. What has no exact model becomes an unknown function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from policyengine.authoring.diff import functions
+from policyengine.authoring.diff.containers import (
+    Built,
+    Container,
+    Entry,
+    Segment,
+    Span,
+    constant,
+    contains,
+    equal,
+    identity,
+    index,
+)
+from policyengine.authoring.diff.inputs import EVERY_KIND, Place, read
+from policyengine.authoring.diff.problem import Problem
+from policyengine.authoring.diff.signatures import function_signature, tree_signature
+from policyengine.authoring.diff.terms import BOOL, REF, Formula, Unsupported, all_of, any_of, implies, negate
+from policyengine.authoring.diff.values import CONTAINERS, ERROR, NULL, Value, boolean, choose, integer, merge
+from policyengine.cel import NOT_CONSTANT
+from policyengine.cel.tree import Typed
+
+Locals = Mapping[int, Value]  # comprehensions' variables
+
+_APPLIED: dict[object, Callable[..., Value]] = {
+    "policyengine.cel.functions.operators._divide_exactly": functions.divide_json_numbers,
+    "policyengine.cel.functions.numbers._widen": functions.widen,
+}
+
+
+class Translator:
+    """Translates the expressions of one layer of one policy."""
+
+    def __init__(self, problem: Problem, layer: str, resolve: Callable[[str], Value]) -> None:
+        self._problem = problem
+        self._layer = layer
+        self._resolve = resolve
+        self._closed: dict[Typed, Value] = {}
+
+    def visit(self, node: Typed, scope: Locals) -> Value:
+        """Return a node's value. One that reads no comprehension's variable is translated once."""
+        if any(isinstance(name, int) for name in node.free):
+            return self._translate(node, scope)
+        if node not in self._closed:
+            with self._problem.unquantified():
+                self._closed[node] = self._translate(node, {})
+        return self._closed[node]
+
+    def _translate(self, node: Typed, scope: Locals) -> Value:
+        self._problem.count_operation()
+        try:
+            return self._exactly(node, scope)
+        except Unsupported:
+            return self._unknown(node, scope)
+
+    def _unknown(self, node: Typed, scope: Locals) -> Value:
+        """Return any value or an error, which is the same for the same expression over the same values."""
+        problem = self._problem
+        names = sorted(node.free, key=str)
+        inputs = [identity(problem, scope[name] if isinstance(name, int) else self._resolve(name)) for name in names]
+        ref = problem.local_symbol((tree_signature(node), self._layer, *inputs), REF)
+        succeeds = problem.symbol("succeeds", BOOL, ref)
+        kinds = ["bool"] if node.kind in ("==", "in", "has") else EVERY_KIND
+        return read(problem, Place(ref, reached=succeeds, is_json=False, kinds=kinds)).where(succeeds)
+
+    def _exactly(self, node: Typed, scope: Locals) -> Value:
+        problem = self._problem
+        match node.kind:
+            case "const":
+                return constant(problem, node.value)
+            case "local":
+                return scope[node.value]
+            case "name":
+                return self._resolve(node.value)
+            case "loop":
+                owners = self.visit(node.args[0], scope).of(*CONTAINERS)
+                results = [self._loop(node, scope, each.content).where(each.content.readable) for each in owners]
+                return merge(result.where(owner.guard) for owner, result in zip(owners, results, strict=True))
+        args = [self.visit(arg, scope) for arg in node.args]
+        match node.kind:
+            case "select":
+                return self._index(node.args[0], args[0], constant(problem, node.value))
+            case "index":
+                return self._index(node.args[0], *args)
+            case "has":
+                return contains(constant(problem, node.value), _maps(args[0]))
+            case "in":
+                return contains(*args)
+            case "==":
+                return equal(problem, args[0], args[1])
+            case "!":
+                return boolean(args[0].is_false, args[0].has_kind("bool"))
+            case "&&":
+                return _decided(all_of(*[arg.is_true for arg in args]), any_of(*[arg.is_false for arg in args]))
+            case "||":
+                return _decided(any_of(*[arg.is_true for arg in args]), all_of(*[arg.is_false for arg in args]))
+            case "?:":
+                return merge([args[1].where(args[0].is_true), args[2].where(args[0].is_false)])
+            case "list":
+                return self._build("list", [ERROR] * len(args), args).where(all_of(*[arg.ok for arg in args]))
+            case "map" if _are_distinct_names(node.args[::2]):
+                return self._build("map", args[::2], args[1::2]).where(all_of(*[arg.ok for arg in args]))
+            case "call":
+                return functions.call(problem, node.value, args, self._layer)
+            case "apply" if model := _APPLIED.get(function_signature(node.value)):
+                return model(problem, *args)
+        raise Unsupported
+
+    def _build(self, kind: str, keys: list[Value], values: list[Value]) -> Value:
+        return Built(self._problem, kind, [Entry(True, *pair) for pair in zip(keys, values, strict=True)]).value
+
+    def _index(self, owner: Typed, container: Value, key: Value) -> Value:
+        """Read a key or a position. A field whose default is null reads as null where it is absent."""
+        found = index(container, key)
+        for name in sorted(owner.type.null_defaults):
+            field = constant(self._problem, name)
+            is_sought = equal(self._problem, key, field).is_true
+            if is_sought is not False:
+                found = choose(all_of(is_sought, contains(field, _maps(container)).is_false), NULL, found)
+        return found
+
+    def _loop(self, node: Typed, scope: Locals, container: Container) -> Value:
+        problem = self._problem
+        macro, variables = node.value
+        entries = Built(problem, container.kind, container.keyed() if len(variables) == 2 else container.segments())
+
+        def evaluate(part: Typed, entry: Entry) -> Value:
+            values = [entry.key, entry.value] if len(variables) == 2 or container.kind == "map" else [entry.value]
+            return self.visit(part, {**scope, **dict(zip(variables, values, strict=False))})
+
+        if macro in ("all", "exists"):
+            body = partial(evaluate, node.args[1])
+            if macro == "all":
+                is_true = negate(entries.some(lambda entry: negate(body(entry).is_true)))
+                return _decided(is_true, entries.some(lambda entry: body(entry).is_false))
+            is_false = negate(entries.some(lambda entry: negate(body(entry).is_false)))
+            return _decided(entries.some(lambda entry: body(entry).is_true), is_false)
+
+        transforms = macro in ("map", "transformList")
+        if not transforms and macro not in ("filter", "exists_one", "existsOne"):
+            raise Unsupported
+        tests = node.args[1:-1] if transforms else node.args[1:]
+        if len(tests) > 1:
+            raise Unsupported
+
+        def test(entry: Entry) -> Value:
+            return evaluate(tests[0], entry) if tests else boolean(True)
+
+        def result(entry: Entry) -> Value:
+            if transforms:
+                return evaluate(node.args[-1], entry)
+            return entry.key if container.kind == "map" else entry.value
+
+        def succeeds(entry: Entry) -> Formula:
+            verdict = test(entry)
+            return all_of(verdict.has_kind("bool"), implies(verdict.is_true, result(entry).ok if transforms else True))
+
+        def kept(entry: Entry) -> Entry:
+            return Entry(all_of(entry.guard, test(entry).is_true), ERROR, result(entry))
+
+        def convert(segment: Segment) -> Segment:
+            if isinstance(segment, Entry):
+                return kept(segment)
+            return Span(segment.source, lambda at: kept(segment.entry_at(at)), segment.is_dense and not tests)
+
+        built = Built(problem, "list", list(map(convert, entries.segments())))
+        value = equal(problem, built.size(), integer(1)) if macro.startswith("exists") else built.value
+        return value.where(negate(entries.some(lambda entry: negate(succeeds(entry)))))
+
+
+def _decided(is_true: Formula, is_false: Formula) -> Value:
+    return boolean(is_true, any_of(is_true, is_false))
+
+
+def _maps(value: Value) -> Value:
+    return Value(tuple(value.of("map")))
+
+
+def _are_distinct_names(keys: tuple[Typed, ...]) -> bool:
+    names = [key.value if key.kind == "const" else NOT_CONSTANT for key in keys]
+    return all(type(name) is str for name in names) and len(set(names)) == len(names)

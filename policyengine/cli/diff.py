@@ -1,0 +1,198 @@
+"""`policyengine diff`: what a change to a policy newly permits."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import re
+import subprocess
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from textwrap import wrap
+from typing import Any, NamedTuple
+
+from policyengine._text import listing, printable
+from policyengine.authoring.diff import ASSUMPTIONS, ToolDiff, diff
+from policyengine.cli import Misuse
+from policyengine.cli.options import add_format, add_tools, policy_paths, read_parameters, read_tools
+from policyengine.cli.session import add_now
+from policyengine.errors import PolicyError
+from policyengine.policy import Policy, load, read_yaml
+from policyengine.policy.source import ReadError
+
+_WORST_FIRST = ("looser", "unknown", "not_compared", "proved", "unchanged")
+# Settings that are compared through the loaded policy, or that cannot change what a call may do.
+_HARMLESS_SETTINGS = {"policy", "parameters", "$schema", "audit", "audit_key", "metrics", "watch"}
+_HARMLESS_SETTINGS |= {"search", "search_model", "store_pool", "store_timeout"}
+
+
+class _Side(NamedTuple):
+    """OLD or NEW: a policy's path, and what its deployment file sets."""
+
+    policy: str
+    parameters: dict[str, Any]
+    settings: dict[str, Any] | None  # None unless it is a deployment file
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's options."""
+    parser.usage = "%(prog)s [options] OLD NEW\n       %(prog)s [options] --since REV PATH"
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="a policy file or folder, or a deployment file")
+    parser.add_argument("--since", metavar="REV", help="take OLD from this git revision of PATH")
+    add_tools(parser)
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="NAME=VALUE", help="a parameter's value on both sides; repeatable"
+    )
+    add_now(parser)
+    add_format(parser, "markdown")
+
+
+def run(options: argparse.Namespace) -> int:
+    """Print each tool's verdict. Returns 0 only if every one is `unchanged` or `proved`."""
+    if len(options.paths) != (1 if options.since else 2):
+        raise Misuse("give OLD and NEW, or --since REV and one PATH")
+    with TemporaryDirectory() as folder:
+        old_path = _from_git(options.since, options.paths[0], Path(folder)) if options.since else options.paths[0]
+        verdicts = _compare(_read_side(old_path, options), _read_side(options.paths[-1], options), options)
+    if options.format == "json":
+        print(json.dumps({"tools": [verdict.to_json() for verdict in verdicts], "assumes": ASSUMPTIONS}, indent=2))
+    else:
+        print(*map(printable, (_markdown if options.format == "markdown" else _text)(verdicts)), sep="\n")
+    return 0 if all(verdict.passes for verdict in verdicts) else 1
+
+
+def _read_side(path: str, options: argparse.Namespace) -> _Side:
+    settings = _deployment_settings(path)
+    given = argparse.Namespace(config=None if settings is None else path, set=options.set)
+    [policy] = policy_paths(given, [path] if settings is None else [])
+    return _Side(policy, read_parameters(given), settings)
+
+
+def _deployment_settings(path: str) -> dict[str, Any] | None:
+    """Return a deployment file's settings as they are written, or None if the path is not such a file."""
+    try:
+        settings = _read(path) if Path(path).is_file() else {}
+    except (PolicyError, ReadError):  # loading it as a policy reports the mistake
+        return None
+    return settings if isinstance(settings, dict) and "policy" in settings else None
+
+
+def _read(path: str) -> Any:
+    if ".json" not in Path(path).suffix.lower():
+        return read_yaml(path).plain()
+    from policyengine.settings.jsonc import read_jsonc  # only a JSON file pays for importing the parser
+
+    return read_jsonc(path).plain()
+
+
+def _compare(old: _Side, new: _Side, options: argparse.Namespace) -> list[ToolDiff]:
+    """Compare the policies. A base is compared for no extender, and again for each that an exception names."""
+    tools = read_tools(options)
+
+    def load_both(extender: str | None) -> list[Policy]:
+        return [
+            load(side.policy, tools, parameters=side.parameters, alone=True, extender=extender) for side in (old, new)
+        ]
+
+    policies = load_both(None)
+    if not any(policy.tools for policy in policies):
+        raise Misuse("there are no tools to compare; give the policy a `catalog`, or pass --tools FILE")
+    changes = _changed_settings(old, new)
+    worst = {verdict.name: verdict for verdict in diff(*policies, now=options.now, other_changes=changes)}
+    for extender in sorted({name for policy in policies for name in _named_extenders(policy)}):
+        for verdict in diff(*load_both(extender), now=options.now, other_changes=changes):
+            if _WORST_FIRST.index(verdict.verdict) < _WORST_FIRST.index(worst[verdict.name].verdict):
+                reason = "; ".join(filter(None, [f"for the policy `{extender}`", verdict.reason]))
+                worst[verdict.name] = replace(verdict, reason=reason)
+    return list(worst.values())
+
+
+def _named_extenders(policy: Policy) -> list[str]:
+    exceptions = policy.checked.document.rules["exceptions"] if policy.is_base else []
+    return [item.value for exception in exceptions for item in exception["policies"] or ()]
+
+
+def _changed_settings(old: _Side, new: _Side) -> list[str]:
+    if old.settings is None or new.settings is None:
+        return []
+    names = sorted((old.settings.keys() | new.settings.keys()) - _HARMLESS_SETTINGS)
+    return [f"the setting `{name}` changed" for name in names if old.settings.get(name) != new.settings.get(name)]
+
+
+def _from_git(revision: str, path: str, folder: Path) -> str:
+    """Check out a revision into `folder`, and return `path` there. Bases and catalogs may be anywhere in it."""
+    given = Path(path).absolute()
+    inside = next(parent for parent in (given, *given.parents) if parent.is_dir())
+    root = Path(_git(inside, "rev-parse", "--show-toplevel").decode().rstrip("\n"))
+    commit = _git(root, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}").decode().strip()
+    # An index of its own, so that the repository's index and working tree are left alone.
+    index = {"GIT_INDEX_FILE": str(folder / "index")}
+    _git(root, "read-tree", commit, variables=index)
+    _git(root, "checkout-index", "--all", "--ignore-skip-worktree-bits", f"--prefix={folder}/tree/", variables=index)
+    copy = folder / "tree" / inside.resolve().relative_to(root.resolve()) / given.relative_to(inside)
+    if not copy.exists():
+        raise Misuse(f"{path} does not exist at {revision}, so there is nothing to compare it with")
+    return str(copy)
+
+
+def _git(folder: Path, *words: str, variables: dict[str, str] | None = None) -> bytes:
+    try:
+        done = subprocess.run(["git", *words], cwd=folder, env={**os.environ, **(variables or {})}, capture_output=True)
+    except OSError as error:
+        raise Misuse(f"--since needs git: {error}") from None
+    if done.returncode:
+        cause = printable(done.stderr.decode(errors="replace").strip())
+        raise Misuse(f"--since: git failed: {cause}; PATH must be in a repository that has the revision")
+    return done.stdout
+
+
+def _summary(verdicts: list[ToolDiff]) -> str:
+    counts: Counter[str] = Counter(verdict.verdict for verdict in verdicts)
+    return ", ".join(f"{counts[verdict]} {verdict}" for verdict in _WORST_FIRST if verdict in counts)
+
+
+def _failing(verdicts: list[ToolDiff]) -> list[tuple[ToolDiff, list[str]]]:
+    """Return the verdicts that fail the check, worst first, each with all the tools that have that same one."""
+    groups: dict[Any, list[ToolDiff]] = {}
+    for verdict in sorted(verdicts, key=lambda verdict: _WORST_FIRST.index(verdict.verdict)):
+        if not verdict.passes:
+            groups.setdefault(verdict.name if verdict.example else (verdict.verdict, verdict.reason), []).append(
+                verdict
+            )
+    return [(group[0], [verdict.name for verdict in group]) for group in groups.values()]
+
+
+def _details(verdict: ToolDiff) -> Iterator[str]:
+    if verdict.example:
+        yield f"old: {verdict.old}"
+        yield f"new: {verdict.new}"
+        yield f"call: {verdict.example.command_line(verdict.name)}"
+        yield from verdict.example.other_assumptions()
+    if verdict.reason:
+        yield f"note: {verdict.reason}" if verdict.example else verdict.reason
+
+
+def _text(verdicts: list[ToolDiff]) -> Iterator[str]:
+    for verdict, names in _failing(verdicts):
+        yield f"{verdict.verdict}: {', '.join(names)}"
+        yield from (f"  {line}" for line in _details(verdict))
+    if proved := [verdict.name for verdict in verdicts if verdict.verdict == "proved"]:
+        yield f"proved: {listing(proved)}"
+    yield _summary(verdicts)
+    yield from wrap(ASSUMPTIONS, 120)
+
+
+def _markdown(verdicts: list[ToolDiff]) -> Iterator[str]:
+    """Text from policies and catalogs stays inside code blocks, so it cannot mention anyone or embed anything."""
+    failing = _failing(verdicts)
+    yield "### This change may permit more than before" if failing else "### This change permits nothing new"
+    yield from ("", f"Tools: {_summary(verdicts)}.", "")
+    for verdict, names in failing:
+        lines = [f"{verdict.verdict}: {', '.join(names)}", *(f"  {line}" for line in _details(verdict))]
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", "".join(lines)))])
+        yield from (f"{fence}text", *lines, fence, "")
+    yield f"<sub>{ASSUMPTIONS}</sub>"

@@ -1,0 +1,91 @@
+import json
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from policyengine.cli import main
+
+POLICIES = Path(__file__).parents[2] / "policies"
+
+
+@pytest.fixture
+def cli(capsys):
+    def run(*words):
+        return main([str(word) for word in words]), *capsys.readouterr()
+
+    return run
+
+
+def edit(file, old, new):
+    assert old in file.read_text()
+    file.write_text(file.read_text().replace(old, new))
+
+
+@pytest.fixture
+def loosened(tmp_path):
+    folder = Path(shutil.copytree(POLICIES / "inventory", tmp_path / "inventory"))
+    edit(folder / "policy.yaml", "small_change: 10", "small_change: 100")
+    return folder
+
+
+def test_an_example_can_be_pasted_into_explain(cli, loosened):
+    code, out, _ = cli("diff", POLICIES / "inventory", loosened)
+    call = shlex.split(out.partition("call: ")[2].splitlines()[0])
+    assert code == 1
+    assert cli("explain", POLICIES / "inventory", *call)[1].startswith("approve")
+    assert cli("explain", loosened, *call)[1].startswith("allow")
+
+
+def test_a_tightening_exits_with_0(cli, loosened):
+    code, out, _ = cli("diff", loosened, POLICIES / "inventory", "--format", "markdown")
+    assert (code, out.splitlines()[0]) == (0, "### This change permits nothing new")
+
+
+def test_json_has_the_example_and_both_effects(cli, loosened):
+    tool = json.loads(cli("diff", POLICIES / "inventory", loosened, "--format", "json")[1])["tools"][0]
+    assert (tool["verdict"], tool["example"]["old"], tool["example"]["new"]) == ("looser", "approve", "allow")
+    assert 10 < abs(tool["example"]["args"]["delta"]) <= 100
+
+
+def test_markdown_keeps_a_policys_text_inside_its_code_block(cli, write):
+    old = write("deny: {rule: {tools: pay, when: \"args.s == '```'\"}}")
+    assert "\n````text\n" in cli("diff", old, write(""), "--format", "markdown")[1]
+
+
+def test_since_takes_the_policy_and_its_base_from_git(cli, tmp_path):
+    folder = Path(shutil.copytree(POLICIES / "company", tmp_path / "company"))
+    for words in ("init -q", "add .", "-c user.name=t -c user.email=t@example.com commit -qm first"):
+        subprocess.run(["git", *words.split()], cwd=folder, check=True)
+    assert cli("diff", "--since", "HEAD", folder / "teams/payments")[0] == 0
+    edit(folder / "security/policy.yaml", "args.amount <= 5000", "args.amount <= 9000")
+    assert "looser: refund_order" in cli("diff", "--since", "HEAD", folder / "teams/payments")[1]
+    assert "for the policy `payments`" in cli("diff", "--since", "HEAD", folder / "security")[1]
+    code, _, err = cli("diff", "--since", "no-such-branch", folder / "security")
+    assert (code, "git failed" in err) == (2, True)
+
+
+def test_deployment_files_bring_their_parameters_and_other_settings(cli, write, tmp_path):
+    policy = write("parameters: {cap: {type: number}}\ndeny: {rule: {tools: pay, when: args.x > cap}}")
+    settings = {"low": "{cap: 1}", "high": "{cap: 2}", "other": "{cap: 1}\nsession: {scopes: ['${UNSET}']}"}
+    for name, text in settings.items():
+        (tmp_path / f"{name}.yaml").write_text(f"policy: {policy.name}\nparameters: {text}\n")
+    assert "looser: pay" in cli("diff", tmp_path / "low.yaml", tmp_path / "high.yaml")[1]
+    assert cli("diff", tmp_path / "high.yaml", tmp_path / "low.yaml")[0] == 0
+    assert "the setting `session` changed" in cli("diff", tmp_path / "low.yaml", tmp_path / "other.yaml")[1]
+
+
+def test_a_policy_with_no_tools_is_refused(cli, tmp_path):
+    (tmp_path / "policy.yaml").write_text("version: 1\nname: p\n")
+    code, _, err = cli("diff", tmp_path, tmp_path)
+    assert (code, "no tools to compare" in err) == (2, True)
+
+
+@pytest.mark.parametrize("words", [["diff", POLICIES / "inventory"], ["test"]])
+def test_without_z3_the_message_names_the_extra(cli, monkeypatch, words):
+    monkeypatch.setitem(sys.modules, "z3", None)
+    code, out, err = cli(*words, POLICIES / "inventory")
+    assert (code, "agent-policyengine[diff]" in out + err) == (1, True)
