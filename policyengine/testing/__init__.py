@@ -15,7 +15,8 @@ from policyengine.authoring.layers import split_layer
 from policyengine.errors import PolicyError
 from policyengine.policy import Policy, load
 from policyengine.testing.discovery import find_test_files
-from policyengine.testing.reading import Scenario, read_scenarios
+from policyengine.testing.invariants import check_claim
+from policyengine.testing.reading import Claim, Scenario, read_tests
 from policyengine.testing.running import Failure, run_scenario
 from policyengine.testing.sandbox import Clock, Sandbox
 
@@ -38,23 +39,27 @@ class Result:
 
 
 class Case:
-    """One test of a policy."""
+    """One test or invariant of a policy."""
 
-    def __init__(self, policy_path: str, scenario: Scenario) -> None:
-        self.policy = scenario.policy
+    def __init__(self, policy_path: str, test: Scenario | Claim) -> None:
+        self.policy = test.policy
         self.policy_path = policy_path
-        self._scenario = scenario
-        self.name: str = scenario.key.value
-        self.file = scenario.key.source.file
-        self.line = scenario.key.source.position(scenario.key.start)[0]
+        self._test = test
+        self.name: str = test.key.value
+        self.file = test.key.source.file
+        self.line = test.key.source.position(test.key.start)[0]
 
     def __str__(self) -> str:
         return printable(self.name)
 
     def run(self) -> Result:
-        """Run the test on a new in-memory engine."""
+        """Run the test on a new in-memory engine, or prove the invariant."""
         start = time.perf_counter()
-        failure, exercised = run_scenario(self._scenario)
+        exercised: set[str] = set()
+        if isinstance(self._test, Claim):
+            failure = check_claim(self._test)
+        else:
+            failure, exercised = run_scenario(self._test)
         return Result(self, failure, frozenset(exercised), time.perf_counter() - start)
 
     def check(self) -> None:
@@ -154,7 +159,7 @@ def load_cases(
     except PolicyError:
         load_policy({}, None)  # a missing or broken policy is the more useful error
         raise
-    return [Case(path, scenario) for scenario in read_scenarios(load_policy, files)]
+    return [Case(path, test) for test in read_tests(load_policy, files)]
 
 
 def run_cases(cases: Iterable[Case]) -> Report:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
 from policyengine import Status
-from policyengine.policy.kinds import parse_time
+from policyengine.policy.kinds import CEL, parse_time
 from policyengine.settings.section import Duration
 
 START = datetime(2026, 1, 5, 12, tzinfo=UTC)  # a Monday noon, so that no test depends on the real time
@@ -34,9 +34,10 @@ Text = Annotated[str, AfterValidator(_not_blank)]
 Time = Annotated[
     datetime, BeforeValidator(parse_time), WithJsonSchema({**_STRING, "examples": ["2026-01-05T12:00:00Z"]})
 ]
+_ONE_OR_LIST = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 Names = Annotated[
     list[Text],
-    BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
+    _ONE_OR_LIST,
     WithJsonSchema({"anyOf": [_STRING, {"type": "array", "items": _STRING}]}),
 ]
 
@@ -263,6 +264,24 @@ VERBS: dict[str, type[Step]] = {
 }
 
 
+Verdict = Literal["ok", "pending", "denied"]
+VERDICTS = get_args(Verdict)
+_VERDICT = {"enum": list(VERDICTS)}
+
+
+class Invariant(Model):
+    """A property of every possible call. Proving it needs the `diff` extra."""
+
+    tools: Names
+    """The names, globs and categories of the tools."""
+    when: Annotated[Any, WithJsonSchema(CEL.schema)] = None
+    """CEL: the calls that the invariant is about. By default, all."""
+    expect: Annotated[
+        list[Verdict], _ONE_OR_LIST, WithJsonSchema({"anyOf": [_VERDICT, {"type": "array", "items": _VERDICT}]})
+    ]
+    """The statuses that such a call may have."""
+
+
 class Defaults(Model):
     """The values that every test in a file starts with."""
 
@@ -283,7 +302,11 @@ class Defaults(Model):
 class File(Defaults):
     """Tests of a policy, run by `policyengine test`."""
 
+    model_config = ConfigDict(json_schema_extra={"anyOf": [{"required": ["tests"]}, {"required": ["invariants"]}]})
+
     setup: list[Step] = []
     """Steps that run before each test's own."""
-    tests: dict[str, Annotated[list[Step], Field(min_length=1)]] = Field(min_length=1)
+    tests: dict[str, Annotated[list[Step], Field(min_length=1)]] = Field(default_factory=dict, min_length=1)
     """Each test's name and its steps. Every test has a store of its own."""
+    invariants: dict[str, Invariant] = Field(default_factory=dict, min_length=1)
+    """Each invariant's name and what it claims."""

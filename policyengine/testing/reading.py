@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
@@ -14,7 +15,9 @@ from policyengine.authoring.layers import declared_facts, fact_problem
 from policyengine.catalog import CALL, SEARCH
 from policyengine.errors import Finding, PolicyError
 from policyengine.policy import Node, Policy, read_yaml
+from policyengine.policy.expression import read_expression
 from policyengine.policy.kinds import expected
+from policyengine.policy.source import ReadError
 from policyengine.testing import format
 from policyengine.testing.format import LAST, VERBS, Defaults, File, Model, SessionFields, Step
 
@@ -25,6 +28,7 @@ PolicyLoader = Callable[[Mapping[str, Any], str | None], Policy]  # takes a file
 ENGINE_RULES = ("unknown_tool", "schema", "restrict", "scopes")
 # A hint scans the whole catalog, so only this many findings get one. More usually means the wrong catalog.
 _MAX_HINTS = 100
+_CASE_KEYS = {"tests": "each test's name and its steps", "invariants": "each invariant's name and its claim"}
 _STEP_KEYS = {key for model in VERBS.values() for key in model.model_fields}
 _ASSERTING = format.CallStep | format.Answer | format.Placement | format.Search
 
@@ -40,13 +44,24 @@ class Scenario:
     steps: list[StepNode]
 
 
-def read_scenarios(load_policy: PolicyLoader, files: Iterable[str]) -> list[Scenario]:
-    """Read the tests in these files. Raises `PolicyError` with the mistakes in all of them."""
+@dataclass(frozen=True)
+class Claim:
+    """One invariant of a test file."""
+
+    policy: Policy
+    key: Node
+    invariant: format.Invariant
+    when: Node | None
+    since: datetime | None  # the file's `now`, if it sets one
+
+
+def read_tests(load_policy: PolicyLoader, files: Iterable[str]) -> list[Scenario | Claim]:
+    """Read the tests and invariants in these files. Raises `PolicyError` with the mistakes in all of them."""
     findings: list[Finding] = []
-    scenarios = [scenario for file in files for scenario in _Reader(load_policy, findings).read_file(file)]
+    tests = [test for file in files for test in _Reader(load_policy, findings).read_file(file)]
     if findings:
         raise PolicyError(sorted(set(findings)))
-    return scenarios
+    return tests
 
 
 class _Reader:
@@ -58,7 +73,7 @@ class _Reader:
         self.load_policy = load_policy
         self.findings = findings
 
-    def read_file(self, path: str) -> list[Scenario]:
+    def read_file(self, path: str) -> list[Scenario | Claim]:
         try:
             root = read_yaml(path)
         except PolicyError as error:
@@ -66,7 +81,7 @@ class _Reader:
             return []
         if not self.check_type(dict, root, "a mapping with `tests`"):
             return []
-        data = {key: node.plain() for key, node in root.value.items() if key not in ("setup", "tests")}
+        data = {key: node.plain() for key, node in root.value.items() if key not in ("setup", *_CASE_KEYS)}
         defaults = self.validate(Defaults, root, data, File.model_fields) or Defaults()
         if not self.load(defaults, root):
             return []
@@ -74,14 +89,22 @@ class _Reader:
         for name in defaults.results:
             self.check_tool(root.at("results", name, key=True))
         setup = self.read_steps(root.value["setup"]) if "setup" in root.value else []
-        tests = root.value.get("tests")
-        if not tests and any(suggest(key, ["tests"]) for key in data.keys() - File.model_fields.keys()):
-            return []  # the misspelling has been reported
-        if not tests or tests.value == {}:
-            self.report(tests or root, "no-tests", "the file has no tests", "add `tests`: each one's name and steps")
-        elif self.check_type(dict, tests, "each test's name and its steps"):
-            return [self.read_scenario(tests.keys[name], defaults, setup, node) for name, node in tests.value.items()]
-        return []
+        if root.value.keys().isdisjoint(_CASE_KEYS):
+            if not any(closest(key, _CASE_KEYS) for key in data.keys() - File.model_fields.keys()):  # else reported
+                self.report(root, "no-tests", "the file has no tests", "add `tests`: each one's name and steps")
+            return []
+        scenarios = [self.read_scenario(key, defaults, setup, node) for key, node in self.entries(root, "tests")]
+        claims = [self.read_claim(key, defaults, node) for key, node in self.entries(root, "invariants")]
+        return [*scenarios, *filter(None, claims)]
+
+    def entries(self, root: Node, section: str) -> list[tuple[Node, Node]]:
+        """Return the name and the body of each item under `tests` or `invariants`."""
+        node = root.value.get(section)
+        if node is None or not self.check_type(dict, node, _CASE_KEYS[section]):
+            return []
+        if not node.value:
+            self.report(node, "no-tests", f"the file has no {section}", f"add one under `{section}`")
+        return [(node.keys[name], body) for name, body in node.value.items()]
 
     def load(self, defaults: Defaults, root: Node) -> bool:
         """Load the policy with the file's parameters, and return whether that succeeded."""
@@ -115,6 +138,26 @@ class _Reader:
             if not any(isinstance(step, _ASSERTING) for step, _ in scenario.steps):
                 self.report(key, "no-expectation", "this test expects nothing", "add a `call` with `expect`")
         return scenario
+
+    def read_claim(self, key: Node, defaults: Defaults, node: Node) -> Claim | None:
+        if not self.check_type(dict, node, "an invariant: `tools`, `when` and `expect`"):
+            return None
+        invariant = self.validate(format.Invariant, node, node.plain(), format.Invariant.model_fields)
+        if invariant is None:
+            return None
+        self.check_selection(_items(node, "tools"))
+        if not invariant.tools:
+            self.report(node.at("tools"), "no-expectation", "this invariant covers no tool", "name a tool")
+        if len(set(invariant.expect)) in (0, len(format.VERDICTS)):
+            hint = f"list one or two of {listing(format.VERDICTS)}"
+            self.report(node.at("expect"), "no-expectation", "this invariant expects nothing", hint)
+        when = node.value.get("when")
+        if when:
+            try:
+                read_expression(when)
+            except ReadError as error:
+                self.findings.append(error.finding)
+        return Claim(self.policy, key, invariant, when, defaults.now if "now" in defaults.model_fields_set else None)
 
     def read_steps(self, node: Node) -> list[StepNode | None]:
         return (
@@ -168,9 +211,7 @@ class _Reader:
                 self.check_session(SessionFields(facts=step.facts), node)
             case format.Restrict() | format.Placement() | format.Search():
                 items = [item for key in node.keys.keys() - {"search"} for item in _items(node, key)]
-                for item in items:
-                    if not self.policy.select(item.value):
-                        self.check_tool(item)
+                self.check_selection(items)
                 if not items and not isinstance(step, format.Restrict):
                     self.report(node, "no-expectation", "this step expects nothing", "name a tool")
 
@@ -202,6 +243,11 @@ class _Reader:
             self.check_known(node.at("facts", name, key=True), declared, "fact")
             if value is not None and (problem := fact_problem(declared.get(name, []), integral(value))):
                 self.report(node.at("facts", name), "bad-value", f"`{name}` does not fit its schema: {problem}")
+
+    def check_selection(self, items: list[Node]) -> None:
+        for item in items:
+            if not self.policy.select(item.value):
+                self.check_tool(item)
 
     def check_tool(self, node: Node) -> None:
         policy = self.policy
@@ -263,9 +309,11 @@ def _finding(node: Node, problem: Any, keys: Collection[str]) -> Finding:
     name = next(step for step in reversed(path) if isinstance(step, str))
     if problem["type"] == "extra_forbidden":
         keys = keys if len(path) == 1 else SessionFields.model_fields
-        own_step = name in VERBS and "tests" not in keys and len(path) == 1
+        own_step = name in VERBS and len(path) == 1 and _STEP_KEYS.issuperset(keys)
         hint = "begin a new step with `- `" if own_step else suggest(name, keys, f"the keys are {listing(keys, 20)}")
         return node.at(*path, key=True).finding("unknown-key", f"there is no key `{name}` here", hint)
+    if problem["type"] == "missing" and "tools" in keys:
+        return node.finding("missing-key", f"an invariant needs `{name}`", f"add `{name}`")
     if problem["type"] == "missing":
         hint = "add `finds`" if name == "finds" else "add `expect`: ok, denied, pending, duplicate, failed or unknown"
         return node.finding("no-expectation", "this step expects nothing", hint)

@@ -36,15 +36,17 @@ class Failure:
     step: str  # a YAML alias has its anchor's position, so the position alone may be ambiguous
     expected: str
     actual: str
+    detail: str = ""  # further lines, such as the call that refutes an invariant
 
     @classmethod
-    def at(cls, node: Node, step: str, expected: str, actual: str) -> Failure:
+    def at(cls, node: Node, step: str, expected: str, actual: str, detail: str = "") -> Failure:
         """Return a failure at a node's position."""
-        return cls(node.source.file, *node.source.position(node.start), step, expected, actual)
+        return cls(node.source.file, *node.source.position(node.start), step, expected, actual, detail)
 
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}:{self.column} ({self.step})"
-        lines = place, f"  expected: {self.expected}", f"  actual:   {self.actual}"
+        lines = [place, f"  expected: {self.expected}", f"  actual:   {self.actual}"]
+        lines += (f"    {line}".rstrip() for line in self.detail.splitlines())
         return "\n".join(map(printable, lines))
 
 
