@@ -1,0 +1,4 @@
+invariants:
+  no email or refund goes out unasked:
+    tools: [send_email, refund_order]
+    expect: [pending, denied]
