@@ -18,6 +18,7 @@ constants:
     - '\.(ssh|aws|azure|gnupg|kube|password-store|secrets?)|\.config/(gcloud|gh|op)|\.docker/config\.json'
     - '\.(netrc|npmrc|pypirc|pgpass|my\.cnf|git-credentials|vault-token|htpasswd|\w+_history)|kubeconfig|Keychains'
     - '\.?(secrets?|credentials|service[_-]?account[\w-]*|client_secret[\w.-]*)\.(json|ya?ml|toml|txt|ini|env)'
+    - 'credentials$|secrets/[^/.]+(\.(txt|json|ya?ml))?$'
     - 'etc/(g?shadow-?|sudoers|ssh|ssl/private)|run/secrets|proc/[^/]+/(environ|mem)'
   not_secret: '(?i)^[^:,]*(\.env[\w.-]*\.(example|sample|template|dist)|/cacert\.pem)$'
   public_in_home: '/\.(cargo/registry|rustup|m2/repository|nvm|pyenv|local/lib|gitconfig|claude/(plans|skills))(/|$)'
@@ -62,7 +63,8 @@ approve:
     tools: [read, shell]
     when: >-
       (tool.name == 'shell' ? searched : files).exists(path, !pathWithin(path, facts.workspace) && (
-        pathWithin(facts.home, path) || pathWithin('/etc', path) || pathMatches(path, '/root/**') && facts.home != '/root'
+        pathWithin(facts.home, path) || pathWithin('/etc', path)
+        || !pathWithin(path, facts.home) && path.matches(r'^/+(root|(home|Users)/[^/]+)(/\.|/?$)')
         || pathWithin(path, facts.home) && (pathMatches(path, '**/.*/**') || pathMatches(path, '**/Library/**'))
           && (path.contains('..') || !path.matches(public_in_home))))
     message: This reads the home folder's private files, or searches a folder that holds them.

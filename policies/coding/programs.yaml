@@ -8,13 +8,13 @@ constants:
     '', ':', '[', '[[', arch, basename, break, cal, cd, continue, df, dirname, dirs, du, echo, exit, expr, 'false',
     free, getconf, groups, id, locale, ls, lscpu, lsof, md5sum, netstat, nproc, pgrep, popd, printenv, printf, ps, pushd,
     pwd, read, readlink, realpath, seq, set, sha1sum, sha256sum, shasum, sleep, ss, stat, sw_vers, test, top, tput,
-    'true', tty, type, uname, unset, uptime, wait, wc, whereis, which, whoami, 'yes', export, clear, cloc, tokei,
+    'true', tty, type, uname, unset, uptime, wait, wc, whereis, which, whoami, 'yes', export, clear, cloc, tokei, tr,
     builtin, command, cross-env, env, eval, exec, nice, nohup, stdbuf, time, timeout, trap, watch, xargs]
   # These only list names, unless they match `writing_reader`.
   listers: [fd, find, tree]
   readers: [
     ack, ag, awk, base64, bat, cat, cksum, cmp, column, comm, cut, diff, egrep, fgrep, file, fold, gawk, grep, head,
-    hexdump, jq, ldd, less, more, nl, nm, objdump, od, paste, readelf, rev, rg, sed, sort, strings, tac, tail, tr,
+    hexdump, jq, ldd, less, more, nl, nm, objdump, od, paste, readelf, rev, rg, sed, sort, strings, tac, tail,
     uniq, xxd, yq, zcat, zgrep]
   # The first operand of these is a pattern or a script, and not a file.
   searchers: [ack, ag, awk, egrep, fgrep, gawk, grep, jq, rg, sed, yq, zgrep]
@@ -56,6 +56,8 @@ constants:
     - 'gh (pr (create|edit|comment|ready)|issue (create|comment)|search|auth status $)|gh api \S+ (--paginate |(--jq|-q) \S+ )*$'
     - '(docker|podman) (ps|images|logs|build|pull|inspect|info|stats|(image|container|volume|network) ls) '
     - '(docker compose|docker-compose) (-[fp] \S+ )*(up|build|ps|logs|config|pull|start|stop|restart|down $)'
+    - '(docker|docker compose|docker-compose) (run|exec) (--rm |-[itT]+ )*\w\S* (pytest|ls|(npm|yarn|go|cargo|make) test) '
+    - 'openssl rand |nvidia-smi $|history $|uuidgen '
     - 'kubectl (-n \S+ )?(get|describe|logs|top|explain|config current-context) |helm (lint|list|template|status) '
     - '(terraform|tofu) (fmt|validate|init|plan) |(brew|conda) (list|info|search|activate|env list) |nvm (use|ls) '
     - 'sqlite3 [^- ]\S* (\.(tables|schema)[\w]*|(?i:select)_[^;(]*(\(\*\))?[^;(]*;?) $'
@@ -73,7 +75,8 @@ constants:
     - '(env|uv) (.* )?(-C|--chdir|--project)|python\S* -m (http\.server|smtpd|ftplib|telnetlib|timeit)'
   # Build tools that publish, deploy, drop data, or change the machine.
   releases:
-    - '[ :/](un)?(publish|deploy|release|upload|push|yank|deprecate|login|adduser|owner|token|destroy|nuke|wipe)([:._A-Z-]\S*)? '
+    - '[ :](un)?(publish|deploy|release|upload|push|yank|deprecate|login|adduser|owner|token|destroy|nuke)([:_A-Z-][^. ]*)? '
+    - '^((\w*sh|python\S*|node|tsx|ruby) )?(\S*[/_-])?(publish|deploy|release|destroy|nuke|wipe|drop)[\w.-]* '
     - ' (db:(drop|reset|purge)\S*|ecto\.(drop|reset)|flush|reset_db|dropdb|migrate reset|downgrade base|--force-reset) '
     - ' (--global|--system|--break-system-packages|--(extra-)?index-url|--registry|global|self|config (set|get))[ =]'
     - '^(npm|pnpm|yarn|bun) (.* )?-g |^(make|cargo|go|ninja) (.* )?(un)?install '
@@ -91,7 +94,7 @@ constants:
   safe_assignment: '^(\w*(PAGER|EDITOR)=(cat|true|:)?|NODE_OPTIONS=--(max.old.space.size=\d+|experimental-[a-z-]*modules)|PATH=(\$PATH:\S+|((\$HOME|~|\$PWD|\.|/usr|/opt)/[\w./-]*bin:)+\$PATH))$'
   secret_variable: '(?i:TOKEN|SECRET|PASSW|_KEY|APIKEY|CREDENTIAL|DATABASE_URL)'
   discarding_git:
-    - 'reset (.* )?--(ha|me)|clean (-[^n ]+ |[^- ]\S* )*$|stash (drop|clear)|reflog (expire|delete)'
+    - 'reset (.* )?--(ha|me)|clean ((-[^n -]+|--([^d ]\S*)?|[^- ]\S*) )*$|stash (drop|clear)|reflog (expire|delete)'
     - '(checkout|switch) (.* )?(-f|--force|--discard-changes) |worktree remove (.* )?(-f|--force)'
     - '(checkout|restore (.* )?(-W|--worktree)) (.* )?(\./?|:/|\*) |restore (--source\S* |-s |[^- ]\S* |-- )*(\./?|:/|\*) $'
     - 'branch (.* )?(-\w*[Df]|--force)|rm (.* )?-\w*f\w* (.* )?(\.|\*) '

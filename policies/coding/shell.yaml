@@ -2,13 +2,14 @@
 version: 1
 
 variables:
-  parsed: 'parses(args.command) ? commands(args.command) : []'
+  parsed: >-
+    parses(args.command) ? commands(args.command.replace('$(git branch --show-current)', 'HEAD')) : []
   # Each command with its `text` for patterns, and its arguments with the usual variables written as paths.
   spelled: >-
     parsed.map(c, {
       'command': c,
       'text': c.words.transformList(i, word, (i == 0 ? c.program : word.replace(' ', '_').replace('\n', ';')) + ' ').join(),
-      'arguments': c.words.transformList(i, word, i > 0 && word != '',
+      'arguments': c.words.transformList(i, word, i > 0 && (word != '' || c.program != 'sed'),
         word.replace('${HOME}', '~').replace('$HOME', '~').replace('$PWD/', './').replace('$TMPDIR/', '/tmp/'))})
   # `kind` is what a command can do to the files that it names. `names` are the words that may be files.
   classified: >-
@@ -24,7 +25,7 @@ variables:
         .filter(word, !word.matches(r'^--?(exclude|ignore|glob=!)|^!'))
         .map(word, word.matches(r'^[\w-]+=') ? word.substring(word.indexOf('=') + 1)
           : word.matches(r'^-[a-zA-HJKM-Z][/~.]') ? word.substring(2) : word)
-        .filter(word, !word.startsWith('-'))
+        .filter(word, !word.startsWith('-') && !(word == '/' && s.command.program in ['awk', 'cut', 'sort']))
         .transformList(i, word,
           i > 0 || !(s.command.program in searchers) || s.text.matches(r' (-\w*[efg]|--(regexp|file|expr|glob|iglob|incl|from))'),
           word)})
@@ -38,6 +39,7 @@ variables:
   # joined with a line break before each absolute one, and what follows the last break is kept.
   run: >-
     classified.transformList(i, c, {
+      'at': i,
       'program': c.command.program,
       'command': c.command,
       'text': c.text,
@@ -68,7 +70,8 @@ variables:
     || run.exists(c, c.text.matches('^find .* -(exec|ok)')) && run.exists(c, c.kind in ['reads', 'runs'])
   opened: >-
     run.map(c, (
-        (c.kind in ['harmless', 'lists'] && !feeds_names && !(c.program in ['cd', 'pushd']) ? [] : c.names)
+        (c.kind in ['harmless', 'lists'] && !feeds_names && !(c.program in ['cd', 'pushd'])
+          || c.text.matches(git + '(check-ignore|rm (-r )?--cached) ') ? [] : c.names)
         + (feeds_names ? c.command.assignments : [])
         + (has(c.command.redirects_in) ? c.command.redirects_in : [])
         + (has(c.command.redirects_out) ? c.command.redirects_out : [])
@@ -77,7 +80,7 @@ variables:
   # Variables that the line sets only to plain relative names, as in `for f in src/*.py`.
   assigned: parsed.map(c, c.assignments.join('\n')).join('\n').split('\n')
   plain_variables: >-
-    assigned.filter(each, each != '').all(each, each.matches(r'^\w+=[\w*][\w*/.-]*$') && !each.matches(r'/\.'))
+    assigned.filter(each, each != '').all(each, each.matches(r'^\w+=[\w*][\w*/.-]*$') && !each.matches(r'/\.|=\*+/?$'))
       && !parsed.exists(c, c.program in ['read', 'unset'])
       ? assigned.map(each, each != '', '$' + each.split('=')[0]) : []
   interpreters: run.filter(c, c.program.matches(interpreter) || c.program in ['uv', 'rails', 'django-admin'])
@@ -85,8 +88,9 @@ variables:
   filters_by_name: >-
     run.exists(c, c.text.matches(r'^find .* -i?(name|path) \S*\w|^find .* -empty') && !c.text.matches(r' (!|-not|\.git) '))
     && !run.exists(c, c.program in ['rm', 'mv'] && !args.command.matches(r'^[^;&|\n]*;?[^;&|\n]*(&1)?$'))
-  saves_text: >-
-    run.exists(c, c.program == 'tee' || c.program in ['cat', 'echo', 'printf', 'base64', 'xxd']
+  saves_text: size(savers) > 0
+  savers: >-
+    run.filter(c, c.program == 'tee' || c.program in ['cat', 'echo', 'printf', 'base64', 'xxd']
       && has(c.command.redirects_out) && c.command.redirects_out.exists(path, path != '/dev/null'))
 
 deny:
@@ -134,8 +138,8 @@ approve:
           && c.command.expansions.exists(word,
             word.matches(r'\$|\{.*(,|\.\.)') && !(word in plain_variables) && !word.matches(r'^\$(HOME|PWD|TMPDIR)/[^${]*$')
               && !(word == '$(...)' && c.program in ['diff', 'comm'] && !args.command.matches(r'\$\(|`'))
-            || word.contains('{}') && c.kind == 'changes'
-            || word.matches(r'(^|/)\.[^/.][^/]*[*?\[]|(^|/)\.[*?\[]|[?\]][^/]*$|[^/*]\*$|\.\w+\*|^[/~].*[*?\[].*/')
+            || word.contains('{}') && (c.kind == 'changes' || args.command.matches(r'\bls\s+-\w*[aAf]'))
+            || word.matches(r'(^|/)\.[^/.][^/]*[*?\[]|(^|/)\.[*?\[]|[?\]][^/]*$|(^|/)[a-z][^/*]*\*$|\.\w+\*|^[/~].*[*?\[].*/')
               && (c.kind == 'reads' || c.program != 'rm' || word.matches(r'(^|/)\.(g\w*)?[*?\[]'))
             || word.matches(r'^(/etc|~|\$HOME)/[^/]*\*')))
       || folder_in_doubt && run.exists(c, c.kind == 'changes' || c.redirects > 0 && c.paths[1] != '/dev/null') && (
@@ -150,6 +154,7 @@ approve:
     when: >-
       run.exists(c, c.text.matches(git + '(' + discarding_git.join('|') + ')')
         || c.text.matches(r'^find .* -delete') && !filters_by_name
+        || c.text.matches(r'^(mv|ln) .* /dev/null |^cp (.* )?/dev/null ')
         || c.text.matches(r'^chmod (.* )?(0?777|[2467]\d\d\d|0+|\w*\+\w*s\w*|[ao]\w*\+\w*w\w*) ')
         || c.program in ['rm', 'mv'] && !filters_by_name && c.paths.exists(i, path,
           i > c.redirects && (c.program == 'rm' || i < size(c.paths) - 1) && (scratch + [facts.workspace]).exists(folder,
@@ -165,7 +170,7 @@ approve:
     tools: shell
     when: >-
       run.exists(c, c.kind == 'runs' && !c.text.matches(r'^(gh|pytest|jest|vitest|\S+ (-m pytest|test)) ')
-        && (c.text.matches(releases.join('|')) || (' ' + c.text).matches('^' + releases[0])))
+        && c.text.matches(releases.join('|')))
     message: This may publish, deploy, drop data, or install from an unusual place.
   send-data:
     tools: shell
@@ -185,11 +190,12 @@ approve:
       run.exists(c, c.text.matches('^(' + escapes.join('|') + ')'))
       || interpreters.exists(c,
         c.command.piped && !c.text.matches(r'^\S+ (-\S+ )*(-[a-zA-Z]*[cmeE] |[\w./-]+\.\w+ )')
-        || c.text.matches(r' (-[a-zA-Z]*[ceEpr]|--eval|--print|eval|runner) ') && c.command.expansions.exists(word, word.contains('$'))
+        || c.text.matches(r' (-[a-zA-Z]*[ceEpr]|--eval|--print|eval|runner) ') && c.command.expansions.exists(word, word.matches(r'\$|\{\}'))
+        || c.text.matches(r'^\S+ (-[^m ]\S* )*(\$\(|\{\})')
         || (saves_text || args.command.contains('<<') && !c.text.matches(r' -m |^uv ')
           || c.text.matches(r'^\S+ (-\S+ )*(-[a-zA-Z]*[ceEpr]|--eval|--print|eval |runner )|shell -c'))
-          && args.command.matches(risky_code.join('|')))
-      || size(scripts) > 0 && saves_text
+          && args.command.replace('os.getcwd(', '').replace('os.listdir(', '').matches(risky_code.join('|')))
+      || scripts.exists(c, savers.exists(saver, saver.at < c.at))
       || run.exists(c, c.program in downloaders && c.text.matches(r'^wget | (-[a-zA-Z]*[oO] ?[^/]|-[a-zA-Z]*o /[^d]|--output|--remote-name)')
           || c.program in downloaders && (c.redirects > 0 && c.paths[1] != '/dev/null' || saves_text))
         && run.exists(c, c.kind == 'runs' || c.program == 'chmod')
