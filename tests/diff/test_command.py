@@ -89,3 +89,12 @@ def test_without_z3_the_message_names_the_extra(cli, monkeypatch, words):
     monkeypatch.setitem(sys.modules, "z3", None)
     code, out, err = cli(*words, POLICIES / "inventory")
     assert (code, "agent-policyengine[diff]" in out + err) == (1, True)
+
+
+def test_a_wider_bound_on_a_bases_parameter_fails_the_check(cli, tmp_path):
+    old = POLICIES / "company/security"
+    new = Path(shutil.copytree(old, tmp_path / "security"))
+    edit(new / "policy.yaml", "maximum: 1000", "maximum: 9000")
+    code, out, _ = cli("diff", old, new)
+    assert (code, "`parameters.max_refund` accepts values that it did not" in out) == (1, True)
+    assert cli("diff", new, old)[0] == 0

@@ -198,3 +198,9 @@ def test_a_rule_with_a_field_that_is_not_known_is_not_relied_on(compare, monkeyp
     odd = "odd: {tools: pay, message: No.}"
     assert compare(f"deny: {{{odd}}}", "deny: {odd: {tools: pay, message: Never.}}").verdict == "not_compared"
     assert compare(f"deny: {{{odd}, plain: {{tools: pay}}}}", f"deny: {{{odd}}}").verdict == "unknown"
+
+
+def test_a_changed_result_filter_is_not_compared(compare):
+    old, new = (f"results: {{r: {{tools: pay, mask: [{{pattern: '{pattern}'}}]}}}}" for pattern in ("a+", "b+"))
+    assert compare(old, old).verdict == "unchanged"
+    assert compare(old, new).reason == "results.r changed in `mask`"

@@ -13,7 +13,7 @@ from policyengine._text import listing
 from policyengine.authoring.diff import functions
 from policyengine.authoring.diff.decision import Evaluator
 from policyengine.authoring.diff.names import Call
-from policyengine.authoring.diff.problem import Problem, TooLarge
+from policyengine.authoring.diff.problem import UNTRANSLATABLE, Problem
 from policyengine.authoring.diff.rules import INDIRECT_SECTIONS, CheckedRule, rules_of
 from policyengine.authoring.diff.signatures import field_signature, value_signature
 from policyengine.authoring.diff.terms import Formula, all_of, any_of, negate
@@ -135,8 +135,8 @@ class ToolChange:
     def _loosened_fields(self, old: CheckedRule, new: CheckedRule) -> list[str]:
         changed = [name for name in old.signatures if old.signatures[name] != new.signatures.get(name)]
         if not (old.is_understood and new.is_understood):
-            return [f"`{name}`" for name in changed]
-        return [f"`{name}`" for name in changed if not self._is_harmless(name, old, new)]
+            return changed
+        return [name for name in changed if not self._is_harmless(name, old, new)]
 
     def _is_harmless(self, field: str, old: CheckedRule, new: CheckedRule) -> bool:
         """Return whether the change to a field is covered by the proof, or is a plain tightening."""
@@ -176,7 +176,7 @@ class ToolChange:
 
     def _never(self, build: Callable[[Evaluator], Formula]) -> bool:
         problem = Problem()
-        with suppress(TooLarge):
+        with suppress(*UNTRANSLATABLE):
             return problem.is_impossible(build(self.evaluator(problem)))
         return False
 
@@ -225,6 +225,8 @@ def policy_changes(old: Policy, new: Policy) -> Iterator[Change]:
     """Yield the changes that concern every tool."""
     if old.name != new.name:
         yield Change(f"the name changed from `{old.name}`, which starts every key, limit and session afresh")
+    if new.is_base:
+        yield from _widened_parameters(old.checked.document, new.checked.document)
     layers = {layer.document.layer: layer.document for layer in new.checked.layers}
     for document in (layer.document for layer in old.checked.layers):
         if document.layer not in layers:
@@ -236,6 +238,14 @@ def policy_changes(old: Policy, new: Policy) -> Iterator[Change]:
         for key in sorted(before.keys() | after.keys()):
             if before.get(key) != after.get(key):
                 yield Change(f"`{document.prefix}{key}` changed")
+
+
+def _widened_parameters(old: Document, new: Document) -> Iterator[Change]:
+    """A base is compared at one value of each parameter, but the policies that extend it may choose any other."""
+    for name, definition in new.groups["parameters"].items():
+        before = old.groups["parameters"].get(name)
+        if before is None or not is_tightening(before.value.schema, definition.value.schema):
+            yield Change(f"`parameters.{name}` accepts values that it did not")
 
 
 def _unknown_keys(document: Document) -> dict[str, Hashable]:

@@ -11,10 +11,10 @@ from policyengine._text import listing
 from policyengine.authoring.diff.changes import Change, ToolChange, depends_on, policy_changes
 from policyengine.authoring.diff.containers import constant, index
 from policyengine.authoring.diff.examples import BOUNDS, constants_in, find_example
-from policyengine.authoring.diff.problem import Problem, TooLarge
+from policyengine.authoring.diff.problem import UNTRANSLATABLE, Problem
 from policyengine.authoring.diff.results import Example, Judgement, ToolDiff
 from policyengine.authoring.diff.rules import CheckedRule, fact_schema
-from policyengine.authoring.diff.terms import Formula, Unsupported, all_of, any_of, negate
+from policyengine.authoring.diff.terms import Formula, all_of, any_of, negate
 from policyengine.authoring.diff.tightening import is_tightening
 from policyengine.authoring.diff.trial import Trial
 from policyengine.authoring.diff.values import Value, integer
@@ -57,10 +57,11 @@ def _compare(tool: ToolChange, reasons: list[str], old: Trial, new: Trial) -> To
     name = tool.name
     is_same = tool.has_same_rules and tool.has_same_schema
     is_modelled = not (tool.schema_changes or tool.rule_changes)
-    if is_same or (is_modelled and is_proved(tool)):
-        if reasons:
-            return ToolDiff(name, "not_compared", "; ".join(reasons))
-        return ToolDiff(name, "unchanged" if is_same else "proved")
+    passed = ToolDiff(name, "unchanged" if is_same else "proved")
+    if reasons:
+        passed = ToolDiff(name, "not_compared", "; ".join(reasons))
+    if is_same or (is_modelled and is_proved(tool, solve_patterns=False)):
+        return passed
 
     def confirm(example: Example) -> Hashable | None:
         after = new.judge(name, example)
@@ -72,6 +73,8 @@ def _compare(tool: ToolChange, reasons: list[str], old: Trial, new: Trial) -> To
     facts = [schema for rules in (tool.new_rules, tool.old_rules) for schema in _facts_read(rules).values()]
     constants = constants_in(rules, [*schemas, *facts])
     example = find_example(partial(_loosening, tool), confirm, constants)
+    if not example and is_modelled and is_proved(tool):  # this is slow where there is no proof, so it comes second
+        return passed
     if not example:  # the solver does not see schema changes or rounding, but a boundary value may show them
         example = find_example(partial(_full_call, tool), confirm, constants, BOUNDS[:1])
     if example:
@@ -81,11 +84,11 @@ def _compare(tool: ToolChange, reasons: list[str], old: Trial, new: Trial) -> To
     return ToolDiff(name, "unknown", f"found neither a proof nor an example for the change to {_changed_rules(tool)}")
 
 
-def is_proved(tool: ToolChange) -> bool:
+def is_proved(tool: ToolChange, solve_patterns: bool = True) -> bool:
     """Return whether the rules that the solver models permit no call more than before."""
     problem = Problem()
-    with suppress(TooLarge, Unsupported):
-        return problem.is_impossible(_loosening(tool, problem))
+    with suppress(*UNTRANSLATABLE):
+        return problem.is_impossible(_loosening(tool, problem), solve_patterns)
     return False
 
 

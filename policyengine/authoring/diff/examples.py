@@ -11,7 +11,7 @@ from typing import Any
 from policyengine import cel
 from policyengine.authoring.diff import functions, variants
 from policyengine.authoring.diff.containers import constant, equal
-from policyengine.authoring.diff.problem import SIZE, Application, Problem, TooLarge
+from policyengine.authoring.diff.problem import SIZE, UNTRANSLATABLE, Application, Problem
 from policyengine.authoring.diff.results import Example
 from policyengine.authoring.diff.rules import CheckedRule
 from policyengine.authoring.diff.terms import Formula, Unsupported, all_of, evaluate, implies, negate
@@ -48,7 +48,7 @@ def find_example(
             goal = build(problem)
             define_strings(problem)
             found = _confirmed(problem, goal, outcome, constants)
-        except (TooLarge, Unsupported):
+        except UNTRANSLATABLE:
             return None
         if found:
             return _example(variants.simplest(found, outcome, texts))

@@ -13,10 +13,10 @@ from policyengine._text import listing
 from policyengine.authoring.diff.decision import Evaluator
 from policyengine.authoring.diff.examples import constants_in, find_example
 from policyengine.authoring.diff.names import Call
-from policyengine.authoring.diff.problem import Problem, TooLarge
+from policyengine.authoring.diff.problem import UNTRANSLATABLE, Problem
 from policyengine.authoring.diff.results import Example, InvariantResult
 from policyengine.authoring.diff.rules import rules_of
-from policyengine.authoring.diff.terms import Formula, Unsupported, all_of, any_of, negate
+from policyengine.authoring.diff.terms import Formula, all_of, any_of, negate
 from policyengine.authoring.diff.trial import ANYONE, Trial
 from policyengine.policy import Policy
 
@@ -59,14 +59,14 @@ class _Claim:
     def is_proved(self) -> bool:
         """Return whether no call can break the invariant."""
         problem = Problem()
-        with suppress(TooLarge, Unsupported):
+        with suppress(*UNTRANSLATABLE):
             return problem.is_impossible(self._violation(problem))
         return False
 
     def never_applies(self) -> bool:
         """Return whether it is proved that no valid call meets the condition."""
         problem = Problem()
-        with suppress(TooLarge, Unsupported):
+        with suppress(*UNTRANSLATABLE):
             return problem.is_impossible(self._applies(Evaluator(Call(problem, self._tool, self._start))))
         return False
 

@@ -240,7 +240,8 @@ class Input(Container):
         if name in self.schema.required:
             problem.assume(implies(reached, present))
             present = True
-        if name not in self.schema.declared or not problem.is_proof:  # a key that is present is at some position
+        # A key that is present is at some position. An int may be there as a uint, so a proof knows it only of text.
+        if not problem.is_proof or (key.kind == "string" and name not in self.schema.declared):
             position = self._position(key)
             ref = _KEY(self.ref, position)
             is_there = (

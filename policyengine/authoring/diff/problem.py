@@ -20,6 +20,7 @@ from policyengine.authoring.diff.terms import (
     STRING,
     Formula,
     Term,
+    Unsupported,
     all_of,
     implies,
     negate,
@@ -42,6 +43,10 @@ _PATTERNS_DEFINED = z3.Bool("patterns defined")
 
 class TooLarge(Exception):
     """The rules take more than `MAX_OPERATIONS` to translate."""
+
+
+# What a translation raises when it cannot finish. There is then neither a proof nor an example.
+UNTRANSLATABLE = (TooLarge, Unsupported, RecursionError)
 
 
 class Application(NamedTuple):
@@ -176,12 +181,12 @@ class Problem:
         finally:
             self._facts, self._variables = facts, variables
 
-    def is_impossible(self, goal: Formula) -> bool:
+    def is_impossible(self, goal: Formula, solve_patterns: bool = True) -> bool:
         """Return True only if it is proved that no real call satisfies `goal`."""
         assert self.is_proof
         if goal is False:
             return True
-        for defined in (False, True) if self.uses_patterns else (False,):
+        for defined in (False, True) if self.uses_patterns and solve_patterns else (False,):
             solver = self._solver(all_of(goal, same(_PATTERNS_DEFINED, defined)), PROOF_BUDGET)
             if solver.check() == z3.unsat:
                 return True

@@ -99,6 +99,9 @@ class CheckedRule:
             for name, value in self.parsed.fields.items()
             if name not in _NOT_COMPARED_FIELDS
         }
+        for name, node in self.parsed.node.value.items():  # nothing is known of how such a field is represented
+            if name not in {"when", *_NOT_COMPARED_FIELDS, *KNOWN_FIELDS.get(self.section, ())}:
+                fields[name] = fields[name], value_signature(node.plain())
         fields["exceptions"] = tuple(exception.signature for exception in self.exceptions)
         if self.section == "state":  # it decides whether an unknown outcome leaves the entry in doubt
             fields["readOnlyHint"] = self.tool.annotations["readOnlyHint"]
