@@ -17,13 +17,20 @@ class Detector(NamedTuple):
     literal: bytes = b""  # in every match, so that text without it need not be searched
 
 
+# The start of a word. In a log line or a `repr`, a line break before it is written as an escape.
+_START = r"(\b|\\[nrt])"
+_SECRET_NAME = (
+    r"((page|next|continuation)[_-]?)?"
+    r"(password|passwd|passphrase|secret|token|(api|access|private|secret)[_-]?key(_base)?)|(?-i:\B_(PASS|PWD))"
+)
+# In escaped quotes, in quotes, or bare.
+_SECRET_VALUE = r"""(\\"[^"\n]*"|"([^"\\\n]|\\.)*"|'[^'\n]*'|[^\s&]+)"""
 # Well-known prefixes, then a credential in its context: a header, an assignment, a URL or a PEM file.
 _CREDENTIAL = (
-    r"\b(sk|rk|gh[pousr]|github_pat|glpat|xox[a-z])[-_][\w-]{10,}|\b(AKIA|ASIA)[0-9A-Z]{16}|\bAIza[\w-]{35}"
-    r"|(?i:(\bbearer|authorization: *basic) +[\w.~+/=-]{8,}"
-    r"|((page|next|continuation)[_-]?)?(password|passwd|passphrase|secret|token|(api|access|private|secret)[_-]?key)"
-    r"""["']? *[=:] *("[^"\n]*"|'[^'\n]*'|[^\s&]+))"""
-    r"|://[^\s/:@]*:[^\s/@]+@"
+    _START + r"((sk|rk|gh[pousr]|github_pat|glpat|xox[a-z])[-_][\w-]{10,}|(AKIA|ASIA)[0-9A-Z]{16}|AIza[\w-]{35})"
+    r"|(?i:(\bbearer|authorization: *basic) +[\w.~+/=-]{8,}|\bcookie: *[\w.-]+=[^\s;]*(; *[\w.-]+=[^\s;]*)*"
+    rf"""|({_SECRET_NAME})(\\?["'])?[ \t]*[=:][ \t]*{_SECRET_VALUE})"""
+    r"|://[^\s/:@]*:[^\s/@]+@([^\s/@:,]+@)*"
     r"|-----BEGIN [A-Z ]*PRIVATE KEY(?s:.*?-----END [A-Z ]*-----|.*)"
 )
 # Searched for separately. Within one pattern, a long near miss would be scanned again after each other match in it.
@@ -35,6 +42,7 @@ _SECRET_KEY = re2.compile(
 )
 # A model needs these to ask for the next page of a listing.
 _PAGE_TOKEN = re2.compile("(?i)(page|next|continuation)[ _-]?token")
+_ORDINARY_WORD = re2.compile("(?i)secretar[iy]|tokeni[sz]er|token[ _-]?(count|limit|type|usage)")
 
 
 def _is_not_page_token(match: bytes) -> bool:
@@ -50,11 +58,17 @@ def _is_card_number(match: bytes) -> bool:
 
 
 _ISSUER = r"\b([3-6]\d|2[2-7])\d\d"
+_GAP = r"[ \x{a0}\x{2009}\x{202f}-]"  # web pages keep a number on one line with no-break spaces
+# Latin, Greek and Cyrillic. Scripts that are written without spaces would take the sentence around an address too.
+_LETTER = r"A-Za-z\x{c0}-\x{24f}\x{370}-\x{52f}\x{1e00}-\x{1eff}"
+_LABEL = rf"[{_LETTER}\d_-]+"
 
 DETECTORS: dict[str, tuple[Detector, ...]] = {
     "secrets": (Detector(_CREDENTIAL, _is_not_page_token), Detector(_JWT, literal=b"eyJ")),
-    "email": (Detector(r"[\w\x{c0}-\x{24f}.%+'-]+@[\w\x{c0}-\x{24f}-]+(\.[\w-]+)*\.[A-Za-z][\w-]+"),),
-    "card": (Detector(_ISSUER + r"(\d{9,15}|([ -]\d{4}){3,}|[ -]\d{6}[ -]\d{4,5})\b", _is_card_number),),
+    "email": (Detector(rf"[{_LETTER}\d_.%+-][{_LETTER}\d_.%+'-]*@({_LABEL}\.)+[{_LETTER}]{_LABEL}", literal=b"@"),),
+    "card": (
+        Detector(_ISSUER + rf"(\d{{9,15}}|({_GAP}\d{{4}}){{3,}}|{_GAP}\d{{6}}{_GAP}\d{{4,5}})\b", _is_card_number),
+    ),
     "ssn": (Detector(r"\b\d{3}-\d\d-\d{4}\b"),),
 }
 
@@ -63,4 +77,4 @@ DETECTORS: dict[str, tuple[Detector, ...]] = {
 def is_secret_key(key: str) -> bool:
     """Return whether a field's name suggests that its value is a secret."""
     words = re2.sub("([a-z])([A-Z])", r"\1_\2", key.encode(errors="replace").decode())
-    return _SECRET_KEY.search(_PAGE_TOKEN.sub("", words)) is not None
+    return _SECRET_KEY.search(_ORDINARY_WORD.sub("", _PAGE_TOKEN.sub("", words))) is not None

@@ -23,6 +23,9 @@ _ANCHOR = re.compile(r"(?<!\[)\^|\\\[\^|\$|\\[ACz]")
 # A longer key is a value used as a key, and only its end can name a secret.
 _KEY_LENGTH = 100
 _LEAST_CARD_NUMBER = 10**12
+# Environments and headers are often listed as records such as `{"name": "DB_PASSWORD", "value": "..."}`.
+_NAME_KEYS = ("name", "Name", "key", "Key")
+_VALUE_KEYS = frozenset(("value", "Value"))
 _MAY_BEGIN_JSON = frozenset("{[ \t\r\n")
 
 
@@ -63,7 +66,7 @@ class Masker:
         keys, texts, numbers = _contents(value)
         digits = {str(number): number for number in numbers if abs(number) >= self._least_number}
         changed = self._replacements(texts.union(keys, digits))
-        hidden = {key for key in keys if is_secret_key(key[-_KEY_LENGTH:])} if self._masks_secret_keys else set()
+        hidden = _suspect_keys(keys) if self._masks_secret_keys else set()
         if not changed and not hidden:
             return value
         replacements: dict[Any, str] = {digits[text]: changed[text] for text in digits.keys() & changed}
@@ -103,6 +106,22 @@ def _contents(value: Any) -> tuple[set[str], set[str], set[float]]:
     return keys, texts, numbers
 
 
+def _suspect_keys(keys: set[str]) -> set[str]:
+    """Return the keys whose values are secrets, or may be if another field of the record says so."""
+    suspect = {key for key in keys if is_secret_key(key[-_KEY_LENGTH:])}
+    return suspect if keys.isdisjoint(_NAME_KEYS) else suspect | (keys & _VALUE_KEYS)
+
+
+def _holds_secret(record: dict[str, Any], key: str) -> bool:
+    """Whether the value under one of the suspect keys must be masked."""
+    if isinstance(record[key], bool | None):
+        return False
+    if key not in _VALUE_KEYS:
+        return True
+    names = (record.get(name_key) for name_key in _NAME_KEYS)
+    return any(isinstance(name, str) and " " not in name and is_secret_key(name[-_KEY_LENGTH:]) for name in names)
+
+
 def structure_in(text: str) -> dict[str, Any] | list[Any] | None:
     """Return the object or list that a text holds as JSON, if it does."""
     if text.lstrip()[:1] not in ("{", "["):
@@ -138,8 +157,13 @@ def _substitute(searches: list[_Search], texts: list[str]) -> dict[str, str]:
     }
 
 
+def with_texts_replaced(value: Any, replacements: dict[str, str]) -> Any:
+    """Return a JSON value in which these whole strings are replaced."""
+    return _replaced(value, replacements, set(), renames=False) if replacements else value
+
+
 def _replaced(value: Any, replacements: dict[Any, str], hidden: set[str], renames: bool) -> Any:
-    """Copy a value with its strings and numbers replaced, and with the values under the `hidden` keys masked."""
+    """Copy a value with its strings and numbers replaced, and with the secrets under the `hidden` keys masked."""
     replaceable = (str, int, float)
     replace = replacements.get
 
@@ -150,7 +174,7 @@ def _replaced(value: Any, replacements: dict[Any, str], hidden: set[str], rename
             return item
         fields = {key: replace(each, each) if type(each) in replaceable else copy(each) for key, each in item.items()}
         if hidden:
-            fields |= {key: MASK for key in hidden & item.keys() if not isinstance(item[key], bool | None)}
+            fields |= {key: MASK for key in hidden & item.keys() if _holds_secret(item, key)}
         return _renamed(fields, replacements) if renames else fields
 
     return copy([value])[0]

@@ -12,7 +12,7 @@ from typing import Any
 
 from policyengine._json import dumps
 from policyengine._results import Result, is_mcp
-from policyengine.filtering.masking import Masker, structure_in
+from policyengine.filtering.masking import Masker, structure_in, with_texts_replaced
 
 Json = dict[str, Any]
 Path = tuple[str, ...]
@@ -20,76 +20,122 @@ Path = tuple[str, ...]
 _MEDIA = ("image", "audio")
 # Fields of an MCP block whose types the protocol fixes, so that a mask would make the block invalid.
 _TYPED_FIELDS = ("annotations", "icons", "size")
+_FILE_LEFT_OUT = "[A binary file is left out, because it holds text that must be masked.]"
 
 
 class NoStructure(ValueError):
-    """The result is not JSON, so there is no telling where a field is."""
+    """The result, or a part that a path passes through, has no named fields. A field could be anywhere in it."""
 
 
-def drop(data: Any, paths: Iterable[Path]) -> Any:
-    """Remove fields. A path passes through lists, and through JSON held as text. Raises `NoStructure`."""
+def drop(data: Any, paths: Iterable[Path], *, strict: bool = True) -> Any:
+    """Remove fields. A path passes through lists, and through JSON held as text.
+
+    A part with no structure raises `NoStructure`, or is kept as it is if `strict` is false.
+    """
     if is_mcp(data):
-        return _drop_from_mcp(data, paths)
-    if data is not None and not _has_structure(data):
+        return _drop_from_mcp(data, paths, strict)
+    if strict and not _holds_records(data):
         raise NoStructure
     kept = data
     for path in paths:
-        kept = _without(kept, path)
+        kept = _without(kept, path, strict)
     return data if kept == data else kept
 
 
-def _has_structure(value: Any) -> bool:
-    return isinstance(value, dict | list) or (isinstance(value, str) and structure_in(value) is not None)
-
-
-def _without(value: Any, path: Path) -> Any:
+def _holds_records(value: Any) -> bool:
+    """Whether a value is an object, null, or lists of those, perhaps as JSON text."""
+    if isinstance(value, str) and (parsed := structure_in(value)) is not None:
+        value = parsed
     if isinstance(value, list):
-        return [_without(item, path) for item in value]
-    if isinstance(value, str) and (parsed := structure_in(value)):
-        kept = _without(parsed, path)
-        return value if kept == parsed else dumps(kept)
-    if not isinstance(value, dict) or path[0] not in value:
+        return all(map(_holds_records, value))
+    return isinstance(value, dict | None)
+
+
+def _without(value: Any, path: Path, strict: bool) -> Any:
+    if isinstance(value, list):
+        if strict and not all(_holds_records(row) for row in value if isinstance(row, list)):
+            raise NoStructure  # rows whose columns have no names
+        return [_without(item, path, strict) for item in value]
+    if isinstance(value, str):
+        return _text_without(value, path, strict)
+    if not isinstance(value, dict):
         return value
+    if path[0] not in value:
+        is_text_block = value.get("type") == "text" and isinstance(value.get("text"), str)
+        return value | {"text": _text_without(value["text"], path, strict)} if is_text_block else value
     if len(path) == 1:
         return {key: item for key, item in value.items() if key != path[0]}
-    return value | {path[0]: _without(value[path[0]], path[1:])}
+    return value | {path[0]: _without(value[path[0]], path[1:], strict)}
 
 
-def _drop_from_mcp(result: Json, paths: Iterable[Path]) -> Json:
+def _text_without(text: str, path: Path, strict: bool) -> str:
+    """Text that is not JSON may be an id in place of a record. If it names the field, it may be a piece of one."""
+    parsed = structure_in(text)
+    if parsed is None:
+        if strict and path[-1] in text:
+            raise NoStructure
+        return text
+    kept = _without(parsed, path, strict)
+    return text if kept == parsed else dumps(kept)
+
+
+def _drop_from_mcp(result: Json, paths: Iterable[Path], strict: bool) -> Json:
     """Drop from the structure, and rebuild the text from it. Other text may repeat a field, so none is kept."""
     structure = result.get("structuredContent")
-    source = Result(result).text if structure is None else structure
-    kept = drop(source, paths)
-    rebuilt = _with_only_text(result, kept if isinstance(kept, str) else dumps(kept))
+    source = _documents(result) if structure is None else [structure]
+    kept = drop(source, paths, strict=strict)
+    rebuilt = _with_only_text(result, *(each if isinstance(each, str) else dumps(each) for each in kept))
     if structure is not None:
-        rebuilt["structuredContent"] = kept
+        rebuilt["structuredContent"] = kept[0]
     has_other_text = structure is not None and Result(result).for_rules != Result(Result(result).text).for_rules
     has_other_parts = "_meta" in result or any(map(_has_more_than_text, result["content"]))
     return rebuilt if kept is not source or has_other_text or has_other_parts else result
+
+
+def _documents(result: Json) -> list[str]:
+    """Return an MCP result's text: whole if it is JSON, and else by block, since servers send a list's items apart."""
+    whole = Result(result).text
+    if structure_in(whole) is not None:
+        return [whole]
+    return [text for block in result["content"] if (text := Result({"content": [block]}).text)]
 
 
 def _has_more_than_text(block: Json) -> bool:
     return not block.keys() <= {"type", "text", "data", "mimeType"}
 
 
-def _with_only_text(result: Json, text: str) -> Json:
-    """Return an MCP result that holds this text, and of the old one only its images, its audio and its flags."""
+def _with_only_text(result: Json, *texts: str) -> Json:
+    """Return an MCP result that holds these texts, and of the old one only its images, its audio and its flags."""
     media = [
         {key: block[key] for key in ("type", "data", "mimeType") if key in block}
         for block in result["content"]
         if block["type"] in _MEDIA
     ]
     flags: Json = {key: result[key] for key in ("isError", "resultType") if key in result}
-    return {"content": [{"type": "text", "text": text}, *media], **flags}
+    return {"content": [*({"type": "text", "text": text} for text in texts), *media], **flags}
 
 
 def mask(data: Any, masker: Masker) -> Any:
     """Mask a result. In an MCP result, the protocol's own keys and the bytes of images and audio are left alone."""
     if not is_mcp(data):
         return masker.mask(data)
-    masked = data | {key: masker.mask(data[key]) for key in ("structuredContent", "_meta") if key in data}
-    masked["content"] = [_mask_block(block, masker) for block in data["content"]]
+    blocks = [_mask_block(block, masker) for block in data["content"]]
+    # Some servers repeat an embedded file in the structured content, where it is only a base64 string.
+    files = {
+        blob: _blob_of(after) or _FILE_LEFT_OUT
+        for before, after in zip(data["content"], blocks, strict=True)
+        if (blob := _blob_of(before)) and blob != _blob_of(after)
+    }
+    masked = data | {"content": blocks}
+    for key in data.keys() & {"structuredContent", "_meta"}:
+        masked[key] = masker.mask(with_texts_replaced(data[key], files))
     return data if masked == data else masked
+
+
+def _blob_of(block: Json) -> str:
+    """Return the base64 of a block's embedded file, or empty text if it has none."""
+    resource = block.get("resource")
+    return str(resource.get("blob", "")) if isinstance(resource, dict) else ""
 
 
 def _mask_block(block: Json, masker: Masker) -> Json:
@@ -100,27 +146,37 @@ def _mask_block(block: Json, masker: Masker) -> Json:
         elif key == "resource" and isinstance(value, dict):
             masked[key] = _mask_block(value, masker)
         elif key == "blob" and isinstance(value, str):
-            masked[key] = _mask_blob(value, masker)
+            masked |= _mask_blob(value, str(block.get("mimeType")), masker)
         elif (replacement := masker.mask(value)) is value or key not in _TYPED_FIELDS:
             masked[key] = replacement
     return masked
 
 
-def _mask_blob(blob: str, masker: Masker) -> str:
-    """Mask an embedded file as UTF-8 text. One that holds no match keeps its bytes."""
+def _mask_blob(blob: str, media_type: str, masker: Masker) -> Json:
+    """Return the field that holds an embedded file. A mask would corrupt a binary file, so that becomes a note."""
     try:
-        text = base64.b64decode(blob).decode(errors="replace")
+        data = base64.b64decode(blob)
     except ValueError:
-        text = blob
+        data = blob.encode(errors="replace")
+    text = data.decode(errors="replace")
+    family = media_type.partition("/")[0]
+    is_binary = media_type == "application/pdf" or (family != "text" and text.encode() != data)
+    if is_binary and family in _MEDIA:
+        return {"blob": blob}
     masked = masker.mask(text)
-    return blob if masked is text else base64.b64encode(masked.encode()).decode()
+    if masked is text:
+        return {"blob": blob}
+    return {"text": _FILE_LEFT_OUT} if is_binary else {"blob": base64.b64encode(masked.encode()).decode()}
 
 
 def cut(data: Any, max_tokens: int, bytes_per_token: float) -> Any:
     """Return the beginning of a result's text, with a note of how much is left out, if the result is too long."""
     forms = [Result(data).text]
     if is_mcp(data) and data.get("structuredContent") is not None:
-        forms.append(dumps(data["structuredContent"]))  # some clients show the model this instead
+        # Some clients show the model this instead. It may repeat the bytes of an image, which are not text.
+        media = {str(block.get("data")): "" for block in data["content"] if block["type"] in _MEDIA}
+        structure = with_texts_replaced(data["structuredContent"], media)
+        forms = [Result(data | {"structuredContent": structure}).text, dumps(structure)]
     whole = max((form.encode(errors="replace") for form in forms), key=len)
     size = len(whole) + (_size_of_files(data) if is_mcp(data) else 0)
     limit = int(max_tokens * bytes_per_token)
@@ -133,8 +189,7 @@ def cut(data: Any, max_tokens: int, bytes_per_token: float) -> Any:
 
 def _size_of_files(result: Json) -> int:
     """Return the bytes in an MCP result's embedded files, which a host may decode for the model."""
-    resources = [block["resource"] for block in result["content"] if isinstance(block.get("resource"), dict)]
-    return sum(len(str(resource.get("blob", ""))) * 3 // 4 for resource in resources)
+    return sum(len(_blob_of(block)) * 3 // 4 for block in result["content"])
 
 
 def _cut_notice(tokens: float) -> str:

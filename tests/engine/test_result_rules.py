@@ -42,10 +42,66 @@ def test_drop_reads_objects_and_json_text(local):
         assert filtered(local, "drop: [ssn]", result).text == '{"name":"Ana"}'
 
 
-@pytest.mark.parametrize("result", ["ssn: 123", 123, '{"ssn": 123, "ssn": 1}', {"content": [text_block("ssn: 123")]}])
+@pytest.mark.parametrize(
+    "result",
+    [
+        *("ssn: 123", 123, '{"ssn": 123, "ssn": 1}', {"content": [text_block("ssn: 123")]}),
+        *(["ssn: 123"], [("Ana", "123")], {"rows": [["Ana", "123"]]}, {"rows": '[{"ssn": "123",'}),
+        {"content": [text_block('{"name": "Ana"}'), text_block("And 123.")]},
+    ],
+)
 def test_drop_withholds_a_result_with_no_structure(local, result):
-    outcome = filtered(local, "drop: [ssn]", result)
+    outcome = filtered(local, "drop: [ssn, rows.ssn]", result)
     assert outcome.status == "ok" and "The call ran" in outcome.text and "123" not in outcome.text
+
+
+def test_drop_keeps_an_id_in_place_of_a_record(local):
+    result = {"owner": "cus_1", "cards": ["card_1", {"number": "2"}]}
+    outcome = filtered(local, "drop: [owner.ssn, cards.number]", result)
+    assert outcome.result == {"owner": "cus_1", "cards": ["card_1", {}]}
+
+
+def test_drop_reads_each_text_block(local):
+    blocks = [text_block('{"id": 1, "ssn": "123"}'), text_block('{"id": 2, "ssn": "456"}')]
+    kept = [text_block('{"id":1}'), text_block('{"id":2}')]
+    assert filtered(local, "drop: [ssn]", {"content": blocks}).result == {"content": kept}
+    assert filtered(local, "drop: [ssn]", blocks).result == kept
+    assert filtered(local, "drop: [ssn]", {"content": []}).result == {"content": []}
+
+
+def test_drop_removes_what_it_can_from_an_error_that_is_partly_prose(local):
+    error = {"content": [text_block("Already exists:"), text_block('{"id": 1, "ssn": "123"}')], "isError": True}
+    assert filtered(local, "drop: [ssn]", error).text.endswith('Already exists:\n{"id":1}')
+
+
+def test_mask_covers_a_file_that_structured_content_repeats(local):
+    def file(data):
+        block = {"type": "resource", "resource": {"uri": "file:///a", "blob": base64.b64encode(data).decode()}}
+        return {"content": [block], "structuredContent": {"content": [block]}}
+
+    assert filtered(local, "mask: [secrets]", file(b"password=a")).result == file(b"***")
+    binary = file(b"\xff password=a")
+    assert binary["content"][0]["resource"]["blob"] not in str(filtered(local, "mask: [secrets]", binary).result)
+
+
+def test_max_tokens_does_not_count_an_image_that_structured_content_repeats(local):
+    image = {"type": "image", "data": "A" * 4000, "mimeType": "image/png"}
+    result = {"content": [image], "structuredContent": {"content": [image]}}
+    assert filtered(local, "max_tokens: 100", result).result == result
+
+
+def test_mask_never_corrupts_a_binary_file(local):
+    def file(media_type, data):
+        resource = {"uri": "file:///a", "mimeType": media_type, "blob": base64.b64encode(data).decode()}
+        return {"content": [{"type": "resource", "resource": resource}]}
+
+    for untouched in file("image/png", b"\x89PNG a@b.co"), file("application/pdf", b"%PDF \xff"):
+        assert filtered(local, "mask: [email]", untouched).result == untouched
+    outcome = filtered(local, "mask: [email]", file("application/pdf", b"%PDF \xff a@b.co"))
+    assert "binary file is left out" in outcome.text and "blob" not in outcome.result["content"][0]["resource"]
+    assert filtered(local, "mask: [email]", file("text/csv", b"\xff a@b.co")).result == file(
+        "text/csv", "\ufffd ***".encode()
+    )
 
 
 def test_drop_rebuilds_mcp_text_from_the_structure_and_keeps_images(local):
@@ -69,6 +125,16 @@ def test_drop_rebuilds_mcp_text_from_the_structure_and_keeps_images(local):
         ("secrets", '{"nextPageToken": "abc", "has_password": true}', None),
         ("secrets", "Pass next_token=abc for more.", None),
         ("email", "Mail <o'neil+x@mail.example.org>.", "Mail <***>."),
+        ("secrets", "DB_PASS=a SECRET_KEY_BASE=b password\t= c tests_pass=3", "DB*** *** *** tests_pass=3"),
+        ("secrets", r'sent {\"password\": \"a b\"} and {"token": "a\"b"}', r'sent {\"***} and {"***}'),
+        ("secrets", r"'id:\nAKIAIOSFODNN7EXAMPLE'", "'id:***'"),
+        ("secrets", "postgres://ana:p@ss@db/shop", "postgres***db/shop"),
+        ("secrets", "Cookie: a=1; sid=2\nHost: db", "***\nHost: db"),
+        ("secrets", '[{"name":"DB_PASSWORD","value":"a"}]', '[{"name":"DB_PASSWORD","value":"***"}]'),
+        ("secrets", '[{"name": "PORT", "value": "80"}, {"name": "Cookie sales", "value": 5}]', None),
+        ("secrets", '{"secretary": "Bo", "tokenizer": "bpe", "token_count": 3, "tokenType": "a"}', None),
+        ("email", "иван@пример.рф, 'ana@mail.bücher.example'", "***, '***'"),
+        ("card", "4111\u00a01111\u00a01111\u00a01111", "***"),
         ("email", "Install left-pad@1.3.0", None),
         ("card", "4111 1111 1111 1111 123, 378282246310005", "*** 123, ***"),
         ("card", "Order 4111111111111112 in 2021 2022 2023 2024", None),

@@ -22,7 +22,7 @@ from policyengine.policy.model import always
 from policyengine.policy.sections import ResultRule
 
 _NOT_EVALUATED = "The rule could not be evaluated."
-_NO_STRUCTURE = "The rule removes fields, and the result is not JSON."
+_NO_STRUCTURE = "The rule removes fields, and the result is not JSON with named fields."
 
 
 class Filtered(NamedTuple):
@@ -164,12 +164,10 @@ class _Filtering:
             self._acted.append(rule.name)
 
     def _drop(self, rule: ResultRule) -> Any:
-        try:
-            return filters.drop(self._data, rule.drop) if rule.drop else self._data
-        except filters.NoStructure:
-            if self._is_error:  # an error is usually plain text, and the model needs it
-                return self._data
-            raise
+        if not rule.drop:
+            return self._data
+        # An error is usually plain text, and the model needs it.
+        return filters.drop(self._data, rule.drop, strict=not self._is_error)
 
     def _mask(self, rule: ResultRule) -> Any:
         if not rule.mask and not rule.patterns:
