@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any, NamedTuple, get_type_hints
@@ -16,6 +16,8 @@ from policyengine.policy.sections import ResultRule
 from policyengine.session import Session
 
 Schema = dict[str, Any]
+
+_IMAGE_NOTE = "[An image is left out.]"
 
 
 class VisibleTool(NamedTuple):
@@ -112,6 +114,13 @@ def filters_results(policy: Policy, tool: str) -> bool:
 def is_unchanged(outcome: Outcome, result: Any) -> bool:
     """Whether the `results` rules removed nothing from what a handler returned."""
     return bool(outcome.data == jsonable(result))
+
+
+def without_images(result: Any, is_image: Callable[[Any], bool]) -> Any:
+    """Put a note in place of each image in a result, so that `results` rules do not mask or cut its bytes as text."""
+    if isinstance(result, list):
+        return [_IMAGE_NOTE if is_image(part) else part for part in result]
+    return _IMAGE_NOTE if is_image(result) else result
 
 
 def error_result(text: str) -> dict[str, Any]:

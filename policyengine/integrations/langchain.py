@@ -38,6 +38,7 @@ from policyengine.integrations.adapter import (
     steps_exceeded,
     text_parts,
     with_numeric_decimals,
+    without_images,
 )
 from policyengine.session import Session
 from policyengine.tracing import tool_call
@@ -119,7 +120,7 @@ class _Governed(AgentMiddleware[Any, Any]):
         session = self._session_of(request.runtime.context)
         if request.tool is self._search:
             return handler(self._search_request(request, VisibleTools(session, session.tools())))
-        call = _Call(request)
+        call = _Call(request, session)
         if call.name in BUILT_IN:
             return call.reply(_RESERVED_NAME)
 
@@ -129,13 +130,13 @@ class _Governed(AgentMiddleware[Any, Any]):
         with tool_call(call.id):
             while needs_approval(outcome := session.call(call.name, call.args, handler=run, ticket=call.ticket)):
                 interrupt(approval_request(outcome, call.name, call.args))
-        return call.reply(outcome, filters_results(session.policy, call.name))
+        return call.reply(outcome)
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: Handler) -> Any:
         session = self._session_of(request.runtime.context)
         if request.tool is self._search:
             return await handler(self._search_request(request, VisibleTools(session, await session.atools())))
-        call = _Call(request)
+        call = _Call(request, session)
         if call.name in BUILT_IN:
             return call.reply(_RESERVED_NAME)
 
@@ -145,7 +146,7 @@ class _Governed(AgentMiddleware[Any, Any]):
         with tool_call(call.id):
             while needs_approval(outcome := await session.acall(call.name, call.args, handler=run, ticket=call.ticket)):
                 interrupt(approval_request(outcome, call.name, call.args))
-        return call.reply(outcome, filters_results(session.policy, call.name))
+        return call.reply(outcome)
 
     def _model_tools(self, tools: Iterable[Any], visible_tools: VisibleTools) -> list[Any]:
         """Copy the tools for the model to see. The originals are what runs."""
@@ -174,7 +175,7 @@ class _Governed(AgentMiddleware[Any, Any]):
 class _Call:
     """One tool call, translated between LangChain's messages and the engine's plain values."""
 
-    def __init__(self, request: ToolCallRequest) -> None:
+    def __init__(self, request: ToolCallRequest, session: Session) -> None:
         self.id = request.tool_call["id"]
         self.name = request.tool_call["name"]
         self.args = request.tool_call["args"]
@@ -182,9 +183,14 @@ class _Call:
         turn = next((reply.id for reply in replies), None)
         self.ticket = f"{turn} {self.id}"  # some providers reuse call ids; stored approvals depend on this form
         self._request = request
+        self._session = session
         self._returned: Any = None
         self._result: Any = None
         self._injected: list[str] = []
+
+    @property
+    def _is_filtered(self) -> bool:
+        return filters_results(self._session.policy, self.name)
 
     def with_args(self, args: dict[str, Any]) -> ToolCallRequest:
         """Return the request with the arguments that the engine has checked and filled in."""
@@ -205,17 +211,19 @@ class _Call:
         text = str(message.text)
         if message.status != "error":
             self._result = text or message.content
+            if self._is_filtered:
+                self._result = without_images(self._result, _is_image)
             return self._result
         for key in self._injected:  # LangChain's validation errors quote the arguments
             text = text.replace(key, "***")
         return error_result(text)
 
-    def reply(self, outcome: Outcome, is_filtered: bool = False) -> Any:
+    def reply(self, outcome: Outcome) -> Any:
         """Return what LangChain expects for an outcome, or raise a failure that is safe to retry."""
         if isinstance(outcome.error, GraphBubbleUp):  # the tool's own interrupt, or a jump to a parent graph
             raise outcome.error
         if outcome.status == "ok":
-            return self._filtered(self._returned, outcome) if is_filtered else self._returned
+            return self._filtered(self._returned, outcome) if self._is_filtered else self._returned
         if outcome.status == "failed" and isinstance(outcome.error, Exception):
             raise _retryable(outcome.error, outcome.text) from outcome.error
         status = "error" if outcome.is_error else "success"
@@ -250,6 +258,10 @@ class _Call:
             return message
         blocks = [block for block in message.content if isinstance(block, str) or block.get("type") in _READ_OR_MEDIA]
         return message.model_copy(update={"content": blocks})
+
+
+def _is_image(block: Any) -> bool:
+    return isinstance(block, dict) and block.get("type") in ("image", "image_url")
 
 
 def _retryable(error: Exception, text: str) -> Exception:

@@ -18,7 +18,14 @@ from policyengine import Outcome
 from policyengine._json import dumps
 from policyengine.errors import SessionError, ToolError
 from policyengine.integrations._openai_hooks import TurnHooks
-from policyengine.integrations.adapter import VisibleTool, VisibleTools, filters_results, is_unchanged
+from policyengine.integrations.adapter import (
+    VisibleTool,
+    VisibleTools,
+    filters_results,
+    is_unchanged,
+    with_numeric_decimals,
+    without_images,
+)
 from policyengine.policy.sections import Approve
 from policyengine.session import Session
 from policyengine.tracing import tool_call
@@ -33,7 +40,7 @@ _governed_invokers: weakref.WeakSet[Any] = weakref.WeakSet()  # copies of a tool
 def definitions(*team: Agent[Any]) -> list[dict[str, Any]]:
     """List the function tools of these agents and their handoff targets, for `Engine.load(tools=...)`."""
     return [
-        {"name": tool.qualified_name, "description": tool.description, "input_schema": tool.params_json_schema}
+        {"name": tool.qualified_name, "description": tool.description, "input_schema": _schema(tool)}
         for agent in _team(*team)
         for tool in _functions(agent)
     ]
@@ -103,6 +110,11 @@ def _functions(agent: Agent[Any]) -> list[FunctionTool]:
     return [tool for tool in agent.tools if isinstance(tool, FunctionTool)]
 
 
+def _schema(tool: FunctionTool) -> dict[str, Any]:
+    """Return a tool's schema for the catalog. Only a tool that `function_tool` made has a function to read."""
+    return with_numeric_decimals(tool.params_json_schema, getattr(tool, "__wrapped__", None))
+
+
 def _check_governable(agent: Agent[Any], as_tool: bool = False) -> None:
     """Refuse tools that bypass the policy. An agent behind `as_tool` cannot be copied, so must be governed already."""
     refusal = f"the agent {agent.name!r} has tools that would get past the policy"
@@ -138,19 +150,21 @@ def _governed(tool: FunctionTool, session: Session, visible: VisibleTool) -> Fun
 
     async def invoke(context: ToolContext[Any], text: str) -> Any:
         returned = None
+        is_filtered = filters_results(session.policy, name)
 
         async def run(**args: Any) -> Any:
             nonlocal returned
             checked = dumps(args)
             _validate(raising, context, checked)
             returned = await raising.on_invoke_tool(context, checked)
-            return returned
+            return without_images(returned, _is_image) if is_filtered else returned
 
         with tool_call(context.tool_call_id):
             ticket = _ticket(session, context.tool_call_id)
             outcome = await session.acall(name, text or "{}", handler=run, ticket=ticket)
-        if filters_results(session.policy, name):
-            if outcome.status == "ok" and _is_images(returned) and is_unchanged(outcome, returned):
+        if is_filtered or filters_results(session.policy, name):  # a reload may have added a rule
+            is_whole = outcome.status == "ok" and is_unchanged(outcome, without_images(returned, _is_image))
+            if is_whole and _is_images(returned):
                 return returned
             message = outcome.text  # neither an object's `str` nor the tool's own error message has been filtered
         elif outcome.status == "ok":
@@ -171,7 +185,7 @@ def _governed(tool: FunctionTool, session: Session, visible: VisibleTool) -> Fun
     governed.on_invoke_tool = invoke
     governed.defer_loading = tool.defer_loading or visible.deferred
     # Another catalog's schema for the tool may be outside the strict subset.
-    governed.strict_json_schema &= bool(rules and rules.tool.schema == tool.params_json_schema)
+    governed.strict_json_schema &= bool(rules and rules.tool.schema in (tool.params_json_schema, _schema(tool)))
     governed.params_json_schema = visible.schema
     if rules and rules.has(Approve):  # with any function here, the SDK pauses on arguments that it cannot parse
         governed.needs_approval = needs_approval
@@ -186,7 +200,11 @@ def _governed(tool: FunctionTool, session: Session, visible: VisibleTool) -> Fun
 
 def _is_images(returned: Any) -> bool:
     parts = returned if isinstance(returned, list) else [returned]
-    return all(isinstance(part, agents.ToolOutputImage) for part in parts)
+    return all(map(_is_image, parts))
+
+
+def _is_image(part: Any) -> bool:
+    return isinstance(part, agents.ToolOutputImage)
 
 
 def _validate(tool: FunctionTool, context: ToolContext[Any], text: str) -> None:

@@ -40,6 +40,7 @@ from policyengine.integrations.adapter import (
     steps_exceeded,
     text_parts,
     with_numeric_decimals,
+    without_images,
 )
 from policyengine.session import Session
 from policyengine.tracing import tool_call
@@ -206,7 +207,7 @@ class _Function:
                 raise
             self.asked_to_retry = isinstance(error, ModelRetry)
             return error_result(error.message)  # the model reads it, so the rules must
-        return self._result
+        return without_images(self._result, _is_image) if self._is_filtered else self._result
 
     @property
     def _result(self) -> Any:
@@ -216,7 +217,7 @@ class _Function:
         """Return a success for the model. Of a `ToolReturn`'s extra content, which no rule reads, only images stay."""
         if not self._is_filtered:
             return self.returned
-        unchanged = is_unchanged(outcome, self._result)
+        unchanged = is_unchanged(outcome, without_images(self._result, _is_image))
         result = self._result if unchanged else outcome.result
         if not isinstance(self.returned, ToolReturn):
             return result

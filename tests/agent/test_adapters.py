@@ -524,15 +524,19 @@ def test_langchain_ends_a_run_that_is_out_of_steps_with_a_message(shop):
     assert len(shop.effects) == 6 and "policyengine_steps" not in result
 
 
-@pytest.mark.parametrize(("kind", "wrap"), [(PydanticAI, None), (LangChain, None), (LangChain, tool)])
+@pytest.mark.parametrize(
+    ("kind", "wrap"), [(PydanticAI, None), (LangChain, None), (LangChain, tool), (OpenAIAgents, None)]
+)
 def test_a_decimal_is_offered_as_a_number_that_rules_can_compare(shop, kind, wrap):
     def refund(amount: Annotated[Decimal, Field(gt=0)], fee: Decimal | None = Decimal("0.5"), note: float | str = ""):
         """Refund money."""
         return repr(amount)
 
-    host = kind([wrap(refund) if wrap else refund], [[("refund", {"amount": 5.25})]])
+    host = kind([wrap(refund) if wrap else refund], [[("refund", {"amount": 5.25, "fee": 1, "note": ""})]])
     others = [each for each in TOOLS if each["name"] != "refund"]
     host.start(open_session(shop.engine(others + host.definitions())))
     offered = host.tools[0]["refund"]["properties"]
+    for schema in offered.values():
+        schema.pop("title", None)
     assert (offered["amount"], host.seen) == ({"type": "number", "exclusiveMinimum": 0}, ["Decimal('5.25')"])
     assert offered["fee"] == {"type": ["number", "null"], "default": 0.5} and "anyOf" in offered["note"]

@@ -1,6 +1,7 @@
 """Filtered results and the user's text, in the agent loop and in each framework."""
 
 import asyncio
+import base64
 import json
 
 import agents
@@ -156,3 +157,27 @@ def test_openai_agents_sends_no_typed_output_repr_or_error_message_unfiltered(sh
     agent = agents.Agent("clerk", model=ScriptedModel([*calls, [assistant_message("Done.")]]), tools=[lookup])
     items = asyncio.run(agents.Runner.run(govern(agent, open_session(shop.engine())), "Go.")).to_input_list()
     assert "Mail ***" in str(items) and "RuntimeError" in str(items) and not has_private_data(items)
+
+
+IMAGE = b"\x89PNG" + bytes(range(256)) * 20
+IMAGE_URL = f"data:image/png;base64,{base64.b64encode(IMAGE).decode()}"
+
+
+@pytest.mark.parametrize(
+    ("kind", "image"),
+    [
+        (PydanticAI, pydantic_ai.BinaryContent(IMAGE, media_type="image/png")),
+        (PydanticAI, ["A chart", pydantic_ai.BinaryContent(IMAGE, media_type="image/png")]),
+        (OpenAIAgents, agents.ToolOutputImage(image_url=IMAGE_URL)),
+        (LangChain, [{"type": "image_url", "image_url": {"url": IMAGE_URL}}]),
+    ],
+)
+def test_the_bytes_of_an_image_are_not_masked_or_cut_as_text(shop, kind, image):
+    def lookup(order: str):
+        """Look an order up."""
+        return image
+
+    rule = "max_tokens: 100, mask: [{pattern: PDw8|iVBO}]"
+    (shop.folder / "policy.yaml").write_text(POLICY.replace("drop: [ssn], mask: [email]", rule))
+    host, _, _ = start(shop, kind, lookup, [[LOOKUP]])
+    assert not any(sign in str(host.seen) for sign in ("was cut", "***", "[An image"))
