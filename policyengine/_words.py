@@ -6,9 +6,20 @@ around a match in the user's text. Nothing is removed from the value that is loo
 
 from __future__ import annotations
 
-_QUOTES = "\"'`\u2018\u2019\u201c\u201d\u00ab\u00bb"
-OPENERS = _QUOTES + "([{<\u300c\uff08"
-CLOSERS = _QUOTES + ")]}>\u300d\uff09.,;:!?\u2026\u3001\u3002\uff0c"
+import re
+
+_QUOTES = "\"'`\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb\u2039\u203a"
+OPENERS = _QUOTES + "([{<\u00a1\u00bf\u300a\u300c\u300e\u3010\uff08"
+CLOSERS = (
+    _QUOTES + ")]}>.,;:!?\u2026"
+    "\u060c\u061b\u061f\u0964"  # Arabic and Devanagari
+    "\u3001\u3002\u300b\u300d\u300f\u3011\uff01\uff09\uff0c\uff1a\uff1b\uff1f"  # Chinese and Japanese
+)
+# Thai, Chinese, Japanese and Korean, which put no space beside a Latin word, and their punctuation other than dots.
+UNSPACED = "\u0e00-\u0e7f\u3001\u3003-\u9fff\uac00-\ud7af\uff01\uff08\uff09\uff0c\uff1a\uff1b\uff1f"
+
+_BESIDE_ADDRESS = re.compile(rf"[\s,;<>]|(?<!\.)[{UNSPACED}][{UNSPACED}\u3002]*|\]\(mailto:")
+_ADDRESS = re.compile(r"[\w.%+'-]+@[\w-]+(\.[\w-]+)+", re.ASCII)
 
 
 def fold_case(text: str) -> str:
@@ -19,6 +30,13 @@ def fold_case(text: str) -> str:
 def words_in(text: str) -> set[str]:
     """Return a text's words without the punctuation around them. A match's words are among those of the text."""
     return {word.lstrip(OPENERS).rstrip(CLOSERS) for word in text.split()} - {""}
+
+
+def joined_addresses(text: str) -> set[str]:
+    """Return the mail addresses that no space sets apart, as in `a@example.com,b@example.com` or in Chinese text."""
+    if "@" not in text:
+        return set()
+    return set(filter(_ADDRESS.fullmatch, words_in(_BESIDE_ADDRESS.sub(" ", text)) - words_in(text)))
 
 
 def has_phrase(text: str, phrase: str) -> bool:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from policyengine._words import fold_case, has_phrase, words_in
+from policyengine._words import fold_case, has_phrase, joined_addresses, words_in
 from policyengine.dispatch.caller import Caller
 from policyengine.store import sources as records
 
@@ -69,6 +69,7 @@ def record_user_text(caller: Caller, text: str | Iterable[str], implied: bool = 
     if implied and host_gives_text:
         return
     messages = {fold_case(message) for message in ([text] if isinstance(text, str) else text)}
+    messages |= {" ".join(sorted(addresses)) for addresses in map(joined_addresses, messages) if addresses}
     new = sorted(message for message in messages if not records.has_text(runtime.store, caller.key, message))
     if not new and (implied or host_gives_text):
         return

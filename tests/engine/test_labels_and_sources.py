@@ -161,6 +161,27 @@ def test_the_user_vouches_for_whole_words_and_phrases(host):
     assert [to for to in given + clipped + altered if may_send(host.session(), to)] == given
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("请发给kim@example.com\uff0c谢谢", "kim@example.comに送って", "kim@example.com에게", "an „kim@example.com“"),
+        *("¿kim@example.com?", "kim@example.com\u061f", "bo@example.com,Kim@example.com;cy@example.com"),
+        *("Kim<kim@example.com>", "[Kim](mailto:kim@example.com)", "好。kim@example.com。谢谢"),
+    ],
+)
+def test_the_user_vouches_for_an_address_with_no_space_beside_it(local, text):
+    session = local.session(SOURCED)
+    session.new_request(text=text)
+    assert may_send(session, "kim@example.com")
+    assert not may_send(session, "im@example.com") and not may_send(session, "kim@example.co")
+
+
+def test_part_of_an_address_is_not_vouched_for(local):
+    session = local.session(SOURCED)
+    session.new_request(text="jökim@example.com, kim@example.com\u3002cn, kim@example.com.中国 and a=kim@example.com")
+    assert not may_send(session, "kim@example.com")
+
+
 def test_a_phrase_is_found_among_many_messages_that_share_its_words(host):
     session = host.session(SOURCED)
     for number in range(30):
@@ -230,13 +251,22 @@ def test_a_constant_named_sources_does_not_stand_in_for_the_sets(local):
     "link",
     [
         *("https://intranet/a?b", "example.com", "//x/y", "http:x", "ana@example", "203.0.113.7/?d=1", "fe80::1"),
-        *("example\u3002com", "пример.рф", "x.xn--p1ai", "![a](http://example.com/x"),
+        *("example\u3002com", "пример.рф", "x.xn--p1ai", "example.भारत"),
+        *("example.\u200bcom", "example.c\u00adom", "example\u2024com", "example\uff61com", "example&#46;com"),
+        *("example.\u24d2\u24de\u24dc", "example.org](http://example.com/x"),
     ],
 )
 def test_links_lists_what_a_client_might_fetch(link):
     assert cel.compile("links(value)")({"value": {"a": [f"See ({link}), or {link}."], "b": 5}}) == [link]
 
 
+@pytest.mark.parametrize("form", ["[the plan]({})", "![a]({})", "[{0}]({0})", "**{}**"])
+def test_links_gives_the_address_of_a_markdown_link(form):
+    link = "https://example.com/plan"
+    assert cel.compile("links(text)")({"text": f"See {form.format(link)}."}) == [link]
+
+
 def test_links_leaves_out_ordinary_text():
     text = "It took 2.5 s, e.g. at 10:30:15 on 2024-05-01... Note: meet @ noon and/or pay $1,200.50."
+    text += " 今日は晴れです。明日は雨です。 Well…maybe R&D."
     assert cel.compile("links(text)")({"text": text}) == []

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import html
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from policyengine._words import CLOSERS, OPENERS
+from policyengine._words import CLOSERS, OPENERS, UNSPACED
 from policyengine.cel.cost import Cost
 from policyengine.cel.errors import CelError, Diagnostic
 from policyengine.cel.functions.registry import Call, define
@@ -16,8 +18,12 @@ from policyengine.cel.types import Type
 # Lists of lists in a schema are followed this far. A schema may refer to itself.
 _MAX_NESTING = 10
 
-# What browsers accept as the dot in a host name.
-_DOT = "[.\u3002\uff0e\uff61]"
+# What browsers accept as the dot in a host name, once it is normalized.
+_DOT = "[.\u3002]"
+# The same character ends a Chinese or Japanese sentence.
+_SENTENCE_END = re.compile(f"(?<=[{UNSPACED}])\u3002(?=[{UNSPACED}])")
+# Invisible characters, which browsers remove from a host name, and combining marks, which belong to a letter.
+_SKIPPED_CATEGORIES = ("Cf", "Mn", "Mc")
 _LINK = re.compile(
     r"[/\\]{2}[^\s/\\]"  # a URL, with or without its scheme
     r"|(?i:\b(?:https?|ftp|wss?|mailto|tel|sms|data|javascript):\S)"
@@ -76,7 +82,7 @@ def _links(value: Any) -> list[str]:
     pending = [value]
     for item in pending:  # the list grows as the loop runs
         if isinstance(item, str):
-            found |= dict.fromkeys(_trimmed(word) for word in item.split() if _LINK.search(word))
+            found |= dict.fromkeys(_trimmed(_target(word)) for word in item.split() if _is_link(word))
         elif isinstance(item, list):
             pending += item
         elif isinstance(item, Mapping):
@@ -84,8 +90,29 @@ def _links(value: Any) -> list[str]:
     return list(found)
 
 
+def _is_link(word: str) -> bool:
+    """Test a word as it is written, and as a client would read it."""
+    word = _SENTENCE_END.sub(" ", word) if "\u3002" in word else word
+    if _LINK.search(word):
+        return True
+    if word.isascii() and "&" not in word:
+        return False
+    # An ellipsis would become dots.
+    normalized = unicodedata.normalize("NFKC", html.unescape(word).replace("\u2026", " "))
+    visible = "".join(char for char in normalized if unicodedata.category(char) not in _SKIPPED_CATEGORIES)
+    return _LINK.search(visible) is not None
+
+
+def _target(word: str) -> str:
+    """Return the address of a Markdown link, unless its label is another link. Any other word is returned whole."""
+    label, _, target = word.partition("](")
+    if _is_link(target) and (not _is_link(label) or _trimmed(label) == _trimmed(target)):
+        return target
+    return word
+
+
 def _trimmed(word: str) -> str:
-    return word.lstrip(OPENERS).rstrip(CLOSERS)
+    return word.lstrip(OPENERS + "*").rstrip(CLOSERS + "*")
 
 
 define(
