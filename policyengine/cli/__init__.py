@@ -29,6 +29,7 @@ COMMANDS = {
     "erase": "remove one user's data from the store",
     "audit": "verify an audit log",
     "serve": "serve the approval page",
+    "api": "serve the HTTP API, for hosts in other languages",
     "proxy": "put a policy in front of MCP servers",
 }
 

@@ -1,4 +1,4 @@
-"""JSON Schemas for policy, test and deployment files and for audit events, generated from the code that reads them."""
+"""Schemas for policy, test and deployment files, audit events and the HTTP API, generated from the code."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from pydantic import BaseModel, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, NoDefault
 
 from policyengine import policy
+from policyengine.integrations.api.openapi import openapi_document
 from policyengine.schemas.events import Event
 from policyengine.settings import Settings
 from policyengine.testing.format import File
@@ -25,7 +26,8 @@ def schema_files() -> dict[str, str]:
         "deployment": _generate(Settings, "policyengine deployment file"),
         "audit": _generate(Event, "policyengine audit event"),
     }
-    return {f"{name}.schema.json": json.dumps(schema, indent=2) + "\n" for name, schema in schemas.items()}
+    files = {f"{name}.schema.json": schema for name, schema in schemas.items()} | {"openapi.json": openapi_document()}
+    return {name: json.dumps(schema, indent=2) + "\n" for name, schema in files.items()}
 
 
 def _generate(shape: Any, title: str) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""`python -m policyengine.schemas DIR`: write the four schemas."""
+"""`python -m policyengine.schemas DIR`: write the schemas and the OpenAPI document."""
 
 import argparse
 from pathlib import Path

@@ -14,6 +14,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, InitSettingsSourc
 
 from policyengine._text import closest, suggest
 from policyengine.errors import Finding, PolicyError
+from policyengine.settings.api import ApiSettings
 from policyengine.settings.file import DeploymentFile, Location, dotted
 from policyengine.settings.proxy import ProxySettings, StdioSession
 from policyengine.settings.section import Duration
@@ -90,6 +91,7 @@ class Settings(BaseSettings):
     session: StdioSession = StdioSession()
     proxy: ProxySettings = ProxySettings()
     serve: ServeSettings = ServeSettings()
+    api: ApiSettings = ApiSettings()
     slack: SlackSettings | None = None
 
     _file: DeploymentFile | None = PrivateAttr(None)

@@ -25,6 +25,7 @@ _EDITOR_KEYS = ("$schema", "inputs")
 _EXPANDED_ON_USE = re.compile(
     r"(mcpServers|session\.(id|user|scopes)|proxy\.(auth|url)"
     r"|serve\.(host|url|sso\.secret|approvers\..*\.token)"
+    r"|api\.(host|tokens)"
     r"|slack\.(token|signing_secret|channel|api_url|approvers\..*\.id))(\..*)?",
     re.DOTALL,
 )

@@ -1,0 +1,47 @@
+"""What the commands that serve HTTP share: their socket and their signals."""
+
+from __future__ import annotations
+
+import signal
+import socket
+import sys
+from threading import Thread
+
+from policyengine.cli import Misuse
+from policyengine.engine import Engine
+from policyengine.errors import PolicyError
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Return a listening socket. Raises `Misuse` if the address cannot be used."""
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        raise Misuse(f"cannot listen on {host}:{port}: {error}; choose another with --host or --port") from None
+    # asyncio leaves Nagle's algorithm on for such a socket, which would delay each response's body by 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def address_of(listener: socket.socket) -> str:
+    """Return a listening socket's URL."""
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def handle_signals(engine: Engine) -> None:
+    """Reload the policy on SIGHUP, and exit normally on SIGTERM, so that the engine is closed.
+
+    uvicorn first finishes the requests in flight, and then raises SIGTERM again for this handler.
+    """
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    if hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, lambda *_: Thread(target=_reload, args=[engine]).start())
+
+
+def _reload(engine: Engine) -> None:
+    try:
+        engine.reload()
+        print("The policy was reloaded.", file=sys.stderr)
+    except PolicyError as error:
+        print(f"{error}\nThe previous policy stays in force.", file=sys.stderr)
