@@ -1,5 +1,9 @@
+import fcntl
+import json
 import os
+import shutil
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -20,6 +24,22 @@ def data():
     folder = Path(os.environ.get("OUTSIDE_DATA", ROOT.parent / "shared" / "data"))
     if not folder.is_dir():
         pytest.skip(f"the outside data is not in {folder}; set OUTSIDE_DATA")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def node_modules():
+    """The real clients and servers from npm, installed once for the proxy's tests and the hook's."""
+    if not shutil.which("node") and not os.environ.get("CI"):
+        pytest.skip("node is not installed")
+    project = ROOT / "tests/proxy"
+    folder = project / "node_modules"
+    with open(project / "package.json") as package:
+        fcntl.flock(package, fcntl.LOCK_EX)  # other pytest workers may be installing too
+        manifests = {folder / name / "package.json": pin for name, pin in json.load(package)["dependencies"].items()}
+        if not all(file.exists() and json.loads(file.read_text())["version"] == pin for file, pin in manifests.items()):
+            install = ["npm", "install", "--no-package-lock", "--no-audit", "--ignore-scripts"]
+            subprocess.run(install, cwd=project, check=True)
     return folder
 
 

@@ -31,6 +31,7 @@ COMMANDS = {
     "serve": "serve the approval page",
     "api": "serve the HTTP API, for hosts in other languages",
     "proxy": "put a policy in front of MCP servers",
+    "hook": "put a policy in front of a coding agent",
 }
 
 

@@ -1,12 +1,11 @@
 """The real Claude Code in front of a proxy with 140 tools, driven by a scripted model."""
 
 import json
-import shutil
-import subprocess
 import sys
 
 import pytest
 
+from tests.coding_agents import drive
 from tests.proxy.kit import AUTH, HERE, Deployment, status, text
 
 POLICY = """
@@ -34,18 +33,11 @@ CALLS = {
 }
 
 
-def loopback_only():
-    """Return a command prefix that cuts off the network, or none where namespaces are not permitted."""
-    prefix = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-    permitted = shutil.which("unshare") and subprocess.run([*prefix, "true"], capture_output=True).returncode == 0
-    return prefix if permitted else []
-
-
 class Conversation:
     def __init__(self, deployment, printed):
         self.deployment = deployment
         self.first_tools = {tool["name"]: tool for tool in printed["requests"][0]["tools"]}
-        self.prompted = [denial["tool_name"] for denial in printed["result"]["permission_denials"]]
+        self.prompted = [denial["tool_name"] for denial in json.loads(printed["stdout"])["permission_denials"]]
         contents = [message["content"] for message in printed["requests"][-1]["messages"]]
         blocks = [block for content in contents if isinstance(content, list) for block in content]
         results = [block for block in blocks if block["type"] == "tool_result"]
@@ -59,12 +51,10 @@ class Conversation:
 def conversation(tmp_path_factory, node_modules):
     deployment = Deployment(tmp_path_factory.mktemp("many"), POLICY, SERVERS)
     config = {"mcpServers": {"proxy": {"command": deployment.command[0], "args": deployment.command[1:]}}}
-    command = [shutil.which("node"), str(node_modules / "@anthropic-ai/claude-code/cli-wrapper.cjs"), "-p", "go"]
-    command += ["--output-format", "json", "--permission-mode", "default", "--allowedTools", "mcp__proxy"]
-    command += ["--strict-mcp-config", "--mcp-config", json.dumps(config)]
-    job = {"command": command, "home": str(tmp_path_factory.mktemp("home")), "calls": list(CALLS.values())}
-    driver = [*loopback_only(), sys.executable, HERE / "drive_claude_code.py", json.dumps(job)]
-    return Conversation(deployment, json.loads(subprocess.run(driver, check=True, stdout=subprocess.PIPE).stdout))
+    options = ["-p", "go", "--output-format", "json", "--permission-mode", "default", "--allowedTools", "mcp__proxy"]
+    options += ["--strict-mcp-config", "--mcp-config", json.dumps(config)]
+    home = tmp_path_factory.mktemp("home")
+    return Conversation(deployment, drive("claude-code", node_modules, options, home=home, calls=list(CALLS.values())))
 
 
 def test_the_first_request_has_the_built_in_tools_and_an_uncut_menu(conversation):

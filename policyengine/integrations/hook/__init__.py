@@ -1,0 +1,14 @@
+"""The resident engine behind `policyengine-hook`, and the hook's installer.
+
+| Module       | Job                                                              |
+|--------------|------------------------------------------------------------------|
+| `server`     | Serves the socket, and exits when idle                           |
+| `deployment` | Holds the engine, and loads it again when its files change       |
+| `governor`   | Answers one event: a prompt, a call or its outcome               |
+| `clients`    | What differs between Claude Code, Codex and Gemini CLI           |
+| `events`     | Reads an event                                                   |
+| `tools`      | Maps the clients' built-in tools to one catalog                  |
+| `protection` | Finds calls that would change the policy or switch the hook off  |
+| `notes`      | What must be remembered from one event to the next               |
+| `install`    | Adds the hook to a client's settings                             |
+"""

@@ -1,0 +1,114 @@
+"""The engine for one deployment file, loaded again whenever a file has changed.
+
+The files are checked at each event, and an invalid policy denies. The `watch` setting would keep the last valid one,
+and whoever had just tightened a rule would believe that it was in force.
+"""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from policyengine.engine import Engine
+from policyengine.integrations.hook.clients import Client
+from policyengine.integrations.hook.tools import Call
+from policyengine.integrations.terminal import login_name
+from policyengine.policy import Policy, files_under, input_paths
+from policyengine.settings import Settings
+from policyengine.settings.proxy import expanded
+from policyengine_hook import HookError
+
+Signature = tuple[int, ...] | None
+
+_OPEN_SCHEMA = {"type": "object", "additionalProperties": True}
+
+
+class Deployment:
+    """A loaded engine, with the identity that its sessions get."""
+
+    def __init__(self, config: str) -> None:
+        self.config = config
+        config_signature = signature(config)
+        settings = Settings.load(config)
+        self._inputs = input_paths(settings.policy) if settings.policy else []
+        self._loaded = self._signatures() | {config: config_signature}  # taken first, so no later edit is missed
+        stated = expanded(settings, settings.session.model_dump(exclude={"facts"}), "session")
+        self.user: str = stated["user"] or login_name()
+        self.scopes: list[str] = stated["scopes"]
+        self.engine = Engine.load(config=config)
+        self._definitions: dict[str, list[Any]] = {}
+        for tool in self.engine.policy.checked.tools.saved.values():
+            self._definitions.setdefault(tool.server, []).append(tool.definition)
+        self.own_paths = [config, *self._inputs, *files_under(self._inputs), *_records(settings)]
+
+    def is_current(self) -> bool:
+        """Return whether the files are as they were loaded."""
+        return self._signatures() == self._loaded
+
+    def learn(self, call: Call) -> None:
+        """Add a call's tool with an open schema, if the catalog lacks it."""
+        policy = self.engine.policy
+        if call.tool in policy.tools or call.tool in policy.quarantined or call.tool in policy.aliases:
+            return
+        definition = {"name": call.local_name, "description": "", "inputSchema": _OPEN_SCHEMA}
+        definitions = self._definitions | {call.server: [*self._definitions.get(call.server, []), definition]}
+        self.engine.set_tools(definitions)
+        self._definitions = definitions
+
+    def _signatures(self) -> dict[str, Signature]:
+        return {file: signature(file) for file in [self.config, *files_under(self._inputs)]}
+
+
+class Loader:
+    """Holds the current deployment."""
+
+    def __init__(self, config: str) -> None:
+        self._config = config
+        self._deployment: Deployment | None = None
+
+    def current(self) -> Deployment:
+        """Return the deployment as its files now describe it. Raises `PolicyError` for as long as they are invalid."""
+        if self._deployment is None or not self._deployment.is_current():
+            self.close()
+            self._deployment = Deployment(self._config)
+        return self._deployment
+
+    def close(self) -> None:
+        """Close the engine, if one is loaded."""
+        deployment = self._deployment
+        self._deployment = None
+        if deployment:
+            deployment.engine.close()
+
+
+def check_enforceable(policy: Policy, client: Client) -> None:
+    """Raise `HookError` if the policy has a rule that this client's hooks cannot enforce."""
+    filters = result_rules(policy)
+    if filters and not client.replaces_output:
+        cause = f"{client.title} does not let a hook replace every tool's output, so `{filters[0]}` cannot be enforced."
+        raise HookError(f"{cause} Remove the rule, or apply it to an MCP server with `policyengine proxy`.")
+    injected = [tool.name for tool in policy.tools.values() if tool.hidden]
+    if injected and not client.replaces_input:
+        cause = f"{client.title} does not let a hook replace a tool's input, so `inject` cannot reach {injected[0]}."
+        raise HookError(f"{cause} Remove it, or apply it to an MCP server with `policyengine proxy`.")
+
+
+def result_rules(policy: Policy) -> list[str]:
+    """Return the names of the `results` rules, in every layer."""
+    return [name for name in policy.rule_names if name.rpartition("/")[2].startswith("results.")]
+
+
+def signature(file: str) -> Signature:
+    """Return a value that changes when a file does."""
+    try:
+        status = os.stat(file)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _records(settings: Settings) -> list[str]:
+    """Return the files of the store and the audit log."""
+    database = settings.store.removeprefix("sqlite:///")
+    files = [settings.audit_target, *(database + suffix for suffix in ("", "-wal", "-shm", "-journal"))]
+    return [file for file in files if os.path.isabs(file)]

@@ -1,0 +1,182 @@
+"""Self-protection: finds calls that visibly change the policy, its records or the settings that run the hook.
+
+This stops an agent that tries the obvious way round a denial. It cannot see what a script or a build does.
+"""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice, pairwise
+from typing import Any
+
+import policyengine
+import policyengine_hook
+from policyengine.cel.shell import UnknownCommandsError, commands
+from policyengine.integrations.hook.clients import CLIENTS
+from policyengine.integrations.hook.events import Event
+from policyengine.integrations.hook.tools import Call, patched_paths, resolve
+
+# Programs that change no file that they are given. The wrappers among them have their commands listed separately.
+_HARMLESS = re.compile(
+    r"cat|cd|cmp|cut|diff|du|echo|e?grep|file|head|jq|less|ls|printf|pushd|pwd|readlink|realpath|rg|sha\d+sum|stat"
+    r"|tail|test|\[|wc|which|command|env|nice|nohup|sudo|time|timeout"
+)
+_HARMLESS_GIT = ("add", "blame", "commit", "diff", "grep", "log", "ls-files", "show", "status")
+_FIND_ACTIONS = ("-delete", "-exec", "-execdir", "-ok", "-okdir", "-fprint", "-fprintf", "-fls")
+# Programs that act on everything in a folder, and those whose last operand is where the others go.
+_RECURSIVE = ("rm", "mv", "chmod", "chown", "chgrp")
+_COPYING = ("cp", "mv", "install", "rsync")
+_INTERPRETER = re.compile(r"(python|node|perl|ruby|php|[gm]?awk|sqlite)[\d.]*")
+_CHANGES_ENGINE = re.compile(
+    r"(^|[ /])(policyengine[-_]hook (claude-code|codex|gemini)|policyengine "
+    r"(approvals (?!list|show|-h|--help)|keys (?!list|-h|--help)|(hook|block|unblock|erase|serve|api)( |$)))"
+)
+_WORD = re.compile(r"""[^\s;&|<>()`'"=,]+""")
+_HOME = re.compile(r"^(~|\$HOME|\$\{HOME\})(?=/|$)")
+# How an MCP tool that changes files is usually named, and its arguments that name them.
+_WRITING_TOOL = re.compile(r"(?i)write|edit|move|delete|remove|create|rename|patch|replace|append")
+_PATH_ARGUMENT = re.compile(r"(?i)path|file|dir|source|destination|target")
+# Sized for any line that a person would read. They keep the work linear in the line's length.
+_MAX_FOLDERS = 16
+_MAX_MATCHES = 1000
+_MAX_PATH = 4096
+
+
+def protected_paths(own: Iterable[str], event: Event, workspace: str | None) -> list[str]:
+    """Return the deployment's own paths, the hook's code and state, and every client's settings."""
+    paths = [*own, os.getcwd(), *policyengine.__path__, *policyengine_hook.__path__]
+    for client in CLIENTS.values():
+        projects = [os.path.join(project, client.folder) for project in {event.cwd, workspace or event.cwd}]
+        folders = [client.user_folder(event.variables), *projects]
+        paths += [os.path.join(folder, file) for folder in folders for file in client.files]
+        paths += client.managed
+    return paths
+
+
+class Protection:
+    """Judges calls against the paths that an agent must not change."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self._paths = {_as_prefix(path): path for path in map(os.path.realpath, paths)}
+
+    def objection(self, call: Call, cwd: str) -> str | None:
+        """Return why a call is refused, or None."""
+        if call.tool == "shell":
+            return self._judge_line(call.args["command"], call.args["cwd"])
+        if call.tool == "write":
+            return self._judge_paths(call.args["paths"], [cwd])
+        if call.server and _WRITING_TOOL.search(call.local_name):
+            named = [value for name, value in call.args.items() if _PATH_ARGUMENT.search(name)]
+            return self._judge_paths([value for value in named if isinstance(value, str)], [cwd])
+        return None
+
+    def _judge_line(self, line: str, cwd: str) -> str | None:
+        words = _WORD.findall(line)
+        folders = _folders(words, cwd)
+        try:
+            found = commands(line)
+        except UnknownCommandsError:  # so any word may be a program, or a file that is written
+            found = [{"program": ""}]
+        written = patched_paths(line) + [path for command in found for path in command.get("redirects_out", ())]
+        removed: list[str] = []
+        risky = [command for command in found if not _is_harmless(command)]
+        known = [command for command in risky if "operands" in command]
+        unknown = [command for command in risky if "operands" not in command]
+        spelled = [" ".join([command["program"], *command["operands"]]) for command in known]
+        # Where a word expands at run time, the words as they are written stand in for it.
+        if unknown:
+            spelled.append(" ".join(words))
+            known += _file_commands_as_written(line)
+        if unknown or any("redirects_out" not in command for command in found):
+            written += words
+        for command in known:
+            written += _written(command["program"], command["operands"], command.get("flags", ()))
+            removed += _removed(command["program"], command["operands"])
+        if any(map(_CHANGES_ENGINE.search, spelled)):
+            return "Only a person may answer approvals, or change the engine's records or hooks."
+        return self._judge_paths(written, folders) or self._judge_paths(removed, folders, with_contents=True)
+
+    def _judge_paths(self, paths: Iterable[str], folders: Sequence[str], with_contents: bool = False) -> str | None:
+        for path in _candidates(paths, folders, expand_globs=with_contents):
+            prefix = _as_prefix(path)
+            for protected_prefix, protected in self._paths.items():
+                holds_it = with_contents and protected_prefix.startswith(prefix) and os.path.exists(protected)
+                if holds_it or prefix.startswith(protected_prefix):
+                    return f"This call could change {protected}, which governs this agent."
+        return None
+
+
+def _file_commands_as_written(line: str) -> Iterator[dict[str, Any]]:
+    """Guess at the commands that remove or copy files, from the line's text alone."""
+    for part in re.split(r"[;&|\n]", line):
+        words = _WORD.findall(part)
+        for program in {*_RECURSIVE, *_COPYING}.intersection(words):
+            yield {"program": program, "operands": words[words.index(program) + 1 :]}
+
+
+def _is_harmless(command: Mapping[str, Any]) -> bool:
+    program = command["program"]
+    operands = command.get("operands")
+    flags = command.get("flags")
+    if _HARMLESS.fullmatch(program):
+        return True
+    if operands is None or flags is None:
+        return False
+    match program:
+        case "git":
+            return bool(operands) and operands[0] in _HARMLESS_GIT
+        case "sed":
+            return "-i" not in flags and "--in-place" not in flags
+        case "find":
+            return set(_FIND_ACTIONS).isdisjoint(flags)
+        case "policyengine":
+            return not _CHANGES_ENGINE.search(" ".join([program, *operands])) and {"init", "catalog"}.isdisjoint(
+                operands
+            )
+    return False
+
+
+def _written(program: str, operands: Sequence[str], flags: Sequence[str]) -> list[str]:
+    """Return the operands that may name a file that the command changes."""
+    if _INTERPRETER.fullmatch(program):
+        return [*operands, *(word for operand in operands for word in _WORD.findall(operand))]
+    if program in _COPYING and operands and {"-t", "--target-directory"}.isdisjoint(flags):
+        *sources, target = operands
+        copies = [os.path.join(target, os.path.basename(source)) for source in sources]
+        return [target, *copies, *(sources if program == "mv" else ())]
+    return [*operands, *(operand.partition("=")[2] for operand in operands)]
+
+
+def _removed(program: str, operands: Sequence[str]) -> Sequence[str]:
+    """Return the operands whose contents the command changes too."""
+    if program == "mv":
+        return operands[:-1]
+    return operands if program in _RECURSIVE else ()
+
+
+def _folders(words: Sequence[str], cwd: str) -> list[str]:
+    """Return the folders that a line's relative paths may start from."""
+    folders = [cwd]
+    for word, following in pairwise(words):
+        if word in ("cd", "pushd", "-C") and len(folders) < _MAX_FOLDERS:
+            folders += _candidates([following], [cwd, folders[-1]])
+    return list(dict.fromkeys(folders))
+
+
+def _candidates(paths: Iterable[str], folders: Sequence[str], expand_globs: bool = False) -> Iterator[str]:
+    home = os.path.expanduser("~")
+    for path in set(paths):
+        if not path or len(path) > _MAX_PATH or "\0" in path:
+            continue
+        path = _HOME.sub(lambda _: home, path)
+        for folder in set(folders):
+            matches = islice(glob.iglob(path, root_dir=folder), _MAX_MATCHES) if expand_globs else ()
+            yield from (resolve(each, folder) for each in (path, *matches))
+
+
+def _as_prefix(path: str) -> str:
+    """Return what a path and everything under it start with. Case is ignored, as on macOS."""
+    return f"{path.rstrip('/')}/".lower()

@@ -1,0 +1,161 @@
+"""Maps the clients' built-in tools to one catalog: `shell`, `read`, `write`, `fetch` and `web_search`."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from policyengine.catalog import CALL, SEARCH
+from policyengine.catalog.tool import full_name
+from policyengine.integrations.hook.clients import CLAUDE_CODE, CODEX, GEMINI
+from policyengine.integrations.hook.events import Event, text_field
+from policyengine_hook import HookError
+
+_PATCH_HEADER = re.compile(r"(?m)^[^\S\n]*\*\*\* (?:Add File|Update File|Delete File|Move to):(.*)")
+
+
+class Call(NamedTuple):
+    """A tool call as the policy sees it."""
+
+    local_name: str
+    args: dict[str, Any]
+    server: str = ""
+
+    @property
+    def tool(self) -> str:
+        """The tool's name in the policy."""
+        return full_name(self.server, self.local_name)
+
+
+def call_of(event: Event) -> Call:
+    """Return the call that an event is about. Raises `HookError` if a built-in tool's input has an unknown shape."""
+    name = text_field(event.fields, "tool_name")
+    args = event.fields.get("tool_input")
+    if not isinstance(args, dict):
+        args = {} if args is None else {"input": args}
+    if event.client is GEMINI:
+        args = {key: value for key, value in args.items() if key != "wait_for_previous"}  # it is for the scheduler
+        if context := event.fields.get("mcp_context"):
+            return Call(text_field(context, "tool_name"), args, text_field(context, "server_name"))
+    if mcp := re.fullmatch("mcp__(.+?)__(.+)", name):
+        return Call(mcp[2], args, mcp[1])
+    if name in (SEARCH, CALL):  # these names are the engine's own
+        return Call(name, args, event.client.name)
+    built_in = {CLAUDE_CODE.name: _claude_code, CODEX.name: _codex, GEMINI.name: _gemini}[event.client.name]
+    return built_in(name, args, event.cwd) or Call(name, args)
+
+
+def resolve(path: str, cwd: str) -> str:
+    """Return a path as an absolute one, with its symbolic links resolved."""
+    if "\0" in path:
+        raise HookError("A path cannot hold a NUL character.")
+    return os.path.realpath(os.path.join(cwd, path))
+
+
+def patched_paths(patch: str) -> list[str]:
+    """Return the files that a patch in Codex's format names."""
+    return [path.strip() for path in _PATCH_HEADER.findall(patch)]
+
+
+def _claude_code(name: str, args: dict[str, Any], cwd: str) -> Call | None:
+    match name:
+        case "Bash":
+            return _shell(text_field(args, "command"), cwd)
+        case "Monitor" if "command" in args:
+            return _shell(text_field(args, "command"), cwd)
+        case "Monitor":
+            return Call("fetch", {"url": text_field(args.get("ws"), "url")})
+        case "Read":
+            return _read([text_field(args, "file_path")], cwd)
+        case "Glob" | "Grep":
+            folder = os.path.expanduser(text_field(args, "path", ""))
+            return _read(_searched(folder, text_field(args, "pattern" if name == "Glob" else "glob", "")), cwd)
+        case "Write" | "Edit":
+            content = text_field(args, "content" if name == "Write" else "new_string")
+            return _write([text_field(args, "file_path")], content, cwd)
+        case "NotebookEdit":
+            return _write([text_field(args, "notebook_path")], text_field(args, "new_source", ""), cwd)
+        case "WebFetch":
+            return Call("fetch", {"url": text_field(args, "url")})
+        case "WebSearch":
+            return Call("web_search", {"query": text_field(args, "query")})
+    return None
+
+
+def _codex(name: str, args: dict[str, Any], cwd: str) -> Call | None:
+    match name:
+        case "Bash":
+            return _shell(text_field(args, "command"), cwd)
+        case "view_image":
+            return _read([text_field(args, "path")], cwd)
+        case "apply_patch":
+            patch = text_field(args, "command")
+            if paths := patched_paths(patch):
+                return _write(paths, patch, cwd)
+            raise HookError("The patch names no file.")
+    return None
+
+
+def _gemini(name: str, args: dict[str, Any], cwd: str) -> Call | None:
+    match name:
+        case "run_shell_command":
+            return _shell(text_field(args, "command"), resolve(text_field(args, "dir_path", ""), cwd))
+        case "read_file":
+            return _read(_gemini_readings([text_field(args, "file_path")]), cwd)
+        case "read_many_files":
+            patterns = args.get("include")
+            if not isinstance(patterns, list) or not all(isinstance(pattern, str) for pattern in patterns):
+                raise HookError("`include` must be a list of strings.")
+            return _read(_gemini_readings(patterns), cwd)
+        case "list_directory" | "glob" | "grep_search" | "search_file_content":
+            pattern = text_field(args, "pattern" if name == "glob" else "include_pattern", "")
+            return _read(_gemini_readings(_searched(text_field(args, "dir_path", ""), pattern)), cwd)
+        case "write_file" | "replace":
+            path = text_field(args, "file_path")
+            is_edit = name == "replace" and args.get("old_string") != ""
+            if is_edit and not os.path.isabs(path) and not os.path.exists(resolve(path, cwd)):
+                # Gemini CLI would search the workspace for a file whose path ends like this one.
+                raise HookError("There is no such file. Give its absolute path.")
+            content = text_field(args, "content" if name == "write_file" else "new_string")
+            return _write(_gemini_readings([path]), content, cwd)
+        case "web_fetch":
+            words = f"{text_field(args, 'url', '')} {text_field(args, 'prompt', '')}".split()
+            urls = {word for word in words if "://" in word}
+            if len(urls) != 1:
+                raise HookError("Give exactly one URL in each call.")
+            return Call("fetch", {"url": urls.pop()})
+        case "google_web_search":
+            return Call("web_search", {"query": text_field(args, "query")})
+    return None
+
+
+def _gemini_readings(paths: Iterable[str]) -> list[str]:
+    """Return each path in every way that Gemini CLI may take it: it drops `@` and `file://`, and decodes `%2E`."""
+    readings = []
+    for path in paths:
+        for bare in (path, path.removeprefix("file://"), re.sub(r"^@[/\\]*", "", path)):
+            readings += [bare, unquote(bare)]
+    return readings
+
+
+def _searched(folder: str, pattern: str) -> list[str]:
+    return [folder, os.path.join(folder, pattern)]
+
+
+def _shell(command: str, cwd: str) -> Call:
+    return Call("shell", {"command": command, "cwd": resolve("", cwd)})
+
+
+def _read(paths: Iterable[str], cwd: str) -> Call:
+    return Call("read", {"paths": _resolved(paths, cwd)})
+
+
+def _write(paths: Iterable[str], content: str, cwd: str) -> Call:
+    return Call("write", {"paths": _resolved(paths, cwd), "content": content})
+
+
+def _resolved(paths: Iterable[str], cwd: str) -> list[str]:
+    return list(dict.fromkeys(resolve(path, cwd) for path in dict.fromkeys(paths)))

@@ -1,0 +1,3 @@
+from policyengine_hook import main
+
+raise SystemExit(main())
