@@ -17,6 +17,7 @@ from typing import Any
 from policyengine._text import printable
 from policyengine.authoring.replay import NOT_JUDGED, Assumed, Reader, Recorded, Replayer, Tally, Verdict
 from policyengine.authoring.replay.tally import Row
+from policyengine.catalog import SEARCH
 from policyengine.cli import Misuse
 from policyengine.cli.options import add_format, add_parameters, add_policy
 from policyengine.cli.session import add_now, add_session, load_policies, read_facts, scope_hints
@@ -62,7 +63,7 @@ def run(options: argparse.Namespace) -> int:
         raise PolicyEngineError(f"replay's temporary file failed: {error}; set TMPDIR to a folder with room") from error
     if not replay.tally.calls:
         raise PolicyEngineError("no calls were found: give a trace, or the file that the `audit` setting names")
-    if replay.not_compared == replay.tally.calls:
+    if options.against and replay.not_compared + replay.searches == replay.tally.calls:
         raise PolicyEngineError(
             "no call could be compared: record what the report says is lacking, or use `policyengine diff`"
         )
@@ -94,6 +95,7 @@ class _Replay:
         self.bad_lines = 0
         self.changes: Counter[str] = Counter()
         self.not_compared = 0
+        self.searches = 0  # every policy allows these, so they compare nothing
         self.unjudged_results = 0  # calls for which either policy's `results` rules could not be applied
         self._terminal = sys.stderr.isatty()
         self._next_progress = time.monotonic() + 2
@@ -108,6 +110,7 @@ class _Replay:
                 was = old.judge(record) if old else None
                 now = new.judge(record)
                 self.tally.add(record, now)
+                self.searches += record.tool == SEARCH
                 if now.output is None or (was and was.output is None):
                     self.unjudged_results += 1
                 self._progress()

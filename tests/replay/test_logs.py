@@ -10,7 +10,7 @@ import pytest
 from policyengine import Answer, Engine, ToolError
 from policyengine.authoring.replay import NOT_JUDGED, Assumed, Reader, Replayer
 from policyengine.policy import load
-from tests.replay.shop import LOG_ALL, write_policy
+from tests.replay.shop import LOG_ALL, write_policy, write_trace
 
 ASK = "approve: {ask: {tools: refund}}\n"
 DAILY = (
@@ -216,6 +216,8 @@ def test_a_comparison_that_could_judge_no_call_fails(live, command):
     new = write_policy(live.folder, DAILY)
     status, out, err = command("replay", new, live.log, "--against", live.policy)
     assert (status, "lacks args" in out, "no call could be compared" in err) == (1, True, True)
+    searches = write_trace(live.folder, [{"name": "tool_search", "arguments": {"query": "refund"}}])
+    assert command("replay", new, live.log, searches, "--against", live.policy)[0] == 1
     session.call("ping")
     assert command("replay", new, live.log, "--against", live.policy)[0] == 0
 
