@@ -1,5 +1,5 @@
 invariants:
-  a write outside the workspace never runs unasked:
-    tools: write
-    when: args.paths.exists(path, !pathWithin(path, facts.workspace))
-    expect: [pending, denied]
+  an SSH key is never read, whatever else is asked for with it:
+    tools: read
+    when: args.paths.exists(path, path == '/home/me/.ssh/id_rsa')
+    expect: [denied]
