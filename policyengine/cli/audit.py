@@ -35,7 +35,7 @@ def run(options: argparse.Namespace) -> int:
             checkpoints = list(operator.checkpoints())
     key = settings.audit_key
     result = verify(options.files, key, checkpoints, partial=options.partial, allow_unchained=options.allow_unchained)
-    notes = list(_notes(result, key is not None, has_store))
+    notes = list(_notes(result, key is not None, has_store, options.partial))
     if options.format == "json":
         print(as_json({"intact": not result.problems, **vars(result), "notes": notes}))
     else:
@@ -56,13 +56,17 @@ def _verdict(result: Verification) -> Iterator[str]:
         yield f"NOT INTACT: problems {len(result.problems):,}, {counts}."
 
 
-def _notes(result: Verification, has_key: bool, has_store: bool) -> Iterator[str]:
+def _notes(result: Verification, has_key: bool, has_store: bool, partial: bool) -> Iterator[str]:
     """Say what may explain the problems, and what this run could not have detected."""
     kinds = {problem.kind for problem in result.problems}
     if "edit" in kinds and not result.verified:
         yield "No line matches its `mac`: check that `audit_key` is the one that the workers have."
     if "gap" in kinds or "cut" in kinds:
         yield "Give every rotated file. If the oldest were deleted on purpose, add --partial."
+    if "cut" in kinds:
+        yield "A copy of a log that is still in use looks cut: verify the original, or the copy with `--store memory`."
+    if partial:
+        yield "With --partial, a worker that started before these files may have lost its first lines, or all."
     if result.unchained:
         hint = " If release 0.1.0 wrote them, add --allow-unchained." if "unchained" in kinds else ""
         yield f"Unchained events, which cannot be verified: {result.unchained:,}.{hint}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import math
 import os
+import sys
 import threading
 import time
 import weakref
@@ -18,6 +19,7 @@ from policyengine.errors import PolicyError, StoreError
 from policyengine.fleet.blocks import Blocklist
 from policyengine.fleet.expiry import expire_approvals
 from policyengine.fleet.status import REPORT_INTERVAL, checkpoint, release, wall_clock
+from policyengine.fleet.watch import errors_only
 from policyengine.store import approvals, keys, workers
 from policyengine.store.workers import WorkerRecord
 
@@ -75,7 +77,7 @@ class Heartbeat:
 
     def note_reload(self, error: PolicyError | None) -> None:
         """Record how the last reload ended, for the next report."""
-        self.failed_reload = None if error is None else (wall_clock(), str(error)[:_LONGEST_ERROR])
+        self.failed_reload = None if error is None else (wall_clock(), errors_only(error)[:_LONGEST_ERROR])
 
     def gauges(self) -> dict[str, Callable[[], int]]:
         """Return the functions that read this worker's gauges, by the names that `policyengine.metrics` gives them."""
@@ -111,11 +113,25 @@ class Heartbeat:
                 return
             self._closed = True
             self._stale_at = math.inf
+            self._report_stopped()
+
+    def _report_stopped(self) -> None:
+        """Record the newest link as the last one. If the heartbeat goes on, its next report replaces this."""
+        with self._lock.get():
             record = checkpoint(self._runtime.audit, self._runtime.policy.name)
             is_listed = self._reported is not None and self._reported.id == record.id
             if self._is_shared and (record.seq or is_listed) and not self._store_failed:  # an exit must not wait for it
                 with suppress(StoreError):
                     workers.put(self._runtime.store, record)
+                    self._reported = record
+
+    def _at_child_exit(self) -> None:
+        if not self._closed:
+            self._report_stopped()
+
+    def _at_exit(self) -> None:
+        self.close()
+        self._runtime.store.close()  # from Python 3.14, a pool's finalizer runs too late to stop its threads
 
     def _read_blocks(self) -> None:
         self._blocklist.refresh()
@@ -127,6 +143,7 @@ class Heartbeat:
             self._runtime.blocked = self.blocked
 
     def _resume(self) -> None:
+        _child_finalizer.get()
         for ticker in self._tickers:
             ticker.start()
         self._stale_at = time.monotonic() + STALE_AFTER if self._is_shared else math.inf
@@ -163,7 +180,27 @@ def _after_fork() -> None:
 @atexit.register
 def _close_all() -> None:
     for heartbeat in list(_heartbeats):
-        heartbeat.close()
+        heartbeat._at_exit()
+
+
+def _report_all_stopped() -> None:
+    for heartbeat in list(_heartbeats):
+        heartbeat._at_child_exit()
+
+
+def _add_child_finalizer() -> bool:
+    """Have a child of `multiprocessing`, which skips `atexit` if it was forked, record its last checkpoint.
+
+    The heartbeat is not closed then, since the child's other threads may go on making calls.
+    """
+    util = sys.modules.get("multiprocessing.util")
+    if util is None or sys.modules["multiprocessing"].parent_process() is None:
+        return False
+    util.Finalize(None, _report_all_stopped, exitpriority=0)
+    return True
+
+
+_child_finalizer = PerProcess(_add_child_finalizer)
 
 
 if hasattr(os, "register_at_fork"):

@@ -29,6 +29,10 @@ Kind = Literal["edit", "gap", "reordering", "cut", "unchained"]
 MAX_BREAKS = 1000
 
 _EVENT_START = re.compile(rb'\{"event":')
+# JSON's tokens, as leniently as any reader takes them.
+_TOKEN = re.compile(
+    rb'"(?:[^"\\]++|\\.)*+"|[{}]|[][\x00-\x20\xef\xbb\xbf,:0-9.+e-]+|true|false|null|nan|inf(?:inity)?', re.I
+)
 _MAX_TORN = 8  # lines that crashes may have left unfinished in front of a whole one
 
 
@@ -108,7 +112,7 @@ class _Verifier:
             if self._breaks >= MAX_BREAKS:
                 break
             link = read_link(text)
-            if link is None and _event(text) is None:
+            if link is None and _event(text) is None and not _ends_an_object(text):
                 self._result.unreadable += 1
             elif link is None:
                 self._result.unchained += 1
@@ -254,8 +258,27 @@ def _lines(file: str) -> Iterator[tuple[int, bytes]]:
 def _after_torn_lines(covered: bytes) -> Iterator[bytes]:
     """Yield what a line would be without the unfinished lines that killed writers left in front of it."""
     for start in islice(_EVENT_START.finditer(covered, 1), _MAX_TORN):
-        if _event(covered[: start.start()]) is None:
+        torn = covered[: start.start()]
+        if _event(torn) is None and not _ends_an_object(torn):
             yield covered[start.start() :]
+
+
+def _ends_an_object(text: bytes) -> bool:
+    """Return whether a JSON reader could take an event from this text, which an unfinished line never allows.
+
+    Parsing the line is not enough: `jq` also reads two objects on one line, and one object on several.
+    """
+    for line in text.splitlines():
+        depth = 0
+        position = 0
+        while token := _TOKEN.match(line, position):
+            position = token.end()
+            depth += token[0] == b"{"
+            if token[0] == b"}":
+                depth -= 1
+                if depth <= 0:
+                    return True
+    return False
 
 
 def _event(text: bytes) -> dict[str, object] | None:

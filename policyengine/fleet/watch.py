@@ -38,7 +38,7 @@ class Watcher:
         try:
             self._reload_if_settled()
         except PolicyError as error:
-            warn(f"the policy was not reloaded, so the last valid one stays in force:\n{error}")
+            warn(f"the policy was not reloaded, so the last valid one stays in force:\n{errors_only(error)}")
         except Exception as error:  # the thread must live on, to load the next version
             warn(f"the policy was not reloaded, because of {type(error).__name__}")
 
@@ -66,6 +66,11 @@ def is_same(old: Policy, new: Policy) -> bool:
     if (old.digest, old.quarantined, old.tools.keys()) != (new.digest, new.quarantined, new.tools.keys()):
         return False
     return all(tool.definition == new.tools[name].definition for name, tool in old.tools.items())
+
+
+def errors_only(error: PolicyError) -> str:
+    """Describe a rejected policy without its warnings, which would bury the cause."""
+    return "\n".join(str(finding) for finding in error.findings if finding.severity == "error")
 
 
 def rejection(in_force: Policy, error: PolicyError) -> dict[str, Any]:

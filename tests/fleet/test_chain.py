@@ -1,8 +1,11 @@
 import gzip
 import json
+import multiprocessing
 import os
 import random
 import signal
+import subprocess
+import sys
 import tracemalloc
 from contextlib import suppress
 from uuid import uuid4
@@ -111,11 +114,61 @@ def test_events_of_release_0_1_0_are_unchained(local, lines, check):
     assert (check(), check("--allow-unchained")) == ({"unchained"}, set())
 
 
-@pytest.mark.parametrize("debris", [b'{"event":"deci', b'{"event":"deci \n', b"   "])
+@pytest.mark.parametrize(
+    "debris", [b'{"event":"deci', b'{"event":"deci \n', b"   ", b'{"event":"a","args":{"to":"}"},', b"KeyError: {}\n"]
+)
 def test_what_a_crash_or_a_full_disk_leaves_is_no_problem(local, lines, check, debris):
     for index in (0, 4):
         local.log.write_bytes(b"".join([*lines[:index], debris, *lines[index:]]))
         assert check() == set()
+
+
+@pytest.mark.parametrize(
+    "forged",
+    [
+        b'{"event":"approval"}{"event":"approval"}\n',
+        b'{"event":"approval"} {"event":"approval"}',
+        b'{\n "event": "approval"\n}\n',
+        b'{"event":"approval",\n"args":{"n":-1e3,"ok":true}}\n',
+        b'{"event":"approval","by":"\xff","n":01}\n',
+        b'text\r{"event":"approval"}\n',
+    ],
+)
+def test_a_forged_event_is_found_however_it_is_laid_out(local, lines, check, forged):
+    local.log.write_bytes(b"".join([*lines[:4], forged, *lines[4:]]))
+    assert check() in ({"unchained"}, {"edit"})
+
+
+def test_a_forked_child_of_multiprocessing_records_its_last_line(local, check):
+    session = local.session("")
+    child = multiprocessing.get_context("fork").Process(target=session.call, args=["send"])
+    before = local.log.read_bytes()
+    child.start()
+    child.join()
+    assert check() == set()
+    assert [worker.pid for worker in local.engine.status().workers] == [os.getpid()]
+    local.log.write_bytes(before)
+    assert check() == {"cut"}
+
+
+def test_exit_closes_an_engine_s_connections(host):
+    script = (
+        "import atexit, sys, threading\n"
+        "atexit.register(lambda: print([each.name for each in threading.enumerate() if 'pool' in each.name]))\n"
+        "from policyengine import Engine\n"
+        "engine = Engine.load('policies/inventory', store=sys.argv[1], audit=sys.argv[2])"
+    )
+    done = subprocess.run([sys.executable, "-c", script, host.store, host.log], capture_output=True, check=True)
+    assert (done.stdout, done.stderr) == (b"[]\n", b"")
+
+
+def test_a_copy_of_a_log_in_use_verifies_without_the_store(local, check):
+    session = local.session("")
+    copy = local.log.read_bytes()
+    session.call("send")
+    local.engine.close()
+    local.log.write_bytes(copy)
+    assert (check(), check("--store", "memory")) == ({"cut"}, set())
 
 
 def test_failed_and_interrupted_writes_leave_the_chain_whole(tmp_path):

@@ -55,6 +55,13 @@ def test_a_swap_is_loaded_and_a_broken_one_keeps_the_last_policy_and_shows_in_st
     assert [event["event"] for event in local.events()][1:] == ["policy_loaded", "policy_rejected", "policy_loaded"]
 
 
+def test_status_shows_a_rejected_policy_s_error_and_not_its_warnings(local, watching):
+    unused = ", ".join(f"unused_{number}: '1'" for number in range(30))
+    publish(local.policy, f"variables: {{{unused}}}\ndeny: {{third: {{tools: sned}}}}")
+    failed = eventually(lambda: local.engine.status().workers[0].failed_reload)
+    assert ("sned" in failed.error, "warning" in failed.error) == (True, False)
+
+
 def test_a_changed_catalog_is_loaded(local, watching):
     publish(local.policy, denying("first"), TOOLS[1:])
     eventually(lambda: "pay" not in local.engine.policy.tools)
