@@ -260,6 +260,44 @@ def test_lint_warns_where_a_rule_skips_a_similar_argument(argument, warns, layer
     ] * warns
 
 
+@pytest.mark.parametrize(
+    ("server", "name", "warns"),
+    [
+        ("disk", "read_file", True),
+        ("", "readFile", True),
+        ("", "Read-File", True),
+        ("", "read_file", False),
+        ("disk", "thread_file", False),
+    ],
+)
+def test_lint_warns_where_a_glob_skips_a_similar_tool(server, name, warns, layers):
+    team = layers("categories: {reads: {tools: 'read_*', open: true}}\ndeny: {reads: {tools: reads}}")
+    tools = {server: [tool(name)]} if server else [tool(name)]
+    found = [finding for finding in lint(team, tools) if finding.code == "similar-tool"]
+    assert [f"{name}` of `shop`" in finding.message for finding in found] == [True] * warns
+
+
+def test_a_similar_tool_that_the_team_adds_to_the_category_is_no_finding(layers):
+    base = "categories: {reads: {tools: 'read_*', open: true}}\ndeny: {reads: {tools: reads}}"
+    team = layers(base, "extends: {security: {policy: ../security, categories: {reads: [readFile]}}}")
+    assert "similar-tool" not in {finding.code for finding in lint(team, [tool("readFile")])}
+
+
+@pytest.mark.parametrize(
+    ("schema", "warns"),
+    [
+        ("maximum: 5", True),
+        ("type: [number, string], maximum: 5", True),
+        ("type: number, pattern: a", True),
+        ("type: [number, 'null'], maximum: 5", False),
+        ("type: number, anyOf: [{maximum: 5}, {const: 9}]", False),
+    ],
+)
+def test_a_bound_counts_only_for_its_own_type(schema, warns, layers):
+    layers(f"parameters: {{cap: {{default: 2, {schema}}}}}")
+    assert ("unbounded-parameter" in {finding.code for finding in lint("security")}) == warns
+
+
 def test_an_exception_is_compiled_only_for_its_policies_and_tools(layers, tools):
     base = "deny: {a: {tools: [shell, read_file]}}\n" + exception("deny.a, policies: shop, tools: shell")
 

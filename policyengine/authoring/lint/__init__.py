@@ -27,7 +27,9 @@ def lint(path: str | os.PathLike[str], tools: Any = None, parameters: Mapping[st
         findings.update(advise(checked))
     for base in checked.bases:
         assert base.against_own_catalog
-        findings.update(advise(base.against_own_catalog), layers.similar_arguments(base, document.settings["name"]))
+        name = document.settings["name"]
+        findings.update(advise(base.against_own_catalog))
+        findings.update(layers.similar_tools(base, name), layers.similar_arguments(base, name))
     if document.is_base:  # the policies that extend it give these values
         findings = {finding for finding in findings if finding.code != "missing-parameter"}
     suppressed = {entry for layer in document.layers for source in layer.sources for entry in _suppressed(source)}

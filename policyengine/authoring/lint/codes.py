@@ -260,7 +260,7 @@ CODES = {
     ),
     "unbounded-parameter": _warning(
         "A base's parameter has no bounds, so any policy can switch off the rules that read it.",
-        "A `minimum` of 0 or less does not count as one.",
+        "A `minimum` of 0 or less does not count as one, nor does a bound with no `type`.",
         fix="Add `maximum`, `minimum`, `enum` or `pattern`. For a list, bound its `items` or add `contains`.",
     ),
     "unknown-rule": _error(
@@ -275,6 +275,11 @@ CODES = {
         "A base's rule skips a tool whose argument is named much like the one that the rule reads.",
         "A rule on `path` does not see `file_path`.",
         fix="Make the rule read both names, or leave the tool out of its `tools`.",
+    ),
+    "similar-tool": _warning(
+        "A base's name or glob skips a tool whose name differs only in its server, case or separators.",
+        "`delete_*` does not cover `github__delete_file` or `deleteFile`.",
+        fix="Widen it, or add the tool to an open category under `extends`.",
     ),
     # Results, labels and sources
     "unknown-label": _error(

@@ -15,8 +15,8 @@ from policyengine.policy.checked import CheckedDocument
 from policyengine.policy.parse import ParsedRule
 from policyengine.policy.reader import BROKEN
 from policyengine.policy.sections import SECTIONS
+from policyengine.policy.selection import Selector
 
-_BOUNDS = {"enum", "const", "pattern", "maximum", "exclusiveMaximum", "contains"}
 # Two names this similar differ by a slip, as `amount` and `amout` do. `path` and `patch` are less similar.
 _NEAR = 0.9
 # A name that ends in one of these says something about a value, as `path_filter` does, and does not hold the value.
@@ -28,21 +28,37 @@ def unbounded_parameters(checked: CheckedDocument) -> Iterator[Finding]:
     for name, definition in checked.document.groups["parameters"].items():
         if definition.value is not BROKEN and not _is_bounded(definition.value.schema):
             message = f"`{name}` has no bounds, so a policy that extends this base can set it to anything"
-            yield definition.key.warning("unbounded-parameter", message, "add `maximum`, `enum` or `pattern`")
+            hint = "add `enum`, or a `type` with its `maximum` or `pattern`"
+            yield definition.key.warning("unbounded-parameter", message, hint)
 
 
-def _is_bounded(schema: Any) -> bool:
+def _is_bounded(schema: Any, kinds: Any = None) -> bool:
+    """A keyword such as `maximum` bounds one type only, so every type that the schema allows needs its own."""
     if not isinstance(schema, dict):
         return schema is False
-    if schema.get("type") in ("boolean", "null") or not _BOUNDS.isdisjoint(schema):
+    kinds = schema.get("type", kinds)
+    if "enum" in schema or "const" in schema or any(_is_bounded(part, kinds) for part in schema.get("allOf", ())):
         return True
-    if schema.get("minimum", 0) > 0 or schema.get("exclusiveMinimum", 0) > 0:
+    choices = [*schema.get("anyOf", ()), *schema.get("oneOf", ())]
+    if choices and all(_is_bounded(choice, kinds) for choice in choices):
         return True
-    if any(map(_is_bounded, [schema.get("items"), *schema.get("allOf", ())])):
-        return True
-    rest = [schema["additionalProperties"]] if "additionalProperties" in schema else []
-    parts = [*schema.get("anyOf", ()), *schema.get("oneOf", ()), *schema.get("properties", {}).values(), *rest]
-    return bool(parts) and all(map(_is_bounded, parts))
+    return bool(kinds) and all(_bounds(schema, kind) for kind in ([kinds] if isinstance(kinds, str) else kinds))
+
+
+def _bounds(schema: dict[str, Any], kind: str) -> bool:
+    """Return whether a schema bounds the values of one type."""
+    if kind in ("number", "integer"):
+        has_floor = schema.get("minimum", 0) > 0 or schema.get("exclusiveMinimum", 0) > 0
+        return has_floor or "maximum" in schema or "exclusiveMaximum" in schema
+    if kind == "string":
+        return "pattern" in schema
+    if kind == "array":
+        return "contains" in schema or _is_bounded(schema.get("items"))
+    if kind == "object":
+        rest = [schema["additionalProperties"]] if "additionalProperties" in schema else []
+        fields = [*schema.get("properties", {}).values(), *rest]
+        return bool(fields) and all(map(_is_bounded, fields))
+    return True
 
 
 def lapsed_exceptions(checked: CheckedDocument) -> Iterator[Finding]:
@@ -53,6 +69,31 @@ def lapsed_exceptions(checked: CheckedDocument) -> Iterator[Finding]:
         if exception["until"] and exception["until"] <= now and (document.applies(exception) or not document.layer):
             message = f"`{exception.name}` lapsed on {exception['until'].date()}"
             yield exception.node.value["until"].warning("lapsed-exception", message, "remove it, or set a later date")
+
+
+def similar_tools(base: CheckedDocument, extender: str) -> Iterator[Finding]:
+    """Warn where a base's name or glob misses a tool only by its server's prefix, its case or its separators."""
+    tools = base.tools.definitions
+    categories = {rule.id: rule["tools"] or [] for rule in base.document.rules["categories"]}
+    exact = Selector(tools)
+    respelled: dict[str, set[str]] = {}
+    for name, tool in tools.items():
+        for spelling in (name, tool.local_name):
+            respelled.setdefault(_snake_case(spelling), set()).add(name)
+    loose = Selector(respelled)
+    for rule, coverage in base.coverage.items():
+        if not SECTIONS[rule.section].restrains or rule.section == "exceptions":
+            continue
+        for item in (member for listed in rule["tools"] or () for member in categories.get(listed.value, [listed])):
+            alike = {name for spelling in loose.select((_snake_case(item.value),)) for name in respelled[spelling]}
+            for name in sorted(alike - exact.select((item.value,)) - coverage.selected):
+                message = f"`{item.value}` skips a tool whose name differs only in its server, case or separators"
+                hint = "widen it, or have the policy add the tool to an open category"
+                yield provoked_by(item.warning("similar-tool", message, hint), name, extender)
+
+
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[-.]", "_", name).lower()
 
 
 def similar_arguments(base: CheckedDocument, extender: str | None = None) -> Iterator[Finding]:
