@@ -20,12 +20,15 @@ constants:
   secrets_file: '(?i)(^|[/\\])(\.env(\.[^/\\]*)?|\.ssh|\.aws|\.netrc|[^/\\]*\.(pem|key))($|[/\\])'
 
 variables:
-  # Tools name a path in several ways. Lint warns when a team adds one that looks like another.
+  # Tools name a path in several ways. Lint warns when a team adds one that looks like one of these,
+  # but not for an unrelated name or a nested one.
   paths: |
     (has(args.path) ? [args.path] : []) +
     (has(args.paths) ? args.paths : []) +
     (has(args.file_path) ? [args.file_path] : []) +
-    (has(args.repo_path) ? [args.repo_path] : [])
+    (has(args.repo_path) ? [args.repo_path] : []) +
+    (has(args.source) && type(args.source) == string ? [args.source] : []) +
+    (has(args.destination) && type(args.destination) == string ? [args.destination] : [])
 
 # A team adds the tools whose names these globs miss.
 categories:

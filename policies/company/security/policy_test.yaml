@@ -9,6 +9,8 @@ tests:
     - {call: read_file, args: {path: app/.env.local}, expect: denied, rule: deny.secrets-files}
     - {call: read_files, args: {paths: [a.txt, tls/server.key]}, expect: denied, rule: deny.secrets-files}
     - {call: edit_file, args: {file_path: ~/.ssh/config, text: ''}, expect: denied, rule: deny.secrets-files}
+    - {call: move_file, args: {source: .env, destination: notes.txt}, expect: denied, rule: deny.secrets-files}
+    - {call: move_file, args: {source: notes.txt, destination: .env}, expect: denied, rule: deny.secrets-files}
     - {call: git_log, args: {repo_path: ~/.aws}, expect: denied, rule: deny.secrets-files}
 
   nothing goes out after customer data, even if the read failed:

@@ -20,7 +20,7 @@ from policyengine.policy.selection import Selector
 # Two names this similar differ by a slip, as `amount` and `amout` do. `path` and `patch` are less similar.
 _NEAR = 0.9
 # A name that ends in one of these says something about a value, as `path_filter` does, and does not hold the value.
-_ABOUT = {"count", "encoding", "filter", "format", "kind", "length", "limit", "mode", "size", "type"}
+_ABOUT = {"count", "encoding", "filter", "format", "kind", "length", "limit", "mode", "size", "timezone", "type"}
 
 
 def unbounded_parameters(checked: CheckedDocument) -> Iterator[Finding]:
