@@ -21,6 +21,7 @@ from pydantic_core import to_jsonable_python
 from policyengine._json import NotJson, dumps, loads
 
 _MCP_FIELDS = {"content", "structuredContent", "isError", "resultType", "_meta"}
+_UNCHANGED = {str, bool, type(None)}
 _PLAIN = {str, int, float, bool, list, type(None)}
 _MAX_INT_BITS = 14_000  # Python refuses to print an integer of more than 4,300 digits
 
@@ -104,10 +105,14 @@ class _Converter:
 
     def convert(self, value: Any) -> Any:
         kind = type(value)
-        if kind is str or kind is bool or value is None:
+        if kind in _UNCHANGED:
             return value
         if kind is dict:
-            return {self._key(key): self.convert(item) for key, item in value.items()}
+            converted = {}
+            for key, item in value.items():
+                name = key if type(key) is str and key.isascii() else self._key(key)
+                converted[name] = item if type(item) in _UNCHANGED else self.convert(item)
+            return converted
         if kind is list:
             return [self.convert(item) for item in value]
         if kind is int:
@@ -120,8 +125,6 @@ class _Converter:
         return self.convert(self._simplify(value))
 
     def _key(self, key: Any) -> str:
-        if type(key) is str and key.isascii():
-            return key
         plain = _as_json(self.convert(key))
         return _encodable(plain if isinstance(plain, str) else dumps(plain))
 
@@ -144,7 +147,7 @@ class _Converter:
             return dict(value)
         if isinstance(value, SimpleNamespace):
             return vars(value)
-        for method in ("to_dict", "tolist", "getvalue"):  # pandas, numpy, and files in memory
+        for method in ("_asdict", "to_dict", "tolist", "getvalue"):  # named tuples, pandas, numpy, files in memory
             if hasattr(kind, method):
                 return getattr(value, method)()
         if isinstance(value, io.IOBase):

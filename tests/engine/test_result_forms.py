@@ -7,6 +7,7 @@ import json
 import math
 import os
 import sqlite3
+from collections import namedtuple
 from decimal import Decimal
 from types import MappingProxyType
 from typing import Any
@@ -35,6 +36,7 @@ class Price(BaseModel):
     ("make", "data"),
     [
         (rows, [{"name": "Ana"}]),
+        (lambda: [namedtuple("Row", "name")("Ana")], [{"name": "Ana"}]),
         (lambda: np.arange(2000), list(range(2000))),
         (lambda: b"Error: not found", "Error: not found"),
         (lambda: b"\xff\xfe", "__4="),
