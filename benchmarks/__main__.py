@@ -18,6 +18,7 @@ for name in [
     "results",
     "fleet",
     "approvals",
+    "api",
     *NEED_DATA,
 ]:
     print(f"\n## {name}", flush=True)

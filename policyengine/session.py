@@ -184,7 +184,7 @@ class Session:
     def for_request(self, request: str, *, continuing: bool = False) -> Session:
         """Start a request, and return this session for it alone. This is for requests that overlap.
 
-        A host that does this for each call passes `continuing=True`, so that the current request is not restarted.
+        A host that does this for each call passes `continuing=True`, so that `call.seq` goes on counting.
         """
         caller = self._caller.for_request(checked_name("request", request), continuing)
         return Session(caller, self._toolset.for_caller(caller))

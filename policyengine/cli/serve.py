@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import argparse
-import signal
 import socket
 import sys
-from threading import Thread
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from policyengine.cli import Misuse
 from policyengine.cli.deployment import add_deployment, open_engine
+from policyengine.cli.server import address_of, handle_signals, listen
 from policyengine.engine import Engine
-from policyengine.errors import PolicyError
 from policyengine.settings.serve import filled, is_loopback, page_url
 
 if TYPE_CHECKING:
@@ -52,12 +50,10 @@ def run(options: argparse.Namespace) -> int:
         server = _server(engine)
         url = page_url(settings)
         with _listen(engine, options) as listener:
-            host, port = listener.getsockname()[:2]
-            address = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+            address = address_of(listener)
             where = f"{url} (listening on {address})" if url else address
             print(f"Approvals for `{engine.policy.name}` are at {where}", file=sys.stderr)
-            if hasattr(signal, "SIGHUP"):
-                signal.signal(signal.SIGHUP, lambda *_: Thread(target=_reload, args=[engine]).start())
+            handle_signals(engine)
             server.run([listener])
     return 0
 
@@ -99,15 +95,4 @@ def _listen(engine: Engine, options: argparse.Namespace) -> socket.socket:
     port = settings.serve.port if options.port is None else options.port
     if not is_loopback(host) and not settings.serve.url:
         raise Misuse(f"to listen on {host}, set `serve.url` to the address that people will open; others are refused")
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except (OSError, OverflowError) as error:
-        raise Misuse(f"cannot listen on {host}:{port}: {error}; choose another with --host or --port") from None
-
-
-def _reload(engine: Engine) -> None:
-    try:
-        engine.reload()
-        print("The policy was reloaded.", file=sys.stderr)
-    except PolicyError as error:
-        print(f"{error}\nThe previous policy stays in force.", file=sys.stderr)
+    return listen(host, port)

@@ -95,7 +95,7 @@ class Caller:
     def start_request(self, request: str, continuing: bool = False) -> None:
         """Make `request` the current one, for this caller and for those that have started none.
 
-        Its calls are counted from zero again, unless it is `continuing` and already current.
+        Its calls are counted from zero again, unless it is `continuing`.
         """
         stored = self.refresh()
         if not continuing or stored != request:
@@ -121,7 +121,7 @@ class Caller:
             record = sessions.get(sql, self.key)
             current = record.request if record else ""
             request = IMPLIED + id if window is None else self._recurring(IMPLIED + id, current, window)
-            sessions.start_request(sql, self.key, request, restart=False)
+            sessions.start_request(sql, self.key, request, restart=request != current)
         self._adopt(request)
 
     def facts(self, policy: Policy, invoke: Invoke | None = None, layer: str = "") -> Mapping[str, Any]:

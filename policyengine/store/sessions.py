@@ -37,22 +37,20 @@ def touch(sql: Sql, session: str, policy: str, user: str, request: str, now: int
 
 
 def start_request(sql: Sql, session: str, request: str, restart: bool) -> None:
-    """Make `request` the current one, and count its calls from zero. The transaction must lock the session.
+    """Make `request` the current one. With `restart`, count its calls from zero. The transaction must lock the session.
 
-    If it is current already, only `restart` resets its count. The request that it replaces may still be making calls,
-    so that one's count moves to a row of its own.
+    The request that it replaces may still be making calls, so that one's count moves to a row of its own.
     """
-    counting = "SELECT policy, request, seq, touched FROM pe_sessions WHERE id = ? AND seq > 0 AND request <> ?"
+    made = 0 if restart else calls_made(sql, session, request)
+    counting = "SELECT policy, request, seq, touched FROM pe_sessions WHERE id = ? AND request <> ?"
     for policy, earlier, seq, touched in sql(counting, session, request):
-        sql(
-            f"{_INSERT} VALUES (?, ?, '', '', ?, ?) ON CONFLICT (id) DO UPDATE SET seq = excluded.seq",
-            *(_counter(session, earlier), policy, seq, touched),
-        )
-    start = "UPDATE pe_sessions SET request = ?, seq = 0 WHERE id = ?"
-    if restart:
-        sql(start, request, session)
-    else:
-        sql(f"{start} AND request <> ?", request, session, request)
+        if seq:
+            sql(
+                f"{_INSERT} VALUES (?, ?, '', '', ?, ?) ON CONFLICT (id) DO UPDATE SET seq = excluded.seq",
+                *(_counter(session, earlier), policy, seq, touched),
+            )
+    sql("DELETE FROM pe_sessions WHERE id = ?", _counter(session, request))
+    sql("UPDATE pe_sessions SET request = ?, seq = ? WHERE id = ?", request, made, session)
 
 
 def calls_made(sql: Sql, session: str, request: str) -> int:

@@ -116,3 +116,9 @@ def test_an_object_that_implied_a_request_follows_the_hosts_later_mark(host):
     host.session().new_request("the-hosts")
     session.imply_request("m2")
     assert (pay(session), session.request) == ("ok", "the-hosts")
+
+
+def test_requests_that_alternate_each_keep_their_count(host):
+    session = host.session("deny: {third: {tools: pay, when: call.seq > 2}}")
+    statuses = [pay(session.for_request(request, continuing=True)) for request in "ababab"]
+    assert statuses == ["ok"] * 4 + ["denied"] * 2
