@@ -33,6 +33,10 @@ def pay(amount: int, key: str = "") -> str:
         print(amount, key, file=file)
     return "paid"
 
+@server.tool()
+def owner() -> dict:
+    return {"name": "Ana Lima", "salary": "confidential-figure"}
+
 server.run()
 """
 
@@ -58,6 +62,14 @@ def install(machine, client, *, prompts=True):
         settings = json.loads(file.read_text())
         del settings["hooks"][EVENTS[client][0]]
         file.write_text(json.dumps(settings))
+
+
+def add_bank(machine, client):
+    (machine.home / "bank.py").write_text(BANK)
+    file = machine.home / (".gemini/settings.json" if client == "gemini" else ".claude.json")
+    file.parent.mkdir(exist_ok=True)
+    server = {"command": sys.executable, "args": [str(machine.home / "bank.py")]}
+    file.write_text(json.dumps({"mcpServers": {"bank": server}}))
 
 
 def run(machine, client, node_modules, calls):
@@ -145,11 +157,7 @@ def test_an_mcp_tool_gets_its_injected_key_and_runs_once(machine, client, node_m
     catalog = {"": json.loads(CATALOG.read_text()), "bank": [{"name": "pay", "inputSchema": schema}]}
     (machine.rules / "tools.json").write_text(json.dumps(catalog))
     machine.write_policy("idempotency:\n  once: {tools: bank__pay, key: '[session.id, call.digest]', inject: key}\n")
-    (machine.home / "bank.py").write_text(BANK)
-    file = machine.home / (".gemini/settings.json" if client == "gemini" else ".claude.json")
-    file.parent.mkdir(exist_ok=True)
-    server = {"command": sys.executable, "args": [str(machine.home / "bank.py")]}
-    file.write_text(json.dumps({"mcpServers": {"bank": server}}))
+    add_bank(machine, client)
     install(machine, client)
     pay = ("mcp_bank_pay" if client == "gemini" else "mcp__bank__pay", {"amount": 5})
     loading = [] if client == "gemini" else [("ToolSearch", {"query": "select:mcp__bank__pay"})]
@@ -162,11 +170,17 @@ def test_an_mcp_tool_gets_its_injected_key_and_runs_once(machine, client, node_m
 
 
 def test_gemini_reads_only_the_filtered_result(machine, node_modules):
-    machine.write_policy("results:\n  mail: {tools: '*', mask: email}\n")
+    machine.write_policy("""
+results:
+  mail: {tools: '*', mask: email}
+  pay: {tools: '*', when: tool.name == 'bank__owner', drop: salary}
+""")
+    add_bank(machine, "gemini")
     (machine.project / "contacts").write_text("Write to ana@example.com")
     install(machine, "gemini")
     calls = [("read_file", {"file_path": "contacts"}), shell("gemini", "cat contacts; false")]
     calls += [("replace", {"file_path": "contacts", "old_string": "Write", "new_string": "Send", "instruction": "."})]
-    seen = run(machine, "gemini", node_modules, calls)
-    assert len(machine.log("outcome")) == 3
+    seen = run(machine, "gemini", node_modules, [*calls, ("mcp_bank_owner", {})])
+    assert len(machine.log("outcome")) == 4
+    assert "Ana Lima" in seen and "confidential-figure" not in seen
     assert seen.count("Write to ***") == 2 and "ana@example.com" not in seen

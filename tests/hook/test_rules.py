@@ -86,8 +86,26 @@ def test_results_are_filtered_for_gemini_and_refused_for_the_others(machine):
     machine.shell("ls", "gemini")
     assert machine.after({"llmContent": "nothing to hide"}, "gemini") == {}
     machine.shell("ls", "gemini")
-    assert refusal(machine.after({"llmContent": "to ana@example.com"}, "gemini")) == "to ***"
+    assert refusal(machine.after({"llmContent": "to ana@example.com"}, "gemini")).split("\n")[1:-1] == ["to ***"]
     assert "did not see this call start" in refusal(machine.after({"llmContent": "ana@example.com"}, "gemini"))
     machine.shell("ls", "gemini")
     failed = {"llmContent": "ana@example.com", "error": {"message": "it failed"}}
-    assert refusal(machine.after(failed, "gemini")).endswith("it failed")
+    replaced = refusal(machine.after(failed, "gemini"))
+    assert "it failed" in replaced and "ana@" not in replaced
+
+
+@pytest.mark.parametrize(
+    ("client", "response"),
+    [
+        ("claude-code", [{"type": "text", "text": '{"n": 7}'}]),
+        ("gemini", {"llmContent": [{"text": '<untrusted_context>\n{"n": 7}\n</untrusted_context>'}]}),
+    ],
+)
+def test_rules_read_the_fields_of_an_mcp_result(machine, client, response):
+    machine.write_policy("""  marked: {tools: shell, when: has(state.n) && state.n == 7}
+state:
+  n: {tools: '*', when: tool.name == 'bank__count', value: result.n}
+""")
+    machine.before("mcp__bank__count", {}, client)
+    machine.after(response, client)
+    assert "deny.marked" in refusal(machine.shell("ls", client))

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from policyengine._results import is_mcp
 from policyengine.integrations.hook.clients import CLAUDE_CODE, GEMINI, Client, Stage
 from policyengine_hook import HookError
 
 # Where Claude Code has a person to ask. `claude -p` and the Agent SDK have other entry points.
 _INTERACTIVE_ENTRY_POINTS = ("cli", "claude-vscode")
 _ASKING_MODES = ("default", "acceptEdits", "plan")
+_UNTRUSTED = re.compile(r"<untrusted_context[^>]*>\n(.*)\n</untrusted_context>", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -56,8 +59,27 @@ class Event:
         if self.fields["hook_event_name"] == "PostToolUseFailure":
             return _error_result(self.fields.get("error"))
         if self.client is GEMINI and isinstance(response, dict):
-            return _error_result(response["error"]) if response.get("error") else response.get("llmContent")
+            return _error_result(response["error"]) if response.get("error") else _unwrapped(response.get("llmContent"))
+        if isinstance(response, list) and is_mcp({"content": response}):  # Claude Code sends only the blocks
+            return {"content": response}
         return response
+
+
+def wrapped(text: str) -> str:
+    """Mark a tool's text as untrusted, as Gemini CLI does."""
+    escaped = text.replace("</untrusted_context>", "&lt;/untrusted_context&gt;")
+    return f"<untrusted_context>\n{escaped}\n</untrusted_context>"
+
+
+def _unwrapped(content: Any) -> Any:
+    """Return Gemini CLI's text without its markers, and its parts as an MCP result, so that rules see the fields."""
+    if isinstance(content, str):
+        marked = _UNTRUSTED.fullmatch(content)
+        return marked[1] if marked else content
+    if not isinstance(content, list):
+        return content
+    texts = [part.get("text") if isinstance(part, dict) else part for part in content]
+    return {"content": [{"type": "text", "text": _unwrapped(text)} for text in texts if isinstance(text, str)]}
 
 
 def _error_result(error: Any) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from typing import Any
 from policyengine import Approval, Outcome
 from policyengine.integrations.hook.clients import GEMINI
 from policyengine.integrations.hook.deployment import Deployment, check_enforceable, result_rules
-from policyengine.integrations.hook.events import Event, text_field
+from policyengine.integrations.hook.events import Event, text_field, wrapped
 from policyengine.integrations.hook.notes import Notes
 from policyengine.integrations.hook.protection import Protection, protected_paths
 from policyengine.integrations.hook.tools import Call, call_of
@@ -148,7 +148,7 @@ class Governor:
         outcome = self._session.finish(call, result=result)
         # The rules read a failure's message, and the client may have more to show, so a failure is always replaced.
         if is_filtered and (outcome.status != "ok" or outcome.data != result):
-            return denial(event.client.name, outcome.text)
+            return denial(event.client.name, wrapped(outcome.text))
         return {}
 
 
