@@ -19,6 +19,8 @@ for name in [
     "fleet",
     "approvals",
     "api",
+    "hook",
+    "diff",
     *NEED_DATA,
 ]:
     print(f"\n## {name}", flush=True)

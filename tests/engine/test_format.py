@@ -51,7 +51,7 @@ def restore(store, name):
             connection.execute((STORES / f"{name}.postgres.sql").read_text())
 
 
-@pytest.mark.parametrize("name", [f"v{number + 1}" for number in range(len(migrations.MIGRATIONS))])
+@pytest.mark.parametrize("name", sorted({CURRENT} | {file.name.partition(".")[0] for file in STORES.iterdir()}))
 def test_a_stored_schema_opens_whole(host, name):
     restore(host.store, name)
     session = host.session(POLICY.replace("defer: {rare: {tools: [refund, cancel], mode: always}}", ""))
