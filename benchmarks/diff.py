@@ -32,6 +32,10 @@ def measure_mutants(scratch, count, seed):
         seconds.append(time.process_time() - started)
         worst = min(tools, key=lambda tool: WORST_FIRST.index(tool.verdict))
         verdicts[worst.verdict] += 1
+        if len(seconds) % 50 == 0:
+            print(
+                f"{dict(verdicts)}; median {statistics.median(seconds):.3f} s, worst {max(seconds):.1f} s", flush=True
+            )
         if worst.verdict in ("unknown", "not_compared") or seconds[-1] > 5:
             print(f"  {worst.verdict}, {seconds[-1]:.1f} s: {description[:240]}: {worst.name}: {worst.reason[:100]}")
         examples[old] += [(tool.name, tool.example) for tool in tools if tool.example]

@@ -13,7 +13,7 @@ from typing import Any
 import z3
 
 from policyengine.authoring.diff import patterns, regex
-from policyengine.authoring.diff.containers import Built, Entry, constant, contains, equal, index
+from policyengine.authoring.diff.containers import Built, Entry, constant, contains, equal, index, is_readable_whole
 from policyengine.authoring.diff.inputs import EVERY_KIND, unknown
 from policyengine.authoring.diff.problem import Problem
 from policyengine.authoring.diff.schemas import Schema, is_pattern
@@ -450,7 +450,9 @@ def _came_from(problem: Problem, value: Case, names: Case, sources: Case) -> Val
 def _links(problem: Problem, value: Case) -> Value:
     """In an example, a text is either one link or has none."""
     if problem.is_proof:
-        return _unmodelled(problem, "links", [value])
+        found = _unmodelled(problem, "links", [value])
+        problem.assume(implies(is_readable_whole(value.alone), found.ok))
+        return found
     entries = _finite_entries(value) if value.kind == "list" else [Entry(True, ERROR, value.alone)]
     links = []
     for entry in entries:
