@@ -1,6 +1,6 @@
 """How often `diff` decides an edit to a shipped policy, how long it takes, and whether it ever proves a loosening.
 
-python -m benchmarks.diff [--mutants 300] [--pairs 10000] [--seed 1]
+python -m benchmarks.diff [--mutants 300] [--pairs 10000] [--seed 1] [--skip POLICY]
 """
 
 import argparse
@@ -23,10 +23,10 @@ WORST_FIRST = ["looser", "unknown", "not_compared", "proved", "unchanged"]
 RANKS = {"deny": 0, "approve": 1, "allow": 2}
 
 
-def measure_mutants(scratch, count, seed):
+def measure_mutants(scratch, count, seed, skip):
     """Return how many proofs are wrong, judged by the examples that were found for other edits to the same policy."""
     verdicts, seconds, examples, proofs = Counter(), [], defaultdict(list), []
-    for description, old, new in mutants(scratch, count, seed):
+    for description, old, new in mutants(scratch, count, seed, skip):
         started = time.process_time()
         tools = diff(old, new, now=NOW)
         seconds.append(time.process_time() - started)
@@ -73,9 +73,10 @@ def main():
     parser.add_argument("--mutants", type=int, default=300)
     parser.add_argument("--pairs", type=int, default=10_000)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--skip", action="append", default=[], help="a policy to leave out")
     options = parser.parse_args()
     with TemporaryDirectory() as folder:
-        wrong = measure_mutants(Path(folder), options.mutants, options.seed) if options.mutants else 0
+        wrong = measure_mutants(Path(folder), options.mutants, options.seed, options.skip) if options.mutants else 0
         wrong += measure_pairs(Path(folder), options.pairs, options.seed)
     sys.exit(1 if wrong else 0)
 

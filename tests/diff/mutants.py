@@ -69,11 +69,11 @@ def edits(document):
                     yield f"{section}.{name}: {json.dumps(option)}", mutant
 
 
-def mutants(scratch, count, seed):
+def mutants(scratch, count, seed, skip=()):
     """Yield the description, the old policy and the new policy of `count` random edits that load."""
     root = Path(shutil.copytree(POLICIES, scratch / "policies"))
     found = []
-    for folder in sorted({file.parent for file in root.rglob("policy.yaml")}):
+    for folder in sorted({file.parent for file in root.rglob("policy.yaml") if file.parent.name not in skip}):
         for file in sorted(folder.glob("*.yaml")):
             if not file.name.endswith("_test.yaml"):
                 found += [(folder, file, *edit) for edit in edits(read_yaml(file).plain())]
