@@ -204,3 +204,10 @@ def test_a_changed_result_filter_is_not_compared(compare):
     old, new = (f"results: {{r: {{tools: pay, mask: [{{pattern: '{pattern}'}}]}}}}" for pattern in ("a+", "b+"))
     assert compare(old, old).verdict == "unchanged"
     assert compare(old, new).reason == "results.r changed in `mask`"
+
+
+def test_a_changed_nested_default_is_never_proved(compare, write):
+    schemas = [{"type": "object", "properties": {"force": {"type": "boolean", "default": it}}} for it in (True, False)]
+    old, new = (write(denying("args.options.force"), {"options": schema}) for schema in schemas)
+    assert not compare(old, new).passes
+    assert compare(old, old).verdict == "unchanged"

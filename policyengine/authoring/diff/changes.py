@@ -17,7 +17,7 @@ from policyengine.authoring.diff.problem import UNTRANSLATABLE, Problem
 from policyengine.authoring.diff.rules import INDIRECT_SECTIONS, CheckedRule, rules_of
 from policyengine.authoring.diff.signatures import field_signature, value_signature
 from policyengine.authoring.diff.terms import Formula, all_of, any_of, negate
-from policyengine.authoring.diff.tightening import essence, is_tightening
+from policyengine.authoring.diff.tightening import essence, has_nested_default, is_tightening
 from policyengine.authoring.diff.values import Value
 from policyengine.catalog.location import Location, closing_schema
 from policyengine.policy import Policy
@@ -64,6 +64,8 @@ class ToolChange:
         if self.name not in self.old.tools:
             return False
         old, new = self.old.tools[self.name], self.new.tools[self.name]
+        if has_nested_default(old.normal) or has_nested_default(new.normal):
+            return old.hidden == new.hidden and repr(old.normal) == repr(new.normal)
         return old.hidden == new.hidden and (old.schema == new.schema or essence(old.normal) == essence(new.normal))
 
     @cached_property
@@ -73,6 +75,7 @@ class ToolChange:
             return []
         old, new = self.old.rules[self.name].tool, self.new.rules[self.name].tool
         is_comparable = old.hidden == new.hidden and old.closed == new.closed and not (old.canonical or new.canonical)
+        is_comparable = is_comparable and not (has_nested_default(old.normal) or has_nested_default(new.normal))
         if not (self.has_same_schema or (is_comparable and is_tightening(old.normal, new.normal))):
             return [Change("its schema changed")]
         root = Location.root(new.normal)
@@ -147,6 +150,8 @@ class ToolChange:
             case ("approve", "when" | "exceptions") | ("approve" | "limits", "message"):
                 return True
             case "approve", "by":
+                if before and "facts" in old.trees[before].reads:  # a fact that fails denies the call
+                    return False
                 roles = [rule for rule in self.old_rules.values() if rule.section == "approve" and rule["by"]]
                 if before and len(roles) > 1:  # two roles that become alike can be filled by one person
                     return False

@@ -30,7 +30,8 @@ def compare_tools(old: Policy, new: Policy, start: datetime, other_changes: Sequ
     changes = {name: ToolChange(old, new, name, start) for name in sorted(new.tools)}
     general = [*other_changes, *(change.description for change in policy_changes(old, new))]
     shared = [change for tool in changes.values() for change in tool.rule_changes if change.writes]
-    verdicts = [ToolDiff(name, "proved", "it can no longer be called") for name in old.tools.keys() - new.tools.keys()]
+    gone = "it is no longer in the catalog, but a host that supplies it may still run it"
+    verdicts = [ToolDiff(name, "not_compared", gone) for name in old.tools.keys() - new.tools.keys()]
     with Trial(old, start) as old_trial, Trial(new, start) as new_trial:
         for tool in changes.values():
             reasons = [*general, *_reasons(tool, shared, changes)]

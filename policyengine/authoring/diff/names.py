@@ -14,8 +14,8 @@ from policyengine.authoring.diff.problem import SIZE, Problem
 from policyengine.authoring.diff.rules import digest_signature, fact_schema, facts_signature
 from policyengine.authoring.diff.schemas import Schema
 from policyengine.authoring.diff.signatures import value_signature
-from policyengine.authoring.diff.terms import BOOL, INT, REF, Formula, Term, all_of, implies
-from policyengine.authoring.diff.tightening import essence, is_tightening
+from policyengine.authoring.diff.terms import BOOL, INT, REF, Formula, Term, Unsupported, all_of, implies
+from policyengine.authoring.diff.tightening import essence, has_nested_default, is_tightening
 from policyengine.authoring.diff.values import ERROR, Value, boolean, choose, scalar
 from policyengine.catalog import Tool
 from policyengine.cel.times import SECOND, nanos
@@ -43,6 +43,8 @@ class Call:
 
     def __init__(self, problem: Problem, tool: Tool, start: datetime) -> None:
         """The arguments fit the schema of `tool`."""
+        if problem.is_proof and has_nested_default(tool.normal):
+            raise Unsupported
         self.problem = problem
         self._schema = Schema(({"type": "object"}, tool.normal), tool.normal.get("$defs", {}))
         self._start = start
@@ -112,6 +114,8 @@ class Call:
         """A fact that is missing takes its default. One that does not fit its schema is an error."""
         problem = self.problem
         schema = fact_schema(layer, name)
+        if problem.is_proof and has_nested_default({"properties": {name: schema}}):
+            raise Unsupported
         is_supplied = problem.symbol(("supplied", name), BOOL)
         is_valid = problem.symbol(("valid", name, essence(schema)), BOOL)
         others = self._fact_schemas.setdefault(name, [])

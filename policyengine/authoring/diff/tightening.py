@@ -24,6 +24,17 @@ def is_tightening(old: Any, new: Any) -> bool:
     return _accepts_all(_without_annotations(old), _without_annotations(new))
 
 
+def has_nested_default(schema: Any, depth: int = 0) -> bool:
+    """Return whether anything deeper than a schema's own properties may have a default other than null."""
+    if isinstance(schema, list):
+        return any(has_nested_default(part, depth + 1) for part in schema)
+    if not isinstance(schema, dict):
+        return False
+    if depth > 2 and schema.get("default") is not None:
+        return True
+    return any(has_nested_default(part, depth + (3 if key == "$defs" else 1)) for key, part in schema.items())
+
+
 def _text(value: Any) -> str:
     return json.dumps(value, sort_keys=True)  # unlike `==`, this tells `true` from 1
 
