@@ -9,6 +9,7 @@ from typing import NamedTuple
 from policyengine.dispatch import quorum, terms
 from policyengine.dispatch.activation import Activation
 from policyengine.dispatch.approval_types import Eligibility, Refusal
+from policyengine.dispatch.verdicts import RuleError
 from policyengine.policy.sections import Approve
 from policyengine.store.approvals import ApprovalRecord, StoredAnswer, Terms
 
@@ -29,7 +30,7 @@ class Approver(NamedTuple):
 def assess(call: Activation, record: ApprovalRecord, by: str, groups: Sequence[str]) -> Approver:
     """Evaluate each rule's `by` for one person. The worker that runs the call does so again. Raises `RuleError`."""
     asked = [rule for rule in call.rules.of(Approve) if rule.name in record.rules]
-    refusing = [rule for rule in asked if not terms.accepts(call, rule, by, groups, record)]
+    refusing = _refusing(call, asked, record, by, groups)
     accepted_by = [name for name in record.rules if all(rule.name != name for rule in refusing)]
     is_barred = quorum.person(by) == quorum.person(record.user) and any(
         terms.accepts_stranger(call, rule, groups, record) for rule in refusing
@@ -40,6 +41,24 @@ def assess(call: Activation, record: ApprovalRecord, by: str, groups: Sequence[s
         required = dict.fromkeys(record.rules, _ANYONE)
         required |= {rule.name: terms.terms_of(call, rule, roles[rule.name], record) for rule in asked}
     return Approver(by, list(groups), accepted_by, is_barred, required)
+
+
+def _refusing(
+    call: Activation, rules: Sequence[Approve], record: ApprovalRecord, by: str, groups: Sequence[str]
+) -> list[Approve]:
+    """Return the rules that do not accept a person. A `by` that errs refuses them, and raises if no other accepts."""
+    refusing = []
+    errors = []
+    for rule in rules:
+        try:
+            if terms.accepts(call, rule, by, groups, record):
+                continue
+        except RuleError as error:  # as `facts.limits[approver.id]` does, for someone who answers for another rule
+            errors.append(error)
+        refusing.append(rule)
+    if errors and len(refusing) == len(rules):
+        raise errors[0]
+    return refusing
 
 
 def with_approval(record: ApprovalRecord, approver: Approver, answer: StoredAnswer) -> ApprovalRecord:

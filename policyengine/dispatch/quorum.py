@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Mapping, Sequence
 
 from policyengine.store.approvals import StoredAnswer, Terms
@@ -9,7 +10,7 @@ from policyengine.store.approvals import StoredAnswer, Terms
 
 def person(name: str) -> str:
     """Return the form in which names are compared, so that `Ben` and `ben` do not make two people."""
-    return name.strip().casefold()
+    return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
 def count(

@@ -9,6 +9,7 @@ from policyengine._json import digest
 from policyengine.dispatch.activation import Activation, Names
 from policyengine.dispatch.caller import Caller
 from policyengine.dispatch.codec import encode, identity
+from policyengine.dispatch.quorum import person
 from policyengine.dispatch.runtime import micros
 from policyengine.dispatch.verdicts import RuleError
 from policyengine.policy.sections import Approve
@@ -22,8 +23,18 @@ def accepts(
 ) -> bool:
     """Return whether a rule's `by` accepts this person. With a record, it sees the facts that were stored there.
 
-    Raises `RuleError`.
+    A `by` that excludes the user does so however their name is spelled. Raises `RuleError`.
     """
+    user = call.request.caller.user
+    is_respelled_user = by != user and person(by) == person(user) and accepts_stranger(call, rule, groups, record)
+    if is_respelled_user and not _accepts_name(call, rule, user, groups, record):
+        return False
+    return _accepts_name(call, rule, by, groups, record)
+
+
+def _accepts_name(
+    call: Activation, rule: Approve, by: str, groups: Sequence[str], record: ApprovalRecord | None
+) -> bool:
     if rule.by is None:
         return True
     names: dict[str, Any] = {"approver": {"id": by, "groups": list(groups)}}
@@ -37,7 +48,7 @@ def accepts(
 def accepts_stranger(call: Activation, rule: Approve, groups: Sequence[str], record: ApprovalRecord | None) -> bool:
     """Return whether a rule's `by` accepts someone who has these groups, and a name that no policy mentions."""
     try:
-        return accepts(call, rule, _STRANGER, groups, record)
+        return _accepts_name(call, rule, _STRANGER, groups, record)
     except RuleError:  # it looks the approver up, as in `facts.limits[approver.id]`
         return False
 

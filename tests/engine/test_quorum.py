@@ -44,6 +44,30 @@ def test_a_quorum_needs_different_people(host):
     assert refused == [("ben", "already_answered"), (" Ben", "already_answered"), ("ana", "not_eligible")]
 
 
+def test_another_spelling_of_a_name_is_the_same_person(host):
+    id = host.session(PAIR).call("pay", TEN).approval
+    host.engine.approvals.approve(id, by="jos\u00e9")
+    for name, cause in [("jose\u0301", "already approved"), ("Ana", "made this call"), ("ana ", "made this call")]:
+        with pytest.raises(ApprovalError, match=cause):
+            host.engine.approvals.approve(id, by=name)
+
+
+def test_a_by_that_errs_for_someone_lets_them_answer_for_another_rule(host):
+    session = host.session("""
+constants: {caps: {ben: 50}}
+approve:
+  signer: {tools: pay, by: 'args.amount <= caps[approver.id]'}
+  legal: {tools: pay, by: "'legal' in approver.groups"}
+""")
+    id = session.call("pay", TEN).approval
+    queue = host.engine.approvals
+    with pytest.raises(ApprovalError, match="could not be evaluated"):
+        queue.approve(id, by="cho")
+    assert queue.approve(id, by="cho", groups=["legal"]).waiting_on == ["approve.signer"]
+    queue.approve(id, by="ben")
+    assert session.resume(id).status == "ok"
+
+
 def test_one_person_answering_from_many_threads_counts_once(host):
     id = host.session(PAIR).call("pay", TEN).approval
 
