@@ -73,5 +73,12 @@ def test_file_tools_cannot_write_them_either(shared):
     assert shared.before("mcp__files__read_file", {"path": str(shared.config)}) == {}
 
 
+def test_the_folder_of_a_linked_settings_file_cannot_be_removed(machine):
+    (machine.home / "dotfile.json").write_text("{}")
+    (machine.home / ".claude").mkdir()
+    (machine.home / ".claude/settings.json").symlink_to(machine.home / "dotfile.json")
+    assert "self-protection" in refusal(machine.shell("rm -r ~/.claude"))
+
+
 def moved(machine):
     return {"CLAUDE_CONFIG_DIR": str(machine.project / "c")}

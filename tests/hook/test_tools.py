@@ -13,6 +13,8 @@ CASES = [
     ("claude-code", "Monitor", {"ws": {"url": URL}}, "fetch", {"url": URL}),
     ("claude-code", "Read", {"file_path": "x/../a"}, "read", {"paths": ["@/a"]}),
     ("claude-code", "Grep", {"pattern": "k", "path": "~", "glob": ".env"}, "read", {"paths": ["~", "~/.env"]}),
+    ("claude-code", "Grep", {"pattern": "k", "path": "\ufeff ~/.env "}, "read", {"paths": ["~/.env"]}),
+    ("claude-code", "Grep", {"glob": "a,b .env {c,d}"}, "read", {"paths": ["@", "@/a", "@/b", "@/.env", "@/{c,d}"]}),
     ("claude-code", "Glob", {"pattern": "*.py"}, "read", {"paths": ["@", "@/*.py"]}),
     ("claude-code", "Write", {"file_path": "a", "content": "c"}, "write", {"paths": ["@/a"], "content": "c"}),
     ("claude-code", "Edit", {"file_path": "a", "new_string": "c"}, "write", {"paths": ["@/a"], "content": "c"}),
@@ -77,6 +79,7 @@ def test_the_workspace_stays_put_when_a_call_runs_elsewhere(shared, client):
     [
         ("claude-code", "Bash", {"cmd": "ls"}, "`command` must be a string"),
         ("claude-code", "Read", {"file_path": "a\0"}, "NUL"),
+        ("claude-code", "PowerShell", {"command": "ls"}, "Use the Bash tool"),
         ("codex", "apply_patch", {"command": "nothing"}, "names no file"),
         ("gemini", "web_fetch", {"prompt": f"{URL} and {URL}b"}, "exactly one URL"),
         ("gemini", "replace", {"file_path": "b.py", "old_string": "a", "new_string": "b"}, "absolute path"),

@@ -60,7 +60,8 @@ class Protection:
     """Judges calls against the paths that an agent must not change."""
 
     def __init__(self, paths: Iterable[str]) -> None:
-        self._paths = {_as_prefix(path): path for path in map(os.path.realpath, paths)}
+        # A file that is a symbolic link is lost with the folder that holds the link, as well as with its target.
+        self._paths = {_as_prefix(place): place for path in paths for place in (os.path.realpath(path), _entry(path))}
 
     def objection(self, call: Call, cwd: str) -> str | None:
         """Return why a call is refused, or None."""
@@ -175,6 +176,12 @@ def _candidates(paths: Iterable[str], folders: Sequence[str], expand_globs: bool
         for folder in set(folders):
             matches = islice(glob.iglob(path, root_dir=folder), _MAX_MATCHES) if expand_globs else ()
             yield from (resolve(each, folder) for each in (path, *matches))
+
+
+def _entry(path: str) -> str:
+    """Return a path with its folders resolved, but not its last name."""
+    folder, name = os.path.split(os.path.abspath(path))
+    return os.path.join(os.path.realpath(folder), name)
 
 
 def _as_prefix(path: str) -> str:

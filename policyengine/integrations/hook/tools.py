@@ -15,6 +15,7 @@ from policyengine.integrations.hook.events import Event, text_field
 from policyengine_hook import HookError
 
 _PATCH_HEADER = re.compile(r"(?m)^[^\S\n]*\*\*\* (?:Add File|Update File|Delete File|Move to):(.*)")
+_BYTE_ORDER_MARK = "\ufeff"  # white space in JavaScript, but not in Python
 
 
 class Call(NamedTuple):
@@ -64,15 +65,18 @@ def _claude_code(name: str, args: dict[str, Any], cwd: str) -> Call | None:
     match name:
         case "Bash":
             return _shell(text_field(args, "command"), cwd)
+        case "PowerShell":
+            raise HookError("The hook cannot read PowerShell. Use the Bash tool.")
         case "Monitor" if "command" in args:
             return _shell(text_field(args, "command"), cwd)
         case "Monitor":
             return Call("fetch", {"url": text_field(args.get("ws"), "url")})
         case "Read":
             return _read([text_field(args, "file_path")], cwd)
-        case "Glob" | "Grep":
-            folder = os.path.expanduser(text_field(args, "path", ""))
-            return _read(_searched(folder, text_field(args, "pattern" if name == "Glob" else "glob", "")), cwd)
+        case "Glob":
+            return _read(_searched(_claude_code_folder(args), text_field(args, "pattern", "")), cwd)
+        case "Grep":
+            return _read(_searched(_claude_code_folder(args), *_claude_code_globs(text_field(args, "glob", ""))), cwd)
         case "Write" | "Edit":
             content = text_field(args, "content" if name == "Write" else "new_string")
             return _write([text_field(args, "file_path")], content, cwd)
@@ -83,6 +87,19 @@ def _claude_code(name: str, args: dict[str, Any], cwd: str) -> Call | None:
         case "WebSearch":
             return Call("web_search", {"query": text_field(args, "query")})
     return None
+
+
+def _claude_code_folder(args: dict[str, Any]) -> str:
+    """Return where a search starts. Claude Code trims this path and expands its `~` only after the hook has run."""
+    return os.path.expanduser(text_field(args, "path", "").replace(_BYTE_ORDER_MARK, " ").strip())
+
+
+def _claude_code_globs(text: str) -> list[str]:
+    """Split a list of globs as Claude Code does: at white space, and at commas in a word that has no braces."""
+    globs = []
+    for word in text.replace(_BYTE_ORDER_MARK, " ").split():
+        globs += [word] if "{" in word and "}" in word else word.split(",")
+    return globs
 
 
 def _codex(name: str, args: dict[str, Any], cwd: str) -> Call | None:
@@ -141,8 +158,8 @@ def _gemini_readings(paths: Iterable[str]) -> list[str]:
     return readings
 
 
-def _searched(folder: str, pattern: str) -> list[str]:
-    return [folder, os.path.join(folder, pattern)]
+def _searched(folder: str, *patterns: str) -> list[str]:
+    return [folder, *(os.path.join(folder, pattern) for pattern in patterns)]
 
 
 def _shell(command: str, cwd: str) -> Call:
