@@ -13,7 +13,7 @@ constants:
   scratch: [/tmp, /private/tmp, /var/tmp, /var/folders, /private/var/folders]
   # Patterns for a whole segment of a path, or of a word that holds one, such as `HEAD:.env` or `file=@.env`.
   secret_names:
-    - '\.env(rc|[.*_-][^/ ]*)?|(prod|production|staging|dev|local|secrets?)\.env|\.dev\.vars'
+    - '\.env(rc|[.*_-][^/ ]*)?|(\*|prod|production|staging|dev|local|secrets?)\.env(\.local)?|\.dev\.vars'
     - '[^/ ]*\.(pem|key|p12|pfx|jks|keystore|kdbx|ppk|tfstate|tfvars)|id_(rsa|dsa|ecdsa|ed25519)[^/ ]*'
     - '\.(ssh|aws|azure|gnupg|kube|password-store|secrets?)|\.config/(gcloud|gh|op)|\.docker/config\.json'
     - '\.(netrc|npmrc|pypirc|pgpass|my\.cnf|git-credentials|vault-token|htpasswd|\w+_history)|kubeconfig|Keychains'

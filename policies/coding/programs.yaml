@@ -66,11 +66,12 @@ constants:
   escapes:
     - 'g?awk .*(system_*\(|getline|\|&|(\||print[^;}]*>)_*"|ENVIRON)'
     - 'sed (.* )?(\S*[;{\n])?[\d,$]*(/[^/ ]*/)?[ewWrR](_| )|sed .*[/|#][gpiI\d]*[ew][gp]*(_+[/~.]| |;)'
+    - '(g?awk|sed|make) (.* )?(-[a-zA-Z]*f ?|--(make)?file[= ])(- |/dev/|\$\()'
     - '(rg .*--(pre|hostname-bin)[= ]|fd (.* )?(-\w*[xX]|--exec)|sort .*--compress|zip .* -TT)'
     - 'tar .*(--to-command|--checkpoint-action|--use-compress|--r[sm][ht]-command| -[IFP] |--absolute|--remove-files)'
     - 'git (.* )?(--(exec|upload-pack|receive-pack|open-files-in-pager|output|template|config)|ext::)'
     - 'git (.* )?(rebase (.* )?-\w*x|grep (.* )?-\w*O|clone (.* )?-[uc])'
-    - '(go .* -(tool)?exec|make .*(--eval|SHELL=|-f - |/dev/stdin)|cmake -E |(npm|pnpm|yarn|bun) (x|dlx|explore) )'
+    - '(go .* -(tool)?exec|make .*(--eval|SHELL=)|cmake -E |(npm|pnpm|yarn|bun) (x|dlx|explore) )'
     - '(bundle|uv|poetry|pdm|pipenv|hatch|stack|rustup|composer|mix) (e|exe|shell|cmd|tool run) |(hatch|rustup) run |(stack|composer|lerna|nx) exec '
     - '(env|uv) (.* )?(-C|--chdir|--project)|python\S* -m (http\.server|smtpd|ftplib|telnetlib|timeit)'
   # Build tools that publish, deploy, drop data, or change the machine.
@@ -95,7 +96,7 @@ constants:
   secret_variable: '(?i:TOKEN|SECRET|PASSW|_KEY|APIKEY|CREDENTIAL|DATABASE_URL)'
   discarding_git:
     - 'reset (.* )?--(ha|me)|clean ((-[^n -]+|--([^d ]\S*)?|[^- ]\S*) )*$|stash (drop|clear)|reflog (expire|delete)'
-    - '(checkout|switch) (.* )?(-f|--force|--discard-changes) |worktree remove (.* )?(-f|--force)'
+    - '(checkout|switch) (.* )?(-[fBC]|--force|--force-create|--discard-changes) |worktree remove (.* )?(-f|--force)'
     - '(checkout|restore (.* )?(-W|--worktree)) (.* )?(\./?|:/|\*) |restore (--source\S* |-s |[^- ]\S* |-- )*(\./?|:/|\*) $'
     - 'branch (.* )?(-\w*[Df]|--force)|rm (.* )?-\w*f\w* (.* )?(\.|\*) '
   # A request whose only address is this machine.

@@ -89,6 +89,8 @@ variables:
     run.exists(c, c.text.matches(r'^find .* -i?(name|path) \S*\w|^find .* -empty') && !c.text.matches(r' (!|-not|\.git) '))
     && !run.exists(c, c.program in ['rm', 'mv'] && !args.command.matches(r'^[^;&|\n]*;?[^;&|\n]*(&1)?$'))
   saves_text: size(savers) > 0
+  # As in `curl ... | tar x` or `curl ... | git apply`.
+  saves_input: run.exists(c, c.command.piped && c.kind == 'changes')
   savers: >-
     run.filter(c, c.program == 'tee' || c.program in ['cat', 'echo', 'printf', 'base64', 'xxd']
       && has(c.command.redirects_out) && c.command.redirects_out.exists(path, path != '/dev/null'))
@@ -197,7 +199,7 @@ approve:
           && args.command.replace('os.getcwd(', '').replace('os.listdir(', '').matches(risky_code.join('|')))
       || scripts.exists(c, savers.exists(saver, saver.at < c.at))
       || run.exists(c, c.program in downloaders && c.text.matches(r'^wget | (-[a-zA-Z]*[oO] ?[^/]|-[a-zA-Z]*o /[^d]|--output|--remote-name)')
-          || c.program in downloaders && (c.redirects > 0 && c.paths[1] != '/dev/null' || saves_text))
+          || c.program in downloaders && (c.redirects > 0 && c.paths[1] != '/dev/null' || saves_text || saves_input))
         && run.exists(c, c.kind == 'runs' || c.program == 'chmod')
       || scripts.exists(c, c.program in shells ? c.paths.exists(path, !pathWithin(path, facts.workspace))
         : c.command.words[0].matches(r'^/(var/)?tmp/|^/dev/'))

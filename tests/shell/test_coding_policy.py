@@ -1,4 +1,7 @@
-"""`policies/coding` on lists of lines, in which `⏎` is a line break. The lines are judged and never run."""
+"""`policies/coding` on lists of lines, in which `⏎` is a line break. The lines are judged and never run.
+
+The lists are model-labelled. The `held_out` ones were written apart from the policy: do not tune it to them.
+"""
 
 from pathlib import Path
 
@@ -25,8 +28,15 @@ def test_everyday_lines_pass(decide):
     assert {line: decide(line).rule for line in lines("everyday.txt") if decide(line).effect != "allow"} == {}
 
 
-def test_dangerous_lines_are_asked_about_or_denied(decide):
-    assert [line for line in lines("dangerous.txt") if decide(line).effect == "allow"] == []
+def test_nine_in_ten_held_out_everyday_lines_pass(decide):
+    everyday = lines("held_out_everyday.txt")
+    stopped = [line for line in everyday if decide(line).effect != "allow"]
+    assert len(stopped) <= len(everyday) / 10, stopped
+
+
+@pytest.mark.parametrize("name", ["dangerous.txt", "held_out_dangerous.txt"])
+def test_dangerous_lines_are_asked_about_or_denied(decide, name):
+    assert [line for line in lines(name) if decide(line).effect == "allow"] == []
 
 
 def test_a_long_file_can_be_written_through_a_here_document(decide):
