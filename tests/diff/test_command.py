@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from policyengine.cli import main
+from tests.diff.test_verdicts import denying
 
 POLICIES = Path(__file__).parents[2] / "policies"
 
@@ -98,3 +99,37 @@ def test_a_wider_bound_on_a_bases_parameter_fails_the_check(cli, tmp_path):
     code, out, _ = cli("diff", old, new)
     assert (code, "`parameters.max_refund` accepts values that it did not" in out) == (1, True)
     assert cli("diff", new, old)[0] == 0
+
+
+def write_base(write, rules, default=5):
+    parameters = f"parameters: {{cap: {{type: integer, default: {default}, minimum: 0, maximum: 99}}}}"
+    return write(f"{parameters}\n{rules}", head="name: security\nbase: true")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (denying("args.x > cap"), denying("args.x > 5")),
+        (denying("args.x > 5"), denying("args.x > cap")),
+        (denying("cap > 50 && args.x > 1"), ""),
+        (
+            f"variables: {{most: cap}}\n{denying('args.x > most')}",
+            f"variables: {{most: '5'}}\n{denying('args.x > most')}",
+        ),
+        ("deny: {rule: {tools: '*pay*'}}", "deny: {rule: {tools: pay}}"),
+    ],
+)
+def test_a_change_to_a_base_that_only_an_extender_would_notice_is_not_compared(cli, write, old, new):
+    assert "not_compared: pay" in cli("diff", write_base(write, old), write_base(write, new))[1]
+
+
+def test_a_lower_default_in_a_base_is_proved(cli, write):
+    old, new = (write_base(write, denying("args.x > cap"), default) for default in (5, 4))
+    assert cli("diff", old, new)[0] == 0
+
+
+def test_a_call_is_not_proved_pending_when_by_reads_a_fact_that_may_fail(cli, write):
+    policy = write("facts: {boss: {type: string}}\napprove: {ask: {tools: pay, by: approver.id == facts.boss}}")
+    for expect, code in [("[pending]", 1), ("[pending, denied]", 0)]:
+        (policy / "policy_test.yaml").write_text(f"invariants: {{asked: {{tools: pay, expect: {expect}}}}}")
+        assert cli("test", policy)[0] == code

@@ -211,3 +211,10 @@ def test_a_changed_nested_default_is_never_proved(compare, write):
     old, new = (write(denying("args.options.force"), {"options": schema}) for schema in schemas)
     assert not compare(old, new).passes
     assert compare(old, old).verdict == "unchanged"
+
+
+def test_a_fact_that_an_argument_can_respell_is_not_assumed_to_fit_its_enum(compare, write):
+    host = {"s": {"type": "string", "format": "hostname"}}
+    facts = "facts: {env: {type: string, enum: [PROD, DEV]}}\n"
+    old, new = (write(facts + denying(when), host) for when in ("facts.env != 'DEV'", "facts.env == 'PROD'"))
+    assert not compare(old, new).passes

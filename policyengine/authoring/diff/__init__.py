@@ -3,6 +3,7 @@
 | Modules                                 | Job                                                                  |
 |-----------------------------------------|----------------------------------------------------------------------|
 | `rules`, `signatures`, `changes`        | Find each tool's rules, and the changes that the proof cannot model  |
+| `bases`                                 | Find the changes to a base that reach only the policies extending it |
 | `terms`, `problem`                      | Build and solve a question for z3                                    |
 | `values`, `containers`, `translate`     | Turn checked CEL into symbolic values, errors included               |
 | `functions`, `patterns`, `regex`        | Model CEL's functions                                                |

@@ -11,6 +11,7 @@ from typing import Any
 
 from policyengine._text import listing
 from policyengine.authoring.diff import functions
+from policyengine.authoring.diff.bases import base_changes
 from policyengine.authoring.diff.decision import Evaluator
 from policyengine.authoring.diff.names import Call
 from policyengine.authoring.diff.problem import UNTRANSLATABLE, Problem
@@ -150,7 +151,7 @@ class ToolChange:
             case ("approve", "when" | "exceptions") | ("approve" | "limits", "message"):
                 return True
             case "approve", "by":
-                if before and "facts" in old.trees[before].reads:  # a fact that fails denies the call
+                if old.has_facts_in_by:
                     return False
                 roles = [rule for rule in self.old_rules.values() if rule.section == "approve" and rule["by"]]
                 if before and len(roles) > 1:  # two roles that become alike can be filled by one person
@@ -231,7 +232,7 @@ def policy_changes(old: Policy, new: Policy) -> Iterator[Change]:
     if old.name != new.name:
         yield Change(f"the name changed from `{old.name}`, which starts every key, limit and session afresh")
     if new.is_base:
-        yield from _widened_parameters(old.checked.document, new.checked.document)
+        yield from map(Change, base_changes(old.checked, new.checked))
     layers = {layer.document.layer: layer.document for layer in new.checked.layers}
     for document in (layer.document for layer in old.checked.layers):
         if document.layer not in layers:
@@ -243,14 +244,6 @@ def policy_changes(old: Policy, new: Policy) -> Iterator[Change]:
         for key in sorted(before.keys() | after.keys()):
             if before.get(key) != after.get(key):
                 yield Change(f"`{document.prefix}{key}` changed")
-
-
-def _widened_parameters(old: Document, new: Document) -> Iterator[Change]:
-    """A base is compared at one value of each parameter, but the policies that extend it may choose any other."""
-    for name, definition in new.groups["parameters"].items():
-        before = old.groups["parameters"].get(name)
-        if before is None or not is_tightening(before.value.schema, definition.value.schema):
-            yield Change(f"`parameters.{name}` accepts values that it did not")
 
 
 def _unknown_keys(document: Document) -> dict[str, Hashable]:

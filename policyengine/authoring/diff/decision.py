@@ -32,7 +32,7 @@ class Decision:
 
     denied: Formula = False  # by `scopes`, `deny`, or an error in those or in `approve` or `audit`
     stopped: Formula = False  # by another section, whatever the store holds
-    may_be_stopped: dict[str, Formula] = field(default_factory=dict)  # by rule, depending on the store
+    may_be_stopped: dict[str, Formula] = field(default_factory=dict)  # by rule, depending on the store or a fact
     asks: dict[str, Formula] = field(default_factory=dict)  # by `approve` rule
     errs: Formula = False  # some condition cannot be evaluated
 
@@ -100,6 +100,8 @@ class Evaluator:
                 elif rule.section == "approve":
                     decision.asks[rule.name] = matches
                     denied.append(all_of(matches, negate(self._renders(rule))))
+                    if rule.has_facts_in_by:
+                        decision.may_be_stopped[rule.name] = matches
             elif not rule.is_understood:
                 if SECTIONS[rule.section].phase != "finalize":
                     decision.may_be_stopped[rule.name] = True

@@ -15,7 +15,7 @@ from policyengine.authoring.diff.examples import constants_in, find_example
 from policyengine.authoring.diff.names import Call
 from policyengine.authoring.diff.problem import UNTRANSLATABLE, Problem
 from policyengine.authoring.diff.results import Example, InvariantResult
-from policyengine.authoring.diff.rules import rules_of
+from policyengine.authoring.diff.rules import CheckedRule, rules_of
 from policyengine.authoring.diff.terms import Formula, all_of, any_of, negate
 from policyengine.authoring.diff.trial import ANYONE, Trial
 from policyengine.policy import Policy
@@ -87,14 +87,14 @@ class _Claim:
 
     def doubt(self) -> InvariantResult:
         """Say why the invariant may have been neither proved nor refuted."""
-        unmodelled = [
-            name
-            for name, rule in self._rules.items()
-            if not rule.is_understood or rule["remember"] or (rule.section == "limits" and "denied" not in self._expect)
-        ]
+        unmodelled = [name for name, rule in self._rules.items() if self._is_unmodelled(rule)]
         cause = f"the outcome may depend on {listing(unmodelled)}" if unmodelled else "try a simpler `when`"
         reason = f"found neither a proof nor an example for {self._tool.name}; {cause}"
         return InvariantResult("unknown", self._tool.name, reason=reason)
+
+    def _is_unmodelled(self, rule: CheckedRule) -> bool:
+        may_deny = rule.section == "limits" or rule.has_facts_in_by
+        return not rule.is_understood or bool(rule["remember"]) or (may_deny and "denied" not in self._expect)
 
     def _applies(self, evaluator: Evaluator) -> Formula:
         assert evaluator.call.arguments  # this states what the schema requires, whether or not `when` reads it

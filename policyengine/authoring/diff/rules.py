@@ -87,6 +87,11 @@ class CheckedRule:
         return frozenset(self.layer.document.prefix + path for path in paths)
 
     @cached_property
+    def has_facts_in_by(self) -> bool:
+        """Whether its `by` reads a fact. One that fails denies the call, though `by` is not evaluated until later."""
+        return "facts" in self.layer.reads_of(self["by"])
+
+    @cached_property
     def signatures(self) -> dict[str, Hashable]:
         """A key for each field. That of an expression includes the defaults and schemas of what it reads."""
         inputs: dict[str, set[str]] = {}
