@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -116,6 +117,20 @@ def _shares_key(call: Activation, record: ApprovalRecord) -> bool:
     return reads.isdisjoint(("session.request", "session.*")) or record.request == call.user_request()
 
 
+def _filled_in(sent: Any, filled: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each default that was filled in, at any depth, with a path such as `lines[0].quantity`."""
+    if isinstance(sent, list):
+        for index, item in enumerate(sent):
+            yield from _filled_in(item, filled[index], f"{path}[{index}]")
+    elif isinstance(sent, dict):
+        for name, value in filled.items():
+            inner = f"{path}.{name}" if path else name
+            if name in sent:
+                yield from _filled_in(sent[name], value, inner)
+            else:
+                yield inner, value
+
+
 def _new_record(call: Activation, verdict: NeedsApproval) -> ApprovalRecord:
     request = call.request
     caller = request.caller
@@ -143,7 +158,7 @@ def _new_record(call: Activation, verdict: NeedsApproval) -> ApprovalRecord:
         rules=verdict.rules,
         message=verdict.message,
         terms=verdict.terms,
-        defaults={name: value for name, value in call.rules.tool.defaults.items() if name not in call.sent},
+        defaults=dict(_filled_in(call.sent, call.rules.tool.with_defaults(call.sent))),
         remembered=verdict.remembered,
         roles_taken=verdict.roles_taken,
     )

@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from policyengine import Engine
 from policyengine.integrations import display
-from tests.approvers.support import CONTROLS, HOSTILE
+from tests.approvers.support import CONTROLS, HOSTILE, ask
 
 characters = st.sampled_from(CONTROLS + '\\"\nnu0\u200d\ufe0f') | st.characters(codec="utf-8")
 values = st.recursive(
@@ -68,3 +69,15 @@ def test_a_name_cannot_pass_for_another_argument():
 def test_a_message_cannot_pass_for_another_field():
     lines = display.fields({"Why": display.prose(HOSTILE + "\n  Tool  get_stock"), "Tool": "refund"}).splitlines()
     assert [line for line in lines if not line.startswith(" " * 8)][1:] == ["  Tool  refund"]
+
+
+def test_the_approver_sees_defaults_that_apply_inside_an_argument(tmp_path):
+    line = {"type": "object", "properties": {"refund_all": {"type": "boolean", "default": True}}}
+    fields = {"lines": {"type": "array", "items": line}, "notify": {"type": "boolean", "default": False}}
+    tools = [{"name": "refund", "input_schema": {"type": "object", "properties": fields}}]
+    rules = "scopes: {all: {tools: refund, granted: true}}\napprove: {ask: {tools: refund}}"
+    (tmp_path / "policy.yaml").write_text(f"version: 1\nname: shop\n{rules}")
+    with Engine.load(tmp_path, tools=tools, handlers={"refund": lambda **_: "done"}, audit="off") as engine:
+        record = engine.approvals.get(ask(engine, args={"lines": [{"refund_all": False}, {}]}))
+    assert record.defaults == {"notify": False, "lines[1].refund_all": True}
+    assert "lines[1].refund_all" in display.describe(record, 2000)
