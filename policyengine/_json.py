@@ -46,8 +46,10 @@ def copies(container: Any, depth: int = 1, size: int = 0) -> tuple[Any, Any, int
     """
     sent, differences = container.copy(), None
     keyed = type(sent) is dict
+    size += 8 * len(sent)
     for key, item in sent.items() if keyed else enumerate(sent):
-        size += 8 if not keyed else 8 + len(key) if type(key) is str and key.isascii() else 8 + _size(key)
+        if keyed:
+            size += len(key) if type(key) is str and key.isascii() else _size(key)
         kind = type(item)
         if kind is str:
             size += len(item) if item.isascii() else _size(item)

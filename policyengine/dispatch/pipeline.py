@@ -44,7 +44,7 @@ from policyengine.dispatch.steps import (
     steps_of,
 )
 from policyengine.dispatch.transactions import Commit
-from policyengine.dispatch.types import Decision, Outcome
+from policyengine.dispatch.types import ALLOW, Decision, Outcome
 from policyengine.dispatch.verdicts import (
     FAILURES,
     Deny,
@@ -96,7 +96,8 @@ def judge(call: Activation, effects: Effects) -> Verdict | None:
 def decide(request: Request, context: Context = DRY_RUN) -> Decision:
     """Judge a call as a dry run."""
     call = activate(request, context)
-    return as_decision(judge(call, Effects()) if isinstance(call, Activation) else call)
+    verdict = judge(call, Effects()) if isinstance(call, Activation) else call
+    return ALLOW if verdict is None else as_decision(verdict)
 
 
 async def dispatch(

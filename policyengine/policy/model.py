@@ -77,8 +77,9 @@ class ToolRules:
 
     def derive(self, build: Callable[[ToolRules], T]) -> T:
         """Return `build(self)`, which is computed once and lives as long as these rules do."""
-        derived: T | None = self._derived.get(build)
-        if derived is None:
+        try:
+            derived: T = self._derived[build]
+        except KeyError:
             derived = self._derived[build] = build(self)
         return derived
 
