@@ -161,7 +161,7 @@ class _Lowering:
         return value
 
     def unchecked(self, node: Typed) -> ast.expr:
-        repeats = node in self.shared or (self.loops and node.kind in ("call", "loop", "in", "=="))
+        repeats = node in self.shared or (self.loops and node.kind in ("call", "apply", "loop", "in", "=="))
         return self.once(node, lambda: self.lower(node)) if repeats and _is_invariant(node) else self.lower(node)
 
     def lower(self, node: Typed) -> ast.expr:

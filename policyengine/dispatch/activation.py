@@ -21,6 +21,7 @@ from policyengine.dispatch.spelling import Respeller
 from policyengine.dispatch.state import StateView, layered
 from policyengine.dispatch.verdicts import Deny, RuleError, Wait
 from policyengine.policy.model import Rule, ToolRules
+from policyengine.policy.respelling import RESPELLER
 from policyengine.policy.sections import Idempotency
 from policyengine.store import sessions
 
@@ -36,7 +37,6 @@ class Context(Struct, frozen=True):
     executor: SyncExecutor = SYNC
     fact_results: Mapping[str, Any] | None = None  # from a pass that stopped for the session lock
     resolver: Resolver | None = None  # supplies names in place of `resolve`
-    respeller: Respeller | None = None
 
     @property
     def dry_run(self) -> bool:
@@ -59,15 +59,17 @@ class Activation(dict[str, Any]):
         self._memo: dict[object, Any] = {}
 
     def __missing__(self, name: str) -> Any:
-        context = self.context
-        value = (context.resolver or resolve)(self, name)
-        value = self[name] = context.respeller(value) if context.respeller else value
+        value = self[name] = (self.context.resolver or resolve)(self, name)
         return value
 
     def bind(self, **names: Any) -> Names:
         """Return a view in which these names are added or replaced."""
-        respeller = self.context.respeller
-        return _Bound(self, respeller(names) if respeller else names)
+        return _Bound(self, names)
+
+    @property
+    def respeller(self) -> Respeller | None:
+        """What rewrites other spellings of the call's values, if any has a format."""
+        return self.get(RESPELLER)
 
     def as_sent(self) -> Activation | None:
         """Return the call as release 0.1.0 saw it, to find the records that it stored. None if nothing differs."""
@@ -75,9 +77,9 @@ class Activation(dict[str, Any]):
         if tool.is_taken_as_sent:
             return None
         args = tool.defaults | plain(arguments)
-        if args == self["args"] and not self.context.respeller:
+        if args == self["args"] and not self.respeller:
             return None
-        context = structs.replace(self.context, respeller=None, fact_results=self.fact_results)
+        context = structs.replace(self.context, fact_results=self.fact_results)
         call = Activation(self.repeated(), self.rules, arguments, context)
         call["args"] = args
         return call
@@ -228,12 +230,12 @@ def activate(request: Request, context: Context = DRY_RUN) -> Activation | Deny:
 
 def with_arguments(request: Request, rules: ToolRules, context: Context) -> Activation:
     """Return an activation for a private copy of valid arguments, in canonical form and with their defaults."""
-    tool, sent = rules.tool, request.arguments
-    if tool.canonical:
-        spellings: list[Spelling] = []
-        sent = tool.canonical(sent, spellings)
-        context = structs.replace(context, respeller=Respeller(spellings) if spellings else None)
+    tool = rules.tool
+    spellings: list[Spelling] = []
+    sent = tool.canonical(request.arguments, spellings) if tool.canonical else request.arguments
     activation = Activation(request, rules, sent, context)
+    if spellings:
+        activation[RESPELLER] = Respeller(spellings)
     activation["args"] = tool.with_defaults(plain(sent))
     return activation
 
@@ -255,6 +257,8 @@ def resolve(activation: Activation, name: str) -> Any:
             return request.caller.runtime.clock()
         case "call":
             return activation.call_fields(frozenset() if layer else None)  # `ignore` cannot bend a base's digest
+    if name == RESPELLER:
+        return None
     raise KeyError(name)
 
 

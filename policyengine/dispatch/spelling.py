@@ -1,7 +1,7 @@
 """Shows rules one spelling of each UUID, host name and the like that a call's arguments hold.
 
 The arguments are rewritten to their canonical form. A fact, a state entry, a result or a user's name that spells the
-same value another way is rewritten to match, or a rule that compares the two would miss.
+same value another way is rewritten where a rule compares the two (see `policy.respelling`), or the rule would miss.
 """
 
 from __future__ import annotations
@@ -35,8 +35,14 @@ class Respeller:
         if type(value) is dict:
             return {self(key): self(item) for key, item in value.items()}
         if isinstance(value, Mapping):
-            return _LazyMap(value, self)
+            return _LazyMap(value, self, self)
         return partial(self._look_up, value) if callable(value) else value  # a source of `cameFrom`
+
+    def keys(self, container: Any) -> Any:
+        """Rewrite a map's keys, and leave its values as they are."""
+        if type(container) is dict:
+            return {self(key): item for key, item in container.items()}
+        return _LazyMap(container, self, lambda item: item) if isinstance(container, Mapping) else container
 
     def variants(self, key: Any) -> list[Any]:
         """Return the spellings under which a stored map or set may hold a key."""
@@ -50,13 +56,14 @@ class Respeller:
 class _LazyMap(Mapping[Any, Any]):
     """A view of a map whose entries are fetched on demand, such as `state`."""
 
-    def __init__(self, entries: Mapping[Any, Any], respell: Respeller) -> None:
+    def __init__(self, entries: Mapping[Any, Any], respell: Respeller, respell_value: Callable[[Any], Any]) -> None:
         self._entries = entries
         self._respell = respell
+        self._respell_value = respell_value
 
     def __getitem__(self, key: Any) -> Any:
         stored = next((variant for variant in self._respell.variants(key) if variant in self._entries), key)
-        return self._respell(self._entries[stored])
+        return self._respell_value(self._entries[stored])
 
     def __contains__(self, key: object) -> bool:
         return any(variant in self._entries for variant in self._respell.variants(key))

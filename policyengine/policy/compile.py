@@ -166,24 +166,26 @@ class _RuleCompiler:
         self._checked = checked
         self._layers = rules
         self._order = {rule: position for position, rule in enumerate(rules)}
+        self._runs_calls = any(rule.phase != "assemble" for rule in rules)
         self._batches = _batches_by_tool(rules)
         self._rule_sets: dict[Hashable, _RuleSet] = {}
         # These two are keyed by the ids of trees, which `checked` keeps alive.
         self._rules: dict[Hashable, Rule] = {}
-        self._programs: dict[int, Program] = {}
+        self._programs: dict[Hashable, Program] = {}
 
     def for_tool(self, name: str) -> ToolRules:
         batches = self._batches.get(name, [])
-        key = tuple((batch, *(partition.index[name] for partition in batch.partitions)) for batch in batches)
+        tool = self._checked.visible_tool(name)
+        respells = self._runs_calls and tool.canonical is not None
+        key = respells, *((batch, *(partition.index[name] for partition in batch.partitions)) for batch in batches)
         if key not in self._rule_sets:
             rules = sorted((rule for batch in batches for rule in batch.rules), key=self._order.__getitem__)
-            self._rule_sets[key] = self._rule_set(rules, name)
+            self._rule_sets[key] = self._rule_set(rules, name, respells)
         rule_set = self._rule_sets[key]
         # A tool may accept a field under a second, undeclared name, which a rule on the first name would not see.
-        tool = self._checked.visible_tool(name).closing(rule_set.objects)
-        return ToolRules(tool=tool, sections=rule_set.sections, reads=rule_set.reads)
+        return ToolRules(tool=tool.closing(rule_set.objects), sections=rule_set.sections, reads=rule_set.reads)
 
-    def _rule_set(self, rules: list[ParsedRule], name: str) -> _RuleSet:
+    def _rule_set(self, rules: list[ParsedRule], name: str, respells: bool) -> _RuleSet:
         sections: dict[type[Rule], list[Rule]] = {}
         reads: set[str] = set()
         objects: set[tuple[str, ...]] = set()
@@ -193,9 +195,9 @@ class _RuleCompiler:
             exceptions = [each for each in layer.exceptions_of(rule) if name in layer.coverage[each].live]
             for exception in exceptions:
                 trees |= layer.coverage[exception].trees(name)
-            key = rule, *exceptions, *map(id, trees.values())
+            key = rule, respells, *exceptions, *map(id, trees.values())
             if key not in self._rules:
-                self._rules[key] = Translation(layer, trees, self._programs).rule(rule, exceptions)
+                self._rules[key] = Translation(layer, trees, self._programs, respells).rule(rule, exceptions)
             sections.setdefault(SECTIONS[rule.section].rule, []).append(self._rules[key])
             if rule.phase != "assemble":
                 reads.update(*(tree.reads for tree in trees.values()))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import Any
 
 from policyengine import cel
@@ -11,16 +12,20 @@ from policyengine.policy.expression import Expression, Message
 from policyengine.policy.filters import Mask
 from policyengine.policy.model import ConstantText, Program, Rule, RuleException, Template, always
 from policyengine.policy.parse import ParsedRule
+from policyengine.policy.respelling import respell_comparisons, respell_value
 from policyengine.policy.section_checks import logged_facts
 from policyengine.policy.sections import SECTIONS, Remember
 
 _PRIVATE_NAMES = ("facts", "state", "call", "sources")  # each layer has its own, so that no other can change them
+_LOOKED_UP = (("state", "key"), ("sources", "values"))  # stored, to be found by a later call's argument
 
 
 class Translation:
     """Builds one compiled rule from the trees of its expressions and of its exceptions."""
 
-    def __init__(self, layer: CheckedDocument, trees: Trees, programs: dict[int, Program]) -> None:
+    def __init__(self, layer: CheckedDocument, trees: Trees, programs: dict[Hashable, Program], respells: bool) -> None:
+        """`respells` is for a tool whose arguments have a canonical form."""
+        self._respells = respells
         self._layer = layer
         self._prefix = layer.document.prefix
         self._trees = trees
@@ -32,7 +37,8 @@ class Translation:
         fields = {name: value for name, value in rule.fields.items() if name != "tools"}
         for name, value in fields.items():
             if isinstance(value, Expression):
-                fields[name] = self._program(value, boolean=section.fields[name].gives is cel.BOOL)
+                boolean, is_looked_up = section.fields[name].gives is cel.BOOL, (rule.section, name) in _LOOKED_UP
+                fields[name] = self._program(value, boolean, is_looked_up)
             elif isinstance(value, Message):
                 fields[name] = self._template(value)
             elif isinstance(value, list):
@@ -85,13 +91,17 @@ class Translation:
             "digest": document.rule_digest(rule, reads),
         }
 
-    def _program(self, expression: Expression, boolean: bool = False) -> Program:
+    def _program(self, expression: Expression, boolean: bool = False, is_looked_up: bool = False) -> Program:
         tree = self._trees[expression]
         if tree.constant is True:
             return always
-        if id(tree) not in self._programs:
-            self._programs[id(tree)] = cel.lower(tree, boolean=boolean, renamed=self._private_names(tree))
-        return self._programs[id(tree)]
+        key = id(tree), self._respells
+        if key not in self._programs:
+            if self._respells:
+                tree = respell_comparisons(tree)
+                tree = respell_value(tree) if is_looked_up and "result" in tree.tree.free else tree
+            self._programs[key] = cel.lower(tree, boolean=boolean, renamed=self._private_names(tree))
+        return self._programs[key]
 
     def _private_names(self, tree: cel.Checked) -> dict[str, str]:
         """Return the names under which a base's program finds its own layer's values."""

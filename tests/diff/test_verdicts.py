@@ -213,8 +213,9 @@ def test_a_changed_nested_default_is_never_proved(compare, write):
     assert compare(old, old).verdict == "unchanged"
 
 
-def test_a_fact_that_an_argument_can_respell_is_not_assumed_to_fit_its_enum(compare, write):
+def test_nothing_is_proved_of_a_comparison_that_ignores_spelling(compare, write):
     host = {"s": {"type": "string", "format": "hostname"}}
     facts = "facts: {env: {type: string, enum: [PROD, DEV]}}\n"
-    old, new = (write(facts + denying(when), host) for when in ("facts.env != 'DEV'", "facts.env == 'PROD'"))
+    whens = "facts.env == args.s", "facts.env == args.s && (facts.env != 'PROD' || args.s != 'prod')"
+    old, new = (write(facts + denying(when), host) for when in whens)
     assert not compare(old, new).passes

@@ -46,6 +46,29 @@ def test_a_user_or_an_approver_matches_an_address_however_its_domain_is_spelled(
     assert [engine.approvals.may_answer(id, by) for by in ("ben@Acme.com", "cy@Acme.com")] == [False, True]
 
 
+@pytest.mark.parametrize(
+    "when",
+    [
+        "facts.env == 'PROD'",
+        "facts.env == 'PROD' && args.host != 'other'",
+        "session.user.startsWith('PR')",
+        "facts.envs[args.host] == 'PROD'",
+        "[facts.env].exists(env, env != args.host + '.' && env == 'PROD')",
+        "facts.env == args.name",
+        "args.name.startsWith(facts.env)",
+    ],
+)
+def test_an_argument_cannot_change_how_other_data_compares(local, when):
+    rules = f"""
+        facts: {{env: {{type: string}}, envs: {{type: object, additionalProperties: {{type: string}}}}}}
+        deny: {{production: {{tools: ping, when: "{when}"}}}}
+    """
+    ping = tool("ping", ["host", "name"], host={**TEXT, "format": "hostname"}, name=TEXT)
+    session = local.load(rules, tools=[ping]).session(user="PROD", facts={"env": "PROD", "envs": {"Prod": "PROD"}})
+    verdicts = session.explain("ping", {"host": "prod", "name": "PROD"}).verdicts
+    assert {verdict.result for verdict in verdicts} == {"matches"}
+
+
 @spellings
 def test_a_limit_counts_every_spelling_together(host, sent):
     session = host.session("limits: {once: {tools: cancel, per: args.order, max: 1}}", tools=TYPED)

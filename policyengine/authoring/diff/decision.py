@@ -12,7 +12,7 @@ from policyengine.authoring.diff.containers import constant, contains, equal, is
 from policyengine.authoring.diff.inputs import unknown
 from policyengine.authoring.diff.names import Call
 from policyengine.authoring.diff.rules import CheckedRule
-from policyengine.authoring.diff.terms import BOOL, Formula, all_of, any_of, negate
+from policyengine.authoring.diff.terms import BOOL, Formula, Unsupported, all_of, any_of, negate
 from policyengine.authoring.diff.translate import Translator
 from policyengine.authoring.diff.values import CONTAINERS, Value, boolean, integer
 from policyengine.catalog import Tool
@@ -20,6 +20,7 @@ from policyengine.cel.times import nanos
 from policyengine.policy import Policy
 from policyengine.policy.checked import CheckedDocument
 from policyengine.policy.expression import Expression
+from policyengine.policy.respelling import respell_comparisons
 from policyengine.policy.sections import SECTIONS, Capture
 
 # How deep a `key` or `per` is searched for an empty part.
@@ -52,6 +53,8 @@ class Evaluator:
 
     def evaluate(self, layer: CheckedDocument, tool: Tool, checked: cel.Checked) -> Value:
         """Return an expression's value."""
+        if self.call.respells and respell_comparisons(checked) is not checked:
+            raise Unsupported
         if layer not in self._translators:
             resolve = partial(self.call.resolve, layer, tool)
             self._translators[layer] = Translator(self.problem, layer.document.layer, resolve)

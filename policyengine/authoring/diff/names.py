@@ -48,7 +48,7 @@ class Call:
         self.problem = problem
         self._schema = Schema(({"type": "object"}, tool.normal), tool.normal.get("$defs", {}))
         self._start = start
-        self._respells = problem.is_proof and tool.canonical is not None
+        self.respells = problem.is_proof and tool.canonical is not None
         self._values: dict[Hashable, Value] = {}
         self._fact_schemas: dict[str, list[tuple[dict[str, Any], Formula]]] = {}
 
@@ -127,15 +127,10 @@ class Call:
             problem.assume(implies(all_of(is_valid, is_tightening(other, schema)), fits_other))
             problem.assume(implies(all_of(fits_other, is_tightening(schema, other)), is_valid))
         others.append((schema, is_valid))
-        # A fact is respelled to match an argument after it is validated, so then only its type is known.
-        known = Schema.of({key: value for key, value in schema.items() if key == "type" or not self._respells})
-        place = Place(self._ref(("fact", name)), known, all_of(is_supplied, is_valid), ("facts", name))
+        place = Place(self._ref(("fact", name)), Schema.of(schema), all_of(is_supplied, is_valid), ("facts", name))
         supplied = self._once(("fact", name, essence(schema)), lambda: read(problem, place)).where(is_valid)
         fact = layer.document.groups["facts"][name].value.fact
         default = constant(problem, fact.default) if fact.has_default else ERROR
-        if self._respells and fact.has_default and isinstance(fact.default, str | list | dict):
-            key = ("default", name, essence(schema), value_signature(fact.default))
-            default = self._once(key, lambda: read(problem, Place(self._ref(key), known)))
         return Field(boolean(True if fact.has_default else is_supplied), choose(is_supplied, supplied, default))
 
     def _state(self, prefix: str, name: str, is_map: bool) -> Field:

@@ -138,7 +138,7 @@ def _is_paid(charge: Charge, retry: Retry, since: int | None) -> bool:
 def _charges(call: Activation, rule: Limit) -> list[Charge]:
     """Compute a rule's charge. If respelling changed `per`, the sum under its own spelling is charged too."""
     charges = [_charge(call, rule)]
-    if call.context.respeller and (as_sent := call.as_sent()):
+    if call.respeller and (as_sent := call.as_sent()):
         with suppress(Exception):
             bucket = _charge(as_sent, rule).bucket
             if bucket != charges[0].bucket:
