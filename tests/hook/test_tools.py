@@ -18,6 +18,13 @@ CASES = [
     ("claude-code", "Glob", {"pattern": "*.py"}, "read", {"paths": ["@", "@/*.py"]}),
     ("claude-code", "Write", {"file_path": "a", "content": "c"}, "write", {"paths": ["@/a"], "content": "c"}),
     ("claude-code", "Edit", {"file_path": "a", "new_string": "c"}, "write", {"paths": ["@/a"], "content": "c"}),
+    (
+        "claude-code",
+        "MultiEdit",
+        {"file_path": "a", "edits": [{"new_string": "c"}]},
+        "write",
+        {"paths": ["@/a"], "content": "c"},
+    ),
     ("claude-code", "NotebookEdit", {"notebook_path": "a"}, "write", {"paths": ["@/a"], "content": ""}),
     ("claude-code", "WebFetch", {"url": URL, "prompt": "p"}, "fetch", {"url": URL}),
     ("claude-code", "WebSearch", {"query": "q"}, "web_search", {"query": "q"}),

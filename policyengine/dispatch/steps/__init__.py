@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cache
 from importlib import import_module
 from types import ModuleType
 from typing import Literal
@@ -25,8 +26,12 @@ STEP_PHASES: tuple[Phase, ...] = ("authorize", "deduplicate", "check", "approve"
 
 def steps_of(phase: Phase, rules: ToolRules) -> list[Step | None]:
     """Compile a tool's step for each section of a phase."""
-    names = [name for name, section in SECTIONS.items() if section.phase == phase]
-    return [import_module(f"{__name__}.{name}").compile_step(rules) for name in names]
+    return [_module(name).compile_step(rules) for name, section in SECTIONS.items() if section.phase == phase]
+
+
+@cache
+def _module(section: str) -> ModuleType:
+    return import_module(f"{__name__}.{section}")
 
 
 def check_sections(finalized_by: Iterable[ModuleType]) -> None:
@@ -34,7 +39,7 @@ def check_sections(finalized_by: Iterable[ModuleType]) -> None:
     finalized = {module.__name__ for module in finalized_by}
     for name, section in SECTIONS.items():
         if section.phase in STEP_PHASES:
-            import_module(f"{__name__}.{name}")
+            _module(name)
         elif section.phase == "finalize" and f"{__name__}.{name}" not in finalized:
             raise NotImplementedError(f"`pipeline.finalize` does not evaluate the section `{name}`")
 

@@ -80,6 +80,10 @@ def _claude_code(name: str, args: dict[str, Any], cwd: str) -> Call | None:
         case "Write" | "Edit":
             content = text_field(args, "content" if name == "Write" else "new_string")
             return _write([text_field(args, "file_path")], content, cwd)
+        case "MultiEdit":
+            edits = args["edits"] if isinstance(args.get("edits"), list) else [None]
+            content = "\n".join(text_field(edit, "new_string") for edit in edits)
+            return _write([text_field(args, "file_path")], content, cwd)
         case "NotebookEdit":
             return _write([text_field(args, "notebook_path")], text_field(args, "new_source", ""), cwd)
         case "WebFetch":

@@ -109,6 +109,7 @@ async function answer(button) {
   const result = await request(button.formAction, { method: "POST", body }).catch(() => lost);
   if (result.card) showState(card, result.card);
   if (result.ok) withStorage((storage) => storage.removeItem(box.name));
+  if (result.ok && !result.card?.final) box.value = ""; // or the next answer would send it again
   const status = card.querySelector(".status");
   status.style.minHeight = `${status.getBoundingClientRect().height}px`;
   status.style.height = "";
