@@ -54,7 +54,6 @@ class RuleException:
     until: datetime
 
 
-T = TypeVar("T")
 R = TypeVar("R", bound=Rule)
 
 
@@ -65,7 +64,10 @@ class ToolRules:
     tool: Tool  # as the model sees it: without injected arguments
     sections: Mapping[type[Rule], tuple[Rule, ...]]  # only those that have a rule, each in order of id
     reads: frozenset[str]  # what the dispatch sections read: roots and their first field, as `state`, `session.request`
-    _derived: dict[object, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+    derived: _Derived = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "derived", _Derived(self))
 
     def of(self, section: type[R]) -> tuple[R, ...]:
         """Return one section's rules, given their class."""
@@ -75,13 +77,17 @@ class ToolRules:
         """Return whether a rule of any of these sections covers the tool."""
         return not self.sections.keys().isdisjoint(sections)
 
-    def derive(self, build: Callable[[ToolRules], T]) -> T:
-        """Return `build(self)`, which is computed once and lives as long as these rules do."""
-        try:
-            derived: T = self._derived[build]
-        except KeyError:
-            derived = self._derived[build] = build(self)
-        return derived
+
+class _Derived(dict[Callable[[ToolRules], Any], Any]):
+    """`derived[build]` is `build(rules)`, which is computed once and lives as long as the rules do."""
+
+    __slots__ = ("_rules",)
+
+    def __init__(self, rules: ToolRules) -> None:
+        self._rules = rules
+
+    def __missing__(self, build: Callable[[ToolRules], Any]) -> Any:
+        return self.setdefault(build, build(self._rules))
 
 
 @dataclass(frozen=True, slots=True)
