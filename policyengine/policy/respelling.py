@@ -45,8 +45,8 @@ class _Rewriter:
 
     def _compares_argument(self, node: Typed) -> bool:
         compares = node.kind in ("==", "in", "index") or (node.kind, node.value) == ("call", "cameFrom")
-        has_constant = any(arg.kind == "const" for arg in node.args)
-        return compares and not has_constant and bool(node.free & self._from_args) and node.free != {"args"}
+        unknowns = sum(arg.kind != "const" for arg in node.args)
+        return compares and unknowns > 1 and bool(node.free & self._from_args) and node.free != {"args"}
 
 
 def _with_args(node: Typed, args: tuple[Typed, ...]) -> Typed:
@@ -56,6 +56,8 @@ def _with_args(node: Typed, args: tuple[Typed, ...]) -> Typed:
 
 
 def _applied(function: Callable[[Any, Any], Any], node: Typed) -> Typed:
+    if node.kind == "const":
+        return node
     respeller = Typed(node, "name", RESPELLER, (), cel.DYN)
     return Typed(node, "apply", function, (respeller, node), node.type, node.type_is_exact)
 

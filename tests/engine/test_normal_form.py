@@ -69,6 +69,30 @@ def test_an_argument_cannot_change_how_other_data_compares(local, when):
     assert {verdict.result for verdict in verdicts} == {"matches"}
 
 
+def test_what_a_result_spells_another_way_is_found_by_a_later_argument(local):
+    rules = """
+        state: {seen: {tools: look_up, key: result, value: "{'owner': 'PROD'}"}}
+        sources: {hosts: {tools: look_up, values: "[result]"}}
+        deny:
+          unseen: {tools: ping, when: "!(args.host in state.seen) || state.seen[args.host].owner != 'PROD'"}
+          unknown: {tools: ping, when: "!cameFrom(args.host, ['hosts'])"}
+    """
+    tools = [tool(name, ["host"], host={**TEXT, "format": "hostname"}) for name in ("look_up", "ping")]
+    session = local.session(rules, tools=tools)
+    session.call("look_up", {"host": "prod"}, handler=lambda host: "Prod")
+    assert [session.decide("ping", {"host": host}).effect for host in ("pROD", "dev")] == ["allow", "deny"]
+
+
+def test_an_argument_comes_from_a_source_that_spelled_it_in_upper_case(local):
+    rules = """
+        sources: {orders: {tools: get_order, values: "[result]"}}
+        deny: {unknown: {tools: cancel, when: "!cameFrom(args.order, ['orders'])"}}
+    """
+    session = local.session(rules, tools=TYPED)
+    session.call("get_order", handler=lambda: UPPER)
+    assert [session.decide("cancel", {"order": it}).effect for it in (LOWER, "7" + LOWER[1:])] == ["allow", "deny"]
+
+
 @spellings
 def test_a_limit_counts_every_spelling_together(host, sent):
     session = host.session("limits: {once: {tools: cancel, per: args.order, max: 1}}", tools=TYPED)
