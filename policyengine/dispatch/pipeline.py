@@ -82,7 +82,7 @@ def judge(call: Activation, effects: Effects) -> Verdict | None:
         return Deny("blocked", reason)
     if request.restriction and not request.is_within_restriction():
         return Deny("restrict", f"{request.tool} is not among the tools allowed for this task.")
-    steps = compile_steps(call.rules, resuming=True) if request.resumes else call.rules.derived[compile_steps]
+    steps = compile_steps(call.rules, resuming=True) if request.resumes else call.rules.derive(compile_steps)
     try:
         for step in steps:
             verdict = step(call, effects)
@@ -192,7 +192,7 @@ async def invoke(attempt: Attempt, handler: Handler) -> Invocation:
     assert call
     committed = attempt.effects.one(Commit)
     # What is recorded afterwards must describe the call that was judged, whatever the handler does to its arguments.
-    arguments = copies(call.sent)[0] if committed or call.rules.derived[reads_result] else call.sent
+    arguments = copies(call.sent)[0] if committed or call.rules.derive(reads_result) else call.sent
     if call.rules.tool.hidden:
         arguments = arguments | idempotency.injected_arguments(call, committed.key if committed else None)
     value = error = None
@@ -213,7 +213,7 @@ def finalize(attempt: Attempt, invocation: Invocation) -> Outcome:
     result, error = Result(invocation.value), invocation.error
     committed = attempt.effects.one(Commit)
     details: dict[str, Any] = {}
-    if committed or (lock and lock.held) or call.rules.derived[reads_result]:
+    if committed or (lock and lock.held) or call.rules.derive(reads_result):
         try:
             outcome, details = _record(call, committed, result, error)
         except BaseException:  # such as Ctrl-C: the leases expire, and the outcome counts as unknown

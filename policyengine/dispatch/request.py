@@ -48,7 +48,7 @@ class Request(Struct, frozen=True):
         if self.tool not in self.policy.tools:
             return False
         rules = self.policy.rules[self.tool]
-        return rules.derived[_uses_store] or (self.caller.has_fact_functions and "facts" in rules.reads)
+        return rules.derive(_uses_store) or (self.caller.has_fact_functions and "facts" in rules.reads)
 
     def depends_on_order(self) -> bool:
         """Return whether the call's place in a batch can matter to the policy."""

@@ -54,6 +54,7 @@ class RuleException:
     until: datetime
 
 
+T = TypeVar("T")
 R = TypeVar("R", bound=Rule)
 
 
@@ -64,10 +65,7 @@ class ToolRules:
     tool: Tool  # as the model sees it: without injected arguments
     sections: Mapping[type[Rule], tuple[Rule, ...]]  # only those that have a rule, each in order of id
     reads: frozenset[str]  # what the dispatch sections read: roots and their first field, as `state`, `session.request`
-    derived: _Derived = field(init=False, repr=False, compare=False)
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "derived", _Derived(self))
+    _derived: dict[object, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def of(self, section: type[R]) -> tuple[R, ...]:
         """Return one section's rules, given their class."""
@@ -77,17 +75,13 @@ class ToolRules:
         """Return whether a rule of any of these sections covers the tool."""
         return not self.sections.keys().isdisjoint(sections)
 
-
-class _Derived(dict[Callable[[ToolRules], Any], Any]):
-    """`derived[build]` is `build(rules)`, which is computed once and lives as long as the rules do."""
-
-    __slots__ = ("_rules",)
-
-    def __init__(self, rules: ToolRules) -> None:
-        self._rules = rules
-
-    def __missing__(self, build: Callable[[ToolRules], Any]) -> Any:
-        return self.setdefault(build, build(self._rules))
+    def derive(self, build: Callable[[ToolRules], T]) -> T:
+        """Return `build(self)`, which is computed once and lives as long as these rules do."""
+        try:
+            derived: T = self._derived[build]
+        except KeyError:
+            derived = self._derived[build] = build(self)
+        return derived
 
 
 @dataclass(frozen=True, slots=True)
