@@ -14,7 +14,7 @@ from policyengine.cel.env import NOT_CONSTANT, Checked, Env, merge
 from policyengine.cel.errors import CODES, CelError, CelSyntaxError, CostError, Diagnostic
 from policyengine.cel.lowering import Program, build
 from policyengine.cel.parser import parse
-from policyengine.cel.runtime import TYPE_NAMES, TypeValue, UInt, to_text
+from policyengine.cel.runtime import TYPE_NAMES, Names, TypeValue, UInt, to_text
 from policyengine.cel.schema import from_schema
 from policyengine.cel.tree import Node, walk
 from policyengine.cel.types import BOOL, DOUBLE, DYN, INT, NUMBER, STRING, TIMESTAMP, Type, list_of, map_of, record
@@ -35,6 +35,7 @@ __all__ = [
     "CostError",
     "Diagnostic",
     "Env",
+    "Names",
     "Node",
     "Program",
     "Type",

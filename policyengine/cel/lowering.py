@@ -23,7 +23,7 @@ from policyengine.cel.tree import NOTHING, Node, Path, Typed, walk
 from policyengine.cel.types import DYN
 from policyengine.cel.verify import verify, verify_contents
 
-Program = Callable[[Mapping[str, Any]], Any]
+Program = Callable[[runtime.Names], Any]
 
 _AT: dict[str, Any] = {"lineno": 1, "col_offset": 0}
 _LOAD, _STORE = ast.Load(), ast.Store()
@@ -69,7 +69,7 @@ def build(
         return _Lowering(type_tested, renamed, strict=True).program(tree, boolean, meter.reuse, _explain)
     strict: Program | None = None
 
-    def recover(names: Mapping[str, Any], error: Exception) -> Any:
+    def recover(names: runtime.Names, error: Exception) -> Any:
         nonlocal strict
         if isinstance(error, CostError):
             raise error
@@ -80,7 +80,7 @@ def build(
     return _Lowering(type_tested, renamed, strict=False).program(tree, boolean, Meter, recover)
 
 
-def _explain(names: Mapping[str, Any], error: Exception) -> Any:
+def _explain(names: runtime.Names, error: Exception) -> Any:
     if isinstance(error, (RecursionError, OverflowError)):
         raise CelError("a value is too large or too deeply nested") from None
     error.__suppress_context__ = True  # the fast path's own failure is noise

@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
 from enum import Enum
 from functools import lru_cache
-from typing import Any
+from typing import Any, Protocol
 
 from policyengine.cel import times
 from policyengine.cel.cost import Meter
 from policyengine.cel.errors import CelError, CostError
+
+
+class Names(Protocol):
+    """Where a program looks up its names, such as a dict."""
+
+    def __getitem__(self, name: str, /) -> Any: ...
+
+    def __iter__(self) -> Iterator[str]: ...
 
 
 class UInt(int):
@@ -168,12 +176,12 @@ def _is_plain(scalar: Any) -> bool:
     return type(scalar) is not bool and scalar == scalar
 
 
-def lookup(names: Mapping[str, Any], name: str) -> Any:
+def lookup(names: Names, name: str) -> Any:
     """Return the value of a name."""
     try:
         return names[name]
     except KeyError:
-        if under := _under(names, name):
+        if under := _under({given: names[given] for given in names}, name):
             return under
         raise CelError(f"no value for `{name}`") from None
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
@@ -12,6 +12,7 @@ from policyengine._json import NotJson, as_object, copies, digest_plain, plain
 from policyengine._results import Result
 from policyengine.catalog.spelling import Spelling
 from policyengine.cel import CelError
+from policyengine.cel import Names as Names
 from policyengine.dispatch.executor import SYNC, SyncExecutor
 from policyengine.dispatch.facts import FactContext, Fields
 from policyengine.dispatch.leases import HostCode, SessionLock
@@ -26,7 +27,6 @@ from policyengine.policy.sections import Idempotency
 from policyengine.store import sessions
 
 T = TypeVar("T")
-Names = Mapping[str, Any]
 Resolver = Callable[["Activation", str], Any]
 
 
@@ -46,30 +46,33 @@ class Context(Struct, frozen=True):
 DRY_RUN = Context()
 
 
-class Activation(dict[str, Any]):
-    """A validated call, and the mapping in which its rules look up names."""
+class Activation(Struct, frozen=True, eq=False):
+    """A validated call, in which its rules look up names."""
 
-    __slots__ = ("_memo", "context", "request", "rules", "sent")
+    request: Request
+    rules: ToolRules
+    sent: dict[str, Any]  # the private copy of the arguments that approvers see and the handler gets
+    context: Context
+    _names: dict[str, Any] = {}  # those that have been computed
+    _memo: dict[object, Any] = {}
 
-    def __init__(self, request: Request, rules: ToolRules, sent: dict[str, Any], context: Context) -> None:
-        self.request = request
-        self.rules = rules
-        self.sent = sent  # the private copy of the arguments that approvers see and the handler gets
-        self.context = context
-        self._memo: dict[object, Any] = {}
+    def __getitem__(self, name: str) -> Any:
+        names = self._names
+        if name not in names:
+            names[name] = (self.context.resolver or resolve)(self, name)
+        return names[name]
 
-    def __missing__(self, name: str) -> Any:
-        value = self[name] = (self.context.resolver or resolve)(self, name)
-        return value
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
 
     def bind(self, **names: Any) -> Names:
         """Return a view in which these names are added or replaced."""
-        return _Bound(self, names)
+        return _Bound(self, self._names | names)
 
     @property
     def respeller(self) -> Respeller | None:
         """What rewrites other spellings of the call's values, if any has a format."""
-        return self.get(RESPELLER)
+        return self._names.get(RESPELLER)
 
     def as_sent(self) -> Activation | None:
         """Return the call as release 0.1.0 saw it, to find the records that it stored. None if nothing differs."""
@@ -80,9 +83,7 @@ class Activation(dict[str, Any]):
         if args == self["args"] and not self.respeller:
             return None
         context = structs.replace(self.context, fact_results=self.fact_results)
-        call = Activation(self.repeated(), self.rules, arguments, context)
-        call["args"] = args
-        return call
+        return Activation(self.repeated(), self.rules, arguments, context, {"args": args})
 
     def evaluate(self, rule: Rule, program: Callable[[Names], T], names: Names | None = None) -> T:
         """Run one of a rule's programs. Raises `RuleError` if it fails."""
@@ -174,7 +175,7 @@ class Activation(dict[str, Any]):
             fields["seq"] = seq or sessions.calls_made(caller.runtime.store, caller.key, self.user_request()) + 1
         return fields
 
-    def session_fields(self, layer: str) -> Names:
+    def session_fields(self, layer: str) -> Mapping[str, Any]:
         """Return CEL's `session`. The store is asked for the request or the labels only if a rule reads them."""
         caller = self.request.caller
         fields = caller.fields
@@ -187,16 +188,16 @@ class Activation(dict[str, Any]):
 
     def forget(self, name: str) -> None:
         """Discard a name's value in every layer, so that the next read computes it again."""
-        for key in [key for key in self if key.rpartition("/")[2] == name]:
-            del self[key]
+        for key in [key for key in self._names if key.rpartition("/")[2] == name]:
+            del self._names[key]
 
     def _reads(self, name: str, field: str) -> bool:
         return f"{name}.{field}" in self.rules.reads or f"{name}.*" in self.rules.reads
 
 
 class _Bound(dict[str, Any]):
-    def __init__(self, parent: Activation, names: Names) -> None:
-        super().__init__(parent, **names)
+    def __init__(self, parent: Activation, names: Mapping[str, Any]) -> None:
+        super().__init__(names)
         self._parent = parent
 
     def __missing__(self, name: str) -> Any:
@@ -223,9 +224,7 @@ def activate(request: Request, context: Context = DRY_RUN) -> Activation | Deny:
         return Deny("schema", f"The arguments do not fit the schema: {tool.problem(seen)}")
     if not tool.is_taken_as_sent:
         return with_arguments(structs.replace(request, arguments=sent), rules, context)
-    activation = Activation(request, rules, sent, context)
-    activation["args"] = seen
-    return activation
+    return Activation(request, rules, sent, context, {"args": seen})
 
 
 def with_arguments(request: Request, rules: ToolRules, context: Context) -> Activation:
@@ -233,11 +232,10 @@ def with_arguments(request: Request, rules: ToolRules, context: Context) -> Acti
     tool = rules.tool
     spellings: list[Spelling] = []
     sent = tool.canonical(request.arguments, spellings) if tool.canonical else request.arguments
-    activation = Activation(request, rules, sent, context)
+    names: dict[str, Any] = {"args": tool.with_defaults(plain(sent))}
     if spellings:
-        activation[RESPELLER] = Respeller(spellings)
-    activation["args"] = tool.with_defaults(plain(sent))
-    return activation
+        names[RESPELLER] = Respeller(spellings)
+    return Activation(request, rules, sent, context, names)
 
 
 def resolve(activation: Activation, name: str) -> Any:

@@ -1,7 +1,7 @@
 """A checked, compiled policy: what assembly and dispatch read.
 
 Each rule is specialised to one tool, with `tool.*`, constants and variables already folded in. A program takes the
-remaining names (`session`, `facts`, `args`, `state`, `now`, `call`, `result`, `approver`) as a mapping, and raises an
+remaining names (`session`, `facts`, `args`, `state`, `now`, `call`, `result`, `approver`) as `Names`, and raises an
 `Exception` where CEL has an error.
 """
 
@@ -13,13 +13,14 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from policyengine.catalog import Tool
+from policyengine.cel import Names
 
-Program = Callable[[Mapping[str, Any]], Any]
-Condition = Callable[[Mapping[str, Any]], bool]  # a value that is not a bool is an error
-Template = Callable[[Mapping[str, Any]], str]
+Program = Callable[[Names], Any]
+Condition = Callable[[Names], bool]  # a value that is not a bool is an error
+Template = Callable[[Names], str]
 
 
-def always(names: Mapping[str, Any]) -> bool:
+def always(names: Names) -> bool:
     """The condition of a rule that has none, or whose condition folds to true."""
     return True
 
@@ -30,7 +31,7 @@ class ConstantText:
 
     text: str
 
-    def __call__(self, names: Mapping[str, Any]) -> str:
+    def __call__(self, names: Names) -> str:
         return self.text
 
 

@@ -6,12 +6,13 @@ table. A section that dispatch evaluates also has a module of the same name in `
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping
+from collections.abc import Container
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Literal
 
 from policyengine import cel
+from policyengine.cel import Names
 from policyengine.policy import filters, kinds
 from policyengine.policy.fields import ANSWER, ASSEMBLY, DISPATCH, OUTCOME, Field
 from policyengine.policy.kinds import CEL, DURATION, FLAG, NAMES, TEXT, choice
@@ -43,7 +44,7 @@ class Defer(Rule):
 class Scope(Rule):
     granted: Condition | None
 
-    def is_held(self, scopes: Container[str], names: Mapping[str, Any]) -> bool:
+    def is_held(self, scopes: Container[str], names: Names) -> bool:
         """Return whether the host gave the session this scope, or the policy grants it. Raises if `granted` errs."""
         return self.id in scopes or (self.granted is not None and self.granted(names))
 
