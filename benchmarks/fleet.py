@@ -100,7 +100,7 @@ def chain_cost(folder):
         if name == "plain":
             log = engine._runtime.audit
             chain = log.chain
-            plain = SimpleNamespace(append=lambda line, write=log._logger.append: write(line + b"\n"))
+            plain = SimpleNamespace(append=lambda line, write=log._sink.append: write(line + b"\n"))
             log.chain = SimpleNamespace(get=lambda plain=plain: plain)
         calls[name] = partial(engine.session(user="ana").call, "send", {"to": "ben"})
     times = race(calls, rounds=101, seconds=0.003)

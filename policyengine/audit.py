@@ -1,24 +1,24 @@
-"""The audit log: JSON Lines, written through a structlog logger that is separate from the host's logging."""
+"""The audit log: JSON Lines, separate from the host's own logging."""
 
 from __future__ import annotations
 
-import copy
 import json
 import logging
 from collections.abc import Callable, Iterable
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import orjson
-import structlog
-from structlog.typing import Processor
 
-from policyengine._chain import FIELDS, Chain
+from policyengine._chain import Chain
 from policyengine._process import PerProcess
 from policyengine._sinks import FileSink, StderrSink
 from policyengine.errors import StoreError
+
+if TYPE_CHECKING:
+    from structlog.typing import Processor
 
 Observer = Callable[[str, dict[str, Any]], None]  # takes an event's name and its fields
 
@@ -28,17 +28,21 @@ def warn(message: str) -> None:
     logging.getLogger("policyengine").warning("policyengine: %s", message)
 
 
-class AuditLog(structlog.BoundLoggerBase):
+class AuditLog:
     """Writes events, each sealed into its process's hash chain. `target` is a path, `stderr` or `off`."""
 
     def __init__(
         self, target: str, clock: Callable[[], datetime], key: str | None = None, processors: Iterable[Processor] = ()
     ) -> None:
-        sink = StderrSink() if target in ("stderr", "off") else FileSink(Path(target))
-        super().__init__(sink, list(processors), dict.fromkeys(["event", "time", "policy"]))  # these lead each line
+        self._sink = StderrSink() if target in ("stderr", "off") else FileSink(Path(target))
+        self._processors = None
+        if given := list(processors):
+            from policyengine._processors import Processors
+
+            self._processors = Processors(self._sink, given)
         self.target = target
-        self.enabled = target != "off" or bool(self._processors)  # whether anything reads the events
-        self.chain = PerProcess(partial(Chain, sink.append, key))
+        self.enabled = target != "off" or bool(given)  # whether anything reads the events
+        self.chain = PerProcess(partial(Chain, self._sink.append, key))
         self._clock = clock
         self._observers: list[Observer] = []
 
@@ -52,7 +56,7 @@ class AuditLog(structlog.BoundLoggerBase):
         if not self.enabled:
             return
         record = {"event": event, "time": self._clock(), "policy": policy, **fields}
-        processed = self._process(record) if self._processors else record
+        processed = self._processors.run(record) if self._processors else record
         if processed and self.target != "off":
             try:
                 self.chain.get().append(_render(processed))
@@ -74,19 +78,7 @@ class AuditLog(structlog.BoundLoggerBase):
 
     def close(self) -> None:
         """Close the file."""
-        self._logger.close()
-
-    def _process(self, record: dict[str, Any]) -> dict[str, Any] | None:
-        """Run the host's processors on a copy, since an event shares values with its session. None drops the event."""
-        try:
-            _, processed = self._process_event("info", None, copy.deepcopy(record))
-        except structlog.DropEvent:
-            return None
-        except Exception as error:  # its text may hold anything, and the model reads ours
-            raise StoreError(f"an audit processor failed with {type(error).__name__}") from error
-        if "event" not in processed:
-            raise StoreError("an audit processor did not return the event as a dict: leave renderers out of the list")
-        return {name: value for name, value in processed.items() if name not in FIELDS}
+        self._sink.close()
 
 
 def _render(event: dict[str, Any]) -> bytes:
