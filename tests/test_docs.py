@@ -57,6 +57,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delenv("DATABASE_URL", raising=False)
+    monkeypatch.setenv("BEN_TOKEN", "a-token-of-twenty-characters")
     names = {"__name__": "__main__"}
     for language, title, text in BLOCK.findall(page.read_text("utf-8")):
         if title:
@@ -72,14 +73,14 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
             Settings.load(title)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.stem)
 def test_the_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)", BLOCK.sub("", page.read_text("utf-8"))):
         file = page.parent / target if target else page
         assert file.exists(), target
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", file.read_text("utf-8"))
-            assert anchor in [re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings]
+            assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in headings]
 
 
 def test_the_readme_lists_every_page():

@@ -87,7 +87,9 @@ def test_a_click_is_acknowledged_while_the_store_is_locked(worker, slack, tmp_pa
 
 
 def test_the_host_in_the_docs_takes_a_click(worker, slack, tmp_path, monkeypatch):
-    [source] = re.findall(r'(?s)```python title="host.py"\n(.*?)```', (ROOT / "docs/approvals.md").read_text("utf-8"))
+    [source] = re.findall(
+        r'(?s)```python title="host.py"\n(.*?)```', (ROOT / "docs/approval-channels.md").read_text("utf-8")
+    )
     worker()  # writes the deployment file
     monkeypatch.chdir(tmp_path)
     exec(source, host := {})

@@ -49,7 +49,7 @@ class Channel:
     def __init__(self, engine: Engine) -> None:
         settings = engine.settings
         if settings.slack is None:
-            raise settings.error("slack", message="there is no such section", hint="see docs/approvals.md")
+            raise settings.error("slack", message="there is no such section", hint="see docs/approval-channels.md")
         self.settings = settings.slack
         self.queue = engine.approvals
         token = filled(settings, self.settings.token, "slack", "token")
