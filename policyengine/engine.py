@@ -9,9 +9,7 @@ from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any, Self
-
-from structlog.typing import Processor
+from typing import TYPE_CHECKING, Any, Self
 
 from policyengine._process import PerProcess
 from policyengine.assembly import Assembler, load_embedder
@@ -38,6 +36,9 @@ from policyengine.session import Session
 from policyengine.settings import Settings
 from policyengine.store.retention import Retention
 from policyengine.toolset import CatalogSnapshot, Toolset
+
+if TYPE_CHECKING:
+    from structlog.typing import Processor
 
 Approver = Callable[[Approval], Any]  # returns an `Answer`, or None to leave the record pending; may be async
 Clock = Callable[[], datetime]

@@ -7,20 +7,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import jsonschema_rs
-from referencing import Registry
-from referencing.exceptions import Unresolvable
-from referencing.jsonschema import DRAFT7, DRAFT202012
 
 from policyengine.catalog.drafts import ANNOTATIONS, upgraded, with_null
 
 if TYPE_CHECKING:
-    from referencing._core import Resolver
+    from policyengine.catalog.references import Scope
 
 Schema = dict[str, Any]
 
@@ -131,25 +127,25 @@ class _Rewrite:
         self.hidden = hidden
         self.sendable = sendable
         self.nullable = nullable
-        # The drafts differ in how they name a place that a `$ref` can lead to.
-        self.draft = DRAFT7 if "/draft-0" in str(root.get("$schema")) else DRAFT202012
+        self.dialect = str(root.get("$schema"))
         self.names: dict[tuple[int, str, bool], str] = {}
-        self.waiting: list[tuple[str, Any, Resolver[Any], bool]] = []
+        self.waiting: list[tuple[str, Any, Scope, bool]] = []
 
     def run(self) -> Schema:
         result: Schema = self.part(self.root, None, top=True)
-        for name, target, resolver, top in self.waiting:  # grows as definitions refer to others
-            result.setdefault("$defs", {})[name] = self.part(target, resolver, top)
+        for name, target, scope, top in self.waiting:  # grows as definitions refer to others
+            result.setdefault("$defs", {})[name] = self.part(target, scope, top)
         return result
 
     @cached_property
-    def root_resolver(self) -> Resolver[Any]:
-        """The resolver for subschemas under no `$id`. Most schemas have no `$ref`, and never pay to build it."""
-        registry: Registry[Any] = Registry().with_resource("", self.draft.create_resource(self.root))
-        return registry.resolver()
+    def root_scope(self) -> Scope:
+        """The scope of subschemas under no `$id`."""
+        from policyengine.catalog.references import Scope  # slow to import, and most schemas have no `$ref`
 
-    def part(self, schema: Any, resolver: Resolver[Any] | None, top: bool) -> Any:
-        """Rewrite a subschema. `resolver` knows any `$id` above it, and `top` says that it applies to the root."""
+        return Scope.of_root(self.root, self.dialect)
+
+    def part(self, schema: Any, scope: Scope | None, top: bool) -> Any:
+        """Rewrite a subschema. `scope` knows any `$id` above it, and `top` says that it applies to the root."""
         if schema == []:  # PHP's and Lua's empty object
             return {}
         if not isinstance(schema, dict):
@@ -159,8 +155,7 @@ class _Rewrite:
         if "$dynamicRef" in schema or "$recursiveRef" in schema:
             raise UnusableTool("its schema uses a dynamic reference; use `$ref`")
         if isinstance(schema.get("$id"), str) and not schema["$id"].startswith("#"):  # a fragment is only a label
-            with suppress(ValueError):  # an `$id` that is no URL names nothing
-                resolver = (resolver or self.root_resolver).in_subresource(DRAFT202012.create_resource(schema))
+            scope = (scope or self.root_scope).inside(schema)
         schema = upgraded(schema)
         if self.nullable and not top:
             schema = with_null(schema)
@@ -168,26 +163,25 @@ class _Rewrite:
         for key in sorted(schema.keys() & _KEYWORDS.keys(), key=_KEYWORDS.__getitem__):
             value, still_top = schema[key], top and key in _SAME_VALUE
             if key == "$ref":
-                result[key] = self.reference(value, resolver or self.root_resolver, top)
+                result[key] = self.reference(value, scope or self.root_scope, top)
             elif key in _SINGLES:
-                result[key] = self.part(value, resolver, still_top)
+                result[key] = self.part(value, scope, still_top)
             elif key in _LISTS and isinstance(value, list):
-                result[key] = [self.part(item, resolver, still_top) for item in value]
+                result[key] = [self.part(item, scope, still_top) for item in value]
             elif key in _MAPS and isinstance(value, dict):
                 names = [name for name in _ordered(value, schema) if not (top and name in self.hidden)]
-                result[key] = {name: self.part(value[name], resolver, still_top) for name in names}
+                result[key] = {name: self.part(value[name], scope, still_top) for name in names}
             elif key == "required" and isinstance(value, list):
                 result[key] = [name for name in dict.fromkeys(map(str, value)) if not (top and name in self.hidden)]
             else:
                 result[key] = canonical(value)
         return _restated(result) if self.sendable else result
 
-    def reference(self, reference: Any, resolver: Resolver[Any], top: bool) -> str:
-        try:
-            found = resolver.lookup(reference)
-        except (Unresolvable, AttributeError, TypeError, ValueError):  # the last three: a malformed schema
+    def reference(self, reference: Any, scope: Scope, top: bool) -> str:
+        found = scope.lookup(reference)
+        if found is None:
             message = f"its schema has a `$ref` that cannot be resolved: {str(reference)[:200]}"
-            raise UnusableTool(f"{message} (external references are never fetched)") from None
+            raise UnusableTool(f"{message} (external references are never fetched)")
         key = (id(found.contents), reference.partition("#")[2], top and bool(self.hidden))
         if key not in self.names:
             if len(self.names) == MAX_DEFINITIONS:
@@ -197,7 +191,7 @@ class _Rewrite:
                 name += f"_{len(self.names)}"
             self.names[key] = name
             target = {**found.contents, "$id": None} if isinstance(found.contents, dict) else found.contents
-            self.waiting.append((name, target, found.resolver, key[2]))
+            self.waiting.append((name, target, found.scope, key[2]))
         return f"#/$defs/{self.names[key]}"
 
 

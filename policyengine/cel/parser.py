@@ -1,21 +1,15 @@
-"""Parse text into a tree, with cel-python's grammar.
-
-The grammar is run through lark directly: importing `celpy` and building its parser would take as long again, and
-would change the process's recursion limit.
-"""
+"""Parse text into a tree, with cel-python's grammar."""
 
 from __future__ import annotations
 
-import re
 from functools import cache
-from importlib.util import find_spec
 from operator import itemgetter
-from pathlib import Path
 from typing import Any
 
 from policyengine.cel.cost import MAX_DEPTH, MAX_LENGTH
 from policyengine.cel.errors import CelSyntaxError, Diagnostic
 from policyengine.cel.functions import FUNCTIONS
+from policyengine.cel.grammar import Grammar, load_grammar
 from policyengine.cel.lexer import Token, tokenize
 from policyengine.cel.tree import Node
 
@@ -31,10 +25,6 @@ MACROS = {
     "transformMap": {3: 2, 4: 2},
     "transformMapEntry": {3: 2, 4: 2},
 }
-# The grammar spells out each literal and each operator of one precedence. Keeping the first of each, and feeding it
-# the others, accepts the same language with tables that take half the time to build.
-_ALTERNATIVES = {"<": ("<=", ">", ">=", "==", "!=", "in"), "*": ("/", "%")}
-_ALTERNATIVE_RULES = r"\s*\| (relation_\w+|multiplication_\w+|[A-Z]+_LIT)"
 _FOREIGN = {
     "and": "write `&&`",
     "or": "write `||`",
@@ -51,13 +41,13 @@ def parse(text: str, origin: Any = None) -> Node:
     if len(text) > MAX_LENGTH:
         message = f"an expression may have {MAX_LENGTH:,} characters; this one has {len(text):,}"
         raise CelSyntaxError(Diagnostic(origin, 0, 1, "too-complex", message, "move long lists into constants"))
-    grammar, terminals, refusal = _grammar()
-    parser = grammar.parse_interactive("")
-    tokens = tokenize(text, origin, terminals)
+    grammar = _grammar()
+    parser = grammar.lark.parse_interactive("")
+    tokens = tokenize(text, origin, grammar.terminals)
     for position, token in enumerate(tokens):
         try:
             tree: Node = parser.feed_token(token)
-        except refusal:
+        except grammar.unexpected_token:
             raise _unexpected(text, tokens[:position], token) from None
     if tree.depth > MAX_DEPTH:
         message = f"an expression may be {MAX_DEPTH} levels deep; this one is {tree.depth:,}"
@@ -66,26 +56,8 @@ def parse(text: str, origin: Any = None) -> Node:
 
 
 @cache
-def _grammar() -> tuple[Any, dict[str, str], type[Exception]]:
-    import lark  # a process that parses nothing does not pay for it
-
-    spec = find_spec("celpy")
-    if spec is None or spec.origin is None:
-        raise ModuleNotFoundError("cel-python is not installed", name="celpy")
-    source = Path(spec.origin).with_name("cel.lark").read_text("utf-8")
-    rules = re.sub(r"(?m)^\s*//.*\n", "", source[: source.index("\nINT_LIT")])  # the tokens come from our lexer
-    grammar = lark.Lark(
-        re.sub(_ALTERNATIVE_RULES, "", rules) + "\n%declare IDENT UINT_LIT",
-        start="expr",
-        parser="lalr",
-        lexer="basic",
-        transformer=_Builder(),
-        keep_all_tokens=True,
-        maybe_placeholders=False,
-    )
-    terminals = {terminal.pattern.value: terminal.name for terminal in grammar.terminals}
-    terminals |= {other: terminals[mark] for mark, others in _ALTERNATIVES.items() for other in others}
-    return grammar, {**terminals, "IDENT": "IDENT", "literal": "UINT_LIT"}, lark.UnexpectedToken
+def _grammar() -> Grammar:
+    return load_grammar(_Builder())
 
 
 def _syntax_error(place: Node | Token, message: str, hint: str = "") -> CelSyntaxError:

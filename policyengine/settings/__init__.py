@@ -17,7 +17,7 @@ from policyengine.errors import Finding, PolicyError
 from policyengine.settings.api import ApiSettings
 from policyengine.settings.file import DeploymentFile, Location, dotted
 from policyengine.settings.proxy import ProxySettings, StdioSession
-from policyengine.settings.section import Duration
+from policyengine.settings.section import Duration, describe_fields
 from policyengine.settings.serve import ServeSettings, SlackSettings
 from policyengine.settings.servers import McpServer
 
@@ -56,7 +56,7 @@ class Settings(BaseSettings):
         env_nested_delimiter="__",
         env_ignore_empty=True,
         extra="forbid",
-        use_attribute_docstrings=True,
+        json_schema_extra=describe_fields,
         title="policyengine deployment file",
     )
 
