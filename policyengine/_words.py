@@ -16,9 +16,10 @@ CLOSERS = (
     "\u3001\u3002\u300b\u300d\u300f\u3011\uff01\uff09\uff0c\uff1a\uff1b\uff1f"  # Chinese and Japanese
 )
 # Thai, Chinese, Japanese and Korean, which put no space beside a Latin word, and their punctuation other than dots.
+# Ranges this wide are slow to compile, so the patterns that hold them stay text until they are used.
 UNSPACED = "\u0e00-\u0e7f\u3001\u3003-\u9fff\uac00-\ud7af\uff01\uff08\uff09\uff0c\uff1a\uff1b\uff1f"
 
-_BESIDE_ADDRESS = re.compile(rf"[\s,;<>]|(?<!\.)[{UNSPACED}][{UNSPACED}\u3002]*|\]\(mailto:")
+_BESIDE_ADDRESS = rf"[\s,;<>]|(?<!\.)[{UNSPACED}][{UNSPACED}\u3002]*|\]\(mailto:"
 _ADDRESS = re.compile(r"[\w.%+'-]+@[\w-]+(\.[\w-]+)+", re.ASCII)
 
 
@@ -36,7 +37,7 @@ def joined_addresses(text: str) -> set[str]:
     """Return the mail addresses that no space sets apart, as in `a@example.com,b@example.com` or in Chinese text."""
     if "@" not in text:
         return set()
-    return set(filter(_ADDRESS.fullmatch, words_in(_BESIDE_ADDRESS.sub(" ", text)) - words_in(text)))
+    return set(filter(_ADDRESS.fullmatch, words_in(re.sub(_BESIDE_ADDRESS, " ", text)) - words_in(text)))
 
 
 def has_phrase(text: str, phrase: str) -> bool:

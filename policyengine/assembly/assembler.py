@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 from policyengine.assembly.budget import Plan, make_plan
 from policyengine.assembly.embedding import Embedder
 from policyengine.assembly.reply import Found, make_reply
-from policyengine.assembly.search import Index
 from policyengine.assembly.wire import Offer, make_offer
 from policyengine.catalog import Tool
 from policyengine.errors import SessionError
 from policyengine.policy.model import Condition, Program
 
 if TYPE_CHECKING:
+    from policyengine.assembly.search import Index
     from policyengine.policy import Policy
 
 # Sized for the mixes of channel, role and sub-agent in one deployment. Past it the oldest is worked out again.
@@ -33,7 +33,7 @@ class Assembler:
         self._offers = lru_cache(_CACHED)(lambda plan, *form: make_offer(plan, policy.tools, *form))
         self._lock = threading.Lock()
         # Embedding takes seconds, which belong to startup and not to some user's first search.
-        self._index = Index(list(policy.tools.values()), embedder) if embedder else None
+        self._index = self._build_index(embedder) if embedder else None
 
     def plan(self, names: Mapping[str, Any], visible: frozenset[str] | None = None) -> Plan:
         """Decide which tools to load. `names` holds `session` and `facts`. `visible` leaves out every other tool."""
@@ -48,7 +48,7 @@ class Assembler:
     def search(self, query: str, limit: int, visible: frozenset[str] | None = None) -> list[Tool]:
         """Return the best tools for a query."""
         with self._lock:
-            self._index = self._index or Index(list(self.policy.tools.values()), None)
+            self._index = self._index or self._build_index(None)
         return self._index.search(query, limit, visible)
 
     def answer(
@@ -64,6 +64,11 @@ class Assembler:
         tools = self.policy.tools
         named = unavailable if visible is None else {tools[name].server for name in visible}.intersection(unavailable)
         return make_reply(query, self.search(query, limit, visible), offer, shown, unavailable, named)
+
+    def _build_index(self, embedder: Embedder | None) -> Index:
+        from policyengine.assembly.search import Index  # a host that defers nothing never searches
+
+        return Index(list(self.policy.tools.values()), embedder)
 
     def _plan(self, budget: int, verdicts: tuple[bool | None, ...], visible: frozenset[str] | None) -> Plan:
         policy, verdict = self.policy, dict(zip(self._conditions, verdicts, strict=True))

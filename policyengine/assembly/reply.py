@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from policyengine.assembly.wire import Offer, definition_text
 from policyengine.catalog import CALL, Tool
@@ -14,8 +15,7 @@ _MISS = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Found:
+class Found(Struct, frozen=True):
     """A search's reply. Send `references` if there are any, and otherwise `text`: the API refuses a mix."""
 
     tools: list[Tool]

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
+
+from msgspec import Struct
 
 from policyengine.errors import Finding, PolicyError
 
 
-@dataclass(frozen=True)
-class FunctionTool:
+class FunctionTool(Struct, frozen=True):
     """A function's JSON definition, and the handler that calls it with JSON arguments."""
 
     source: Any

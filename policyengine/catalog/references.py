@@ -20,7 +20,7 @@ class Scope:
 
     @classmethod
     def of_root(cls, root: dict[str, Any], dialect: str) -> Scope:
-        """Return the scope of a whole schema. `dialect` is its `$schema`, since drafts differ in how they name places."""
+        """Return the scope of a whole schema. `dialect` is its `$schema`: drafts differ in how they name places."""
         draft = DRAFT7 if "/draft-0" in dialect else DRAFT202012
         registry: Registry[Any] = Registry().with_resource("", draft.create_resource(root))
         return cls(registry.resolver())

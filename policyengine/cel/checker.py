@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from copy import copy
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from policyengine.cel import diagnostics, equality, narrowing
 from policyengine.cel.cost import MAX_DEPTH, MAX_NODES, Meter

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from policyengine.cel.errors import CostError
 
@@ -21,8 +22,7 @@ SCANNED_PER_STEP = 32
 BUILT_PER_STEP = 8
 
 
-@dataclass(frozen=True, eq=False)
-class Cost:
+class Cost(Struct, frozen=True, eq=False):
     """The steps that a call is charged. With no rates, it is charged for the size of its arguments and result."""
 
     per_call: int = 0

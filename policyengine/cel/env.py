@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from msgspec import Struct
+
 from policyengine.cel.errors import Diagnostic
 from policyengine.cel.objects import ObjectPath, objects_read
 from policyengine.cel.pending import Pending, PendingDiagnostic, resolve
@@ -34,8 +36,7 @@ class Env:
     checked: dict[str, tuple[Typed, Pending, set[str]]] = field(default_factory=dict, init=False, repr=False)
 
 
-@dataclass(frozen=True)
-class Checked:
+class Checked(Struct, frozen=True, dict=True):
     """An expression as checked for one tool."""
 
     tree: Typed

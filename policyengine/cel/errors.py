@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any, Literal
+
+from msgspec import Struct
 
 from policyengine._text import suggest
 
@@ -38,8 +39,7 @@ CODES = frozenset(
 )
 
 
-@dataclass(frozen=True)
-class Diagnostic:
+class Diagnostic(Struct, frozen=True):
     """One mistake. `start` and `end` are offsets into the text that was parsed with this `origin`."""
 
     origin: Any

@@ -8,8 +8,10 @@ however it is guarded where it is used.
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from policyengine.cel.errors import Diagnostic
 from policyengine.cel.tree import NOTHING, Guard
@@ -20,8 +22,7 @@ Site = tuple[Any, int, str]
 _TOOL_INDEPENDENT = {"unknown-name", "hidden-name", "unknown-function", "bad-regex", "bad-duration", "bad-timestamp"}
 
 
-@dataclass(frozen=True, slots=True)
-class PendingDiagnostic:
+class PendingDiagnostic(Struct, frozen=True):
     """A diagnostic, and what would withdraw it."""
 
     diagnostic: Diagnostic

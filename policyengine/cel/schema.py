@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 from urllib.parse import unquote
+
+from msgspec.structs import replace
 
 from policyengine.cel.runtime import kind_of
 from policyengine.cel.types import DYN, SIMPLE, STRING, Lazy, Shape, Type, join, loosen

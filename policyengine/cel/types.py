@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from policyengine.cel.runtime import TypeValue, kind_of
 
@@ -27,8 +29,7 @@ class Lazy:
         return self._type
 
 
-@dataclass(frozen=True, eq=False)
-class Shape:
+class Shape(Struct, frozen=True, eq=False):
     """The keys of a map, and the types of their values."""
 
     fields: Mapping[str, Callable[[], Type]] = field(default_factory=dict)
@@ -43,8 +44,7 @@ class Shape:
     absent_when: str = ""  # why an optional field is absent, where that means unknown and a rule should match
 
 
-@dataclass(frozen=True, eq=False)
-class Type:
+class Type(Struct, frozen=True, eq=False, dict=True):
     """Beyond CEL's own kinds there are `number`, an int or a double from JSON, and `dyn`, anything."""
 
     kinds: frozenset[str]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from policyengine.policy.base_checker import BaseChecker, check_injected_arguments
 from policyengine.policy.checked import CheckedDocument

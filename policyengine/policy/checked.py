@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from policyengine import cel
 from policyengine.catalog import Tool
@@ -20,8 +21,7 @@ EVERY_NAME = OUTCOME | ANSWER
 Trees = dict[Expression, cel.Checked]  # one rule's expressions, checked for one tool
 
 
-@dataclass(frozen=True, slots=True)
-class Variants:
+class Variants(Struct, frozen=True):
     """One expression, checked once for each group of tools that it can tell apart."""
 
     partition: Partition
@@ -35,8 +35,7 @@ class Variants:
         return self.results[self.partition.index[name]]
 
 
-@dataclass(frozen=True, slots=True)
-class Coverage:
+class Coverage(Struct, frozen=True):
     """The tools that one rule covers, and its checked expressions."""
 
     selected: frozenset[str]  # by `tools`
@@ -52,8 +51,7 @@ class Coverage:
         return {expression: variants.for_tool(tool) for expression, variants in self.expressions.items()}
 
 
-@dataclass(frozen=True, slots=True)
-class RuleError:
+class RuleError(Struct, frozen=True):
     """An error that arises from a rule's tools together, such as an argument that none of them has any longer."""
 
     rule: ParsedRule
@@ -61,8 +59,7 @@ class RuleError:
     finding: Finding
 
 
-@dataclass(frozen=True)
-class History:
+class History(Struct, frozen=True):
     """What earlier catalogs held. The reconcile stage fills it in."""
 
     known: frozenset[str] = frozenset()  # every tool name seen
@@ -70,8 +67,7 @@ class History:
     first_valid: Mapping[str, Tool] = field(default_factory=dict)  # the first one since the files were read
 
 
-@dataclass(frozen=True, eq=False)
-class CheckedDocument:
+class CheckedDocument(Struct, frozen=True, eq=False):
     """A document and what checking it against tools found. Only `findings` is filled if a file could not be parsed."""
 
     document: Document

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
+
+from msgspec import Struct
 
 from policyengine import cel
 from policyengine._json import dumps, integral
@@ -19,8 +20,7 @@ from policyengine.policy.source import Node, ReadError
 _KEYWORDS = ("type", "default", "enum", "items", "properties", "required", "description", "minimum", "maximum")
 
 
-@dataclass(frozen=True, slots=True)
-class Declaration:
+class Declaration(Struct, frozen=True):
     """A fact or a parameter as the engine validates it, and its type in expressions."""
 
     fact: Fact

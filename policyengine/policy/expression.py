@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from policyengine import cel
 from policyengine.cel.errors import Severity
@@ -43,8 +44,7 @@ class Expression:
         return self.node.finding(problem.code, problem.message, hint or problem.hint, problem.severity, span)
 
 
-@dataclass(frozen=True, slots=True)
-class Message:
+class Message(Struct, frozen=True):
     """A message template: text, and the expressions between."""
 
     node: Node

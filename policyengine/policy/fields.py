@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from policyengine import cel
 from policyengine.policy.kinds import Kind
@@ -17,8 +18,7 @@ OUTCOME = DISPATCH | {"result"}
 ANSWER = DISPATCH | {"approver"}
 
 
-@dataclass(frozen=True, slots=True)
-class Field:
+class Field(Struct, frozen=True):
     """One key of the policy format."""
 
     kind: Kind

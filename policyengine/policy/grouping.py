@@ -7,22 +7,21 @@ many kinds of tool it covers, not on how many tools.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass
 from functools import cached_property
+
+from msgspec import Struct
 
 from policyengine.policy.symbols import ToolSymbols
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Group:
+class Group(Struct, frozen=True, eq=False):
     """A set of tools. Get one from a `Grouper`: groups compare by identity."""
 
     names: frozenset[str]
     first: str  # the first name in sorted order, which stands for the group; empty if there is none
 
 
-@dataclass(frozen=True, eq=False)
-class Partition:
+class Partition(Struct, frozen=True, eq=False, dict=True):
     """Groups that have no tool in common, in order of their first names."""
 
     groups: tuple[Group, ...]

@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
+
+from msgspec import Struct
 
 from policyengine._text import suggest
 from policyengine.errors import Finding
@@ -40,8 +41,7 @@ def parse_time(value: object) -> datetime:
     raise ValueError("write a time with its zone, such as 2026-01-05T12:00:00Z")
 
 
-@dataclass(frozen=True, slots=True)
-class Kind:
+class Kind(Struct, frozen=True):
     """A type of YAML value: its schema for editors, and the function that reads it."""
 
     schema: dict[str, Any]

@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
 from typing import Any
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from policyengine._text import listing, suggest
 from policyengine.errors import Finding, PolicyError
@@ -29,8 +31,7 @@ IMPLICIT_SCOPE = "everyone"  # a base that runs alone grants it for every tool
 _IMPLICIT_FILE = f"version: 1\nscopes: {{{IMPLICIT_SCOPE}: {{tools: '*', granted: true}}}}"
 
 
-@dataclass(frozen=True, slots=True)
-class LoadOptions:
+class LoadOptions(Struct, frozen=True):
     """What a load takes besides the files and the tools. A reload uses the same."""
 
     parameters: Mapping[str, Any] = field(default_factory=dict)  # the `parameters` setting

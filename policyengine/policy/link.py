@@ -6,9 +6,10 @@ import hashlib
 import json
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
+
+from msgspec import Struct, field
 
 from policyengine.errors import Finding
 from policyengine.policy.parameters import parameter_values
@@ -20,8 +21,7 @@ from policyengine.policy.spec import BUDGETS, SETTINGS
 from policyengine.policy.symbols import SymbolTable, declare
 
 
-@dataclass(frozen=True, eq=False)
-class Document:
+class Document(Struct, frozen=True, eq=False, dict=True):
     """A whole policy, before any tool is known. It may have errors, which are in `findings`."""
 
     sources: tuple[Source, ...]

@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, TypeVar
 
+from msgspec import Struct
+
 from policyengine.catalog import Tool
 from policyengine.cel import Names
 
@@ -25,8 +27,7 @@ def always(names: Names) -> bool:
     return True
 
 
-@dataclass(frozen=True, slots=True)
-class ConstantText:
+class ConstantText(Struct, frozen=True):
     """A message template with no expression in it."""
 
     text: str
@@ -35,8 +36,7 @@ class ConstantText:
         return self.text
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Rule:
+class Rule(Struct, frozen=True, kw_only=True):
     """One compiled rule. Each section has a subclass in `sections.py`."""
 
     name: str  # `section.id`, or `base/section.id`
@@ -46,8 +46,7 @@ class Rule:
     description: str | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class RuleException:
+class RuleException(Struct, frozen=True, kw_only=True):
     """Switches off one rule for the calls that meet `when`, before `until`. If `when` errs, it does not apply."""
 
     name: str  # `exceptions.id`, or `base/exceptions.id`
@@ -85,8 +84,7 @@ class ToolRules:
         return derived
 
 
-@dataclass(frozen=True, slots=True)
-class Fact:
+class Fact(Struct, frozen=True):
     """A value that the host supplies. `problem` says why a value does not fit the fact's schema, or gives None."""
 
     problem: Callable[[Any], str | None]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from policyengine._text import closest, listing, suggest
 from policyengine.errors import Finding
@@ -25,8 +26,7 @@ _OTHER_FILES = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Definition:
+class Definition(Struct, frozen=True):
     """A setting, budget, declaration or rule: where it is written, and its parsed value or BROKEN."""
 
     key: Node
@@ -34,8 +34,7 @@ class Definition:
     value: Any
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class ParsedRule:
+class ParsedRule(Struct, frozen=True, eq=False):
     """A rule as written. `fields` has every field of its section, with BROKEN for an invalid one."""
 
     section: str
@@ -68,8 +67,7 @@ class ParsedRule:
                 yield from ((f"{field}.{key}", part) for key, part in value.items() if isinstance(part, Expression))
 
 
-@dataclass(frozen=True, slots=True)
-class ParsedFile:
+class ParsedFile(Struct, frozen=True):
     """What one file defines. A file that is not a YAML mapping has `parsed_ok` false, and defines nothing."""
 
     source: Source

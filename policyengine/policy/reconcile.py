@@ -7,7 +7,8 @@ must not be able to do that.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from policyengine import cel
 from policyengine._text import listing

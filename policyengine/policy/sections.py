@@ -7,9 +7,10 @@ table. A section that dispatch evaluates also has a module of the same name in `
 from __future__ import annotations
 
 from collections.abc import Container
-from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Literal
+
+from msgspec import Struct
 
 from policyengine import cel
 from policyengine.cel import Names
@@ -22,8 +23,7 @@ from policyengine.policy.model import Condition, Program, Rule, RuleException, T
 Phase = Literal["load", "assemble", "authorize", "deduplicate", "check", "approve", "finalize"]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Section:
+class Section(Struct, frozen=True, kw_only=True):
     """One top-level key of a policy that holds rules by id. No flag has a default, so none can be forgotten."""
 
     doc: str
@@ -34,14 +34,12 @@ class Section:
     fields: dict[str, Field]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Defer(Rule):
+class Defer(Rule, frozen=True, kw_only=True):
     mode: Literal["always", "never", "auto"]
     priority: int | None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Scope(Rule):
+class Scope(Rule, frozen=True, kw_only=True):
     granted: Condition | None
 
     def is_held(self, scopes: Container[str], names: Names) -> bool:
@@ -49,8 +47,7 @@ class Scope(Rule):
         return self.id in scopes or (self.granted is not None and self.granted(names))
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Observable(Rule):
+class Observable(Rule, frozen=True, kw_only=True):
     """A rule that can stop a call. With `observe`, it only logs what it would have done."""
 
     message: Template | None
@@ -58,21 +55,18 @@ class Observable(Rule):
     exceptions: tuple[RuleException, ...] = ()  # only those for this policy and this tool
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Deny(Observable):
+class Deny(Observable, frozen=True, kw_only=True):
     pass
 
 
-@dataclass(frozen=True, slots=True)
-class Remember:
+class Remember(Struct, frozen=True):
     """Lets an approver extend a yes to the session's later calls that have an equal key."""
 
     key: Program
     duration: timedelta
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Approve(Observable):
+class Approve(Observable, frozen=True, kw_only=True):
     by: Condition | None
     timeout: timedelta
     quorum: int = 1
@@ -84,8 +78,7 @@ class Approve(Observable):
     digest: str = ""  # changes with the rule, and with any declaration that it reads
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Limit(Observable):
+class Limit(Observable, frozen=True, kw_only=True):
     max: Program
     amount: Program
     per: Program
@@ -93,8 +86,7 @@ class Limit(Observable):
     count: Literal["attempts", "effects"]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Idempotency(Rule):
+class Idempotency(Rule, frozen=True, kw_only=True):
     key: Program
     ignore: frozenset[str]
     inject: str | None
@@ -103,8 +95,7 @@ class Idempotency(Rule):
     retry: bool
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Capture(Rule):
+class Capture(Rule, frozen=True, kw_only=True):
     """A `state` rule. A late expression reads `result` or `call.errored`, so it has no value before the call runs."""
 
     into: str
@@ -116,19 +107,16 @@ class Capture(Rule):
     late_value: bool = False
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Failure(Rule):
+class Failure(Rule, frozen=True, kw_only=True):
     pass
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Audit(Rule):
+class Audit(Rule, frozen=True, kw_only=True):
     args: frozenset[str] | None  # None is '*'
     facts: frozenset[str] = frozenset()
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ResultRule(Rule):
+class ResultRule(Rule, frozen=True, kw_only=True):
     """A `results` rule: what the model may read of a result."""
 
     drop: tuple[tuple[str, ...], ...]  # paths of fields
@@ -140,13 +128,11 @@ class ResultRule(Rule):
     observe: bool
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Label(Rule):
+class Label(Rule, frozen=True, kw_only=True):
     """A `labels` rule. The label is its `id`."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class SourceRule(Rule):
+class SourceRule(Rule, frozen=True, kw_only=True):
     """A `sources` rule."""
 
     values: Program

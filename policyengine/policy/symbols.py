@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
+
+from msgspec import Struct, field
 
 from policyengine import cel
 from policyengine.catalog import Tool
@@ -46,10 +47,11 @@ _VISIBILITY_HINTS = {
 ROOTS = frozenset(_VISIBILITY_HINTS)
 
 _BARE_NAMES = ("parameters", "constants", "variables")  # expressions read these by name alone
-_RESERVED = re.compile(
-    "true|false|null|in|as|break|const|continue|else|for|function|if|import|let|loop|package|namespace|return|var|"
-    "void|while|bool|bytes|double|int|list|map|null_type|string|type|uint|math"
-)
+_RESERVED_WORDS = """
+    true false null in as break const continue else for function if import let loop package namespace return var void
+    while bool bytes double int list map null_type string type uint math
+"""
+_RESERVED = frozenset(_RESERVED_WORDS.split())
 # With no other keyword at its root, a schema says everything about an argument under `properties` and `required`.
 _FLAT = {"type", "title", "description", "properties", "required", "additionalProperties"}
 
@@ -109,8 +111,7 @@ class ToolSymbols:
         return repr(declared), name in tool.arguments, name in schema.get("required", ()), near_misses
 
 
-@dataclass(frozen=True, eq=False)
-class SymbolTable:
+class SymbolTable(Struct, frozen=True, eq=False):
     """What a policy declares: facts, parameters, constants, variables and state."""
 
     constants: dict[str, Any]  # with the values of parameters
@@ -120,7 +121,7 @@ class SymbolTable:
     types: dict[str, cel.Type]  # of the built-in names, other than `args` and `result`
     invalid: dict[str, cel.Type]  # declarations with errors stay usable, so that their uses are not reported too
     mentions_tool: bool  # costing each tool for `tool.tokens` is a sixth of a load, and most policies never read it
-    _shared_envs: dict[frozenset[str], cel.Env] = field(default_factory=dict, init=False, repr=False)
+    _shared_envs: dict[frozenset[str], cel.Env] = field(default_factory=dict)  # a cache, by the set of visible names
 
     def env(self, symbols: ToolSymbols, sees: frozenset[str]) -> cel.Env:
         """Return the environment for one tool, in a field where the built-in names in `sees` are visible."""
@@ -180,7 +181,7 @@ def declare(
         variables=variables,
         state=state,
         types=types,
-        invalid={name: cel.DYN for name in invalid if not _RESERVED.fullmatch(name)},
+        invalid={name: cel.DYN for name in invalid if name not in _RESERVED},
         mentions_tool=any("tool" in expression.text for expression in (*in_rules, *variables.values())),
     )
 
@@ -200,7 +201,7 @@ def _valid(groups: dict[str, dict[str, Definition]], group: str, findings: list[
 def _name_problem(name: str, earlier: dict[str, dict[str, Definition]]) -> str:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
         return "cannot be written in CEL, which takes letters, digits and `_`"
-    if name in ROOTS or _RESERVED.fullmatch(name):
+    if name in ROOTS or name in _RESERVED:
         return "already has a meaning in expressions"
     for group, definitions in earlier.items():
         if name in definitions:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
+
+from msgspec import Struct, field
 
 from policyengine.catalog import Catalog, Tool
 from policyengine.errors import Finding, PolicyError
@@ -14,8 +15,7 @@ from policyengine.policy.files import read_catalogs
 from policyengine.policy.link import Document
 
 
-@dataclass(frozen=True, eq=False)
-class Tools:
+class Tools(Struct, frozen=True, eq=False, dict=True):
     """The tools to check against, and what happens when a rule does not fit one of them."""
 
     definitions: Mapping[str, Tool]  # includes tools that cannot be called now: a rule about one is not a mistake

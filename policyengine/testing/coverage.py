@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
+
+from msgspec import structs
 
 from policyengine import Outcome
 from policyengine.policy import Policy
@@ -82,10 +84,10 @@ class Coverage:
 
     def _instrument(self, rule: R) -> R:
         programs: dict[str, Any] = {}
-        for field in fields(rule):
-            if callable(program := getattr(rule, field.name)):
-                programs[field.name] = partial(self._evaluate, rule, field.name, program)
-        return replace(rule, **programs)
+        for field, program in structs.asdict(rule).items():
+            if callable(program):
+                programs[field] = partial(self._evaluate, rule, field, program)
+        return structs.replace(rule, **programs)
 
     def _evaluate(self, rule: Rule, field: str, program: Program, names: Names) -> Any:
         if "args" not in names:  # assembly is checking who holds a scope, and there is no call

@@ -21,7 +21,7 @@ _MAX_NESTING = 10
 # What browsers accept as the dot in a host name, once it is normalized.
 _DOT = "[.\u3002]"
 # The same character ends a Chinese or Japanese sentence.
-_SENTENCE_END = re.compile(f"(?<=[{UNSPACED}])\u3002(?=[{UNSPACED}])")
+_SENTENCE_END = f"(?<=[{UNSPACED}])\u3002(?=[{UNSPACED}])"
 # Invisible characters, which browsers remove from a host name, and combining marks, which belong to a letter.
 _SKIPPED_CATEGORIES = ("Cf", "Mn", "Mc")
 _LINK = re.compile(
@@ -92,7 +92,7 @@ def _links(value: Any) -> list[str]:
 
 def _is_link(word: str) -> bool:
     """Test a word as it is written, and as a client would read it."""
-    word = _SENTENCE_END.sub(" ", word) if "\u3002" in word else word
+    word = re.sub(_SENTENCE_END, " ", word) if "\u3002" in word else word
     if _LINK.search(word):
         return True
     if word.isascii() and "&" not in word:
