@@ -14,7 +14,7 @@ from typing import Any, Literal
 from policyengine._sync import run_sync
 from policyengine.assembly import Plan
 from policyengine.catalog import SEARCH, Tool
-from policyengine.dispatch import external, outcomes, pipeline
+from policyengine.dispatch import asking, external, outcomes, pipeline
 from policyengine.dispatch.activation import Context
 from policyengine.dispatch.attempt import Invocation
 from policyengine.dispatch.caller import Caller, checked_name
@@ -157,7 +157,7 @@ class Session:
 
     def ask(self, name: str, args: Arguments = _NO_ARGUMENTS, *, ticket: str | None = None) -> str | None:
         """Ask for the approval that `call` would need, and run nothing. Returns the record's id while it is pending."""
-        return run_sync(pipeline.ask(self._request(name, args, ticket), SYNC))
+        return run_sync(asking.ask(self._request(name, args, ticket), SYNC))
 
     def call_all(self, calls: Iterable[BatchedCall]) -> list[Outcome]:
         """Run one model turn's calls, with one outcome each. Those that use `state` run in order, the rest at once."""
@@ -261,7 +261,7 @@ class Session:
 
     async def aask(self, name: str, args: Arguments = _NO_ARGUMENTS, *, ticket: str | None = None) -> str | None:
         """The async twin of `ask`."""
-        return await pipeline.ask(self._request(name, args, ticket), AsyncExecutor())
+        return await asking.ask(self._request(name, args, ticket), AsyncExecutor())
 
     async def acall_all(self, calls: Iterable[BatchedCall]) -> list[Outcome]:
         """The async twin of `call_all`."""

@@ -6,10 +6,13 @@ from typing import Any
 
 from msgspec import Struct, structs
 
+from policyengine._json import copies
 from policyengine.dispatch.activation import Activation
 from policyengine.dispatch.effects import Effects
 from policyengine.dispatch.request import Request
+from policyengine.dispatch.steps import idempotency, reads_result
 from policyengine.dispatch.steps.approve import approval_of
+from policyengine.dispatch.transactions import Commit
 from policyengine.dispatch.verdicts import Deny, NeedsApproval, Verdict
 
 
@@ -40,6 +43,17 @@ class Attempt(Struct, frozen=True):
         asked = verdict.record if isinstance(verdict, NeedsApproval) else None
         record = asked or approval_of(self.effects) or self.request.resumes
         return record.id if record else None
+
+    def arguments_to_run(self) -> dict[str, Any]:
+        """Return what the tool of an admitted call gets: the arguments that were judged, and the injected ones."""
+        call = self.call
+        assert call
+        committed = self.effects.one(Commit)
+        # What is recorded afterwards must describe the call that was judged, whatever the tool does to its arguments.
+        arguments: dict[str, Any] = copies(call.sent)[0] if committed or call.rules.derive(reads_result) else call.sent
+        if call.rules.tool.hidden:
+            return arguments | idempotency.injected_arguments(call, committed.key if committed else None)
+        return arguments
 
     def next_request(self) -> Request:
         """Return the request for another attempt, which is judged by the newest policy."""

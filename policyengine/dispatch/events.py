@@ -1,4 +1,4 @@
-"""The audit events of a call: its decision and its outcome."""
+"""Logs the audit events of a call: its decision and its outcome."""
 
 from __future__ import annotations
 
@@ -13,12 +13,52 @@ from policyengine.dispatch.steps.audit import Logged
 from policyengine.dispatch.steps.labels import marked_by
 from policyengine.dispatch.steps.results import Filtered
 from policyengine.dispatch.types import Outcome
-from policyengine.dispatch.verdicts import Deny, Duplicate, Verdict
+from policyengine.dispatch.verdicts import Deny, Duplicate, Verdict, fail_closed
+from policyengine.errors import StoreError
 from policyengine.filtering.masking import masked
 
 
-def decision(attempt: Attempt) -> dict[str, Any]:
-    """Return the fields of a `decision` event."""
+def log_admission(attempt: Attempt) -> Deny | None:
+    """Log the decision to run a call. If that fails, the call is denied."""
+    request = attempt.request
+    audit = request.caller.runtime.audit
+    if audit.enabled:
+        try:
+            audit.write("decision", request.policy.digest, _decision(attempt))
+        except StoreError as error:
+            return fail_closed(error, "audit")
+    return None
+
+
+def log_refusal(attempt: Attempt) -> None:
+    """Log the decision not to run a call, or not yet."""
+    request = attempt.request
+    audit = request.caller.runtime.audit
+    if audit.enabled:
+        audit.note("decision", request.policy.digest, _decision(attempt))
+
+
+def log_outcome(call: Activation, outcome: Outcome, seconds: float | None, details: dict[str, Any]) -> None:
+    """Log how a call that ran has ended."""
+    request = call.request
+    audit = request.caller.runtime.audit
+    if not audit.enabled:
+        return
+    fields = _about(request, call)
+    fields["status"] = outcome.status
+    if seconds is not None:
+        fields["duration_ms"] = round(seconds * 1e6) / 1000
+    if outcome.rule:
+        fields["rule"] = outcome.rule
+    if outcome.error is not None:
+        fields["error"] = type(outcome.error).__name__
+    if not outcome.recorded:
+        fields["recorded"] = False
+    fields |= details
+    audit.note("outcome", request.policy.digest, fields)
+
+
+def _decision(attempt: Attempt) -> dict[str, Any]:
     call, verdict = attempt.call, attempt.verdict
     fields = _about(attempt.request, call)
     fields["effect"] = verdict.effect if verdict else "allow"
@@ -63,21 +103,6 @@ def _logged_fields(call: Activation, logged: Logged) -> dict[str, Any]:
         fields["facts"] = masked(caller.supplied_facts(logged.facts, call.fact_results))
     if unset := [name for name in logged.facts if not caller.supplies(name)]:
         fields["unset_facts"] = unset
-    return fields
-
-
-def outcome(call: Activation, outcome: Outcome, seconds: float | None) -> dict[str, Any]:
-    """Return the fields of an `outcome` event."""
-    fields = _about(call.request, call)
-    fields["status"] = outcome.status
-    if seconds is not None:
-        fields["duration_ms"] = round(seconds * 1e6) / 1000
-    if outcome.rule:
-        fields["rule"] = outcome.rule
-    if outcome.error is not None:
-        fields["error"] = type(outcome.error).__name__
-    if not outcome.recorded:
-        fields["recorded"] = False
     return fields
 
 

@@ -7,7 +7,6 @@ from functools import partial
 
 import msgspec
 
-from policyengine._json import copies
 from policyengine._sync import run_sync
 from policyengine.dispatch import leases, outcomes, pipeline, transactions
 from policyengine.dispatch.activation import Activation, Context, activate
@@ -105,7 +104,7 @@ def _hand_over(attempt: Attempt, timeout: int, tentative: bool) -> Outcome:
         roll_back(attempt, lock)
         return _report(caller, rival)
     leases.abandon(caller.runtime, request.id, lock)
-    args = copies(call.sent)[0] | idempotency.injected_arguments(call, committed.key if committed else None)
+    args = attempt.arguments_to_run()
     return Outcome(
         "started", message="Started.", approval=attempt.approval, call=request.id, tool=request.tool, args=args
     )

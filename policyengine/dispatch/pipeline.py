@@ -9,33 +9,28 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from msgspec import structs
 
-from policyengine._json import copies
 from policyengine._results import Result
-from policyengine.dispatch import approvals, events, leases, outcomes, transactions
+from policyengine.dispatch import approvals, duplicates, events, leases, outcomes, transactions, waiting
 from policyengine.dispatch.activation import DRY_RUN, Activation, Context, activate
 from policyengine.dispatch.attempt import Attempt, Invocation
 from policyengine.dispatch.effects import Effects
 from policyengine.dispatch.executor import SYNC, SyncExecutor
 from policyengine.dispatch.leases import HostCode, SessionLock
-from policyengine.dispatch.queue import Approvals, consult
 from policyengine.dispatch.request import Request
 from policyengine.dispatch.rollback import cancel, roll_back
-from policyengine.dispatch.runtime import Handler, Runtime, unique_id
+from policyengine.dispatch.runtime import Handler, unique_id
 from policyengine.dispatch.state import NEEDS_LOCK
 from policyengine.dispatch.steps import (
     Step,
     approve,
     audit,
     check_sections,
-    deny,
     failures,
-    idempotency,
     labels,
     reads_result,
     results,
@@ -55,10 +50,8 @@ from policyengine.dispatch.verdicts import (
     as_decision,
     fail_closed,
 )
-from policyengine.errors import PolicyEngineError, StoreError
+from policyengine.errors import StoreError
 from policyengine.policy.model import ToolRules
-from policyengine.policy.sections import Approve
-from policyengine.store.approvals import ApprovalRecord
 
 
 def compile_steps(rules: ToolRules, resuming: bool = False) -> tuple[Step, ...]:
@@ -87,7 +80,7 @@ def judge(call: Activation, effects: Effects) -> Verdict | None:
         for step in steps:
             verdict = step(call, effects)
             if verdict is not None:
-                return (_overtaken(call, effects, verdict) or verdict) if effects else verdict
+                return duplicates.recheck(call, effects, verdict) if effects else verdict
     except FAILURES as error:
         return fail_closed(error)
     return None
@@ -147,10 +140,10 @@ def admit(request: Request, context: Context, has_handler: bool) -> Attempt:
         if request.caller.runtime.closed:
             raise StoreError("the engine is closed")
         request = transactions.count_call(request)
-        attempt = _attempt(request, context)
+        attempt = make_attempt(request, context)
         if attempt.call and attempt.verdict is NEEDS_LOCK and lock.try_acquire():
             context = structs.replace(context, fact_results=attempt.call.fact_results)
-            attempt = _attempt(attempt.call.repeated(), context)
+            attempt = make_attempt(attempt.call.repeated(), context)
         verdict = _commit(attempt, has_handler)
     except FAILURES as error:
         verdict = fail_closed(error)
@@ -168,33 +161,19 @@ async def wait(attempt: Attempt, context: Context, consulted: set[str]) -> bool:
     """Wait for another call or for the approver, and return whether to try again. Logs each verdict that stands."""
     verdict, executor = attempt.verdict, context.executor
     runtime = attempt.request.caller.runtime
-    started = time.monotonic()
-    if isinstance(verdict, Wait) and context.lock:
-        is_ready = await leases.wait_until(verdict.ready, context.lock, verdict.timeout, executor)
-        runtime.on_wait("duplicate" if verdict.ready else "lock", time.monotonic() - started)
-        if is_ready:
-            return True
-        await executor.complete(transactions.release, context.lock)
-    if runtime.audit.enabled:
-        runtime.audit.note("decision", attempt.request.policy.digest, events.decision(attempt))
-    record = verdict.record if isinstance(verdict, NeedsApproval) else None
-    if record is None or runtime.approver is None or record.id in consulted:
-        return False
-    consulted.add(record.id)
-    is_settled = await consult(Approvals(runtime), record.id, runtime.approver, executor)
-    runtime.on_wait("approval", time.monotonic() - started)
-    return is_settled or await executor.run(_has_new_answers, runtime, record)
+    if isinstance(verdict, Wait) and context.lock and await waiting.for_other_call(verdict, context.lock, executor):
+        return True
+    events.log_refusal(attempt)
+    if isinstance(verdict, NeedsApproval) and verdict.record:
+        return await waiting.for_approver(runtime, verdict.record, consulted, executor)
+    return False
 
 
 async def invoke(attempt: Attempt, handler: Handler) -> Invocation:
     """Call the handler, and catch what it raises."""
     call = attempt.call
     assert call
-    committed = attempt.effects.one(Commit)
-    # What is recorded afterwards must describe the call that was judged, whatever the handler does to its arguments.
-    arguments = copies(call.sent)[0] if committed or call.rules.derive(reads_result) else call.sent
-    if call.rules.tool.hidden:
-        arguments = arguments | idempotency.injected_arguments(call, committed.key if committed else None)
+    arguments = attempt.arguments_to_run()
     value = error = None
     started = time.perf_counter()
     try:
@@ -221,51 +200,24 @@ def finalize(attempt: Attempt, invocation: Invocation) -> Outcome:
             raise
     else:
         outcome = outcomes.ran(result, error, outcomes.ending_of(result, error))
-    if runtime.audit.enabled:
-        fields = events.outcome(call, outcome, invocation.seconds)
-        runtime.audit.note("outcome", call.request.policy.digest, fields | details)
+    events.log_outcome(call, outcome, invocation.seconds, details)
     return outcome
 
 
-async def ask(request: Request, executor: SyncExecutor) -> str | None:
-    """Ask for the approval that a call would need, and run nothing. Returns the record's id while it is pending."""
-    if request.tool not in request.policy.tools or not request.policy.rules[request.tool].has(Approve):
-        return None
-    context = Context(executor=executor)
-    try:
-        attempt = await executor.run(_attempt, structs.replace(request, id=unique_id()), context)
-        if not (attempt.call and isinstance(attempt.verdict, NeedsApproval)):
-            return None
-        attempt = structs.replace(attempt, verdict=await executor.run(approvals.ask, attempt.call, attempt.verdict))
-        if await wait(attempt, context, set()):
-            attempt = await executor.run(_attempt, attempt.next_request(), context)
-    except FAILURES:
-        return None  # the call itself is then denied, with the cause
-    return attempt.approval if isinstance(attempt.verdict, NeedsApproval) and attempt.verdict.record else None
-
-
-def _attempt(request: Request, context: Context) -> Attempt:
+def make_attempt(request: Request, context: Context) -> Attempt:
     """Judge a call that is to be run or logged."""
     effects = Effects()
     call = activate(request, context)
     if not isinstance(call, Activation):
         return Attempt(request, None, effects, call)
     if resumption := approve.resolve_ticket(call):
-        return _attempt(resumption, context)
+        return make_attempt(resumption, context)
     verdict = judge(call, effects)
     if verdict is not None and not isinstance(verdict, Wait):
         audit.select_for_refusal(call, effects)
         if isinstance(verdict, Duplicate):
-            verdict = deny.guard_duplicate(call, effects, verdict)
+            verdict = duplicates.guard(call, effects, verdict)
     return Attempt(request, call, effects, call.state_wait or verdict)
-
-
-def _overtaken(call: Activation, effects: Effects, verdict: Verdict) -> Verdict | None:
-    """Look at the call's records again. An equal call may have got in since, and used up the limit or the approval."""
-    if isinstance(verdict, Duplicate | Wait):
-        return None
-    spent = approve.check_resumed(call, Effects()) if effects.one(approve.Resumed) else None
-    return spent or idempotency.check_again(call, effects)
 
 
 def _commit(attempt: Attempt, has_handler: bool) -> Verdict | None:
@@ -280,31 +232,18 @@ def _commit(attempt: Attempt, has_handler: bool) -> Verdict | None:
         labels.mark(call, effects)
         if (committed := effects.one(Commit)) and committed.key:
             leases.hold_key(runtime, committed.key)
-        return _log_admission(attempt) if runtime.audit.enabled else None
+        return events.log_admission(attempt)
     if isinstance(verdict, NeedsApproval):
         # A call that waits in the queue may get a handler when it is resumed; one that waits for the approver cannot.
         can_run = has_handler or not (runtime.approver and runtime.handlers)
         return approvals.ask(call, verdict) if can_run else _no_handler(call)
     if isinstance(verdict, Duplicate):
-        labels.mark(call, effects)
-        with suppress(StoreError):  # the answer is right either way
-            approvals.use_for_duplicate(call, effects)
-        return results.filter_duplicate(call, verdict, effects)
+        return duplicates.answer(call, effects, verdict)
     return verdict
 
 
 def _no_handler(call: Activation) -> Deny:
     return Deny("unknown_tool", f"The host has no handler for {call.request.tool}, so it was not run.", status="failed")
-
-
-def _log_admission(attempt: Attempt) -> Deny | None:
-    """Log the decision to run a call. If that fails, the call is denied."""
-    request = attempt.request
-    try:
-        request.caller.runtime.audit.write("decision", request.policy.digest, events.decision(attempt))
-    except StoreError as error:
-        return fail_closed(error, "audit")
-    return None
 
 
 def _record(
@@ -333,12 +272,6 @@ def _interrupted(attempts: list[Attempt], context: Context, during_handler: Base
         finalize(attempts[-1], Invocation(None if error else work.result(), error))
     else:
         finalize(attempts[-1], Invocation(error=during_handler))
-
-
-def _has_new_answers(runtime: Runtime, record: ApprovalRecord) -> bool:
-    with suppress(PolicyEngineError):
-        return len(Approvals(runtime).get(record.id).answers) > len(record.answers)
-    return False
 
 
 check_sections(finalized_by=(results, failures, sources))

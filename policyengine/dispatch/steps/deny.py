@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-
-from msgspec import structs
-
 from policyengine.dispatch.activation import Activation
 from policyengine.dispatch.effects import Effects
 from policyengine.dispatch.steps import Step, applies, message_of, observe
-from policyengine.dispatch.verdicts import Deny, Duplicate, RuleError
+from policyengine.dispatch.verdicts import Deny, RuleError
 from policyengine.policy import sections
 from policyengine.policy.model import ConstantText, ToolRules
 
@@ -34,15 +30,6 @@ def compile_step(rules: ToolRules) -> Step | None:
         return failure
 
     return check if observed or enforced else None
-
-
-def guard_duplicate(call: Activation, effects: Effects, duplicate: Duplicate) -> Duplicate:
-    """Leave out a duplicate's stored result unless every base's deny rules let the call through."""
-    rules = [rule for rule in call.rules.of(sections.Deny) if rule.layer and not rule.observe]
-    with suppress(Exception):
-        if not any(applies(rule, call, effects) for rule in rules):
-            return duplicate
-    return structs.replace(duplicate, result=None)
 
 
 def _constant_denial(rule: sections.Deny) -> Deny | None:
