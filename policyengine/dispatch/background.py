@@ -14,7 +14,7 @@ from policyengine.errors import StoreError
 
 @dataclass(slots=True)
 class _Task:
-    run: Callable[[], None]
+    run: Callable[[], object]
     interval: float | None  # None for a task that ends with its first success
     due: float
 
@@ -29,11 +29,11 @@ class BackgroundTasks:
         self._tick = tick
         self._reset()
 
-    def repeat(self, name: Hashable, run: Callable[[], None], interval: float) -> None:
+    def repeat(self, name: Hashable, run: Callable[[], object], interval: float) -> None:
         """Run a task every `interval` seconds until it is cancelled."""
         self._add(name, _Task(run, interval, time.monotonic() + interval))
 
-    def retry(self, run: Callable[[], None]) -> None:
+    def retry(self, run: Callable[[], object]) -> None:
         """Run a task until it succeeds."""
         self._add(run, _Task(run, None, 0))
 

@@ -67,12 +67,7 @@ def finish(caller: Caller, id: str, invocation: Invocation, executor: SyncExecut
     invocation = Invocation(invocation.value, invocation.error, (runtime.now() - handover.began) / 1e6)
     outcome = pipeline.finalize(Attempt(call.request, call, effects, None), invocation)
     stored = {name: getattr(outcome, name) for name in _STORED_FIELDS} | {"result": outcome.data}
-
-    def save() -> None:
-        with runtime.store.transaction() as sql:
-            calls.finish(sql, id, stored, runtime.now())
-
-    is_saved = transactions.write_or_retry(runtime, save)
+    is_saved = transactions.write_or_retry(runtime, lambda sql: calls.finish(sql, id, stored, runtime.now()))
     return replace(outcome, call=id, recorded=outcome.recorded and is_saved)
 
 

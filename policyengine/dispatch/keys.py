@@ -80,6 +80,7 @@ class Keys:
             if not happened:
                 for entry in reserved:
                     limits.refund(sql, entry)
+            sql.flush()
             fields = {name: getattr(attempt, name) for name in ("session", "request", "tool", "rule", "call")}
             fields |= {"user": record.user, "status": "ok" if happened else "failed", "key": key, "resolved_by": by}
             runtime.audit.write("outcome", policy.digest, fields)

@@ -15,7 +15,7 @@ from policyengine.dispatch.caller import Caller
 from policyengine.dispatch.executor import SyncExecutor
 from policyengine.dispatch.runtime import Runtime
 from policyengine.errors import PolicyEngineError, StoreError
-from policyengine.store import Sql, keys, locks
+from policyengine.store import Deferred, Sql, keys, locks
 from policyengine.store.keys import KeyRecord
 
 # One for each call whose handler or fact function is running in this task, outermost first.
@@ -61,13 +61,14 @@ class SessionLock:
             raise
         return self.held
 
-    def renew(self, sql: Sql) -> bool:
+    def renew(self, sql: Sql) -> Deferred[bool]:
         """Extend the lease. Returns False if it had expired and another call has taken the lock."""
         return locks.renew(sql, *self.row, self.caller.runtime.lease_end())
 
-    def is_valid(self, sql: Sql) -> bool:
+    def validate(self, sql: Sql) -> Deferred[bool]:
         """Return whether the call may commit. An inner lock is worth nothing once its enclosing call has ended."""
-        return self.renew(sql) and all(outer.held and outer.renew(sql) for outer in self._holders)
+        renewals = [self.renew(sql), *(outer.renew(sql) for outer in self._holders if outer.held)]
+        return lambda: all(renewed() for renewed in renewals) and all(outer.held for outer in self._holders)
 
     @property
     def nested(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec import structs
@@ -23,7 +24,7 @@ from policyengine.dispatch.steps.limits import Charge, Reservation
 from policyengine.dispatch.steps.state import Changes, StateWrites
 from policyengine.dispatch.verdicts import Verdict, Wait
 from policyengine.errors import StoreError
-from policyengine.store import Sql, keys, locks, sessions
+from policyengine.store import Deferred, Sql, keys, locks, sessions
 from policyengine.store.approvals import ApprovalRecord
 from policyengine.store.keys import Attempt, KeyRecord
 from policyengine.store.limits import Entry, refund
@@ -78,14 +79,17 @@ def commit(call: Activation, effects: Effects) -> Verdict | None:
     lock_names += [call.request.caller.key] if is_locked else []
     try:
         with runtime.store.transaction(*lock_names, durable=has_writes) as sql:
+            # Deferred, so that they share one round trip with the locks and the key.
+            holds_lock = lock.validate(sql) if lock and is_locked else None
+            with_usage = limits.measure(call, charges, sql)
             retry = idempotency.look_up(call, claim, sql) if claim else None
             if retry is not None and not isinstance(retry, Retry):
                 return retry
             if approval and not approvals.is_unchanged(runtime, sql, approval):
                 return _CHANGED
-            if lock and is_locked and not lock.is_valid(sql):
+            if holds_lock and not holds_lock():
                 return _CHANGED
-            measured = limits.measure(call, charges, retry, sql, effects)
+            measured = limits.due(call, with_usage(), retry, effects)
             exceeded = limits.first_exceeded(measured)
             if has_writes and not exceeded:
                 reservations = limits.reserve(call, measured, sql)
@@ -161,24 +165,23 @@ def record(
     data = result.data if result and committed.key and ending == "succeeded" else None
     lock_row = lock.row if lock and lock.held else None
 
-    def write() -> None:
+    def write(sql: Sql) -> None:
         """Safe to repeat: each write applies only to what the call still owns."""
-        with runtime.store.transaction(*committed.lock_names) as sql:
-            had_lock = locks.release(sql, *lock_row) if lock_row else call.context.dry_run
-            had_key = _record_key(runtime, sql, committed, ending, data)
-            if had_key:  # otherwise a retry or an operator has taken over its reservations
-                for entry in refunds:
-                    refund(sql, entry)
-            if committed.approval:
-                approvals.end_use(call, sql, committed.approval, ending)
-            if committed.state and had_lock:  # otherwise a later call has written, and the marks are the safe answer
-                if ending == "never ran":
-                    state.put(sql, call.request.caller.key, committed.state.before)
-                else:
-                    state.replace_marks(sql, call.request.caller.key, committed.state, changes or {})
+        had_lock = locks.release(sql, *lock_row) if lock_row else lambda: call.context.dry_run
+        had_key = _record_key(runtime, sql, committed, ending, data)
+        if refunds and had_key():  # otherwise a retry or an operator has taken over its reservations
+            for entry in refunds:
+                refund(sql, entry)
+        if committed.approval:
+            approvals.end_use(call, sql, committed.approval, ending)
+        if committed.state and had_lock():  # otherwise a later call has written, and the marks are the safe answer
+            if ending == "never ran":
+                state.put(sql, call.request.caller.key, committed.state.before)
+            else:
+                state.replace_marks(sql, call.request.caller.key, committed.state, changes or {})
 
     try:
-        return write_or_retry(runtime, write)
+        return write_or_retry(runtime, write, *committed.lock_names)
     finally:
         leases.abandon(runtime, call.request.id, lock)
 
@@ -191,10 +194,10 @@ def _refunds(reservations: Sequence[Reservation], endings: Endings) -> list[Entr
     ]
 
 
-def _record_key(runtime: Runtime, sql: Sql, committed: Commit, ending: Ending, result: Any) -> bool:
+def _record_key(runtime: Runtime, sql: Sql, committed: Commit, ending: Ending, result: Any) -> Deferred[bool]:
     """Record the ending on the call's key, if it has one. Returns False if the key is no longer the call's."""
     if committed.key is None:
-        return True
+        return lambda: True
     ended = None
     if ending == "succeeded":
         ended = committed.key.succeeded(result, runtime.now())
@@ -212,22 +215,18 @@ def release(lock: SessionLock) -> bool:
         lock.leave()
         return True
     row = lock.row
-
-    def write() -> None:
-        with runtime.store.transaction(durable=False) as sql:
-            locks.release(sql, *row)
-
     try:
-        return write_or_retry(runtime, write)
+        return write_or_retry(runtime, lambda sql: locks.release(sql, *row), durable=False)
     finally:
         lock.leave()
 
 
-def write_or_retry(runtime: Runtime, write: Callable[[], None]) -> bool:
-    """Make a write. If the store fails, keep trying in the background, and return False."""
+def write_or_retry(runtime: Runtime, write: Callable[[Sql], object], *lock_names: str, durable: bool = True) -> bool:
+    """Make a write that is safe to repeat. If the store fails, keep trying in the background, and return False."""
+    transaction = partial(runtime.store.write_idempotent, write, *lock_names, durable=durable)
     try:
-        write()
+        transaction()
     except StoreError:
-        runtime.background.retry(write)
+        runtime.background.retry(transaction)
         return False
     return True

@@ -5,10 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 
 from policyengine.errors import StoreError
-from policyengine.store.base import Sql, Store
+from policyengine.store.base import Deferred, Sql, Store
 from policyengine.store.sqlite import SqliteStore
 
-__all__ = ["Sql", "Store", "open_store"]
+__all__ = ["Deferred", "Sql", "Store", "open_store"]
 
 
 def open_store(url: str, timeout: float, pool_size: int) -> Store:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from itertools import pairwise
-from typing import Any, Protocol
+from typing import Any, TypeVar
 
 from policyengine.errors import StoreError
 from policyengine.store import migrations
+
+T = TypeVar("T")
+Deferred = Callable[[], T]  # returns a result, and first waits for the database if it must
 
 # Every table that holds records. The only other one is pe_meta.
 TABLES = (
@@ -38,11 +41,34 @@ PRUNED_WITH_SESSION = ("pe_views", "pe_warm", "pe_sources", "pe_texts", "pe_word
 ID_RANGES = list(pairwise([f"{n:02x}" for n in range(256)] + ["g"]))
 
 
-class Sql(Protocol):
+class Sql(ABC):
     """A store, or an open transaction on one."""
 
+    @abstractmethod
     def __call__(self, statement: str, /, *values: Any) -> Sequence[Any]:
         """Run one statement, with `?` for each value, and return its rows."""
+
+    def defer(self, statement: str, /, *values: Any) -> Deferred[Sequence[Any]]:
+        """Like a call, but the statement may wait to share the round trip of a later one, or of the commit.
+
+        Statements run in order. If a deferred one fails, whatever sends it raises, and the transaction is rolled back.
+        """
+        rows = self(statement, *values)
+        return lambda: rows
+
+    def defer_check(self, statement: str, /, *values: Any) -> Deferred[bool]:
+        """Defer a statement whose result is whether it returned any row."""
+        rows = self.defer(statement, *values)
+        return lambda: bool(rows())
+
+    def flush(self) -> None:  # noqa: B027
+        """Run the deferred statements. Call it before anything that a rollback cannot undo, such as logging them."""
+
+
+def unavailable(cause: object) -> StoreError:
+    """Return the error for a failure of the database."""
+    reason = str(cause).partition("\n")[0]
+    return StoreError(f"the store is unavailable: {reason}")
 
 
 def page(limit: int | None, offset: int) -> str:
@@ -50,30 +76,35 @@ def page(limit: int | None, offset: int) -> str:
     return f"LIMIT {2**62 if limit is None else max(limit, 0):d} OFFSET {min(max(offset, 0), 2**62):d}"
 
 
-class Store(ABC):
-    """A database. Every failure raises `StoreError`, and the next use tries again."""
+class Store(Sql):
+    """A database. Calling it reads outside any transaction.
+
+    Every failure raises `StoreError`, and the next use tries again.
+    """
 
     list_tables = "SELECT name FROM sqlite_master"  # a query for the names of the existing tables
-
-    @abstractmethod
-    def __call__(self, statement: str, /, *values: Any) -> Sequence[Any]:
-        """Read outside any transaction."""
 
     @abstractmethod
     def transaction(self, *locks: str, durable: bool = True) -> AbstractContextManager[Sql]:
         """Write atomically, excluding any other transaction that names one of the same locks.
 
-        A durable commit survives power loss. Leases and timestamps do not need one.
+        The locks are held from the first statement that is sent. A durable commit survives power loss; leases and
+        timestamps do not need one.
         """
+
+    def write_idempotent(self, write: Callable[[Sql], T], *locks: str, durable: bool = True) -> T:
+        """Run a transaction that is safe to apply twice. It takes one round trip if every statement is deferred."""
+        with self.transaction(*locks, durable=durable) as sql:
+            return write(sql)
 
     @abstractmethod
     def close(self) -> None:
         """Close this process's connections."""
 
-    def scrub(self) -> None:  # noqa: B027
+    def scrub(self) -> None:
         """Erase the copies of deleted records that remain in the store's files, if the database allows it."""
 
-    def compact(self) -> None:  # noqa: B027
+    def compact(self) -> None:
         """Rewrite the store's files from its live records, if the database allows it. This is a thorough `scrub`."""
 
     def is_reachable(self) -> bool:

@@ -48,20 +48,15 @@ def add(sql: Sql, policy: str, session: str, record: CallRecord, now: int) -> bo
 def take(sql: Sql, id: str, now: int, until: int) -> bool:
     """Take the right to finish a call, unless a live worker has it or the call has finished."""
     free = "status = 'started' OR status = 'finishing' AND until <= ?"
-    return bool(
-        sql(
-            f"UPDATE pe_calls SET status = 'finishing', until = ? WHERE id = ? AND ({free}) RETURNING id",
-            until,
-            id,
-            now,
-        )
-    )
+    change = "status = 'finishing', until = ?"
+    return bool(sql(f"UPDATE pe_calls SET {change} WHERE id = ? AND ({free}) RETURNING id", until, id, now))
 
 
 def finish(sql: Sql, id: str, outcome: dict[str, Any], now: int) -> None:
     """Replace a call's body with its outcome."""
     change = "status = 'finished', until = ?, updated = ?, body = ?"
-    sql(f"UPDATE pe_calls SET {change} WHERE id = ? AND status <> 'finished'", now, now, json.dumps(outcome), id)
+    unfinished = "id = ? AND status <> 'finished'"
+    sql.defer(f"UPDATE pe_calls SET {change} WHERE {unfinished}", now, now, json.dumps(outcome), id)
 
 
 def _select(sql: Sql, condition: str, *values: Any) -> CallRecord | None:

@@ -6,7 +6,7 @@ import json
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from policyengine.store.base import Sql, page
+from policyengine.store.base import Deferred, Sql, page
 
 Status = Literal["running", "done", "unknown"]
 
@@ -76,7 +76,7 @@ def count_unknown(sql: Sql, policy: str, now: int) -> int:
 
 def put(sql: Sql, policy: str, record: KeyRecord) -> None:
     """Insert or overwrite a record."""
-    sql(
+    sql.defer(
         f"INSERT INTO pe_keys (policy, {_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET "
         "status = excluded.status, owner = excluded.owner, until = excluded.until, updated = excluded.updated, "
         "body = excluded.body",
@@ -84,20 +84,20 @@ def put(sql: Sql, policy: str, record: KeyRecord) -> None:
     )
 
 
-def replace(sql: Sql, policy: str, claimed: KeyRecord, record: KeyRecord | None) -> bool:
+def replace(sql: Sql, policy: str, claimed: KeyRecord, record: KeyRecord | None) -> Deferred[bool]:
     """Rewrite or delete an unfinished record, unless another call has taken it over. Returns whether it did."""
     where = "WHERE id = ? AND policy = ? AND owner = ? AND status <> 'done' RETURNING id"
     owned = (claimed.id, policy, claimed.owner)
     if record is None:
-        return bool(sql(f"DELETE FROM pe_keys {where}", *owned))
+        return sql.defer_check(f"DELETE FROM pe_keys {where}", *owned)
     change = "status = ?, owner = ?, until = ?, updated = ?, body = ?"
-    return bool(sql(f"UPDATE pe_keys SET {change} {where}", *_encode(record), *owned))
+    return sql.defer_check(f"UPDATE pe_keys SET {change} {where}", *_encode(record), *owned)
 
 
 def renew(sql: Sql, policy: str, claimed: KeyRecord, until: int) -> None:
     """Extend the lease of a running call."""
     owned = "id = ? AND policy = ? AND owner = ? AND status = 'running'"
-    sql(f"UPDATE pe_keys SET until = ? WHERE {owned}", until, claimed.id, policy, claimed.owner)
+    sql.defer(f"UPDATE pe_keys SET until = ? WHERE {owned}", until, claimed.id, policy, claimed.owner)
 
 
 def _encode(record: KeyRecord) -> tuple[Any, ...]:

@@ -11,9 +11,10 @@ Amounts are millionths, stored as text because a running total may exceed 64 bit
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from policyengine.store.base import Sql
+from policyengine.store.base import Deferred, Sql
 
 # A refund rewrites at most this many later totals. That covers the calls that usually overlap a failing one.
 MAX_REWRITTEN = 100
@@ -28,6 +29,7 @@ _LATER = "bucket = ? AND (at, seq) > (?, ?)"
 _TOTAL = "SELECT {sign}, at, seq, amount, total, {newest} FROM ({query}) AS entry"
 _ALL_TIME = " UNION ALL ".join(_TOTAL.format(sign=sign, newest=1, query=_NEWEST) for sign in (1, -1))
 _WINDOW_START = " UNION ALL ".join(_TOTAL.format(sign=sign, newest=0, query=_OLDEST_SINCE) for sign in (1, -1))
+_WINDOW = f"{_ALL_TIME} UNION ALL {_WINDOW_START}"
 
 
 class Entry(NamedTuple):
@@ -61,11 +63,20 @@ class _Row(NamedTuple):
 
 def usage(sql: Sql, bucket: str, since: int | None) -> Usage:
     """Sum the entries later than `since`, or all of them, less refunds. It takes one query."""
+    return defer_usage(sql, bucket, since)()
+
+
+def defer_usage(sql: Sql, bucket: str, since: int | None) -> Deferred[Usage]:
+    """Like `usage`, but the query can share a round trip."""
     refunds = _refunds(bucket)
     if since is None:
-        rows = sql(_ALL_TIME, bucket, refunds)
+        rows = sql.defer(_ALL_TIME, bucket, refunds)
     else:
-        rows = sql(f"{_ALL_TIME} UNION ALL {_WINDOW_START}", bucket, refunds, bucket, since, refunds, since)
+        rows = sql.defer(_WINDOW, bucket, refunds, bucket, since, refunds, since)
+    return lambda: _sum(rows(), since)
+
+
+def _sum(rows: Sequence[Any], since: int | None) -> Usage:
     used = 0
     last = Usage()
     for sign, at, seq, amount, total, is_newest in rows:
@@ -120,12 +131,13 @@ def refund(sql: Sql, entry: Entry) -> None:
         return
     policy, session, expires, amount, total, newest_total, far_from_end = found[0]
     if far_from_end:
-        sql(f"UPDATE pe_limits SET owner = '' WHERE {_THIS}", *position)
+        sql.defer(f"UPDATE pe_limits SET owner = '' WHERE {_THIS}", *position)
         row = _Row(_refunds(entry.bucket), entry.at, entry.seq, "", policy, session, expires, int(amount))
         newest_refund = sql(_NEWEST, row.bucket)
         _insert_in_order(sql, row, int(newest_refund[0][3]) if newest_refund else 0)
     else:
-        sql(f"UPDATE pe_limits SET amount = '0', total = ? WHERE {_THIS}", str(int(total) - int(amount)), *position)
+        total_without = str(int(total) - int(amount))
+        sql.defer(f"UPDATE pe_limits SET amount = '0', total = ? WHERE {_THIS}", total_without, *position)
         _shift_later_totals(sql, position, -int(amount), int(newest_total))
 
 
@@ -134,7 +146,7 @@ def _refunds(bucket: str) -> str:
 
 
 def _insert(sql: Sql, row: _Row, total: int) -> None:
-    sql(
+    sql.defer(
         "INSERT INTO pe_limits (bucket, at, seq, owner, policy, session, expires, amount, total) "
         "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
         *(*row[:-1], str(row.amount), str(total)),
@@ -154,7 +166,8 @@ def _insert_in_order(sql: Sql, row: _Row, newest_total: int) -> None:
 
 def _shift_later_totals(sql: Sql, position: tuple[str, int, int], change: int, newest_total: int) -> None:
     if newest_total + abs(change) < 2**63:  # the newest total is the largest, so all fit the database's integers
-        sql(f"UPDATE pe_limits SET total = CAST(CAST(total AS BIGINT) + ? AS TEXT) WHERE {_LATER}", change, *position)
+        shifted = "CAST(CAST(total AS BIGINT) + ? AS TEXT)"
+        sql.defer(f"UPDATE pe_limits SET total = {shifted} WHERE {_LATER}", change, *position)
         return
     for at, seq, _, total in sql(f"{_COLUMNS} WHERE {_LATER}", *position):
-        sql(f"UPDATE pe_limits SET total = ? WHERE {_THIS}", str(int(total) + change), position[0], at, seq)
+        sql.defer(f"UPDATE pe_limits SET total = ? WHERE {_THIS}", str(int(total) + change), position[0], at, seq)

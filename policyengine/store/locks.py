@@ -6,7 +6,7 @@ by time of arrival. Both lapse with their lease, so a dead worker holds up nobod
 
 from __future__ import annotations
 
-from policyengine.store.base import Sql
+from policyengine.store.base import Deferred, Sql
 
 _AHEAD = "SELECT 1 FROM pe_locks WHERE owner = ? AND id < ? AND lease > ?"
 
@@ -35,14 +35,14 @@ def acquire(sql: Sql, name: str, owner: str, place: str, now: int, until: int) -
 
 def enqueue(sql: Sql, name: str, place: str, until: int) -> None:
     """Join a lock's queue."""
-    sql("INSERT INTO pe_locks (id, owner, lease) VALUES (?, ?, ?) ON CONFLICT (id) DO NOTHING", place, name, until)
+    sql.defer("INSERT INTO pe_locks (id, owner, lease) VALUES (?, ?, ?) ON CONFLICT DO NOTHING", place, name, until)
 
 
-def renew(sql: Sql, id: str, owner: str, until: int) -> bool:
+def renew(sql: Sql, id: str, owner: str, until: int) -> Deferred[bool]:
     """Extend the lease of a lock or a place. Returns whether it is still this owner's."""
-    return bool(sql("UPDATE pe_locks SET lease = ? WHERE id = ? AND owner = ? RETURNING id", until, id, owner))
+    return sql.defer_check("UPDATE pe_locks SET lease = ? WHERE id = ? AND owner = ? RETURNING id", until, id, owner)
 
 
-def release(sql: Sql, id: str, owner: str) -> bool:
+def release(sql: Sql, id: str, owner: str) -> Deferred[bool]:
     """Delete a lock or a place. Returns whether it was still this owner's."""
-    return bool(sql("DELETE FROM pe_locks WHERE id = ? AND owner = ? RETURNING id", id, owner))
+    return sql.defer_check("DELETE FROM pe_locks WHERE id = ? AND owner = ? RETURNING id", id, owner)

@@ -11,52 +11,91 @@ import math
 import os
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
-from functools import partial
+from contextlib import closing, contextmanager, suppress
 from typing import Any, TypeVar
 
 import psycopg
-from psycopg.abc import PQGen
+from psycopg.pq import PipelineStatus, TransactionStatus
 from psycopg_pool import ConnectionPool
 
 from policyengine.errors import StoreError
-from policyengine.store.base import Sql, Store
+from policyengine.store.base import Deferred, Sql, Store, unavailable
+from policyengine.store.libpq import NO_ANSWER, Statement, run_batch
 
 T = TypeVar("T")
 
 # The pool closes one connection for each period of this length in which it had one to spare.
 MAX_IDLE_SECONDS = 20.0
 
-_NO_ANSWER = "PostgreSQL did not answer within `store_timeout`"
 # A stronger setting, such as `remote_apply`, is left as it is.
 _DURABLE = "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
 _NOT_DURABLE = "SET LOCAL synchronous_commit = off"
 
 
-class _Connection(psycopg.Connection[Any]):
-    """A connection with a client-side timeout. A stalled server or pooler does not enforce `statement_timeout`."""
+class _Conversation(Sql):
+    """The statements of one read or one transaction, which are sent in batches on one borrowed connection.
 
-    timeout = math.inf  # seconds, for each round trip
+    The first batch is sent again on another connection if the first one turns out to be broken, as each in the pool
+    is after a server restart. So it must not commit anything that is unsafe to repeat.
+    """
 
-    def wait(self, gen: PQGen[T], *args: Any, **kwargs: Any) -> T:
-        return super().wait(self._with_deadline(gen), *args, **kwargs)
+    def __init__(self, pool: ConnectionPool, timeout: float, opening: list[Statement]) -> None:
+        self._pool = pool
+        self._timeout = timeout  # seconds, for each batch
+        self._connection: psycopg.Connection[Any] | None = None
+        self._unsent = opening
+        self._results: list[list[Any]] = []
 
-    def _with_deadline(self, operation: PQGen[T]) -> PQGen[T]:
-        """Wrap one of psycopg's I/O generators, which it resumes ten times a second even if no data arrives."""
-        deadline = time.monotonic() + self.timeout
+    def __call__(self, statement: str, /, *values: Any) -> Sequence[Any]:
+        return self.defer(statement, *values)()
+
+    def defer(self, statement: str, /, *values: Any) -> Deferred[Sequence[Any]]:
+        position = len(self._results) + len(self._unsent)
+        self._unsent.append((statement, values))
+
+        def rows() -> Sequence[Any]:
+            if position >= len(self._results):
+                self.flush()
+            return self._results[position]
+
+        return rows
+
+    def flush(self) -> None:
+        deadline = time.monotonic() + self._timeout
+        while self._unsent:
+            if self._connection is None:
+                self._connection = self._pool.getconn(deadline - time.monotonic())
+            try:
+                self._results += run_batch(self._connection, self._unsent, deadline)
+                self._unsent = []
+            except psycopg.OperationalError:
+                if self._results or not self._connection.broken or time.monotonic() >= deadline:
+                    raise
+                self.close()
+
+    def commit(self, is_idempotent: bool) -> None:
+        """Commit, in the same batch as the deferred statements unless that could apply them twice."""
+        if not self._results and not is_idempotent:
+            self.flush()
+        self("COMMIT")
+
+    def close(self) -> None:
+        """Roll back anything that is not committed, and return the connection to the pool."""
+        connection = self._connection
+        if connection is None:
+            return
+        self._connection = None
+        pgconn = connection.pgconn
         try:
-            waiting_for = next(operation)
-            while True:
-                ready = yield waiting_for
-                if not ready and time.monotonic() >= deadline:
-                    self.close()
-                    raise psycopg.OperationalError(_NO_ANSWER)
-                waiting_for = operation.send(ready)
-        except StopIteration as finished:
-            result: T = finished.value
-            return result
+            if pgconn.pipeline_status == PipelineStatus.OFF and pgconn.transaction_status != TransactionStatus.IDLE:
+                with suppress(psycopg.Error):
+                    run_batch(connection, [("ROLLBACK", ())], time.monotonic() + self._timeout)
+        finally:
+            if pgconn.pipeline_status != PipelineStatus.OFF:
+                connection.close()
+            self._pool.putconn(connection)
 
 
 class PostgresStore(Store):
@@ -78,28 +117,25 @@ class PostgresStore(Store):
             "keepalives_idle": math.ceil(timeout),
         }
         # These free the server's connection and locks when this worker has given up or has stalled.
-        self._statement_timeout = f"SET LOCAL statement_timeout = {milliseconds}"
-        self._idle_timeout = f"SET LOCAL idle_in_transaction_session_timeout = {milliseconds}"
-        self._pools: dict[int, ConnectionPool[_Connection]] = {}  # by process id: a fork must not use its parent's
+        self._statement_timeout = f"set_config('statement_timeout', '{milliseconds}', true)"
+        self._idle_timeout = f"set_config('idle_in_transaction_session_timeout', '{milliseconds}', true)"
+        self._pools: dict[int, ConnectionPool] = {}  # by process id: a fork must not use its parent's
 
     def __call__(self, statement: str, /, *values: Any) -> Sequence[Any]:
-        with self._connection([self._statement_timeout, statement], values) as (_, rows):
-            return rows
+        with self._conversation([(f"SELECT {self._statement_timeout}", ())]) as sql:
+            return sql(statement, *values)
 
     @contextmanager
     def transaction(self, *locks: str, durable: bool = True) -> Iterator[Sql]:
-        # Taking locks in order prevents deadlock. READ COMMITTED then shows what their last holder wrote.
-        numbers = sorted({int.from_bytes(hashlib.sha256(lock.encode()).digest()[:7]) for lock in locks})
-        opening = [
-            "BEGIN ISOLATION LEVEL READ COMMITTED",
-            self._statement_timeout,
-            self._idle_timeout,
-            _DURABLE if durable else _NOT_DURABLE,
-            *(f"SELECT pg_advisory_xact_lock({number})" for number in numbers),
-        ]
-        with self._connection(opening) as (connection, _):
-            yield partial(_execute, connection)
-            connection.commit()
+        with self._conversation(self._begin(locks, durable)) as sql:
+            yield sql
+            sql.commit(is_idempotent=False)
+
+    def write_idempotent(self, write: Callable[[Sql], T], *locks: str, durable: bool = True) -> T:
+        with self._conversation(self._begin(locks, durable)) as sql:
+            result = write(sql)
+            sql.commit(is_idempotent=True)
+        return result
 
     def prepare(self) -> None:
         self._check_connection()
@@ -127,42 +163,35 @@ class PostgresStore(Store):
         try:
             connected.result(self._timeout)
         except TimeoutError:
-            raise _failure(_NO_ANSWER) from None
+            raise unavailable(NO_ANSWER) from None
         except psycopg.ProgrammingError:  # its text quotes the URL, including the password
             raise StoreError("the PostgreSQL URL is malformed: percent-encode any special characters") from None
         except psycopg.Error as error:
-            raise _failure(error) from error
+            raise unavailable(error) from error
+
+    def _begin(self, locks: Sequence[str], durable: bool) -> list[Statement]:
+        # Taking locks in order prevents deadlock. READ COMMITTED then shows what their last holder wrote.
+        numbers = sorted({int.from_bytes(hashlib.sha256(lock.encode()).digest()[:7]) for lock in locks})
+        return [
+            ("BEGIN ISOLATION LEVEL READ COMMITTED", ()),
+            (f"SELECT {self._statement_timeout}, {self._idle_timeout}", ()),
+            (_DURABLE if durable else _NOT_DURABLE, ()),
+            *(("SELECT pg_advisory_xact_lock(?)", [number]) for number in numbers),
+        ]
 
     @contextmanager
-    def _connection(self, opening: list[str], values: Sequence[Any] = ()) -> Iterator[tuple[_Connection, list[Any]]]:
-        """Borrow a connection and run `opening` on it, all within one timeout.
-
-        `opening` must not write: it is retried on another connection if a server restart has broken this one.
-        """
-        deadline = time.monotonic() + self._timeout
+    def _conversation(self, opening: list[Statement]) -> Iterator[_Conversation]:
         try:
-            pool = self._pool()
-            while True:
-                with pool.connection(timeout=deadline - time.monotonic()) as connection:
-                    connection.timeout = deadline - time.monotonic()
-                    try:
-                        rows = _execute_batch(connection, opening, values)
-                    except psycopg.OperationalError:
-                        if connection.broken and time.monotonic() < deadline:
-                            continue
-                        raise
-                    connection.timeout = self._timeout
-                    yield connection, rows
-                    return
+            with closing(_Conversation(self._pool(), self._timeout, opening)) as conversation:
+                yield conversation
         except psycopg.Error as error:
-            raise _failure(error) from error
+            raise unavailable(error) from error
 
-    def _pool(self) -> ConnectionPool[_Connection]:
+    def _pool(self) -> ConnectionPool:
         pid = os.getpid()
         if pid not in self._pools:
             pool = ConnectionPool(
                 self._url,
-                connection_class=_Connection,
                 min_size=0,
                 max_size=self._pool_size,
                 max_idle=MAX_IDLE_SECONDS,
@@ -173,23 +202,3 @@ class PostgresStore(Store):
             self._pools.setdefault(pid, pool)
         self._pools[pid].open()
         return self._pools[pid]
-
-
-def _failure(cause: object) -> StoreError:
-    reason = str(cause).partition("\n")[0]
-    return StoreError(f"the store is unavailable: {reason}")
-
-
-def _execute(connection: _Connection, statement: str, *values: Any) -> Sequence[Any]:
-    """Run one statement. The values travel apart from it, which keeps them out of the server's error log."""
-    cursor = connection.execute(statement.replace("?", "%s"), values or None)
-    return cursor.fetchall() if cursor.description else []
-
-
-def _execute_batch(connection: _Connection, statements: list[str], values: Sequence[Any]) -> list[Any]:
-    """Run statements in one round trip and one transaction, and return the rows of the last."""
-    cursor = psycopg.ClientCursor(connection)
-    cursor.execute(";".join(statements).replace("?", "%s"), values or None)
-    while cursor.nextset():
-        pass
-    return cursor.fetchall() if cursor.description else []

@@ -14,13 +14,20 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from policyengine.errors import StoreError
-from policyengine.store.base import Sql, Store
+from policyengine.store.base import Sql, Store, unavailable
 
 _jitter = random.SystemRandom()
 
 # No usual umask gives this mode, so a file that has it was shared with its group on purpose.
 _SHARED_WITH_GROUP = 0o660
+
+
+class _Transaction(Sql):
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+
+    def __call__(self, statement: str, /, *values: Any) -> Sequence[Any]:
+        return self._connection.execute(statement, values).fetchall()
 
 
 class SqliteStore(Store):
@@ -46,13 +53,13 @@ class SqliteStore(Store):
         connection = self._connect()
         try:
             try:
-                yield lambda statement, *values: connection.execute(statement, values).fetchall()
+                yield _Transaction(connection)
                 connection.execute("COMMIT")
             finally:
                 if connection.in_transaction:
                     connection.rollback()
         except sqlite3.Error as error:
-            raise self._failure(error) from error
+            raise unavailable(error) from error
         finally:
             self._lock.release()
 
@@ -61,7 +68,7 @@ class SqliteStore(Store):
         deadline = time.monotonic() + self._timeout
         while self("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:  # true if another process is using the log
             if time.monotonic() > deadline:
-                raise self._failure("a long-running reader prevents emptying the write-ahead log")
+                raise unavailable("a long-running reader prevents emptying the write-ahead log")
             _back_off()
 
     def compact(self) -> None:
@@ -93,9 +100,9 @@ class SqliteStore(Store):
                     raise
                 busy = getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
                 if not busy or time.monotonic() > deadline:
-                    raise self._failure(error) from error
+                    raise unavailable(error) from error
             _back_off()
-        raise self._failure("database is locked")
+        raise unavailable("database is locked")
 
     def _connect(self) -> sqlite3.Connection:
         if self._connection is None:
@@ -122,9 +129,6 @@ class SqliteStore(Store):
         if self._connection and self._path:
             self._connection.close()
             self._connection = None
-
-    def _failure(self, cause: object) -> StoreError:
-        return StoreError(f"the store is unavailable: {cause}")
 
 
 def _back_off() -> None:

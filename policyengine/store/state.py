@@ -36,7 +36,7 @@ def count(sql: Sql, session: str, name: str) -> int | None:
 
 def put(sql: Sql, session: str, name: str, slot: str, record: StateRecord) -> None:
     """Insert or overwrite an entry."""
-    sql(
+    sql.defer(
         "INSERT INTO pe_state (session, name, slot, entry, doubt, epoch) VALUES (?, ?, ?, ?, ?, ?) "
         "ON CONFLICT (session, name, slot) "
         "DO UPDATE SET entry = excluded.entry, doubt = excluded.doubt, epoch = excluded.epoch",
@@ -46,7 +46,7 @@ def put(sql: Sql, session: str, name: str, slot: str, record: StateRecord) -> No
 
 def replace_mark(sql: Sql, session: str, name: str, slot: str, record: StateRecord, mark: str | None) -> None:
     """Write a record in place of one call's mark, unless something has been written since."""
-    sql(
+    sql.defer(
         "UPDATE pe_state SET entry = ?, doubt = ?, epoch = ? WHERE session = ? AND name = ? AND slot = ? AND doubt = ?",
         *(*record, session, name, slot, mark),
     )

@@ -19,7 +19,7 @@ from policyengine.dispatch.verdicts import Deny, RuleError
 from policyengine.errors import StoreError
 from policyengine.policy.model import ToolRules
 from policyengine.policy.sections import Approve, Limit
-from policyengine.store import Sql, limits
+from policyengine.store import Deferred, Sql, limits
 
 SCALE = 10**6  # amounts are summed exactly, in millionths
 
@@ -34,6 +34,10 @@ class Charge(NamedTuple):
     window: int | None
     session: str | None  # set where `per` depends on the session's id, so that the sum ends with the session
     usage: limits.Usage = limits.Usage()
+
+    def window_start(self, now: int) -> int | None:
+        """Return the time after which entries count, or None if all do."""
+        return None if self.window is None else now - self.window
 
     @property
     def fits(self) -> bool:
@@ -78,7 +82,7 @@ def _check(call: Activation, effects: Effects) -> Deny | None:
         if not (call.context.dry_run or failure or call.rules.has(Approve)):
             effects += charges  # the commit comes next, and sums each window itself
             return None
-        measured = measure(call, charges, effects.one(Retry), caller.runtime.store, effects)
+        measured = due(call, measure(call, charges, caller.runtime.store)(), effects.one(Retry), effects)
     except StoreError:
         if all(charge.rule.observe for charge in charges):
             return failure
@@ -89,14 +93,18 @@ def _check(call: Activation, effects: Effects) -> Deny | None:
     return refuse(call, full) if full else failure
 
 
-def measure(call: Activation, charges: list[Charge], retry: Retry | None, sql: Sql, effects: Effects) -> list[Charge]:
-    """Return the charges that are due, each with its limit's usage. It runs no CEL, so it is safe in a transaction."""
+def measure(call: Activation, charges: list[Charge], sql: Sql) -> Deferred[list[Charge]]:
+    """Return the charges, each with its limit's usage. It runs no CEL, so it is safe in a transaction."""
     now = call.request.caller.runtime.now()
-    measured = []
-    for charge in charges:
-        since = None if charge.window is None else now - charge.window
-        if not (retry and _is_paid(charge, retry, since)):
-            measured.append(charge._replace(usage=limits.usage(sql, charge.bucket, since)))
+    usages = [limits.defer_usage(sql, charge.bucket, charge.window_start(now)) for charge in charges]
+    return lambda: [charge._replace(usage=usage()) for charge, usage in zip(charges, usages, strict=True)]
+
+
+def due(call: Activation, measured: list[Charge], retry: Retry | None, effects: Effects) -> list[Charge]:
+    """Return the charges that a call must pay, and note those that would exceed a limit which only observes."""
+    if retry:
+        now = call.request.caller.runtime.now()
+        measured = [charge for charge in measured if not _is_paid(charge, retry, charge.window_start(now))]
     effects += [Observation(charge.rule.name, "deny") for charge in measured if charge.rule.observe and not charge.fits]
     return measured
 
