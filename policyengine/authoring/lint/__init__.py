@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from policyengine.authoring.lint import layers
-from policyengine.authoring.lint.structure import advise
+from policyengine.authoring.lint.checks import run_checks
 from policyengine.errors import Finding
 from policyengine.policy.check import check
 from policyengine.policy.layers import LoadOptions, read_document
@@ -24,11 +24,11 @@ def lint(path: str | os.PathLike[str], tools: Any = None, parameters: Mapping[st
     checked = check(document, gather_tools(document, tools))
     findings = set(checked.findings)
     if document.parsed_ok:
-        findings.update(advise(checked))
+        findings.update(run_checks(checked))
     for base in checked.bases:
         assert base.against_own_catalog
         name = document.settings["name"]
-        findings.update(advise(base.against_own_catalog))
+        findings.update(run_checks(base.against_own_catalog))
         findings.update(layers.similar_tools(base, name), layers.similar_arguments(base, name))
     if document.is_base:  # the policies that extend it give these values
         findings = {finding for finding in findings if finding.code != "missing-parameter"}

@@ -9,15 +9,16 @@ from functools import lru_cache
 from typing import Any
 
 from policyengine._text import closest
+from policyengine.authoring.naming import split_words
 from policyengine.errors import Finding
 from policyengine.policy.base_checker import provoked_by
-from policyengine.policy.checked import CheckedDocument
+from policyengine.policy.checked import CheckedDocument, Coverage
 from policyengine.policy.parse import ParsedRule
 from policyengine.policy.reader import BROKEN
 from policyengine.policy.sections import SECTIONS
 from policyengine.policy.selection import Selector
 
-# Two names this similar differ by a slip, as `amount` and `amout` do. `path` and `patch` are less similar.
+# Two names this similar differ by a typo, as `amount` and `amout` do. `path` and `patch` are less similar.
 _NEAR = 0.9
 # A name that ends in one of these says something about a value, as `path_filter` does, and does not hold the value.
 _ABOUT = {"count", "encoding", "filter", "format", "kind", "length", "limit", "mode", "size", "timezone", "type"}
@@ -33,7 +34,7 @@ def unbounded_parameters(checked: CheckedDocument) -> Iterator[Finding]:
 
 
 def _is_bounded(schema: Any, kinds: Any = None) -> bool:
-    """A keyword such as `maximum` bounds one type only, so every type that the schema allows needs its own."""
+    """Return whether every type that the schema allows has a bound. A keyword such as `maximum` bounds only one."""
     if not isinstance(schema, dict):
         return schema is False
     kinds = schema.get("type", kinds)
@@ -81,9 +82,7 @@ def similar_tools(base: CheckedDocument, extender: str) -> Iterator[Finding]:
         for spelling in (name, tool.local_name):
             respelled.setdefault(_snake_case(spelling), set()).add(name)
     loose = Selector(respelled)
-    for rule, coverage in base.coverage.items():
-        if not SECTIONS[rule.section].restrains or rule.section == "exceptions":
-            continue
+    for rule, coverage in _restrictions(base):
         for item in (member for listed in rule["tools"] or () for member in categories.get(listed.value, [listed])):
             alike = {name for spelling in loose.select((_snake_case(item.value),)) for name in respelled[spelling]}
             for name in sorted(alike - exact.select((item.value,)) - coverage.selected):
@@ -92,15 +91,20 @@ def similar_tools(base: CheckedDocument, extender: str) -> Iterator[Finding]:
                 yield provoked_by(item.warning("similar-tool", message, hint), name, extender)
 
 
+def _restrictions(base: CheckedDocument) -> Iterator[tuple[ParsedRule, Coverage]]:
+    """Yield the rules that are looser for each tool that they skip."""
+    for rule, coverage in base.coverage.items():
+        if SECTIONS[rule.section].restrains and rule.section != "exceptions":
+            yield rule, coverage
+
+
 def _snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[-.]", "_", name).lower()
 
 
 def similar_arguments(base: CheckedDocument, extender: str | None = None) -> Iterator[Finding]:
     """Warn where a base's rule skips a tool that has an argument named much like one that the rule reads."""
-    for rule, coverage in base.coverage.items():
-        if not SECTIONS[rule.section].restrains or rule.section == "exceptions":
-            continue
+    for rule, coverage in _restrictions(base):
         read = _arguments(base.reads_of(rule["when"]))
         for name in sorted(coverage.selected - coverage.always) if read else ():
             arguments = base.tools.definitions[name].arguments
@@ -130,7 +134,7 @@ def _is_read(base: CheckedDocument, section: str, tool: str, argument: str) -> b
 
 @lru_cache(maxsize=4096)  # pairs of names: teams share most of their tools
 def _is_like(mine: str, theirs: str) -> bool:
-    """Return whether two names differ by a qualifier (`filePaths` for `path`), a unit (`amount_cents`) or a slip."""
+    """Return whether two names differ by a qualifier (`filePaths` for `path`), a unit (`amount_cents`) or a typo."""
     my_words = _words(mine)
     their_words = _words(theirs)
     if not my_words or not their_words:
@@ -146,4 +150,4 @@ def _is_like(mine: str, theirs: str) -> bool:
 
 
 def _words(name: str) -> list[str]:
-    return [word.lower().removesuffix("s") for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+    return [word.removesuffix("s") for word in split_words(name)]

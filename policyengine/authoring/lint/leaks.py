@@ -1,16 +1,15 @@
-"""Warnings about `state` that undoes a `results` rule or stands in for a label, and about unread labels and sources."""
+"""Warnings about `state` that undoes a `results` rule or stands in for a label."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from policyengine.authoring.lint.risks import action
+from policyengine.authoring.naming import write_words
 from policyengine.cel.tree import Typed
 from policyengine.errors import Finding
 from policyengine.policy.checked import CheckedDocument
 from policyengine.policy.parse import ParsedRule
 from policyengine.policy.polarity import signed_nodes
-from policyengine.policy.provenance import label_tests
 
 
 def dropped_values(checked: CheckedDocument) -> Iterator[Finding]:
@@ -58,7 +57,7 @@ def _is_flag_on_read(checked: CheckedDocument, rule: ParsedRule) -> bool:
     if rule["at"] != "success" or rule["key"] or not rule["value"] or "result" in checked.reads_of(rule["when"]):
         return False
     tools = checked.tools.definitions
-    reads = any(not action(tools[name]) for name in checked.coverage[rule].live)
+    reads = any(not write_words(tools[name]) for name in checked.coverage[rule].live)
     return reads and checked.check_alone(rule["value"]).constant is True
 
 
@@ -67,20 +66,3 @@ def _restricting_state(condition: Typed) -> Iterator[str]:
     for node, sign in signed_nodes(condition):
         if sign > 0 and node.kind in ("select", "has") and node.args[0].path == ("state",):
             yield node.value
-
-
-def unread(checked: CheckedDocument) -> Iterator[Finding]:
-    """Warn of labels and sources that no rule reads."""
-    rules = checked.document.rules
-    for rule in rules["sources"]:
-        name = rule["into"] or rule.id
-        if f"sources.{name}" not in checked.reads:
-            yield rule.key.warning("unused", f"no `cameFrom` names the source `{name}`", "use it, or remove the rule")
-    if not rules["labels"]:
-        return
-    trees = [checked.check_alone(expression).tree for rule in checked.coverage for _, expression in rule.expressions()]
-    sought = [test.args[0].literals for tree in trees for test, _ in label_tests(tree)]
-    for rule in rules["labels"]:
-        if not any(rule.id in names or not names for names in sought):
-            hint = f"restrict something with `'{rule.id}' in session.labels`, or remove the rule"
-            yield rule.key.warning("unused", f"no rule tests the label `{rule.id}`", hint)

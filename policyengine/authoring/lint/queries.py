@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from policyengine import cel
 from policyengine.policy.checked import CheckedDocument
 from policyengine.policy.parse import ParsedRule
 
@@ -27,6 +28,13 @@ def always_denied(checked: CheckedDocument) -> set[str]:
             always = layer.coverage[rule].always
             denied.add(always - excepted if excepted else always)
     return set[str]().union(*denied)
+
+
+def path_of(node: cel.Node) -> str:
+    """Return a path such as `args.sku`, or "" if the node is not a name and its fields."""
+    if node.kind == "select" and (owner := path_of(node.args[0])):
+        return f"{owner}.{node.value}"
+    return str(node.value) if node.kind == "name" else ""
 
 
 def _enforced(checked: CheckedDocument, section: str) -> list[ParsedRule]:

@@ -7,28 +7,11 @@ from collections.abc import Iterator
 
 from policyengine._text import listing
 from policyengine.authoring.lint.queries import always_denied, enforced_on
-from policyengine.catalog import Tool
+from policyengine.authoring.naming import risk_of, write_words
 from policyengine.errors import Finding
 from policyengine.policy.checked import CheckedDocument
 from policyengine.policy.parse import ParsedRule
 
-
-def _any_of(words: str) -> frozenset[str]:
-    return frozenset(words.split())
-
-
-_READS = _any_of("get list search read find fetch query show describe view check count lookup preview calculate is has")
-_DRAFTS = _any_of("draft propose suggest compose")
-_DELETES = _any_of("delete remove drop destroy purge erase wipe truncate terminate revoke")
-_SENDS = _any_of("send email mail post publish tweet broadcast sms")
-_PAYS = _any_of("pay refund charge transfer purchase buy withdraw payout")
-_CHANGES = _any_of("create add insert update edit modify adjust write book cancel submit merge push commit reply")
-_CHANGES |= _any_of("patch put move rename upload")
-_WRITES = _CHANGES | _DELETES | _SENDS | _PAYS
-_VERBS = _READS | _DRAFTS | _WRITES  # the first of these in a name says what the tool does
-_MANY = _any_of("bulk batch all mass")
-_MONEY = _any_of("payment payments money funds")
-_ACCOUNTS = _any_of("account bank wallet savings")
 _MODEL_CHOSEN = re.compile(r"idempot|nonce|dedup|uuid|^(request|client|call|operation)_?(id|key|token)$", re.IGNORECASE)
 
 
@@ -79,9 +62,9 @@ def in_tools(checked: CheckedDocument) -> Iterator[Finding]:
     keyed = enforced_on(checked, "idempotency")
     seen = always_denied(checked)
     for rule in checked.document.rules["scopes"]:
-        actions = {name: action(tools[name]) for name in sorted(checked.coverage[rule].live - seen)}
+        actions = {name: write_words(tools[name]) for name in sorted(checked.coverage[rule].live - seen)}
         seen.update(actions)
-        if risky := {name: risk for name in actions if name not in approved and (risk := _risk(actions[name]))}:
+        if risky := {name: risk for name in actions if name not in approved and (risk := risk_of(actions[name]))}:
             kinds = ", ".join(sorted(set(risky.values())))
             message = f"`{rule.name}` allows {listing(risky)} with no approval (by name: {kinds})"
             yield rule.key.warning("no-approval", message, "add an `approve` rule")
@@ -89,24 +72,3 @@ def in_tools(checked: CheckedDocument) -> Iterator[Finding]:
         if unkeyed := [name for name in writes if name not in keyed]:
             message = f"`{rule.name}` allows what looks like a write, and a retry would repeat it: {listing(unkeyed)}"
             yield rule.key.warning("no-idempotency", message, "add an `idempotency` rule")
-
-
-def action(tool: Tool) -> list[str]:
-    """Return the words of a tool's name if it seems to write, or else an empty list."""
-    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", tool.local_name)]
-    if words[:2] == ["api", "post"]:  # a name made from an OpenAPI operation holds HTTP's verb
-        words[1] = "create" if _READS.isdisjoint(words) else "get"
-    verb = next((word for word in words if word in _VERBS), "")
-    hands_off = words[:2] == ["transfer", "to"] and _ACCOUNTS.isdisjoint(words)  # as agents pass a conversation on
-    return words if verb in _WRITES and not hands_off and not tool.annotations["readOnlyHint"] else []
-
-
-def _risk(words: list[str]) -> str:
-    verb = next((word for word in words if word in _WRITES), "")
-    if verb in _DELETES:
-        return "a delete"
-    if verb in _PAYS or (verb in ("create", "submit", "send") and words[-1] in _MONEY | _PAYS):
-        return "a payment"
-    if verb in _SENDS:
-        return "an outside send"
-    return "" if _MANY.isdisjoint(words) else "a bulk write"

@@ -12,7 +12,8 @@ from typing import Any
 
 import yaml
 
-from policyengine.authoring.scaffold.guesses import delivers, only_reads, sample_call
+from policyengine.authoring.naming import delivers, only_reads
+from policyengine.authoring.scaffold.samples import sample_call
 from policyengine.catalog import Catalog
 
 
