@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import dataclass
@@ -18,12 +18,10 @@ from policyengine.policy import Node
 from policyengine.session import Session
 from policyengine.testing import format
 from policyengine.testing.coverage import Coverage
+from policyengine.testing.expectations import ActualCall, Mismatch, list_names
 from policyengine.testing.format import LAST, SessionFields, Step
 from policyengine.testing.reading import Scenario
 from policyengine.testing.sandbox import Sandbox
-
-# How many characters of a message or result a failure quotes: a few lines of a terminal.
-_MAX_QUOTED = 600
 
 
 @dataclass(frozen=True)
@@ -48,13 +46,6 @@ class Failure:
         lines = [place, f"  expected: {self.expected}", f"  actual:   {self.actual}"]
         lines += (f"    {line}".rstrip() for line in self.detail.splitlines())
         return "\n".join(map(printable, lines))
-
-
-class _Mismatch(Exception):
-    def __init__(self, key: str, expected: str, actual: str) -> None:
-        self.key = key  # the step's key that states the expectation
-        self.expected = expected
-        self.actual = actual
 
 
 def run_scenario(scenario: Scenario) -> tuple[Failure | None, set[str]]:
@@ -87,13 +78,13 @@ class _Runner:
         self.approvals: dict[str, str] = {}  # the ids of pending calls, under the same names
         self.update_session(defaults.session)
 
-    def try_step(self, step: Step) -> _Mismatch | None:
+    def try_step(self, step: Step) -> Mismatch | None:
         try:
             self.run_step(step)
-        except _Mismatch as mismatch:
+        except Mismatch as mismatch:
             return mismatch
         except (PolicyEngineError, OverflowError) as error:  # another user's session, or a clock past the year 9999
-            return _Mismatch("", "a valid step", str(error))
+            return Mismatch("", "a valid step", str(error))
         return None
 
     def run_step(self, step: Step) -> None:
@@ -151,7 +142,7 @@ class _Runner:
         for count in range(1, step.times + 1):
             try:
                 outcome = self.dispatch(step, tool, partial(Session.call, name=tool, args=args))
-            except _Mismatch as mismatch:
+            except Mismatch as mismatch:
                 if step.times > 1:
                     mismatch.actual += f" (call {count} of {step.times})"
                 raise
@@ -179,7 +170,7 @@ class _Runner:
         asking = []
         if outcome.status == "pending" and outcome.approval:
             asking = self.engine.approvals.get(outcome.approval).rules
-        actual = _ActualCall(outcome, ran, events.get("decision", {}) | events.get("outcome", {}), asking)
+        actual = ActualCall(outcome, ran, events.get("decision", {}) | events.get("outcome", {}), asking)
         actual.check(step)
         self.coverage.end_call(outcome, ran, actual.acted)
         if SEARCH in events:
@@ -196,11 +187,11 @@ class _Runner:
                 record = queue.reject(approval, step.reject, step.groups, step.comment)
         except ApprovalError as error:
             if step.expect != "refused":
-                raise _Mismatch("expect", step.expect, f"refused: {error}") from None
+                raise Mismatch("expect", step.expect, f"refused: {error}") from None
             return
         if record.status != step.expect:
             actual = f"pending on {listing(record.waiting_on)}" if record.status == "pending" else record.status
-            raise _Mismatch("expect", step.expect, actual)
+            raise Mismatch("expect", step.expect, actual)
 
     def check_placement(self, step: format.Placement) -> None:
         entries = {entry.name: entry for entry in self.session().plan().tools}
@@ -214,98 +205,11 @@ class _Runner:
                     actual = "hidden"
                     reason = "no scope that the session holds covers it"
                 if actual != expected:
-                    raise _Mismatch(expected, f"`{name}` is {expected}", f"it is {actual}: {reason}")
+                    raise Mismatch(expected, f"`{name}` is {expected}", f"it is {actual}: {reason}")
             self.coverage.record_placement(entries.keys() & names)
 
     def search(self, step: format.Search) -> None:
         found = [tool.name for tool in self.session().search(step.search)]
         if missing := sorted(self.engine.policy.select(step.finds).difference(found)):
-            raise _Mismatch("finds", f"the search finds {listing(missing)}", f"it finds {_names(found)}")
+            raise Mismatch("finds", f"the search finds {listing(missing)}", f"it finds {list_names(found)}")
         self.coverage.record_search()
-
-
-@dataclass(frozen=True)
-class _ActualCall:
-    """What happened to one call."""
-
-    outcome: Outcome
-    ran: bool
-    audit: dict[str, Any]  # the fields of its `decision` and `outcome` events
-    asking: list[str]  # the approval rules that it waits on
-
-    @property
-    def observed(self) -> list[str]:
-        observed = [observation["rule"] for observation in self.audit.get("observed", ())]
-        return [*observed, *self.audit.get("would_filter", ())]
-
-    @property
-    def acted(self) -> list[str]:
-        """The rules and exceptions that had an effect, or would have without `observe`."""
-        logged = (name for field in ("excepted", "filtered", "labels", "sources") for name in self.audit.get(field, ()))
-        return [*self.asking, *self.observed, *logged]
-
-    def check(self, step: format.CallStep) -> None:
-        self._check_verdict(step)
-        text = self.outcome.text
-        for part in step.message:
-            if part not in text:
-                raise _Mismatch("message", f"a message with {part!r}", repr(_truncate(text)))
-        for part in step.hides:
-            if part in text or any(part in value for value in _texts_in(self.outcome.data)):
-                raise _Mismatch("hides", f"a result without {part!r}", repr(_truncate(text)))
-        if step.ran is True and not self.ran:
-            raise _Mismatch("ran", "the tool runs", f"it did not run: {self._summary}")
-        if step.ran is False and self.ran:
-            raise _Mismatch("ran", "the tool does not run", f"it ran: {self._summary}")
-        _check_names("observed", step.observed, self.observed)
-        _check_names("logged", step.logged, self.audit.get("args", ()))
-        _check_names("remembered", step.remembered, self.audit.get("remembered", ()))
-        _check_names("excepted", step.excepted, self.audit.get("excepted", ()))
-        _check_names("filtered", step.filtered, self.audit.get("filtered", ()))
-
-    def _check_verdict(self, step: format.CallStep) -> None:
-        outcome = self.outcome
-        expected = _verdict(step.expect, [step.rule])
-        if outcome.status != step.expect:
-            raise _Mismatch("expect", expected, self._summary)
-        if step.rule and step.rule not in (outcome.rule, *self.asking):
-            raise _Mismatch("rule", expected, self._summary)
-        if step.error and not outcome.errored:
-            raise _Mismatch("error", f"{expected}, because the rule cannot be evaluated", self._summary)
-        if outcome.errored and not step.error:
-            hint = "write `error: true` if an evaluation error is expected"
-            raise _Mismatch("rule", f"{expected}, because the rule matches ({hint})", self._summary)
-
-    @property
-    def _summary(self) -> str:
-        verdict = _verdict(self.outcome.status, self.asking or [self.outcome.rule])
-        return f"{verdict}: {_truncate(self.outcome.message)}" if self.outcome.message else verdict
-
-
-def _texts_in(data: Any) -> Iterator[str]:
-    """Yield every key and every scalar of JSON data as text."""
-    if isinstance(data, dict):
-        data = [*data, *data.values()]
-    if isinstance(data, list):
-        for item in data:
-            yield from _texts_in(item)
-    elif data is not None:
-        yield str(data)
-
-
-def _check_names(key: str, expected: list[str] | None, actual: Iterable[str]) -> None:
-    if expected is not None and set(expected) != set(actual):
-        raise _Mismatch(key, f"{key} {_names(expected)}", f"{key} {_names(actual)}")
-
-
-def _verdict(status: str, rules: Iterable[str | None]) -> str:
-    names = ", ".join(filter(None, rules))
-    return f"{status} by {names}" if names else status
-
-
-def _names(names: Iterable[str]) -> str:
-    return listing(names, 20) or "nothing"
-
-
-def _truncate(text: str) -> str:
-    return text if len(text) <= _MAX_QUOTED else text[:_MAX_QUOTED] + "..."
