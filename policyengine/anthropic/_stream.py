@@ -1,4 +1,4 @@
-"""Reads one streamed reply, and proves that it is complete."""
+"""Reads one streamed reply, and checks that it is complete."""
 
 from __future__ import annotations
 

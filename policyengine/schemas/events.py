@@ -10,6 +10,8 @@ from policyengine.settings.section import Section
 
 
 class Logged(Section):
+    """The fields of every event."""
+
     time: datetime
     policy: str
     """A hash of the policy's content. It is empty for an operator's command, which loads none."""
@@ -22,18 +24,24 @@ class Logged(Section):
 
 
 class InSession(Logged):
+    """The fields of an event within a session."""
+
     session: str
     user: str
     request: str
 
 
 class OfCall(InSession):
+    """The fields of an event about a call."""
+
     tool: str
     call: str
     """The same in every event about one call. A resumed call has a new one."""
 
 
 class Filtered(OfCall):
+    """The fields of an event about a call that has a result."""
+
     filtered: list[str] = []
     """The `results` rules that changed or withheld the result. In a decision, that is a duplicate's stored result."""
     would_filter: list[str] = []

@@ -79,7 +79,7 @@ async def _serve(engine: Engine, guard: Guard, view: View, request: Request) -> 
         if request.method == "POST":
             guard.check_origin(request)
             visit.form = await request.form(max_files=0)
-            guard.check_form(request, visit.form)
+            guard.check_csrf_token(request, visit.form)
         if visit.person is None and view is not views.sign_in:
             view = views.ask_for_token
         response = await run_in_threadpool(view, visit)

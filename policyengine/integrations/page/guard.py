@@ -13,7 +13,7 @@ from starlette.responses import Response
 from policyengine._json import digest
 from policyengine.audit import warn
 from policyengine.engine import Engine
-from policyengine.integrations.page.identity import Person, Proxy, Tokens, same
+from policyengine.integrations.page.identity import Person, Proxy, Tokens, secrets_match
 from policyengine.settings.serve import is_loopback, page_url
 
 HEADERS = {
@@ -42,8 +42,8 @@ class Guard:
         # Cookies ignore ports, so each policy's page has its own names. `__Host-` keeps sibling domains out.
         self._secure = self._url.scheme == "https"
         prefix = f"{'__Host-' * self._secure}policyengine-{digest(engine.policy.name)[:8]}"
-        self._pass_cookie = f"{prefix}-pass"
-        self._form_cookie = f"{prefix}-form"
+        self._sign_in_cookie = f"{prefix}-pass"
+        self._csrf_cookie = f"{prefix}-form"
 
     def check_host(self, request: Request) -> None:
         """Refuse an unexpected Host header, which prevents DNS rebinding."""
@@ -63,33 +63,34 @@ class Guard:
         if not is_local or headers.get("origin") not in ours:
             raise HTTPException(403, "Nothing was done: the form came from another site.")
 
-    def check_form(self, request: Request, form: FormData) -> None:
+    def check_csrf_token(self, request: Request, form: FormData) -> None:
         """Refuse a form without this browser's CSRF token."""
-        expected = request.cookies.get(self._form_cookie)
-        if not (expected and same(expected, str(form.get("csrf", "")))):
+        expected = request.cookies.get(self._csrf_cookie)
+        if not (expected and secrets_match(expected, str(form.get("csrf", "")))):
             raise HTTPException(403, "Nothing was done: the form is stale. Reload the page.")
 
     def identify(self, request: Request) -> Person | None:
         """Return the authenticated approver, if there is one."""
-        named = self._proxy and self._proxy.named(request)
-        return named or self.tokens.holder(request.cookies.get(self._pass_cookie, ""))
+        if self._proxy and (person := self._proxy.identify(request)):
+            return person
+        return self.tokens.read_cookie(request.cookies.get(self._sign_in_cookie, ""))
 
-    def form_value(self, request: Request) -> str:
+    def csrf_token(self, request: Request) -> str:
         """Return the browser's CSRF token, or a new one."""
-        return request.cookies.get(self._form_cookie) or secrets.token_urlsafe()
+        return request.cookies.get(self._csrf_cookie) or secrets.token_urlsafe()
 
-    def keep_form_value(self, request: Request, response: Response, value: str) -> None:
+    def keep_csrf_token(self, request: Request, response: Response, value: str) -> None:
         """Set the CSRF cookie, unless the browser has it already."""
-        if value != request.cookies.get(self._form_cookie):
-            self._set(response, self._form_cookie, value, None)
+        if value != request.cookies.get(self._csrf_cookie):
+            self._set(response, self._csrf_cookie, value, None)
 
     def sign_in(self, response: Response, signed: str) -> None:
         """Set the sign-in cookie."""
-        self._set(response, self._pass_cookie, signed, self.tokens.lifetime)
+        self._set(response, self._sign_in_cookie, signed, self.tokens.lifetime)
 
     def sign_out(self, response: Response) -> None:
         """Clear the sign-in cookie."""
-        self._set(response, self._pass_cookie, "", 0)
+        self._set(response, self._sign_in_cookie, "", 0)
 
     def _set(self, response: Response, name: str, value: str, lifetime: int | None) -> None:
         # Lax, so that a link from Slack opens signed in. Nothing is changed by a GET.

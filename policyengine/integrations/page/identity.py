@@ -15,12 +15,13 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from policyengine.settings import Settings
+from policyengine.settings.api import MAKE_A_TOKEN
 from policyengine.settings.serve import SingleSignOn, filled
 
 # Sign-in is not rate-limited, so a token must be too long to guess. A shorter one stops the page from starting.
 MIN_TOKEN = 20
 _LOOPBACK = ip_network("127.0.0.0/8"), ip_network("::1")
-_MAKE_ONE = 'make one with: python3 -c "import secrets; print(secrets.token_urlsafe())"'
+_MAKE_ONE = f"make one with: {MAKE_A_TOKEN}"
 
 
 @dataclass(frozen=True)
@@ -52,20 +53,22 @@ class Tokens:
     def __bool__(self) -> bool:
         return bool(self._people)
 
-    def trade(self, offered: str) -> str | None:
+    def issue_cookie(self, offered: str) -> str | None:
         """Return the cookie value for a valid token, or None."""
-        token = next((token for token in self._people if same(token, offered.strip())), None)
-        return token and self._pass(token, str(int(time.time()) + self.lifetime))
+        token = next((token for token in self._people if secrets_match(token, offered.strip())), None)
+        if token is None:
+            return None
+        return self._cookie(token, str(int(time.time()) + self.lifetime))
 
-    def holder(self, cookie: str) -> Person | None:
+    def read_cookie(self, cookie: str) -> Person | None:
         """Return the approver whom a valid, unexpired cookie names."""
         expires = cookie.partition(".")[0]
         for token, person in self._people.items():
-            if same(self._pass(token, expires), cookie):
+            if secrets_match(self._cookie(token, expires), cookie):
                 return person if time.time() < int(expires) else None
         return None
 
-    def _pass(self, token: str, expires: str) -> str:
+    def _cookie(self, token: str, expires: str) -> str:
         signed = f"policyengine pass {expires} {self._people[token].name}"
         return f"{expires}.{hmac.new(token.encode(), signed.encode(), hashlib.sha256).hexdigest()}"
 
@@ -76,7 +79,7 @@ class Proxy:
     def __init__(self, settings: Settings, sso: SingleSignOn) -> None:
         self._sso = sso
         self._secret = None if sso.secret is None else _secret(settings, sso.secret, "serve", "sso", "secret")
-        if self._secret is None and any(map(_takes_in_this_machine, sso.proxies)):
+        if self._secret is None and any(map(_includes_this_machine, sso.proxies)):
             message = "it trusts this machine, where any program, an agent included, could name itself an approver"
             hint = "set `serve.sso.secret`, and have the proxy send it in X-Proxy-Secret"
             raise settings.error("serve", "sso", "proxies", message=message, hint=hint)
@@ -84,9 +87,9 @@ class Proxy:
             message = "no header supplies groups"
             raise settings.error("serve", "sso", "allowed_groups", message=message, hint="set `groups_header` too")
 
-    def named(self, request: Request) -> Person | None:
+    def identify(self, request: Request) -> Person | None:
         """Return the approver whom the proxy names, if the request came through it."""
-        if not self._sent(request) or not (name := _header(request, self._sso.header)):
+        if not self._is_from_proxy(request) or not (name := _header(request, self._sso.header)):
             return None
         listed = _header(request, self._sso.groups_header) if self._sso.groups_header else ""
         groups = [group.strip() for group in listed.split(",") if group.strip()]
@@ -94,7 +97,7 @@ class Proxy:
             raise HTTPException(403, "You are not in a group that may use this page.")
         return Person(name, groups, signed_in=False)
 
-    def _sent(self, request: Request) -> bool:
+    def _is_from_proxy(self, request: Request) -> bool:
         try:
             address = ip_address(request.client.host if request.client else "")
         except ValueError:
@@ -104,15 +107,15 @@ class Proxy:
             return False
         if self._secret is None:
             return not _is_this_machine(address)  # a listed network may hold our own address too
-        return same(self._secret, request.headers.get("x-proxy-secret", ""))
+        return secrets_match(self._secret, request.headers.get("x-proxy-secret", ""))
 
 
-def same(secret: str, offered: str) -> bool:
+def secrets_match(secret: str, offered: str) -> bool:
     """Compare a secret in constant time."""
     return hmac.compare_digest(secret.encode(), offered.encode())
 
 
-def _takes_in_this_machine(network: IPv4Network | IPv6Network) -> bool:
+def _includes_this_machine(network: IPv4Network | IPv6Network) -> bool:
     return any(map(network.overlaps, _LOOPBACK)) or (network.num_addresses == 1 and _is_this_machine(network[0]))
 
 

@@ -165,11 +165,11 @@ def ask_for_token(visit: Visit, refused: bool = False) -> Response:
 
 def sign_in(visit: Visit) -> Response:
     """Exchange a token for the sign-in cookie."""
-    signed = visit.guard.tokens.trade(visit.field("token"))
+    signed = visit.guard.tokens.issue_cookie(visit.field("token"))
     if signed is None:
         warn(f"a wrong token was given from {visit.request.client.host if visit.request.client else 'somewhere'}")
         return ask_for_token(visit, refused=True)
-    visit.person = visit.guard.tokens.holder(signed)
+    visit.person = visit.guard.tokens.read_cookie(signed)
     response = _continue_to(visit, visit.field("next"))
     visit.guard.sign_in(response, signed)
     return response

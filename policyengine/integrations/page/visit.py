@@ -66,9 +66,9 @@ class Visit:
 
     def render(self, template: str, status: int = 200, **values: Any) -> Response:
         """Render a whole page."""
-        csrf = self.guard.form_value(self.request)
+        csrf = self.guard.csrf_token(self.request)
         response = HTMLResponse(self.fragment(template, csrf=csrf, **values), status)
-        self.guard.keep_form_value(self.request, response, csrf)
+        self.guard.keep_csrf_token(self.request, response, csrf)
         return response
 
     def problem(self, status: int, message: str) -> Response:

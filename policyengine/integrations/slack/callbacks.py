@@ -1,13 +1,9 @@
-"""Receives button clicks from Slack, and updates Slack's messages when a request is answered elsewhere."""
+"""Receives button clicks from Slack, and records them as answers."""
 
 from __future__ import annotations
 
 import json
-import random
 import re
-import threading
-import time
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import parse_qs
@@ -20,20 +16,17 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import request_response
 from starlette.types import Receive, Scope, Send
 
-from policyengine import Answer, Approval
+from policyengine import Answer
 from policyengine.engine import Engine
-from policyengine.errors import ApprovalError, PolicyEngineError
+from policyengine.errors import PolicyEngineError
 from policyengine.integrations import display
-from policyengine.integrations.slack.channel import Channel, is_up_to_date, was_asked
+from policyengine.integrations.slack.channel import Channel
 from policyengine.integrations.slack.message import read_comment
+from policyengine.integrations.slack.updater import Updater
 from policyengine.settings.serve import filled
 
 # A click includes its whole message, which is tens of kilobytes at most. A larger body gets 413 and is not read.
 MAX_BODY = 2**20
-# Seconds between scans of the queue. It grows with a long queue, so that scanning takes at most a tenth of the time.
-_SCAN_INTERVAL = 2.0
-# Records read at once, which bounds memory. Also the number of recent answers that a scan checks.
-_BATCH = 100
 
 
 @dataclass(frozen=True)
@@ -62,17 +55,16 @@ class SlackCallbacks:
         self._verifier = SignatureVerifier(secret)
         self._names = _names_by_member(engine, channel)
         self._app = RequestBodyLimitMiddleware(request_response(self._receive), MAX_BODY)
-        self._closed = threading.Event()
-        self._follower = self._start_following()
+        self._updater = Updater(channel)
+        self._updater.ensure_running()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if not self._follower.is_alive():  # a thread does not survive a fork
-            self._follower = self._start_following()
+        self._updater.ensure_running()
         await self._app(scope, receive, send)
 
     def close(self) -> None:
         """Stop the background thread."""
-        self._closed.set()
+        self._updater.close()
 
     async def _receive(self, request: Request) -> Response:
         body = await request.body()
@@ -104,44 +96,6 @@ class SlackCallbacks:
         with suppress(PolicyEngineError):
             self._channel.adopt(click.approval, click.channel, click.ts)
             self._channel.sync(click.approval)
-
-    def _start_following(self) -> threading.Thread:
-        thread = threading.Thread(target=self._follow, name="policyengine-slack", daemon=True)
-        thread.start()
-        return thread
-
-    def _follow(self) -> None:
-        followed: set[str] = set()
-        pause = 0.0
-        while not self._closed.wait(pause):
-            started = time.monotonic()
-            stale = []
-            with suppress(PolicyEngineError):  # the store is down; the next scan tries again
-                records = filter(was_asked, self._records(followed))
-                asked = {record.id: (record.status, is_up_to_date(record)) for record in records}
-                stale = [id for id, (_, current) in asked.items() if not current]
-                followed = {id for id, (status, _) in asked.items() if status == "pending"}.union(stale)
-            pause = max(_SCAN_INTERVAL, 9 * (time.monotonic() - started))
-            random.shuffle(stale)  # so a message that Slack always rejects cannot block the rest
-            for id in stale:
-                if self._closed.is_set() or not self._channel.sync(id):
-                    break
-
-    def _records(self, followed: set[str]) -> Iterator[Approval]:
-        """Yield the pending records, the recently answered ones, and any that left the queue since the last scan."""
-        queue = self._channel.queue
-        unseen = set(followed)
-        after = None
-        while True:
-            records, after = queue.search(after=after, limit=_BATCH)
-            unseen -= {record.id for record in records}
-            yield from records
-            if after is None:
-                break
-        yield from queue.recent(_BATCH)
-        for id in unseen:
-            with suppress(ApprovalError):  # retention has removed it
-                yield queue.get(id)
 
 
 def _read_click(body: bytes) -> Click | None:
