@@ -3,7 +3,9 @@
 import argparse
 import asyncio
 import logging
+import os
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from edictum import Edictum, FileAuditSink, OperationLimits
@@ -11,6 +13,10 @@ from edictum import Edictum, FileAuditSink, OperationLimits
 from benchmarks import engines
 from benchmarks.timing import race, show, table
 from policyengine import Engine
+from policyengine._json import copies
+from policyengine.dispatch.activation import activate
+from policyengine.dispatch.effects import Effects
+from policyengine.dispatch.pipeline import judge
 
 
 def deciding(folder, sizes):
@@ -29,16 +35,35 @@ def deciding(folder, sizes):
     return results
 
 
+def parts_of_a_decision(folder):
+    """The stages of one decision, each timed alone. The rest is the calls and values between them."""
+    session, args = engines.session(folder, 10), {"account": "acct-1", "amount": 5}
+    call = activate(session._request("tool_3", args))
+    parts = {
+        "`decide`": session.decide,
+        "Copying and checking the JSON": copies,
+        "The schema": call.rules.tool.is_valid,
+        "Blocks, the scope and the rule": judge,
+    }
+    inputs = [("tool_3", args), (args,), (args,), (call, Effects())]
+    times = race({name: partial(part, *given) for (name, part), given in zip(parts.items(), inputs, strict=True)})
+    whole, *timed = times.values()
+    row = [show(whole), *(f"{time / whole:.0%}" for time in [*timed, whole - sum(timed)])]
+    table("Where a decision's time goes", [*parts, "The rest"], [row])
+
+
 def calling(folder):
     async def handler(**args):
         return "done"
 
-    session = engines.session(folder, 10, audit=folder / "audit.jsonl", handlers={"tool_3": lambda **args: "done"})
+    handlers = {"tool_3": lambda **args: "done"}
+    session = engines.session(folder, 10, audit=folder / "audit.jsonl", handlers=handlers)
+    unlogged = engines.session(folder, 10, handlers=handlers)
     guard = Edictum.from_yaml(engines.edictum_file(folder, 10), audit_sink=FileAuditSink(folder / "edictum.jsonl"))
     guard.limits = OperationLimits(max_attempts=10**9, max_tool_calls=10**9)
     args, batch = {"account": "acct-1", "amount": 5}, range(100)
 
-    def call():
+    def call(session):
         for _ in batch:
             assert session.call("tool_3", args).result == "done"
 
@@ -50,11 +75,26 @@ def calling(folder):
         for _ in batch:
             assert await guard.run("tool_3", args, handler) == "done"
 
-    with asyncio.Runner() as loop:
-        times = race({"call": call, "acall": lambda: loop.run(acall()), "run": lambda: loop.run(run())})
-    row = [show(time / len(batch)) for time in times.values()]
-    row += [f"{times['run'] / times['call']:.1f}×", f"{times['acall'] / times['call']:.2f}"]
-    table("One call with its audit lines", ["`call`", "`acall`", "Edictum's `run`", "Lead", "`acall` / `call`"], [row])
+    def system_calls():
+        """What two lines need: a look at the name, in case the log was rotated, and a write."""
+        for _ in range(2 * len(batch)):
+            os.stat(bare.name)
+            bare.write(line)
+
+    line = b" " * 350
+    with asyncio.Runner() as loop, open(str(folder / "bare"), "ab", 0) as bare:
+        times = race(
+            {
+                "`call`": partial(call, session),
+                "`acall`": lambda: loop.run(acall()),
+                "Edictum's `run`": lambda: loop.run(run()),
+                "`call`, log off": partial(call, unlogged),
+                "The log's system calls alone": system_calls,
+            }
+        )
+    ours, _, theirs, *_ = times.values()
+    row = [*(show(time / len(batch)) for time in times.values()), f"{theirs / ours:.1f}×"]
+    table("One call with its two chained audit lines", [*times, "Lead over Edictum"], [row])
 
 
 def loading(folder, count=1000):
@@ -97,6 +137,7 @@ def main():
     logging.disable(logging.WARNING)  # pycasbin logs each refusal
     with tempfile.TemporaryDirectory() as folder:
         results = deciding(Path(folder), options.rules)
+        parts_of_a_decision(Path(folder))
         calling(Path(folder))
         loading(Path(folder))
     if options.chart:

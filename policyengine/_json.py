@@ -6,6 +6,7 @@ import hashlib
 import json
 import math
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 import jiter
@@ -101,13 +102,16 @@ def _builtin(item: Any) -> Any:
 
 
 def integral(value: Any) -> Any:
-    """Convert whole floats to ints. JSON does not tell `5.0` from `5`, so neither may a rule or a hash."""
+    """Convert whole numbers to ints and other decimals to floats. A rule or a hash must not tell `5.0` from `5`."""
     if isinstance(value, float):
         return int(value) if value.is_integer() else value
     if isinstance(value, dict):
         return {key: integral(item) for key, item in value.items()}
     if isinstance(value, list):
         return [integral(item) for item in value]
+    if isinstance(value, Decimal):
+        number = math.nan if value.is_nan() else float(value)
+        return int(value) if number.is_integer() and value == int(value) else number
     return value
 
 

@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 
 from pydantic_core import to_jsonable_python
 
-from policyengine._json import NotJson, dumps, loads
+from policyengine._json import NotJson, dumps, integral, loads
 
 _MCP_FIELDS = {"content", "structuredContent", "isError", "resultType", "_meta"}
 _UNCHANGED = {str, bool, type(None)}
@@ -57,14 +57,14 @@ class Result:
     @cached_property
     def for_rules(self) -> Any:
         """CEL's `result`. Numbers of any class are numbers, and JSON text is parsed."""
-        return _as_cel(_payload(self._converted[0]))
+        return integral(_payload(self._converted[0]))
 
     def conformed(self, fits_schema: Callable[[Any], bool]) -> Any:
         """Return `for_rules`, unless the output schema calls for a `Decimal`'s text, as Pydantic's does."""
         if self._converted[1] or _fits(fits_schema, self.for_rules):
             return self.for_rules
         as_json = _payload(self.data)
-        return _as_cel(as_json) if _fits(fits_schema, as_json) else self.for_rules
+        return integral(as_json) if _fits(fits_schema, as_json) else self.for_rules
 
     @property
     def text(self) -> str:
@@ -212,18 +212,6 @@ def _as_json(tree: Any) -> Any:
         return tree.text
     if isinstance(tree, Decimal) or (isinstance(tree, float) and not math.isfinite(tree)):
         return str(Decimal(tree))
-    return tree
-
-
-def _as_cel(tree: Any) -> Any:
-    """Return the tree with every whole number as an int, since JSON does not tell `5.0` from `5`."""
-    if isinstance(tree, dict):
-        return {key: _as_cel(item) for key, item in tree.items()}
-    if isinstance(tree, list):
-        return [_as_cel(item) for item in tree]
-    if isinstance(tree, float | Decimal):
-        number = math.nan if isinstance(tree, Decimal) and tree.is_nan() else float(tree)
-        return int(tree) if number.is_integer() and tree == int(tree) else number
     return tree
 
 

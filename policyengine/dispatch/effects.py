@@ -14,7 +14,7 @@ class Effects(list[object]):
 
     def all(self, kind: type[T]) -> list[T]:
         """Return the effects of one class, in order."""
-        return [effect for effect in self if type(effect) is kind]
+        return [effect for effect in self if type(effect) is kind] if self else []
 
     def one(self, kind: type[T]) -> T | None:
         """Return the first effect of one class, if there is any."""

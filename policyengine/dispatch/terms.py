@@ -11,6 +11,7 @@ from policyengine.dispatch.caller import Caller
 from policyengine.dispatch.codec import encode, identity
 from policyengine.dispatch.quorum import person
 from policyengine.dispatch.runtime import micros
+from policyengine.dispatch.state import layered
 from policyengine.dispatch.verdicts import RuleError
 from policyengine.policy.sections import Approve
 from policyengine.store.approvals import ApprovalRecord, RememberTerms, Terms
@@ -41,7 +42,7 @@ def _accepts_name(
     if record:
         names["call"] = call.call_fields(frozenset(record.ignored))
     if record and rule.name in record.rules:
-        names[_facts_name(rule)] = _stored_facts(rule, record)
+        names[layered(rule.layer, "facts")] = _stored_facts(rule, record)
     return call.evaluate(rule, rule.by, call.bind(**names))
 
 
@@ -101,7 +102,7 @@ def remembered_topic(caller: Caller, rule: str) -> str:
 
 def _current_facts(call: Activation, rule: Approve) -> dict[str, Any]:
     def read(names: Names) -> dict[str, Any]:
-        facts: Mapping[str, Any] = names[_facts_name(rule)]
+        facts: Mapping[str, Any] = names[layered(rule.layer, "facts")]
         return {name: facts[name] for name in sorted(rule.by_facts) if name in facts}
 
     return call.evaluate(rule, read) if rule.by_facts else {}
@@ -109,8 +110,3 @@ def _current_facts(call: Activation, rule: Approve) -> dict[str, Any]:
 
 def _stored_facts(rule: Approve, record: ApprovalRecord) -> dict[str, Any]:
     return record.terms[rule.name]["facts"] if rule.name in record.terms else {}
-
-
-def _facts_name(rule: Approve) -> str:
-    """Return the run-time name under which the rule's layer reads `facts`."""
-    return f"{rule.layer}/facts" if rule.layer else "facts"
