@@ -7,6 +7,11 @@ catalog: tools.json
 facts:
   workspace: {type: string, description: The absolute path of the project's folder.}
   home: {type: string, description: The absolute path of the user's home folder.}
+  folders:
+    type: array
+    items: {type: string}
+    default: []
+    description: The words of a shell line that name a folder.
 
 constants:
   # Folders outside the workspace where anything may be written.

@@ -94,10 +94,21 @@ constants:
     ^(LD_\w+|DYLD_\w+|GIT_(SSH\w*|ASKPASS|EXEC_PATH|EXTERNAL_DIFF|CONFIG\w*|DIR|WORK_TREE|PROXY_COMMAND|SSL\w+)|\w*(PAGER|EDITOR)|VISUAL|BROWSER|LESS\w+|SHELL|HOME|PWD|TMPDIR|CDPATH|IFS|GLOBIGNORE|PATH|NODE_OPTIONS|PYTHONSTARTUP|PERL5OPT|RUBYOPT|(?i:\w+_proxy|npm_config_\w+)|PIP_\w*INDEX_URL)\+?=
   safe_assignment: '^(\w*(PAGER|EDITOR)=(cat|true|:)?|NODE_OPTIONS=--(max.old.space.size=\d+|experimental-[a-z-]*modules)|PATH=(\$PATH:\S+|((\$HOME|~|\$PWD|\.|/usr|/opt)/[\w./-]*bin:)+\$PATH))$'
   secret_variable: '(?i:TOKEN|SECRET|PASSW|_KEY|APIKEY|CREDENTIAL|DATABASE_URL)'
+  # These print the environment, with what a `.env` file adds to it.
+  prints_environment:
+    - '(printenv (-\S+ )*|set |export (-p )?)$|kubectl .*secret|ps \w*e|jq .*(\$ENV|[ _]env )'
+    - '(docker compose|docker-compose) (-\S+ \S+ )*config |(docker|podman) inspect |make (.* )?(-[a-zA-Z]*p[a-z]* |--print-data)'
+  prints_no_values:
+    - '(docker compose|docker-compose) (-[fp] \S+ )*config (-q|--(quiet|services|volumes|profiles|images)) $'
+    - '(docker|podman) inspect (-f |--format[= ])\{\{_?(json_)?\.(Id|Name|State|Mounts|NetworkSettings)[\w.]*\}\} ([^- ]\S* )+$'
   discarding_git:
     - 'reset (.* )?--(ha|me)|clean ((-[^n -]+|--([^d ]\S*)?|[^- ]\S*) )*$|stash (drop|clear)|reflog (expire|delete)'
     - '(checkout|switch) (.* )?(-[fBC]|--force|--force-create|--discard-changes) |worktree remove (.* )?(-f|--force)'
-    - '(checkout|restore (.* )?(-W|--worktree)) (.* )?(\./?|:/|\*) |restore (--source\S* |-s |[^- ]\S* |-- )*(\./?|:/|\*) $'
     - 'branch (.* )?(-\w*[Df]|--force)|rm (.* )?-\w*f\w* (.* )?(\.|\*) '
+  # These overwrite the files that they name. One file at a time is everyday work, but a folder or a pattern is not.
+  restoring_git:
+    - '(checkout|restore) (.* )?((\S*/)?\.\.?|\S*/|\S*[*?\[]\S*|:\S*|\{\}|--pathspec-from\S*) '
+    - '(checkout (.* )?--|restore( (-s|--source) \S+)?( -\S+)*)( [^- ]\S*)* (\S*/)?\.?[a-z0-9_][\w-]* $'
+  keeps_files: '(checkout (-q )?-b |restore (-S|--staged) (-- )?([^- ]\S* )+$)'
   # A request whose only address is this machine.
   local_request: '^curl ((-[a-zA-Z]*[XHdFow]|--(data\S*|json|header|request)) \S+ |-\S+ |(https?://)?(localhost|127\.0\.0\.1)(:\d+)?(/\S*)? )+$'

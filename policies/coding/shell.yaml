@@ -155,6 +155,9 @@ approve:
     tools: shell
     when: >-
       run.exists(c, c.text.matches(git + '(' + discarding_git.join('|') + ')')
+        || c.text.matches(git + '(' + restoring_git.join('|') + ')') && !c.text.matches(git + keeps_files)
+        || c.text.matches(git + '(checkout|restore) ') && !c.text.matches(git + keeps_files)
+          && c.names.exists(name, name in facts.folders)
         || c.text.matches(r'^find .* -delete') && !filters_by_name
         || c.text.matches(r'^(mv|ln) .* /dev/null |^cp (.* )?/dev/null ')
         || c.text.matches(r'^chmod (.* )?(0?777|[2467]\d\d\d|0+|\w*\+\w*s\w*|[ao]\w*\+\w*w\w*) ')
@@ -208,7 +211,8 @@ approve:
     tools: shell
     when: >-
       assigned.exists(each, each.matches(risky_variable) && !each.matches(safe_assignment))
-      || run.exists(c, c.text.matches(r'^(printenv (-\S+ )*|set |export (-p )?)$|^kubectl .*secret|^ps \w*e|^jq .*(\$ENV|[ _]env )'))
+      || run.exists(c, c.text.matches('^(' + prints_environment.join('|') + ')')
+        && !c.text.matches('^(' + prints_no_values.join('|') + ')'))
       || run.exists(c, c.program == 'env') && args.command.matches(r'\benv(\s+-\S+)*\W?\s*($|\d?>|[|;&)\n])')
       || run.exists(c, c.command.expansions.exists(word, word.matches(r'\$\{?\w*' + secret_variable))
         || c.program == 'printenv' && c.text.matches(secret_variable))
