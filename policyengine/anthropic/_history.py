@@ -1,9 +1,8 @@
-"""Reads a conversation, and builds the messages that the loop adds to it."""
+"""Reads a conversation, and decides what of a reply can join it."""
 
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -13,9 +12,6 @@ from policyengine._request_ids import ImpliedRequest, implied_request
 from policyengine.anthropic._types import Json
 
 History = str | Iterable[Any] | Mapping[str, Any]
-
-# The API refuses unknown fields, so a paused call's result names its approval in the text. Stored runs hold this form.
-_AWAITING = re.compile(r"\[awaiting approval (\w+)\] ")
 
 
 def load(history: History) -> list[Json]:
@@ -109,28 +105,6 @@ def _is_text(message: Json) -> bool:
 
 def _uncached(block: Json) -> Json:
     return {name: value for name, value in block.items() if name != "cache_control"}
-
-
-def tool_result(call_id: str, content: str | list[Json], is_error: bool) -> Json:
-    """Build a `tool_result` block."""
-    block: Json = {"type": "tool_result", "tool_use_id": call_id, "content": content}
-    if is_error:
-        block["is_error"] = True
-    return block
-
-
-def paused_result(call_id: str, approval: str, text: str) -> Json:
-    """Build the placeholder result of a call that waits for approval."""
-    return tool_result(call_id, f"[awaiting approval {approval}] {text}", True)
-
-
-def awaited_approval(result: Json) -> str | None:
-    """Return the approval that a placeholder result waits for, or None for any other result."""
-    text = result.get("content")
-    if not result.get("is_error") or not isinstance(text, str):
-        return None
-    match = _AWAITING.match(text)
-    return match[1] if match else None
 
 
 def can_keep(reason: str | None, content: list[Json]) -> bool:

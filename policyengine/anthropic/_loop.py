@@ -17,7 +17,7 @@ from anthropic.resources import AsyncMessages
 from policyengine.anthropic import _history
 from policyengine.anthropic._cache import with_breakpoints
 from policyengine.anthropic._limits import RequestLimits
-from policyengine.anthropic._results import result_content
+from policyengine.anthropic._results import awaited_approval, paused_result, result_content, tool_result
 from policyengine.anthropic._stream import read_stream
 from policyengine.anthropic._tools import check_tools, combine_tools
 from policyengine.anthropic._types import Event, Json, Listener, Run, Status
@@ -167,7 +167,7 @@ class Loop:
             arguments = copy.deepcopy(_history.sendable(use)["input"])
             await self._emit({"type": "tool_call", "id": use["id"], "name": use["name"], "input": arguments})
         self._add_reply(content)
-        results = [_history.tool_result(use["id"], _INTERRUPTED, True) for use in uses]
+        results = [tool_result(use["id"], _INTERRUPTED, True) for use in uses]
         self._messages.append({"role": "user", "content": results})
         calls = [(use["name"], use["input"], use["id"]) for use in uses]
         outcomes = await self._do(self._session.call_all, self._session.acall_all, calls)
@@ -181,7 +181,7 @@ class Loop:
         if _history.is_user_input(turn):
             return
         for index, block in enumerate(_history.blocks(turn["content"])):
-            if approval := _history.awaited_approval(block):
+            if approval := awaited_approval(block):
                 call_id = block["tool_use_id"]
                 with tool_call(call_id):
                     outcome = await self._do(self._session.resume, self._session.aresume, approval)
@@ -193,8 +193,8 @@ class Loop:
         if outcome.status == "pending" and outcome.approval:
             if outcome.approval not in self._run.approvals:
                 self._run["approvals"].append(outcome.approval)
-            return _history.paused_result(call_id, outcome.approval, outcome.text)
-        return _history.tool_result(call_id, result_content(outcome), outcome.is_error)
+            return paused_result(call_id, outcome.approval, outcome.text)
+        return tool_result(call_id, result_content(outcome), outcome.is_error)
 
     def _add_reply(self, content: list[Json]) -> None:
         self._messages.append({"role": "assistant", "content": [_history.sendable(block) for block in content]})

@@ -1,8 +1,9 @@
-"""Converts a call's outcome to the content of a `tool_result` block."""
+"""Builds `tool_result` blocks from calls' outcomes."""
 
 from __future__ import annotations
 
 import base64
+import re
 from typing import TYPE_CHECKING, Any
 
 from policyengine._results import is_mcp
@@ -13,6 +14,30 @@ if TYPE_CHECKING:
     from policyengine import Outcome
 
 _TEXT_SUBTYPES = {"json", "x-ndjson", "xml", "yaml", "x-yaml", "toml", "csv", "sql", "javascript"}
+# The API refuses unknown fields, so a paused call's result names its approval in the text. Stored runs hold this form.
+_AWAITING = re.compile(r"\[awaiting approval (\w+)\] ")
+
+
+def tool_result(call_id: str, content: str | list[Json], is_error: bool) -> Json:
+    """Build a `tool_result` block."""
+    block: Json = {"type": "tool_result", "tool_use_id": call_id, "content": content}
+    if is_error:
+        block["is_error"] = True
+    return block
+
+
+def paused_result(call_id: str, approval: str, text: str) -> Json:
+    """Build the placeholder result of a call that waits for approval."""
+    return tool_result(call_id, f"[awaiting approval {approval}] {text}", True)
+
+
+def awaited_approval(result: Json) -> str | None:
+    """Return the approval that a placeholder result waits for, or None for any other result."""
+    text = result.get("content")
+    if not result.get("is_error") or not isinstance(text, str):
+        return None
+    match = _AWAITING.match(text)
+    return match[1] if match else None
 
 
 def result_content(outcome: Outcome) -> str | list[Json]:
