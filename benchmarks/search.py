@@ -15,7 +15,7 @@ import sys
 import tempfile
 import time
 import tracemalloc
-from itertools import pairwise
+from functools import partial
 from pathlib import Path
 
 from benchmarks.timing import DATA, percentiles, show, table
@@ -102,21 +102,42 @@ def speed(tools, queries):
     table(f"One query on {len(tools):,} tools, CPU time", ["Search", "Median", "p99"], rows)
 
 
+def marked(tools, number):
+    """A copy of the tools whose schemas equal no other copy's, since tools with equal schemas share their work."""
+    return [
+        tool | {"inputSchema": {"type": "object", "description": f"Copy {number}."} | tool["inputSchema"]}
+        for tool in tools
+    ]
+
+
+def timed(work):
+    """The work's result, its CPU time, and how much of that the garbage collector took."""
+    marks = []
+
+    def mark(phase, info):
+        marks.append(time.process_time())
+
+    gc.callbacks.append(mark)
+    start = time.process_time()
+    result = work()
+    total = time.process_time() - start
+    gc.callbacks.remove(mark)
+    return result, f"{show(total)} ({show(sum(marks[1::2]) - sum(marks[::2]))})"
+
+
 def growth(tools, queries):
     rows = []
-    for copies in (1, 10):
-        catalog = {f"copy{number}": tools for number in range(copies)}
+    for copies in (1, 10, 20):
+        catalog = {f"copy{number}": marked(tools, number) for number in range(copies)}
         gc.collect()
-        marks = [time.process_time()]
-        session = open_session(catalog)
-        for step in (lambda s: None, lambda s: s.tools(deferral="bridge"), lambda s: s.search("first")):
-            step(session)
-            marks.append(time.process_time())
-        steps = [end - start for start, end in pairwise(marks)]
+        session, load = timed(partial(open_session, catalog))
+        _, assemble = timed(partial(session.tools, deferral="bridge"))
+        _, index = timed(partial(session.search, "first"))
         query, _ = percentiles(timings(session.search, queries))
         del session
-        rows.append([f"{copies * len(tools):,}", *map(show, [*steps, query]), f"{peak(catalog):.0f} MB"])
-    table("As the catalog grows, CPU time", ["Tools", "Load", "tools[]", "Index", "Query", "Peak memory"], rows)
+        rows.append([f"{copies * len(tools):,}", load, assemble, index, show(query), f"{peak(catalog):.0f} MB"])
+    title = "As the catalog grows, CPU time (of which, the garbage collector)"
+    table(title, ["Tools", "Load", "tools[]", "Index", "Query", "Peak memory"], rows)
 
 
 def peak(catalog):

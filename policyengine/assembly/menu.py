@@ -8,6 +8,7 @@ from typing import Any
 
 from policyengine._json import dumps
 from policyengine.catalog import CALL, SEARCH, Tool
+from policyengine.catalog.arguments import InputSchema
 
 # Caps the `limit` that a model gives. At about 400 tokens a schema, this many results fill the default budget.
 MAX_RESULTS = 20
@@ -17,7 +18,7 @@ _HOW = "Loads more tools. Search by keywords, or by name with `select:a,b`."
 
 def _built_in(name: str, description: str, required: str, /, **properties: dict[str, Any]) -> Tool:
     schema = {"type": "object", "properties": properties, "required": [required]}
-    return Tool(name, "", {"name": name, "description": description, "inputSchema": schema})
+    return Tool(name, "", {"name": name, "description": description, "inputSchema": schema}, InputSchema(schema))
 
 
 def _search_tool(menu: str) -> Tool:

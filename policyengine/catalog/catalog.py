@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from policyengine.catalog.arguments import InputSchema
 from policyengine.catalog.callables import FunctionTool, function_error, is_function
 from policyengine.catalog.definitions import listed, unwrap
 from policyengine.catalog.schema import UnusableTool
@@ -38,6 +39,7 @@ class Catalog:
         quarantined: dict[str, str] = {}
         handlers: dict[str, Callable[..., Any]] = {}
         by_wire_name: dict[str, str] = {}
+        schemas: dict[str, InputSchema] = {}
         for server in sorted(servers):  # the host is first, so no server can take or quarantine one of its names
             for name, entries in sorted(_by_name(server, servers[server]).items()):
                 if name in tools or name in quarantined or (server and _owner(name, servers) != server):
@@ -45,7 +47,8 @@ class Catalog:
                     continue
                 function = _only_function(name, entries)
                 try:
-                    tools[name] = _only_tool([function.definition] if function else entries, server, by_wire_name)
+                    versions = [function.definition] if function else entries
+                    tools[name] = _only_tool([Tool.parse(each, server, schemas) for each in versions], by_wire_name)
                 except UnusableTool as error:
                     quarantined[name] = str(error)
                     continue
@@ -133,9 +136,9 @@ def _only_function(name: str, entries: list[Any]) -> FunctionTool | None:
     return function
 
 
-def _only_tool(definitions: list[Any], server: str, wire_names: Collection[str]) -> Tool:
-    """Parse the definitions of one name, which must agree: keeping the first would make their order matter."""
-    tool, *others = (Tool.parse(definition, server) for definition in definitions)
+def _only_tool(versions: list[Tool], wire_names: Collection[str]) -> Tool:
+    """Return the tool of one name, whose definitions must agree: keeping the first would make their order matter."""
+    tool, *others = versions
     if any(other.definition != tool.definition for other in others):
         raise UnusableTool("it is defined twice, differently; rename one, or give each its own server")
     if tool.wire_name in wire_names:

@@ -12,7 +12,7 @@ from policyengine.catalog.schema import COMBINATORS, Schema, declared, normalize
 _LEFT_OUT = {*COMBINATORS, "$ref", "not", "enum", "const", "title"}
 
 
-def flatten(schema: Schema, arguments: Collection[str], defaults: Collection[str]) -> Schema:
+def flatten(schema: Schema, defaults: Collection[str]) -> Schema:
     """Merge the root's branches. What cannot be merged is left out, and validation still enforces it."""
     always = list(root_parts(schema, ["allOf"]))
     roots = reversed(list(root_parts(schema, ())))  # the root, over whatever it is a `$ref` to
@@ -20,6 +20,7 @@ def flatten(schema: Schema, arguments: Collection[str], defaults: Collection[str
     for part in always:
         flat = {key: part[key] for key in ("patternProperties", "additionalProperties") if key in part} | flat
     certain, possible = declared(always), declared(root_parts(schema, (*COMBINATORS, "then", "else")))
+    arguments = declared(root_parts(schema))
     properties = {
         name: _merged("allOf", certain.get(name, [])) or _merged("anyOf", possible.get(name, [])) for name in arguments
     }

@@ -104,8 +104,12 @@ def declared(parts: Iterable[Schema]) -> dict[str, list[Any]]:
     return names
 
 
-def check_fan_out(schema: Schema) -> None:
-    """Refuse references that are circular or double at each step, on which validation would never end."""
+def check_normal(schema: Schema) -> None:
+    """Raise `UnusableTool` for a normalized schema that is invalid, or on which validation would never end.
+
+    The second has references that are circular, or that double at each step.
+    """
+    validator(schema)
     definitions = schema.get("$defs", {})
     for start in (schema, *definitions.values()):
         if next(islice(branches(start, definitions, _SAME_VALUE), MAX_FAN_OUT, None), None) is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import math
 import re
 from collections.abc import Callable, Iterable
@@ -12,13 +13,12 @@ from typing import Any
 
 import jsonschema_rs
 
-from policyengine._json import digest, dumps, integral
-from policyengine.catalog.defaults import nested_filler
+from policyengine._json import dumps
+from policyengine.catalog.arguments import InputSchema
 from policyengine.catalog.definitions import HINTS, in_mcp_shape
-from policyengine.catalog.flat import flatten
-from policyengine.catalog.location import Location, Path, closing_schema
-from policyengine.catalog.schema import Schema, UnusableTool, check_fan_out, normalize, root_parts, validator
-from policyengine.catalog.spelling import Canonicalizer, canonicalizer
+from policyengine.catalog.location import Path
+from policyengine.catalog.schema import Schema, UnusableTool, check_normal, normalize, validator
+from policyengine.catalog.spelling import Canonicalizer
 from policyengine.catalog.validation import explain
 
 SEARCH = "tool_search"
@@ -48,31 +48,34 @@ class Tool:
     name: str
     server: str
     definition: dict[str, Any] = field(repr=False)
-    hidden: frozenset[str] = frozenset()
+    input: InputSchema = field(repr=False)
     closed_paths: frozenset[Path] = field(default=frozenset(), repr=False)
 
     @classmethod
-    def parse(cls, definition: Any, server: str = "") -> Tool:
-        """Read a definition. Raises `UnusableTool` unless the tool can be both sent and validated."""
+    def parse(cls, definition: Any, server: str = "", schemas: dict[str, InputSchema] | None = None) -> Tool:
+        """Read a definition. Raises `UnusableTool` unless the tool can be both sent and validated.
+
+        `schemas` collects the input schemas of one catalog by their text, so that each is checked and kept once.
+        """
         shaped = in_mcp_shape(definition)
-        tool = cls(full_name(server, shaped["name"]), server, shaped)
-        if tool.name in (SEARCH, CALL):
+        name = full_name(server, shaped["name"])
+        if name in (SEARCH, CALL):
             raise UnusableTool("this name is reserved by the engine; rename the tool")
-        if len(tool.name) > MAX_NAME or not tool.name.isprintable():
+        if len(name) > MAX_NAME or not name.isprintable():
             raise UnusableTool(f"its name must be at most {MAX_NAME} printable characters")
         if len(dumps(shaped).encode()) > MAX_BYTES:
             raise UnusableTool(f"its definition exceeds {MAX_BYTES:,} bytes")
-        validator(tool.normal)
-        check_fan_out(tool.normal)
-        for part in root_parts(tool.normal, ["allOf"]):
-            if "object" not in part.get("type", "object"):
-                raise UnusableTool("its schema must describe an object of named arguments")
-        return tool
+        schema = InputSchema(shaped["inputSchema"])
+        schemas = {} if schemas is None else schemas
+        if schema.text not in schemas:
+            schema.check()
+        schema = schemas.setdefault(schema.text, schema)
+        return cls(name, server, shaped | {"inputSchema": schema.given}, schema)
 
     def without(self, names: Iterable[str]) -> Tool:
         """Return the tool as a model sees it when the engine injects these arguments."""
         hidden = self.hidden.union(names)
-        return self if hidden == self.hidden else replace(self, hidden=hidden)
+        return self if hidden == self.hidden else replace(self, input=InputSchema(self.input.given, hidden))
 
     def closing(self, paths: Iterable[Path]) -> Tool:
         """Return a tool that also refuses undeclared keys in the objects at, and on the way to, these paths.
@@ -82,6 +85,11 @@ class Tool:
         """
         closed_paths = self.closed_paths.union(filter(None, paths))
         return self if closed_paths == self.closed_paths else replace(self, closed_paths=closed_paths)
+
+    @property
+    def hidden(self) -> frozenset[str]:
+        """The arguments that the engine injects."""
+        return self.input.hidden
 
     @property
     def local_name(self) -> str:
@@ -105,13 +113,13 @@ class Tool:
 
     @cached_property
     def schema(self) -> Schema:
-        """The input schema as it was given."""
-        return dict(self.definition["inputSchema"])
+        """A copy of the input schema as it was given."""
+        return dict(json.loads(self.input.text))
 
-    @cached_property
+    @property
     def normal(self) -> Schema:
         """The schema in 2020-12 form and without hidden arguments. Calls and rules are checked against it."""
-        return normalize(self.schema, self.hidden)
+        return self.input.normal
 
     @cached_property
     def output_schema(self) -> Schema | None:
@@ -120,9 +128,7 @@ class Tool:
         if not schema:
             return None
         try:
-            normal = normalize(schema)
-            validator(normal)
-            check_fan_out(normal)
+            check_normal(normalize(schema))
         except UnusableTool:
             return None
         return schema
@@ -132,10 +138,10 @@ class Tool:
         """MCP's annotations, with its defaults filled in."""
         return {**HINTS, **self.definition.get("annotations", {})}
 
-    @cached_property
+    @property
     def fingerprint(self) -> str:
         """A hash of the input schema."""
-        return digest(self.schema)
+        return self.input.fingerprint
 
     @cached_property
     def wire_name(self) -> str:
@@ -145,10 +151,10 @@ class Tool:
         stem = re.sub(r"[^a-zA-Z0-9_-]+", "_", self.name)[:55].strip("_") or "tool"
         return f"{stem}_{hashlib.sha256(self.name.encode()).hexdigest()[:8]}"
 
-    @cached_property
+    @property
     def wire_schema(self) -> Schema:
         """The schema that is sent."""
-        return flatten(self.normal, self._root.names, self._valid_defaults)
+        return self.input.wire
 
     @cached_property
     def size(self) -> int:
@@ -163,92 +169,51 @@ class Tool:
     @cached_property
     def arguments(self) -> frozenset[str]:
         """The names of the declared arguments."""
-        return frozenset(self._root.names)
+        return frozenset(self.input.root.names)
 
-    @cached_property
+    @property
     def closed(self) -> bool:
         """Whether the declared arguments are the only ones accepted."""
-        return not self._root.accepts_any_key and not self._root.patterns
+        return self.input.closed
 
     @cached_property
     def defaults(self) -> dict[str, Any]:
-        """The arguments' defaults that are valid and hold in every branch of the schema, less the null ones."""
-        return {name: value for name, value in self._valid_defaults.items() if value is not None}
+        """The arguments' defaults, less the null ones."""
+        return {name: value for name, value in self.input.defaults.items() if value is not None}
 
     @cached_property
     def null_defaults(self) -> frozenset[str]:
         """The arguments whose default is null. `call.digest` counts them, and stores hold those digests."""
-        return frozenset(name for name, value in self._valid_defaults.items() if value is None)
+        return frozenset(name for name, value in self.input.defaults.items() if value is None)
 
     @cached_property
     def is_valid(self) -> Callable[[Any], bool]:
         """A function that says whether arguments are valid."""
-        return self._validator.is_valid
+        return self.input.validator(self.closed_paths).is_valid
 
     def problem(self, args: Any) -> str:
         """Tell the model where and why arguments are invalid. Returns "" for valid ones."""
-        return explain(self._validator, self.normal, self._root.names, args)
+        return explain(self.input.validator(self.closed_paths), self.normal, self.input.root.names, args)
 
-    @cached_property
+    @property
     def canonical(self) -> Canonicalizer | None:
         """A function from valid arguments to a copy with each UUID and the like in one spelling. Usually None."""
-        return canonicalizer(self.normal)
+        return self.input.canonical
 
     @cached_property
     def is_taken_as_sent(self) -> bool:
         """Whether rules see valid arguments just as they are, with no default to fill in and nothing to respell."""
-        return not (self.defaults or self._fill_nested or self.canonical)
+        return not (self.defaults or self.input.fill_nested or self.canonical)
 
     def with_defaults(self, args: dict[str, Any]) -> dict[str, Any]:
         """Return valid arguments with the schema's defaults filled in, at every depth."""
         args = self.defaults | args
-        return self._fill_nested(args) if self._fill_nested else args
+        return self.input.fill_nested(args) if self.input.fill_nested else args
 
     def fits_output_schema(self, result: Any) -> bool:
         """Return whether a JSON value fits the output schema, if there is one."""
         return self._output_validator is None or self._output_validator.is_valid(result)
 
     @cached_property
-    def _fill_nested(self) -> Callable[[dict[str, Any]], dict[str, Any]] | None:
-        return nested_filler(self.normal)
-
-    @cached_property
     def _output_validator(self) -> jsonschema_rs.Draft202012Validator | None:
         return validator(normalize(self.output_schema)) if self.output_schema else None
-
-    @cached_property
-    def _root(self) -> Location:
-        return Location.root(self.normal)
-
-    @cached_property
-    def _valid_defaults(self) -> dict[str, Any]:
-        """Defaults are inputs of stored hashes, so which of them count is fixed: `nullable` plays no part in it."""
-        given = {}
-        for properties in reversed(_unconditional_properties(self.normal)):
-            for name, schema in properties.items():
-                if isinstance(schema, dict) and "default" in schema:
-                    given[name] = schema["default"]
-        if not given:
-            return {}
-        strict = self.normal
-        if 'nullable":' in dumps(self.schema):
-            strict = normalize(self.schema, self.hidden, nullable=False)
-        parts = [{"properties": properties} for properties in _unconditional_properties(strict)]
-        check = validator({"allOf": parts, "$defs": strict.get("$defs", {})})
-        return {name: integral(value) for name, value in given.items() if check.is_valid({name: value})}
-
-    @cached_property
-    def _validator(self) -> jsonschema_rs.Draft202012Validator:
-        names = self._root.allowed_keys()
-        if self.hidden and not self.closed:
-            names["not"] = {"enum": sorted(self.hidden)}
-        if "propertyNames" in self.normal:
-            names["allOf"] = [self.normal["propertyNames"]]
-        schema = {**self.normal, "type": "object", "propertyNames": names}
-        if self.closed_paths:
-            schema["allOf"] = [*schema.get("allOf", ()), closing_schema(self._root, self.closed_paths)]
-        return validator(schema)
-
-
-def _unconditional_properties(schema: Schema) -> list[Schema]:
-    return [part.get("properties", {}) for part in root_parts(schema, ["allOf"])]

@@ -42,7 +42,7 @@ def parse(text: str, origin: Any = None) -> Node:
         message = f"an expression may have {MAX_LENGTH:,} characters; this one has {len(text):,}"
         raise CelSyntaxError(Diagnostic(origin, 0, 1, "too-complex", message, "move long lists into constants"))
     grammar = _grammar()
-    parser = grammar.lark.parse_interactive("")
+    parser = grammar.lark.parse_interactive()
     tokens = tokenize(text, origin, grammar.terminals)
     for position, token in enumerate(tokens):
         try:

@@ -74,6 +74,8 @@ def with_code(pending: Pending, code: str) -> list[PendingDiagnostic]:
 def resolve(pending: Pending) -> list[Diagnostic]:
     """Return one diagnostic for each place and code, without the tentative ones that some tool withdrew."""
     found = [each for each in pending if isinstance(each, PendingDiagnostic)]
+    if not found:
+        return []
     succeeded = set(pending) if any(each.tentative for each in found) else set()
     diagnostics: dict[Any, Diagnostic] = {}
     for each in sorted(found, key=lambda each: (each.diagnostic.severity, each.tentative)):

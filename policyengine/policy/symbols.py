@@ -84,12 +84,11 @@ class ToolSymbols:
         schema = self.tool and self.tool.output_schema
         return cel.from_schema(normalize(schema), label=f"the result of `{self.name}`") if schema else cel.DYN
 
-    @cached_property
+    @property
     def schemas(self) -> Hashable:
         """A key that is equal for tools whose `args` and `result` have the same types."""
         assert self.tool
-        definition = self.tool.definition
-        return repr(definition["inputSchema"]), self.tool.hidden, repr(definition.get("outputSchema"))
+        return self.tool.input.text, self.tool.hidden, repr(self.tool.definition.get("outputSchema"))
 
     def shape(self, paths: Iterable[str]) -> Hashable:
         """Return a key that is equal for two tools if an expression that reads only `paths` cannot tell them apart."""

@@ -411,3 +411,19 @@ def test_any_schema_is_either_quarantined_or_usable(schema):
 def test_no_tool_of_the_real_servers_is_quarantined(data):
     catalog = Catalog.parse({path.stem: read_definitions(path) for path in (data / "catalogs").glob("*.json")})
     assert (len(catalog.tools), catalog.quarantined) == (254, {})
+
+
+def test_tools_with_equal_schemas_do_not_affect_each_other():
+    schema = {"type": "object", "properties": {"sku": STRING, "box": {"properties": {"size": INTEGER}}}}
+    first, second = Catalog.parse([{"name": name, "inputSchema": schema} for name in "ab"]).tools.values()
+    first.schema["properties"]["sku"]["type"] = "integer"
+    args = {"sku": "A", "box": {"colour": "red"}}
+    assert not first.without(["sku"]).is_valid(args)
+    assert not first.closing([("box",)]).is_valid(args)
+    assert second.is_valid(args)
+    assert second.schema == second.wire_schema == schema
+
+
+def test_every_tool_with_an_invalid_schema_is_quarantined():
+    catalog = Catalog.parse([{"name": name, "inputSchema": {"type": "object", "minProperties": -1}} for name in "ab"])
+    assert list(catalog.quarantined) == ["a", "b"]
