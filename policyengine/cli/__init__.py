@@ -9,6 +9,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+from policyengine._extras import MissingExtra
 from policyengine.errors import PolicyEngineError
 
 COMMANDS = {
@@ -57,9 +58,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return int(options.run(options))
-    except PolicyEngineError as error:
+    except (PolicyEngineError, MissingExtra) as error:
         print(error, file=sys.stderr)
-        return 2 if isinstance(error, Misuse) else 1
+        return 2 if isinstance(error, Misuse | MissingExtra) else 1
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

@@ -6,8 +6,8 @@ import argparse
 import sys
 from typing import TYPE_CHECKING
 
+from policyengine._extras import needs_extra
 from policyengine.audit import warn
-from policyengine.cli import Misuse
 from policyengine.cli.deployment import add_deployment, open_engine
 from policyengine.cli.server import address_of, handle_signals, listen
 from policyengine.engine import Engine
@@ -43,12 +43,10 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _server(engine: Engine) -> uvicorn.Server:
-    try:
+    with needs_extra("serve"):
         import uvicorn
 
         from policyengine.integrations.api.app import create_app
-    except ModuleNotFoundError as error:
-        raise Misuse(f'{error.name} is missing: in a clone of the project, run pip install ".[serve]"') from None
     config = uvicorn.Config(
         create_app(engine),
         proxy_headers=False,

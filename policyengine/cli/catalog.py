@@ -141,7 +141,7 @@ def _report(changes: list[dict[str, Any]], count: int, files: str, checking: boo
     for change in changes:
         print(printable(f"{change['change']:8}{change['tool']} {', '.join(change['fields'])}".rstrip()))
     if not checking:
-        print(f"Saved {count} tools to {files}.")
+        print(f"Saved {count} {'tool' if count == 1 else 'tools'} to {files}.")
     elif changes:
         print(f"Out of date: {files}. Run this without --check, then lint.")
     else:

@@ -8,6 +8,7 @@ import sys
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+from policyengine._extras import needs_extra
 from policyengine.cli import Misuse
 from policyengine.cli.deployment import add_deployment, open_engine
 from policyengine.cli.server import address_of, handle_signals, listen
@@ -31,7 +32,7 @@ Then make the token, which you will paste into the page, and start again:
     echo $APPROVER_TOKEN
     policyengine serve --config {config}
 
-To take names from a single sign-on proxy instead, see `serve.sso` in docs/approvals.md."""
+To take names from a single sign-on proxy instead, see `serve.sso` in docs/approval-channels.md."""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -68,15 +69,12 @@ def _what_to_add(options: argparse.Namespace) -> str:
 
 
 def _server(engine: Engine) -> uvicorn.Server:
-    try:
+    with needs_extra("slack" if engine.settings.slack else "serve"):
         import uvicorn
 
         from policyengine.integrations.page import create_app
 
         app = create_app(engine)
-    except ModuleNotFoundError as error:
-        extra = "slack" if engine.settings.slack else "serve"
-        raise Misuse(f'{error.name} is missing: in a clone of the project, run pip install ".[{extra}]"') from None
     config = uvicorn.Config(
         app,
         root_path=urlsplit(page_url(engine.settings) or "").path,
