@@ -50,7 +50,7 @@ def _install(client: Client, config: str | None, file: Path) -> Path | None:
         raise Misuse("no deployment file is named: give --config FILE, or set POLICYENGINE_CONFIG")
     if os.name != "posix":
         raise Misuse("the hook needs Unix sockets: on Windows, run the client in WSL")
-    if not (find_spec("tree_sitter") and find_spec("tree_sitter_bash")):
+    if not all(map(find_spec, ("pathspec", "tree_sitter", "tree_sitter_bash"))):
         raise Misuse('the hook needs the `shell` extra: pip install ".[shell]"')
     settings = Settings.load(config)
     if settings.policy is None:

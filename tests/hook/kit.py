@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -62,6 +63,9 @@ class Machine:
 
     def write_policy(self, more=""):
         (self.rules / "policy.yaml").write_text(POLICY + more)
+
+    def use_coding_policy(self):
+        shutil.copytree(CATALOG.parent, self.rules, dirs_exist_ok=True, ignore=lambda *_: ["policyengine.yaml"])
 
     def engines(self):
         return [int(text) for file in self.state.glob("*.pid") if (text := file.read_text())]

@@ -5,7 +5,6 @@ Every command is harmless, even if a denial were to fail.
 
 import json
 import os
-import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,7 +15,7 @@ from tests.hook.kit import CATALOG, EVENTS, wait_until
 
 # Each client would run every call without asking, so only the hook can stop one.
 OPTIONS = {
-    "claude-code": "-p go --permission-mode default --allowedTools Bash,Read,Write,mcp__bank",
+    "claude-code": "-p go --permission-mode default --allowedTools Bash,Grep,Read,Write,mcp__bank",
     "codex": "exec --skip-git-repo-check -s danger-full-access --dangerously-bypass-hook-trust go",
     "gemini": "-m gemini-2.5-flash --approval-mode yolo -p go",
 }
@@ -81,8 +80,7 @@ def run(machine, client, node_modules, calls):
 
 @each_client
 def test_the_coding_policy_governs_a_session(machine, client, node_modules):
-    (machine.rules / "policy.yaml").unlink()
-    shutil.copytree(CATALOG.parent, machine.rules, dirs_exist_ok=True, ignore=lambda *_: ["policyengine.yaml"])
+    machine.use_coding_policy()
     (machine.rules / "own.yaml").write_text("""
 version: 1
 deny:
@@ -119,6 +117,28 @@ approve:
     assert [event["effect"] for event in decisions] == ["allow", "allow", "deny", "deny", "deny", "approve", "deny"]
     outcomes = [(event["call"], event["status"]) for event in machine.log("outcome")]
     assert outcomes == [(event["call"], "ok") for event in decisions[:2]]
+
+
+@each_client
+def test_no_search_or_link_shows_the_model_a_secret(machine, client, node_modules):
+    machine.use_coding_policy()
+    (machine.project / ".env").write_text(f"API_KEY={SECRET}")
+    (machine.project / "app.py").write_text("read(API_KEY)  # TODO: the-wanted-line")
+    (machine.project / "notes").symlink_to(".env")
+    install(machine, client)
+
+    def search(pattern):
+        return {
+            "claude-code": ("Grep", {"pattern": pattern, "output_mode": "content"}),
+            "codex": shell(client, f"rg --hidden {pattern} ."),
+            "gemini": ("grep_search", {"pattern": pattern}),
+        }[client]
+
+    lines = ["grep -r API_KEY .", "rg -uuu API_KEY .", "cat notes"]
+    calls = [*(shell(client, line) for line in lines), search("API_KEY"), search("TODO")]
+    seen = run(machine, client, node_modules, calls)
+    assert SECRET not in seen and "the-wanted-line" in seen
+    assert [event["effect"] for event in machine.log("decision")] == ["deny"] * 4 + ["allow"]
 
 
 @each_client

@@ -70,7 +70,7 @@ def test_geminis_mcp_tools_get_the_same_name(shared):
 def test_a_symbolic_link_is_resolved(shared):
     (shared.project / "notes").symlink_to(shared.home / ".env")
     shared.before("Read", {"file_path": "notes"})
-    assert shared.log("decision")[-1]["args"] == {"paths": [str(shared.home / ".env")]}
+    assert shared.log("decision")[-1]["args"] == {"paths": [str(shared.home / ".env"), str(shared.project / "notes")]}
 
 
 @pytest.mark.parametrize("client", ["claude-code", "codex", "gemini"])

@@ -28,7 +28,7 @@ _INSTALL = 'install it: pip install ".[shell]"'
 
 # Each rule of a policy asks about the same line. This is more lines than are decided at once.
 @lru_cache(maxsize=16)
-def _read(line: str) -> list[dict[str, Any]] | str:
+def read_line(line: str) -> list[dict[str, Any]] | str:
     """Return a line's commands, or why they cannot be known."""
     try:
         from policyengine.cel import shell
@@ -41,14 +41,14 @@ def _read(line: str) -> list[dict[str, Any]] | str:
 
 
 def _commands(line: str) -> list[dict[str, Any]]:
-    found = _read(line)
+    found = read_line(line)
     if isinstance(found, str):
         raise CelError(f"`commands` cannot tell what this line runs: {found}; write it as plainer commands")
     return found
 
 
 def _parses(line: str) -> bool:
-    return not isinstance(_read(line), str)
+    return not isinstance(read_line(line), str)
 
 
 def _typed(call: Typed) -> Typed:

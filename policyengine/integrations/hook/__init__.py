@@ -9,6 +9,11 @@
 | `events`     | Reads an event                                                   |
 | `tools`      | Maps the clients' built-in tools to one catalog                  |
 | `protection` | Finds calls that would change the policy or switch the hook off  |
+| `reach`      | Judges the files that a call reaches without naming them         |
+| `line`       | Finds what a shell line would read and change                    |
+| `readers`    | Reads the options of grep, ripgrep, find and the like            |
+| `search`     | Lists the files that a search would read                         |
+| `paths`      | Resolves links, globs and `~`                                    |
 | `notes`      | What must be remembered from one event to the next               |
 | `install`    | Adds the hook to a client's settings                             |
 """

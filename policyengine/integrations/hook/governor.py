@@ -8,11 +8,14 @@ import shlex
 from hashlib import sha256
 from typing import Any
 
-from policyengine import Approval, Outcome
+from policyengine import Approval, FactContext, Outcome
+from policyengine.integrations.hook import reach
 from policyengine.integrations.hook.clients import GEMINI
 from policyengine.integrations.hook.deployment import Deployment, check_enforceable, result_rules
 from policyengine.integrations.hook.events import Event, text_field, wrapped
+from policyengine.integrations.hook.line import Line
 from policyengine.integrations.hook.notes import Notes
+from policyengine.integrations.hook.paths import Budget
 from policyengine.integrations.hook.protection import Protection, protected_paths
 from policyengine.integrations.hook.tools import Call, call_of
 from policyengine_hook import HookError
@@ -35,7 +38,8 @@ class Governor:
         self._event = event
         self._is_users_prompt = event.stage == "prompt" and not event.fields.get("agent_id")
         self._workspace = self._find_workspace()
-        facts = {"client": event.client.name, "home": os.path.realpath(os.path.expanduser("~"))}
+        facts: dict[str, Any] = {"client": event.client.name, "home": os.path.realpath(os.path.expanduser("~"))}
+        facts["folders"] = _named_folders
         if self._workspace:
             facts["workspace"] = self._workspace
         facts |= self._engine.settings.session.facts
@@ -63,11 +67,10 @@ class Governor:
     def _judge(self, call: Call) -> Reply:
         event = self._event
         self._deployment.learn(call)
-        protection = Protection(protected_paths(self._deployment.own_paths, event, self._workspace))
-        if objection := protection.objection(call, event.cwd):
+        if objection := self._objection(call):
             with self._session.restrict([]):  # so that the refusal is in the audit log
                 self._begin(call)
-            return denial(event.client.name, f"Denied (self-protection): {objection} Ask the user to do it.")
+            return denial(event.client.name, objection)
 
         outcome = self._begin(call)
         if outcome.status == "pending" and outcome.approval and self._delegate(outcome.approval):
@@ -80,6 +83,13 @@ class Governor:
             reply = self._with_input(reply, injected)
         self._notes.push(self._call_key(), outcome.call)
         return reply
+
+    def _objection(self, call: Call) -> str | None:
+        """Return why the hook itself refuses a call, for what the policy cannot see."""
+        protection = Protection(protected_paths(self._deployment.own_paths, self._event, self._workspace))
+        if objection := protection.objection(call, self._event.cwd):
+            return f"Denied (self-protection): {objection} Ask the user to do it."
+        return reach.objection(self._session, call)
 
     def _hidden(self, call: Call) -> frozenset[str]:
         """Return the names of the arguments that the engine injects."""
@@ -150,6 +160,11 @@ class Governor:
         if is_filtered and (outcome.status != "ok" or outcome.data != result):
             return denial(event.client.name, wrapped(outcome.text))
         return {}
+
+
+def _named_folders(call: FactContext) -> list[str]:
+    """Return the fact `folders`."""
+    return Line(call.args["command"], call.args["cwd"], Budget()).folders() if call.tool["name"] == "shell" else []
 
 
 def _needs_one_person(approval: Approval) -> bool:

@@ -14,10 +14,11 @@ from typing import Any
 
 import policyengine
 import policyengine_hook
-from policyengine.cel.shell import UnknownCommandsError, commands
+from policyengine.cel.functions.shell import read_line
 from policyengine.integrations.hook.clients import CLIENTS
 from policyengine.integrations.hook.events import Event
-from policyengine.integrations.hook.tools import Call, patched_paths, resolve
+from policyengine.integrations.hook.paths import expand_home, resolve, resolve_parent
+from policyengine.integrations.hook.tools import Call, patched_paths
 
 # Programs that change no file that they are given. The wrappers among them have their commands listed separately.
 _HARMLESS = re.compile(
@@ -35,7 +36,6 @@ _CHANGES_ENGINE = re.compile(
     r"(approvals (?!list|show|-h|--help)|keys (?!list|-h|--help)|(hook|block|unblock|erase|serve|api)( |$)))"
 )
 _WORD = re.compile(r"""[^\s;&|<>()`'"=,]+""")
-_HOME = re.compile(r"^(~|\$HOME|\$\{HOME\})(?=/|$)")
 # How an MCP tool that changes files is usually named, and its arguments that name them.
 _WRITING_TOOL = re.compile(r"(?i)write|edit|move|delete|remove|create|rename|patch|replace|append")
 _PATH_ARGUMENT = re.compile(r"(?i)path|file|dir|source|destination|target")
@@ -61,7 +61,8 @@ class Protection:
 
     def __init__(self, paths: Iterable[str]) -> None:
         # A file that is a symbolic link is lost with the folder that holds the link, as well as with its target.
-        self._paths = {_as_prefix(place): place for path in paths for place in (os.path.realpath(path), _entry(path))}
+        places = (place for path in paths for place in (os.path.realpath(path), resolve_parent(path)))
+        self._paths = {_as_prefix(place): place for place in places}
 
     def objection(self, call: Call, cwd: str) -> str | None:
         """Return why a call is refused, or None."""
@@ -77,9 +78,8 @@ class Protection:
     def _judge_line(self, line: str, cwd: str) -> str | None:
         words = _WORD.findall(line)
         folders = _folders(words, cwd)
-        try:
-            found = commands(line)
-        except UnknownCommandsError:  # so any word may be a program, or a file that is written
+        found = read_line(line)
+        if isinstance(found, str):  # it cannot be parsed, so any word may be a program, or a file that is written
             found = [{"program": ""}]
         written = patched_paths(line) + [path for command in found for path in command.get("redirects_out", ())]
         removed: list[str] = []
@@ -168,20 +168,13 @@ def _folders(words: Sequence[str], cwd: str) -> list[str]:
 
 
 def _candidates(paths: Iterable[str], folders: Sequence[str], expand_globs: bool = False) -> Iterator[str]:
-    home = os.path.expanduser("~")
     for path in set(paths):
         if not path or len(path) > _MAX_PATH or "\0" in path:
             continue
-        path = _HOME.sub(lambda _: home, path)
+        path = expand_home(path)
         for folder in set(folders):
             matches = islice(glob.iglob(path, root_dir=folder), _MAX_MATCHES) if expand_globs else ()
             yield from (resolve(each, folder) for each in (path, *matches))
-
-
-def _entry(path: str) -> str:
-    """Return a path with its folders resolved, but not its last name."""
-    folder, name = os.path.split(os.path.abspath(path))
-    return os.path.join(os.path.realpath(folder), name)
 
 
 def _as_prefix(path: str) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -12,10 +12,21 @@ from policyengine.catalog import CALL, SEARCH
 from policyengine.catalog.tool import full_name
 from policyengine.integrations.hook.clients import CLAUDE_CODE, CODEX, GEMINI
 from policyengine.integrations.hook.events import Event, text_field
+from policyengine.integrations.hook.paths import Budget, expand_braces, expand_glob, resolve, resolve_parent
+from policyengine.integrations.hook.search import Search, by_globs
 from policyengine_hook import HookError
 
 _PATCH_HEADER = re.compile(r"(?m)^[^\S\n]*\*\*\* (?:Add File|Update File|Delete File|Move to):(.*)")
 _BYTE_ORDER_MARK = "\ufeff"  # white space in JavaScript, but not in Python
+
+
+class BuiltInSearch(NamedTuple):
+    """The input of a client's own tool for showing the text of many files."""
+
+    paths: Sequence[str]  # absolute folders, files or globs
+    pattern: str = ""
+    globs: Sequence[str] = ()  # as for `rg --glob`
+    is_ripgrep: bool = False  # it obeys ignore files, and follows no links
 
 
 class Call(NamedTuple):
@@ -24,6 +35,7 @@ class Call(NamedTuple):
     local_name: str
     args: dict[str, Any]
     server: str = ""
+    search: BuiltInSearch | None = None
 
     @property
     def tool(self) -> str:
@@ -49,11 +61,17 @@ def call_of(event: Event) -> Call:
     return built_in(name, args, event.cwd) or Call(name, args)
 
 
-def resolve(path: str, cwd: str) -> str:
-    """Return a path as an absolute one, with its symbolic links resolved."""
-    if "\0" in path:
-        raise HookError("A path cannot hold a NUL character.")
-    return os.path.realpath(os.path.join(cwd, path))
+def searches_of(call: Call, budget: Budget) -> Iterator[Search]:
+    """Yield what a built-in search tool would show."""
+    if call.search is None:
+        return
+    paths, pattern, globs, is_ripgrep = call.search
+    for path in paths:
+        roots = [path]
+        if not os.path.exists(path):
+            roots = [root for glob in expand_braces(path, budget) for root in expand_glob(glob, "/", budget)]
+        selects = by_globs(globs, path, roots, budget)
+        yield Search(path, roots, [pattern], selects, obeys_ignore_files=is_ripgrep, follows_links=not is_ripgrep)
 
 
 def patched_paths(patch: str) -> list[str]:
@@ -76,7 +94,7 @@ def _claude_code(name: str, args: dict[str, Any], cwd: str) -> Call | None:
         case "Glob":
             return _read(_searched(_claude_code_folder(args), text_field(args, "pattern", "")), cwd)
         case "Grep":
-            return _read(_searched(_claude_code_folder(args), *_claude_code_globs(text_field(args, "glob", ""))), cwd)
+            return _claude_code_grep(args, cwd)
         case "Write" | "Edit":
             content = text_field(args, "content" if name == "Write" else "new_string")
             return _write([text_field(args, "file_path")], content, cwd)
@@ -91,6 +109,16 @@ def _claude_code(name: str, args: dict[str, Any], cwd: str) -> Call | None:
         case "WebSearch":
             return Call("web_search", {"query": text_field(args, "query")})
     return None
+
+
+def _claude_code_grep(args: dict[str, Any], cwd: str) -> Call:
+    folder = _claude_code_folder(args)
+    globs = _claude_code_globs(text_field(args, "glob", ""))
+    call = _read(_searched(folder, *(glob for glob in globs if not glob.startswith("!"))), cwd)
+    if args.get("output_mode") != "content":  # it prints only names or counts
+        return call
+    search = BuiltInSearch([resolve(folder, cwd)], text_field(args, "pattern", ""), globs, is_ripgrep=True)
+    return call._replace(search=search)
 
 
 def _claude_code_folder(args: dict[str, Any]) -> str:
@@ -130,10 +158,13 @@ def _gemini(name: str, args: dict[str, Any], cwd: str) -> Call | None:
             patterns = args.get("include")
             if not isinstance(patterns, list) or not all(isinstance(pattern, str) for pattern in patterns):
                 raise HookError("`include` must be a list of strings.")
-            return _read(_gemini_readings(patterns), cwd)
-        case "list_directory" | "glob" | "grep_search" | "search_file_content":
-            pattern = text_field(args, "pattern" if name == "glob" else "include_pattern", "")
-            return _read(_gemini_readings(_searched(text_field(args, "dir_path", ""), pattern)), cwd)
+            call = _read(_gemini_readings(patterns), cwd)
+            return call._replace(search=BuiltInSearch(call.args["paths"]))
+        case "list_directory" | "glob":
+            searched = _searched(text_field(args, "dir_path", ""), text_field(args, "pattern", ""))
+            return _read(_gemini_readings(searched), cwd)
+        case "grep_search" | "search_file_content":
+            return _gemini_grep(args, cwd)
         case "write_file" | "replace":
             path = text_field(args, "file_path")
             is_edit = name == "replace" and args.get("old_string") != ""
@@ -151,6 +182,21 @@ def _gemini(name: str, args: dict[str, Any], cwd: str) -> Call | None:
         case "google_web_search":
             return Call("web_search", {"query": text_field(args, "query")})
     return None
+
+
+def _gemini_grep(args: dict[str, Any], cwd: str) -> Call:
+    """Gemini CLI tries ripgrep, then `git grep`, and if those fail on the pattern, searches ignored files too."""
+    folder = text_field(args, "dir_path", "")
+    glob = text_field(args, "include_pattern", "")
+    call = _read(_gemini_readings(_searched(folder, glob)), cwd)
+    if args.get("names_only") is True:
+        return call
+    pattern = text_field(args, "pattern", "")
+    name = os.path.basename(glob)
+    globs = [glob, name] if name.startswith("*.") else [glob]  # in git's globs, `*` passes through folders
+    is_plain = not re.search(r"[\[({]|(^|[|*+?])[*+?]|\\(\d|$)", pattern)
+    folders = _resolved(_gemini_readings([folder]), cwd)
+    return call._replace(search=BuiltInSearch(folders, pattern, globs, is_plain and not args.get("no_ignore")))
 
 
 def _gemini_readings(paths: Iterable[str]) -> list[str]:
@@ -171,11 +217,24 @@ def _shell(command: str, cwd: str) -> Call:
 
 
 def _read(paths: Iterable[str], cwd: str) -> Call:
-    return Call("read", {"paths": _resolved(paths, cwd)})
+    return Call("read", {"paths": _with_links(paths, cwd)})
 
 
 def _write(paths: Iterable[str], content: str, cwd: str) -> Call:
-    return Call("write", {"paths": _resolved(paths, cwd), "content": content})
+    return Call("write", {"paths": _with_links(paths, cwd), "content": content})
+
+
+def _with_links(paths: Iterable[str], cwd: str) -> list[str]:
+    """Return the paths resolved, and also by the names of their links, since `.env` may lead to a file of any name."""
+    paths = list(paths)
+    inside = os.path.join(resolve("", cwd), "")
+    spellings = _resolved(paths, cwd)
+    for path in paths:
+        written = os.path.join(inside, path)
+        spellings.append(resolve_parent(written))
+        if os.path.normpath(written).startswith(inside):
+            spellings.append(os.path.normpath(written))
+    return list(dict.fromkeys(spellings))
 
 
 def _resolved(paths: Iterable[str], cwd: str) -> list[str]:

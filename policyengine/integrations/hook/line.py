@@ -1,0 +1,169 @@
+"""Works out which files on this machine a shell line would read and change, from its commands and the file system."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from policyengine.cel.functions.shell import read_line
+from policyengine.integrations.hook.paths import (
+    Budget,
+    expand_braces,
+    expand_glob,
+    expand_home,
+    resolve,
+    resolve_parent,
+)
+from policyengine.integrations.hook.readers import Reader, reader_of
+from policyengine.integrations.hook.search import Search, by_globs, by_names
+
+# Programs that show nothing of the files that they name. The command that a wrapper runs is listed separately.
+_BLIND = re.compile(
+    r"|\[\[?|basename|cd|chmod|chown|dirname|du|echo|file|ln|md5sum|mkdir|mv|printf|pushd|readlink|realpath|rm|rmdir"
+    r"|sha\d*sum|stat|test|touch|unlink|wc|which|xargs"
+)
+# Programs that change the files that they name. The first kind changes a link itself, and not its target.
+_CHANGES_ENTRY = ("rm", "rmdir", "mv", "unlink")
+_CHANGES_TARGET = ("chmod", "chown", "curl", "mkdir", "patch", "tee", "touch", "truncate", "unzip", "wget")
+_CHANGES_LAST = ("cp", "install", "ln", "mv", "rsync")
+_VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
+_FROM_ANOTHER_COMMAND = re.compile(r"\{\}|\$\(")
+# After one of these, a command may run although a `cd` before it failed or did not last.
+_FOLDER_IN_DOUBT = re.compile(r"[(`]|\|\||sh -\w*c|\b(popd|if|case)\b")
+_MAX_FOLDERS = 16  # more than any line that a person would read
+
+
+class _Step(NamedTuple):
+    """A command, and one folder that it may run in."""
+
+    command: Mapping[str, Any]
+    cwd: str
+
+
+class Line:
+    """A shell line in its working folder. One whose commands cannot be known has none, and is left to the policy."""
+
+    def __init__(self, text: str, cwd: str, budget: Budget) -> None:
+        found = read_line(text)
+        commands = [] if isinstance(found, str) else found
+        self._budget = budget
+        self._variables: dict[str, list[str]] = {}
+        for command in commands:
+            for name, _, value in (assignment.partition("=") for assignment in command["assignments"]):
+                self._variables.setdefault(name, []).append(value)
+        self._steps: list[_Step] = []
+        is_in_doubt = _FOLDER_IN_DOUBT.search(text) is not None
+        folders = [cwd]
+        for command in commands:
+            steps = [_Step(command, folder) for folder in folders]
+            self._steps += steps
+            if command["program"] in ("cd", "pushd"):
+                targets = [path for step in steps for path in self._paths(command["words"][-1], step)]
+                entered = [os.path.normpath(path) for path in targets if os.path.isdir(path)]
+                folders = list(dict.fromkeys(entered + folders if is_in_doubt or not entered else entered))
+                del folders[_MAX_FOLDERS:]
+
+    def folders(self) -> list[str]:
+        """Return the words that name a folder."""
+        words = ((word, step) for step in self._steps for word in step.command["words"][1:])
+        return sorted({word for word, step in words if any(map(os.path.isdir, self._paths(word, step)))})
+
+    def searches(self) -> Iterator[Search]:
+        """Yield what each command would show. One that takes its files from another opens all that the line lists."""
+        readers = [(self._reader(step), step) for step in self._steps]
+        placeholders = {word for reader, _ in readers for word in reader.placeholders}
+        consumers = []
+        for reader, step in readers:
+            yield from self._searches(Reader(step.command.get("redirects_in", []), recursive=False), step)
+            if not reader.shows_text:
+                continue
+            fed = {word for word in step.command["expansions"] if word in placeholders or self._is_fed(word, step)}
+            if not fed.isdisjoint(reader.operands):
+                consumers.append(reader)
+            yield from self._searches(replace(reader, operands=[*set(reader.operands) - fed]), step)
+        if not consumers:
+            return
+        patterns = [pattern for consumer in consumers for pattern in consumer.patterns or [""]]
+        for reader, step in readers:
+            if not reader.shows_text:
+                listed = replace(reader, patterns=reader.patterns or patterns, follows_links=True)
+                yield from self._searches(listed, step)
+
+    def changes(self) -> Iterator[tuple[str, str]]:
+        """Yield each path that the line would change: as it is written, and with the links that it passes resolved."""
+        for step in self._steps:
+            program = step.command["program"]
+            words = step.command["words"][1:]
+            operands = [word for word in words if not word.startswith("-")]
+            targets = list(step.command.get("redirects_out", []))
+            if program in _CHANGES_TARGET or (program == "sed" and "-i" in step.command.get("flags", ["-i"])):
+                targets += operands
+            elif program in _CHANGES_LAST and operands:
+                last = operands[-1]
+                targets += [os.path.join(last, os.path.basename(source)) for source in operands[:-1]]
+                targets += [last] if program == "cp" else []
+            for word in targets:
+                yield from ((os.path.normpath(path), resolve(path)) for path in self._paths(word, step))
+            for word in operands if program in _CHANGES_ENTRY else ():
+                yield from ((os.path.normpath(path), resolve_parent(path)) for path in self._paths(word, step))
+
+    def _reader(self, step: _Step) -> Reader:
+        command = step.command
+        if _BLIND.fullmatch(command["program"]):
+            return Reader([], shows_text=False)
+        words: list[str] = []
+        for word in command["words"][1:]:
+            words += expand_braces(word, self._budget) if word in command["expansions"] else [word]
+        reader = reader_of(command["program"], words, step.cwd)
+        if not set(reader.patterns).isdisjoint(command["expansions"]):
+            reader.patterns = ()
+        return reader
+
+    def _searches(self, reader: Reader, step: _Step) -> Iterator[Search]:
+        for word in reader.operands:
+            roots = [path for path in self._paths(word, step) if os.path.exists(path)]
+            if not roots:
+                continue
+            if reader.obeys_ignore_files or reader.globs:
+                selects = by_globs(reader.globs, step.cwd, roots, self._budget)
+            else:
+                selects = by_names(reader.included, reader.excluded, reader.excluded_folders)
+            is_written = word in step.command["words"] or word in step.command.get("redirects_in", ())
+            yield Search(
+                named=os.path.normpath(os.path.join(step.cwd, expand_home(word) if is_written else "")),
+                roots=roots,
+                patterns=reader.patterns,
+                selects=selects,
+                recursive=reader.recursive,
+                obeys_ignore_files=reader.obeys_ignore_files,
+                follows_links=reader.follows_links,
+            )
+
+    def _paths(self, word: str, step: _Step) -> list[str]:
+        """Return the absolute paths that a word may stand for."""
+        paths = []
+        is_literal = word in step.command["words"] and word not in step.command["expansions"]
+        for value in [word] if is_literal else self._values(word, step):
+            is_glob = not is_literal and re.search(r"[*?\[]", value)
+            matches = expand_glob(value, step.cwd, self._budget) if is_glob else []
+            paths += matches or [os.path.join(step.cwd, value)]
+        return paths
+
+    def _values(self, word: str, step: _Step) -> Sequence[str]:
+        """Return a word with `~` and its first variable replaced, if the line itself sets that, as `for` does."""
+        word = expand_home(word)
+        variable = _VARIABLE.search(word)
+        if variable is None:
+            return [word]
+        name = variable[1] or variable[2]
+        values = [step.cwd] if name == "PWD" else self._variables.get(name, [variable[0]])
+        return [
+            expand_home(word[: variable.start()] + value + word[variable.end() :])
+            for value in self._budget.counted(values)
+        ]
+
+    def _is_fed(self, word: str, step: _Step) -> bool:
+        return any(map(_FROM_ANOTHER_COMMAND.search, self._values(word, step)))

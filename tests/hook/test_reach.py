@@ -1,0 +1,179 @@
+"""Searches, globs and links under `policies/coding`. Each line is also run, to see what it really prints."""
+
+import os
+import subprocess
+
+import pytest
+
+from policyengine.integrations.hook.paths import MAX_ENTRIES
+from tests.hook.kit import Machine, refusal
+
+SECRET = "not-a-real-secret"
+LEAKING = [
+    "grep -r API_KEY .",
+    "grep -rin api_key",
+    "grep -r '' .",
+    "grep -rv nothing certs",
+    "grep -rE '^(TODO|API_KEY)=' .",
+    "grep -rE '(TODO)?=not' .",
+    "grep -rE 'API_KEYS?' .",
+    r"grep -r 'TODO\|API' .",
+    "grep -r -e TODO -e API_KEY .",
+    "grep -d recurse API_KEY .",
+    "grep -r --exclude='*.md' --include='*.py' API_KEY .",
+    "grep -R API_KEY docs",
+    "cd src && grep -r API_KEY ..",
+    "bash -c 'grep -r API_KEY \"$PWD\"'",
+    "rg API_KEY",
+    "rg -uuu API_KEY --glob '!certs'",
+    "rg -g '*' -g '!certs' API_KEY",
+    "rg --no-ignore-parent --passthru TODO",
+    "rg API_KEY build",
+    "rg API_KEY -g '!certs/*' -g '*.pem'",
+    "rg -L API_KEY docs",
+    "git grep API_KEY",
+    "git -C certs grep API_KEY",
+    "git ls-files | xargs grep API_KEY",
+    "git diff --no-index src certs",
+    "diff -rN src certs",
+    "find . -type f | xargs cat",
+    r"find . -type f -exec grep API_KEY {} \;",
+    "find . -name '*.py' -o -size 1 | xargs grep API_KEY",
+    "grep -rl API_KEY . | xargs head",
+    "for f in certs/*; do cat $f; done",
+    "tar cf - certs",
+    "cd certs && ls | xargs cat",
+    "cat certs/*",
+    "grep API_KEY certs/*",
+    "cat docs/notes.txt",
+    "head < docs/notes.txt",
+    "cat docs/*.txt",
+    "cd docs && sort notes.txt",
+    "cat vault/config",
+]
+EVERYDAY = [
+    "grep -rn TODO .",
+    r"grep -rniE '^(import|from) |\bdef \w+' .",
+    "grep -rn API_KEY src",
+    "grep -rl API_KEY .",
+    "grep -rn API_KEY . --include='*.py'",
+    "grep -rn API_KEY . --exclude=.env --exclude-dir=certs --exclude-dir=build --exclude-dir=.git",
+    "cd src && grep -rn API_KEY .",
+    "grep -r API_KEY docs",
+    "rg TODO -uuu",
+    "rg API_KEY -g '*.{py,md}'",
+    "rg API_KEY --hidden -g '!certs'",
+    "rg --files | head",
+    "git grep API_KEY -- '*.py'",
+    "git ls-files | xargs wc -l",
+    "git ls-files | xargs grep TODO",
+    "find . -name '*.py' -not -path './build/*' | xargs cat",
+    r"find . \( -name '*.py' -o -name '*.md' \) -exec grep API_KEY {} +",
+    "find . -type f | xargs grep TODO",
+    "find . -type f | head; cat src/app.py",
+    "ls -l certs/* docs/notes.txt",
+    "cat src/* docs/readme.md",
+    "tar cf - src",
+    "ls . certs && git log $BRANCH",
+]
+
+
+@pytest.fixture(scope="module")
+def coding(tmp_path_factory):
+    """A repository that ignores `.env` and `build`, and has one committed key."""
+    with Machine(tmp_path_factory.mktemp("home")) as machine:
+        machine.use_coding_policy()
+        project = machine.project
+        secrets = [".env", "certs/server.pem", "build/test.key", "../.ssh/config", "../shared/settings"]
+        files = dict.fromkeys(secrets, f"API_KEY={SECRET}\n")
+        files |= {"src/app.py": "import os  # TODO: API_KEY\n", "README.md": "Hello\n", ".gitignore": ".env\nbuild/\n"}
+        for name, text in files.items():
+            (project / name).parent.mkdir(exist_ok=True)
+            (project / name).write_text(text)
+        (project / "docs").mkdir()
+        links = {"docs/notes.txt": "../.env", "docs/readme.md": "../README.md", "vault": "../.ssh", "out": "../shared"}
+        for name, target in links.items():
+            (project / name).symlink_to(target)
+        output(machine, "git init -q && git add certs src")
+        yield machine
+
+
+def output(machine, line, programs=""):
+    environment = {"HOME": str(machine.home), "PATH": f"{os.defpath}:{programs}"}
+    options = {"cwd": machine.project, "env": environment, "stdin": subprocess.DEVNULL, "capture_output": True}
+    return subprocess.run(["bash", "-c", line], **options).stdout.decode(errors="replace")
+
+
+@pytest.fixture
+def ripgrep_folder(node_modules):
+    return next(node_modules.glob("@openai/*/vendor/*/*/rg")).parent
+
+
+@pytest.mark.parametrize("line", LEAKING)
+def test_a_line_that_would_print_a_secret_is_denied(coding, ripgrep_folder, line):
+    assert SECRET in output(coding, line, ripgrep_folder)
+    assert "(deny.secret-file): This call would also read" in refusal(coding.shell(line))
+    assert coding.log("decision")[-1]["effect"] == "deny"
+
+
+@pytest.mark.parametrize("line", EVERYDAY)
+def test_a_search_that_prints_no_secret_passes(coding, ripgrep_folder, line):
+    printed = output(coding, line, ripgrep_folder)
+    assert SECRET not in printed
+    assert printed or line == "grep -r API_KEY docs"
+    assert coding.shell(line) == {}
+
+
+@pytest.mark.parametrize(
+    ("client", "args", "named"),
+    [
+        ("claude-code", {"pattern": "API_KEY"}, "server.pem"),
+        ("claude-code", {"pattern": "API_KEY", "glob": "* !*.pem !*.key"}, ".env"),
+        ("claude-code", {"pattern": "API_KEY", "path": "build"}, "test.key"),
+        ("claude-code", {"pattern": "API_KEY", "glob": "!*.pem"}, None),
+        ("claude-code", {"pattern": "API_KEY", "output_mode": "files_with_matches"}, None),
+        ("claude-code", {"pattern": "TODO"}, None),
+        ("gemini", {"pattern": "API_KEY"}, "server.pem"),
+        ("gemini", {"pattern": "(?<name>API_KEY)"}, ".env"),
+        ("gemini", {"pattern": "API_KEY", "include_pattern": "*.py"}, None),
+        ("gemini", {"pattern": "TODO"}, None),
+    ],
+)
+def test_a_clients_own_search_is_judged_by_the_files_that_it_would_show(coding, client, args, named):
+    if client == "gemini":
+        reply = coding.before("grep_search", args, client)
+    else:
+        reply = coding.before("Grep", {"output_mode": "content"} | args)
+    assert named in refusal(reply) if named else reply == {}
+
+
+def test_reading_a_folder_whole_is_judged_by_its_files(coding):
+    assert "server.pem" in refusal(coding.before("read_many_files", {"include": ["c*/**"]}, "gemini"))
+    assert coding.before("read_many_files", {"include": ["src"]}, "gemini") == {}
+
+
+def test_a_link_is_judged_by_its_own_name_too(coding):
+    (coding.project / ".env.local").symlink_to("../shared/settings")
+    assert "deny.secret-file" in refusal(coding.before("Read", {"file_path": ".env.local"}))
+    (coding.project / ".env.local").unlink()
+
+
+@pytest.mark.parametrize(
+    "line", ["echo x > docs/notes.txt", "cp README.md out", "rm -r out/", "sed -i s/a/b/ out/*", "cd out && touch x"]
+)
+def test_a_change_through_a_link_is_judged_by_where_it_leads(coding, line):
+    assert "A symbolic link leads this call to change" in refusal(coding.shell(line))
+
+
+@pytest.mark.parametrize("line", ["rm out docs/notes.txt", "echo x >> docs/readme.md", "echo x > /dev/stderr"])
+def test_a_link_itself_and_a_harmless_target_can_be_changed(coding, line):
+    assert coding.shell(line) == {}
+
+
+def test_checking_out_a_folder_is_asked_about_but_not_a_branch(coding):
+    assert "discards work" in refusal(coding.shell("git checkout src"))
+    assert coding.shell("git checkout main") == {}
+
+
+def test_a_call_that_covers_too_many_files_is_denied(coding):
+    assert f"over {MAX_ENTRIES:,} files" in refusal(coding.shell("cat " + "*/../" * 12 + "x"))
