@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -99,6 +99,15 @@ def _builtin(item: Any) -> Any:
     if isinstance(item, str | int | float):
         return json.loads(json.dumps(item))
     raise NotJson(f"a {type(item).__name__} is not a JSON value")
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """Yield the strings, numbers, booleans and nulls in a JSON value, at any depth. Keys are left out."""
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from leaves(item)
+    else:
+        yield value
 
 
 def integral(value: Any) -> Any:

@@ -19,9 +19,9 @@ from policyengine.dispatch.leases import HostCode, SessionLock
 from policyengine.dispatch.request import Request
 from policyengine.dispatch.sources import SourceSets, labels_of
 from policyengine.dispatch.spelling import Respeller
-from policyengine.dispatch.state import StateView, layered
+from policyengine.dispatch.state import StateView
 from policyengine.dispatch.verdicts import Deny, RuleError, Wait
-from policyengine.policy.model import Rule, ToolRules
+from policyengine.policy.model import Rule, ToolRules, layered
 from policyengine.policy.respelling import RESPELLER
 from policyengine.policy.sections import Idempotency
 from policyengine.store import sessions

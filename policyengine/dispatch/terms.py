@@ -11,8 +11,8 @@ from policyengine.dispatch.caller import Caller
 from policyengine.dispatch.codec import encode, identity
 from policyengine.dispatch.quorum import person
 from policyengine.dispatch.runtime import micros
-from policyengine.dispatch.state import layered
 from policyengine.dispatch.verdicts import RuleError
+from policyengine.policy.model import layered
 from policyengine.policy.sections import Approve
 from policyengine.store.approvals import ApprovalRecord, RememberTerms, Terms
 

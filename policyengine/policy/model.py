@@ -22,6 +22,11 @@ Condition = Callable[[Names], bool]  # a value that is not a bool is an error
 Template = Callable[[Names], str]
 
 
+def layered(layer: str, name: str) -> str:
+    """Return a name as it is known outside its layer, such as `security/state`. The policy's own layer is ""."""
+    return f"{layer}/{name}" if layer else name
+
+
 def always(names: Names) -> bool:
     """The condition of a rule that has none, or whose condition folds to true."""
     return True
