@@ -6,14 +6,13 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from typing import Any, NoReturn
 
-from policyengine.authoring.layers import in_layer
 from policyengine.authoring.replay import provenance
 from policyengine.authoring.replay.gaps import Gaps
 from policyengine.authoring.replay.records import Recorded
 from policyengine.cel import CelError
 from policyengine.dispatch.activation import Activation, resolve
 from policyengine.dispatch.sources import USER, Lookup
-from policyengine.policy.model import Condition
+from policyengine.policy.model import Condition, layered
 
 
 class Holes:
@@ -71,7 +70,7 @@ class Holes:
         self, call: Activation, layer: str, sources: Mapping[str, Lookup], name: str, values: set[str]
     ) -> set[str]:
         found = sources[name](values)
-        source = name if name == USER else in_layer(layer, name)
+        source = name if name == USER else layered(layer, name)
         if found != values and (missing := provenance.missing_from_source(call.request.caller, self._record, source)):
             self.miss(missing)
         return found

@@ -4,7 +4,10 @@
 Slack can reach it, and records button clicks; `policyengine serve` includes one. The two share only the store.
 """
 
-from policyengine.integrations.slack.approver import SlackApprover
-from policyengine.integrations.slack.callbacks import SlackCallbacks
+from policyengine._extras import needs_extra
+
+with needs_extra("slack"):
+    from policyengine.integrations.slack.approver import SlackApprover
+    from policyengine.integrations.slack.callbacks import SlackCallbacks
 
 __all__ = ["SlackApprover", "SlackCallbacks"]
