@@ -23,13 +23,24 @@ _SECRET_NAME = (
     r"((page|next|continuation)[_-]?)?"
     r"(password|passwd|passphrase|secret|token|(api|access|private|secret)[_-]?key(_base)?)|(?-i:\B_(PASS|PWD))"
 )
-# In escaped quotes, in quotes, or bare.
-_SECRET_VALUE = r"""(\\"[^"\n]*"|"([^"\\\n]|\\.)*"|'[^'\n]*'|[^\s&]+)"""
-# Well-known prefixes, then a credential in its context: a header, an assignment, a URL or a PEM file.
+_QUOTED = r"""\\"[^"\n]*"|"([^"\\\n]|\\.)*"|'[^'\n]*'"""  # the first form has escaped quotes
+_SECRET_FLAG = rf"--?([a-z][\w-]*[_-])?({_SECRET_NAME}|pass|pwd)"
+# A command line's option and its value, which may be the next item of a printed list.
+_OPTION = (
+    rf"""\B{_SECRET_FLAG}(\\?["'],)?[ \t]+({_QUOTED}|[^\s-]\S*)"""
+    r"""|\B(-u|--user)[ =]["']?[a-z][\w.@-]*:[^\s"']+"""
+)
+_XML_NAME = rf"[\w:.-]*({_SECRET_NAME})"
+# An element that is named for a secret, or whose `name` or `key` attribute is.
+_XML = (
+    rf"<{_XML_NAME}(\s[^<>]*[^<>/])?>(\s*<!\[CDATA\[(?s:.*?\]\]>|.*)|[^<]+</{_XML_NAME}>)"
+    rf"""|\b(name|key)=["']{_XML_NAME}["'](\s+value=("[^"<]*"|'[^'<]*')|>\s*[^\s<][^<]*</[\w:.-]+>)"""
+)
+# Well-known prefixes, then a credential in its context: a header, an assignment, an option, XML, a URL or a PEM file.
 _CREDENTIAL = (
     _START + r"((sk|rk|gh[pousr]|github_pat|glpat|xox[a-z])[-_][\w-]{10,}|(AKIA|ASIA)[0-9A-Z]{16}|AIza[\w-]{35})"
     r"|(?i:(\bbearer|authorization: *basic) +[\w.~+/=-]{8,}|\bcookie: *[\w.-]+=[^\s;]*(; *[\w.-]+=[^\s;]*)*"
-    rf"""|({_SECRET_NAME})(\\?["'])?[ \t]*[=:][ \t]*{_SECRET_VALUE})"""
+    rf"""|({_SECRET_NAME})(\\?["'])?[ \t]*[=:][ \t]*({_QUOTED}|[^\s&]+)|{_OPTION}|{_XML})"""
     r"|://[^\s/:@]*:[^\s/@]+@([^\s/@:,]+@)*"
     r"|-----BEGIN [A-Z ]*PRIVATE KEY(?s:.*?-----END [A-Z ]*-----|.*)"
 )
@@ -41,12 +52,13 @@ _SECRET_KEY = re2.compile(
     r"|token($|[^s])|bearer|card[ _-]?number|(^|[^a-z])(pwd|pin|otp|jwt|auth|cvv|cvc|ssn)($|[^a-z])"
 )
 # A model needs these to ask for the next page of a listing.
-_PAGE_TOKEN = re2.compile("(?i)(page|next|continuation)[ _-]?token")
-_ORDINARY_WORD = re2.compile("(?i)secretar[iy]|tokeni[sz]er|token[ _-]?(count|limit|type|usage)")
+_PAGE_TOKEN = "(?i)(page|next|continuation)[ _-]?token"
+_NOT_SECRET = re2.compile(rf"""(?i)--no-|((<|-|(name|key)=["'])[\w:.-]*)?{_PAGE_TOKEN}""")
+_ORDINARY_WORD = re2.compile(f"{_PAGE_TOKEN}|secretar[iy]|tokeni[sz]er|token[ _-]?(count|limit|type|usage)")
 
 
-def _is_not_page_token(match: bytes) -> bool:
-    return _PAGE_TOKEN.match(match) is None
+def _is_secret(match: bytes) -> bool:
+    return _NOT_SECRET.match(match) is None
 
 
 def _is_card_number(match: bytes) -> bool:
@@ -64,7 +76,7 @@ _LETTER = r"A-Za-z\x{c0}-\x{24f}\x{370}-\x{52f}\x{1e00}-\x{1eff}"
 _LABEL = rf"[{_LETTER}\d_-]+"
 
 DETECTORS: dict[str, tuple[Detector, ...]] = {
-    "secrets": (Detector(_CREDENTIAL, _is_not_page_token), Detector(_JWT, literal=b"eyJ")),
+    "secrets": (Detector(_CREDENTIAL, _is_secret), Detector(_JWT, literal=b"eyJ")),
     "email": (Detector(rf"[{_LETTER}\d_.%+-][{_LETTER}\d_.%+'-]*@({_LABEL}\.)+[{_LETTER}]{_LABEL}", literal=b"@"),),
     "card": (
         Detector(_ISSUER + rf"(\d{{9,15}}|({_GAP}\d{{4}}){{3,}}|{_GAP}\d{{6}}{_GAP}\d{{4,5}})\b", _is_card_number),
@@ -77,4 +89,11 @@ DETECTORS: dict[str, tuple[Detector, ...]] = {
 def is_secret_key(key: str) -> bool:
     """Return whether a field's name suggests that its value is a secret."""
     words = re2.sub("([a-z])([A-Z])", r"\1_\2", key.encode(errors="replace").decode())
-    return _SECRET_KEY.search(_ORDINARY_WORD.sub("", _PAGE_TOKEN.sub("", words))) is not None
+    return _SECRET_KEY.search(_ORDINARY_WORD.sub("", words)) is not None
+
+
+@lru_cache(maxsize=4096)
+def is_secret_flag(word: str) -> bool:
+    """Return whether a word is a command line's option whose value is a secret."""
+    data = word.encode(errors="replace")
+    return re2.fullmatch(f"(?i){_SECRET_FLAG}".encode(), data) is not None and _is_secret(data)

@@ -6,13 +6,14 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 import re2
 from pydantic_core import to_json
 
 from policyengine._json import NotJson, loads
-from policyengine.filtering.detectors import DETECTORS, Detector, is_secret_key
+from policyengine.filtering.detectors import DETECTORS, Detector, is_secret_flag, is_secret_key
 
 MASK = "***"
 
@@ -66,7 +67,7 @@ class Masker:
         keys, texts, numbers = _contents(value)
         digits = {str(number): number for number in numbers if abs(number) >= self._least_number}
         changed = self._replacements(texts.union(keys, digits))
-        hidden = _suspect_keys(keys) if self._masks_secret_keys else set()
+        hidden = _suspect_keys(keys) | _secret_flags(texts) if self._masks_secret_keys else set()
         if not changed and not hidden:
             return value
         replacements: dict[Any, str] = {digits[text]: changed[text] for text in digits.keys() & changed}
@@ -110,6 +111,11 @@ def _suspect_keys(keys: set[str]) -> set[str]:
     """Return the keys whose values are secrets, or may be if another field of the record says so."""
     suspect = {key for key in keys if is_secret_key(key[-_KEY_LENGTH:])}
     return suspect if keys.isdisjoint(_NAME_KEYS) else suspect | (keys & _VALUE_KEYS)
+
+
+def _secret_flags(texts: set[str]) -> set[str]:
+    """Return the options, such as `--password`, after which a list of arguments holds a secret."""
+    return {text for text in texts if text[:1] == "-" and len(text) <= _KEY_LENGTH and is_secret_flag(text)}
 
 
 def _holds_secret(record: dict[str, Any], key: str) -> bool:
@@ -163,13 +169,15 @@ def with_texts_replaced(value: Any, replacements: dict[str, str]) -> Any:
 
 
 def _replaced(value: Any, replacements: dict[Any, str], hidden: set[str], renames: bool) -> Any:
-    """Copy a value with its strings and numbers replaced, and with the secrets under the `hidden` keys masked."""
+    """Copy a value with its strings and numbers replaced, and with the secrets after `hidden` keys and flags masked."""
     replaceable = (str, int, float)
     replace = replacements.get
+    has_flags = any(name.startswith("-") for name in hidden)
 
     def copy(item: Any) -> Any:
         if type(item) is list:
-            return [replace(each, each) if type(each) in replaceable else copy(each) for each in item]
+            items = [replace(each, each) if type(each) in replaceable else copy(each) for each in item]
+            return _with_options_masked(items, hidden) if has_flags else items
         if type(item) is not dict:
             return item
         fields = {key: replace(each, each) if type(each) in replaceable else copy(each) for key, each in item.items()}
@@ -178,6 +186,13 @@ def _replaced(value: Any, replacements: dict[Any, str], hidden: set[str], rename
         return _renamed(fields, replacements) if renames else fields
 
     return copy([value])[0]
+
+
+def _with_options_masked(words: list[Any], hidden: set[str]) -> list[Any]:
+    for position, (flag, value) in enumerate(pairwise(words), 1):
+        if isinstance(flag, str) and flag.startswith("-") and flag in hidden and not str(value).startswith("--"):
+            words[position] = MASK
+    return words
 
 
 def _renamed(fields: dict[str, Any], replacements: dict[Any, str]) -> dict[str, Any]:
