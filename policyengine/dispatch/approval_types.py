@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Any, Literal, NamedTuple
 
@@ -13,6 +13,9 @@ from policyengine.store import keys
 from policyengine.store.approvals import ApprovalRecord, CallOutcome, Status, StoredAnswer
 
 Refusal = Literal["not_pending", "already_answered", "not_eligible", "errored"]
+
+# The note that names the prompt which a record's last answer is still expected from.
+DELEGATED_TO = "delegated_to"
 
 _KEY_OUTCOMES: dict[keys.Status | None, CallOutcome] = {"done": "ok", "running": "running", "unknown": "unknown"}
 
@@ -66,6 +69,7 @@ class Approval:
     defaults: dict[str, Any] = field(default_factory=dict)  # the schema's, for the arguments that were left out
     outcome: CallOutcome | None = None  # of the call that used the approval
     resolved_by: str | None = None  # the operator who resolved an unknown outcome, at `updated`
+    delegated_to: str | None = None  # the host's prompt that was left to ask, if it has not reported a yes
 
 
 class Eligibility(NamedTuple):
@@ -88,6 +92,9 @@ class ApprovalPage(NamedTuple):
 def as_public(runtime: Runtime, record: ApprovalRecord) -> Approval:
     """Return the public form of a record."""
     shared = ("id", "session", "user", "request", "tool", "args", "message", "rules", "waiting_on", "notes")
+    delegated_to = record.notes.get(DELEGATED_TO)
+    if delegated_to:
+        record = replace(record, answers=record.answers[:-1])
     return Approval(
         **{name: getattr(record, name) for name in shared},
         status=record.status_at(runtime.now()),
@@ -99,6 +106,7 @@ def as_public(runtime: Runtime, record: ApprovalRecord) -> Approval:
         defaults=_defaults(record),
         outcome=_outcome(runtime, record),
         resolved_by=record.resolved_by,
+        delegated_to=delegated_to,
     )
 
 

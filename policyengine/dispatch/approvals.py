@@ -58,6 +58,7 @@ def save(runtime: Runtime, sql: Sql, record: ApprovalRecord, **details: Any) -> 
     """Write a record and log the change."""
     record = replace(record, updated=runtime.now())
     approvals.put(sql, runtime.policy.name, record)
+    sql.flush()  # a write that the database refuses must not be logged
     fields = event_fields(record) | {"status": record.status, "rule": record.rules[0], **details}
     runtime.audit.write("approval", runtime.policy.digest, fields)
     return record

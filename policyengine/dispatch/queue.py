@@ -13,7 +13,7 @@ from policyengine.audit import warn
 from policyengine.catalog import Tool
 from policyengine.dispatch import eligibility, remembered
 from policyengine.dispatch.activation import DRY_RUN, Activation, with_arguments
-from policyengine.dispatch.approval_types import Answer, Approval, ApprovalPage, Eligibility, as_public
+from policyengine.dispatch.approval_types import DELEGATED_TO, Answer, Approval, ApprovalPage, Eligibility, as_public
 from policyengine.dispatch.approvals import event_fields, save, withdraw
 from policyengine.dispatch.caller import Caller
 from policyengine.dispatch.eligibility import Approver
@@ -126,24 +126,28 @@ class Approvals:
             raise ApprovalError("an answer needs `approved`, true or false, and the approver's name in `by`")
         if not isinstance(answer.remember, bool) or (answer.remember and not answer.approved):
             raise ApprovalError("`remember` must be true or false, and only an approval can be remembered")
+        return self._answer(id, answer)
+
+    def delegate(self, id: str, by: str, to: str) -> Approval:
+        """Let a call start because the host's own prompt, named by `to`, will ask `by` before it runs.
+
+        It is logged as `delegated`, and nobody is shown as having approved until `confirm`. Raises `ApprovalError`
+        unless this person's approval is all that the call needs.
+        """
+        return self._answer(id, Answer(True, by, comment=f"Answered at {to}."), delegated_to=to)
+
+    def confirm(self, id: str) -> None:
+        """Record that the person approved a delegated call at the host's prompt."""
         runtime = self._runtime
-        record = self._find(id)
-        approver = self._assess(record, answer.by, _as_list(answer.groups))
-        if isinstance(approver, Eligibility):
-            raise self._refused(record, answer, approver)
-        with runtime.store.transaction(record.topic) as sql:
-            record = approvals.get(sql, runtime.policy.name, id) or record
-            allowed = self._settled(record) or eligibility.judge(record, approver)
-            counts = allowed.may_approve if answer.approved else allowed.may_reject
-            if counts and answer.remember and not allowed.may_remember:
-                raise ApprovalError(
-                    f"approval {id} cannot be remembered: its rules have no `remember` key for this call"
-                )
-            if counts:
-                record = self._record_answer(sql, record, approver, answer)
-        if not counts:
-            raise self._refused(record, answer, allowed)
-        return as_public(runtime, record)
+        with runtime.store.transaction(self._find(id).topic) as sql:
+            record = approvals.get(sql, runtime.policy.name, id)
+            if record is None or not record.notes.get(DELEGATED_TO):
+                return
+            answer = record.answers[-1].copy()
+            answer["time"] = runtime.now()
+            notes = record.notes | {DELEGATED_TO: None}
+            record = replace(record, notes=notes, answers=[*record.answers[:-1], answer])
+            save(runtime, sql, record, status="approved", by=answer["by"], rules=answer["rules"])
 
     def withdraw(self, id: str) -> None:
         """Cancel a request, so that a late approval runs nothing, and end whatever was remembered from it."""
@@ -159,6 +163,28 @@ class Approvals:
             approvals.put(sql, runtime.policy.name, replace(record, notes={**record.notes, name: plain(value)}))
         return record.notes.get(name)
 
+    def _answer(self, id: str, answer: Answer, delegated_to: str | None = None) -> Approval:
+        runtime = self._runtime
+        record = self._find(id)
+        approver = self._assess(record, answer.by, _as_list(answer.groups))
+        if isinstance(approver, Eligibility):
+            raise self._refused(record, answer, approver)
+        with runtime.store.transaction(record.topic, *remembered.topics(self._caller(record), record)) as sql:
+            record = approvals.get(sql, runtime.policy.name, id) or record
+            allowed = self._settled(record) or eligibility.judge(record, approver)
+            counts = allowed.may_approve if answer.approved else allowed.may_reject
+            if counts and answer.remember and not allowed.may_remember:
+                raise ApprovalError(
+                    f"approval {id} cannot be remembered: its rules have no `remember` key for this call"
+                )
+            if counts and delegated_to:
+                record = self._record_delegation(sql, record, approver, answer, delegated_to)
+            elif counts:
+                record = self._record_answer(sql, record, approver, answer)
+        if not counts:
+            raise self._refused(record, answer, allowed)
+        return as_public(runtime, record)
+
     def _record_answer(self, sql: Sql, record: ApprovalRecord, approver: Approver, answer: Answer) -> ApprovalRecord:
         caller = self._caller(record)
         given = eligibility.answer_of(approver, answer.approved, str(answer.comment or ""))
@@ -166,8 +192,7 @@ class Approvals:
         given["time"] = self._runtime.now()
         if answer.approved:
             record = eligibility.with_approval(record, approver, given)
-            if record.status == "approved":
-                remembered.keep(caller, sql, record)
+            remembered.keep(caller, sql, record)
         else:
             session = sessions.get(sql, caller.key)
             request = session.request if session else None
@@ -175,6 +200,14 @@ class Approvals:
             remembered.end_for_rejection(caller, sql, record)
         details = {"remember": True} if answer.remember else {}
         return save(self._runtime, sql, record, by=answer.by, rules=record.answers[-1]["rules"], **details)
+
+    def _record_delegation(
+        self, sql: Sql, record: ApprovalRecord, approver: Approver, answer: Answer, to: str
+    ) -> ApprovalRecord:
+        record = eligibility.with_approval(record, approver, eligibility.answer_of(approver, True, answer.comment))
+        if record.status != "approved":
+            raise ApprovalError(f"approval {record.id} cannot be delegated: it needs more people than {answer.by}")
+        return save(self._runtime, sql, replace(record, notes=record.notes | {DELEGATED_TO: to}), status="delegated")
 
     def _refused(self, record: ApprovalRecord, answer: Answer, allowed: Eligibility) -> ApprovalError:
         fields = event_fields(record) | {"by": answer.by, "approved": answer.approved, "reason": allowed.refusal}

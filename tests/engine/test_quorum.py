@@ -193,6 +193,40 @@ def test_a_fact_that_fails_denies_the_call_before_anyone_is_asked(host):
     assert (outcome.status, outcome.rule, host.engine.approvals.count()) == ("denied", "approve.boss", 0)
 
 
+def test_a_delegated_approval_shows_no_approver_until_it_is_confirmed(host):
+    session = host.session(REMEMBER % ("", ""))
+    queue = host.engine.approvals
+    id = pay(session).approval
+    record = queue.delegate(id, "ana", to="the editor's prompt")
+    assert (record.delegated_to, record.answers, record.requirements[0].approved_by) == ("the editor's prompt", [], [])
+    assert session.resume(id).status == "ok"
+    queue.confirm(id)
+    queue.confirm(id)
+    assert (queue.get(id).delegated_to, [answer.by for answer in queue.get(id).answers]) == (None, ["ana"])
+    assert [event["status"] for event in host.events("approval")] == ["pending", "delegated", "approved"]
+
+
+def test_an_approval_that_needs_several_people_cannot_be_delegated(host):
+    id = pay(host.session(PAIR)).approval
+    with pytest.raises(ApprovalError, match="more people"):
+        host.engine.approvals.delegate(id, "ben", to="a prompt")
+    assert host.engine.approvals.get(id).answers == []
+
+
+@pytest.mark.parametrize("rejecter", ["ben", "dee"])
+def test_a_rejection_ends_a_choice_to_remember_that_still_waits_for_its_quorum(host, rejecter):
+    session, id = remembering(host, ", quorum: 2")
+    queue = host.engine.approvals
+    queue.reject(pay(session, 20).approval, by=rejecter)
+    queue.approve(id, by="cho", remember=True)
+    assert session.resume(id).status == "ok"
+    later = pay(session, 30)
+    assert later.status == "pending"
+    for name in ("ben", "cho"):
+        queue.approve(later.approval, by=name, remember=True)
+    assert pay(session, 40).status == "ok"
+
+
 def test_a_remembered_answer_covers_equal_keys_in_its_session_until_it_ends(host):
     session, id = remembering(host)
     assert [session.resume(id).status, pay(session, 20).status, pay(session, 20, "B").status] == ["ok", "ok", "pending"]

@@ -40,7 +40,10 @@ def test_claude_code_asks_its_user_each_time_and_the_call_counts_before_it_runs(
     machine.write_policy(APPROVE)
     for _ in range(2):  # no outcome follows the first, as when the user declines
         assert question(machine.shell("echo push", variables=INTERACTIVE)) == "Push? (approve.push)"
+    assert [event["status"] for event in machine.log("approval")] == ["pending", "delegated"] * 2
+    assert not any("by" in event for event in machine.log("approval"))
     assert machine.after({"stdout": "push"}) == {}
+    assert [(event["status"], event["by"]) for event in machine.log("approval")[4:]] == [("approved", "ana")]
     assert [event["status"] for event in machine.log("outcome")] == ["ok"]
     assert question(machine.shell("echo push once", variables=INTERACTIVE))
     assert "limits.pushes" in refusal(machine.shell("echo push once more", variables=INTERACTIVE))

@@ -23,9 +23,6 @@ from policyengine_hook.replies import denial, permission
 
 Reply = dict[str, Any]  # empty for no objection, so that the client's own permissions still apply
 
-# The note on an approval whose real answer is given at the client's prompt.
-_DELEGATED = "hook.delegated"
-
 
 class Governor:
     """One event, and the session that it belongs to."""
@@ -81,7 +78,7 @@ class Governor:
         reply = self._question(outcome)
         if injected := {name: value for name, value in (outcome.args or {}).items() if name in self._hidden(call)}:
             reply = self._with_input(reply, injected)
-        self._notes.push(self._call_key(), outcome.call)
+        self._notes.push(self._call_key(), f"{outcome.call} {outcome.approval or ''}")
         return reply
 
     def _objection(self, call: Call) -> str | None:
@@ -110,22 +107,19 @@ class Governor:
     def _delegate(self, id: str) -> bool:
         """Leave an approval to the client's prompt, if the user's yes is all that it needs.
 
-        No hook runs between that yes and the call, so the approval is recorded first. That lets the call be charged to
-        its limits and claim its key before it can run.
+        No hook runs between that yes and the call, so the call is charged to its limits and claims its key first.
         """
         approvals = self._engine.approvals
         user = self._deployment.user
         if not (self._event.can_ask and _needs_one_person(approvals.get(id)) and approvals.may_answer(id, user)):
             return False
-        approvals.note(id, _DELEGATED, True)
-        comment = f"Left to {self._event.client.title}'s prompt. The call runs only if the user accepts it there."
-        approvals.approve(id, user, comment=comment)
+        approvals.delegate(id, user, to=f"{self._event.client.title}'s prompt")
         return True
 
     def _question(self, started: Outcome) -> Reply:
         """Return the client's prompt if the call uses a delegated approval, even one that an earlier event left."""
         approval = self._engine.approvals.get(started.approval) if started.approval else None
-        if approval is None or not approval.notes.get(_DELEGATED):
+        if approval is None or not approval.delegated_to:
             return {}
         if self._event.can_ask:
             return permission("ask", f"{approval.message} ({', '.join(approval.rules)})")
@@ -148,12 +142,15 @@ class Governor:
 
     def _record_outcome(self) -> Reply:
         event = self._event
-        call = self._notes.pop(self._call_key())
+        started = self._notes.pop(self._call_key())
         is_filtered = bool(result_rules(self._engine.policy))
-        if call is None:  # as when the user has edited the call at the client's prompt
+        if started is None:  # as when the user has edited the call at the client's prompt
             if is_filtered:
                 raise HookError("The hook did not see this call start. Make it again.")
             return {}
+        call, _, approval = started.partition(" ")
+        if approval:  # if it was left to the client's prompt, the user has said yes
+            self._engine.approvals.confirm(approval)
         result = event.result
         outcome = self._session.finish(call, result=result)
         # The rules read a failure's message, and the client may have more to show, so a failure is always replaced.
