@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import os
-import threading
 import time
-from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-from policyengine._process import PerProcess
 from policyengine.assembly import Assembler, load_embedder
 from policyengine.audit import AuditLog
 from policyengine.catalog import Catalog
@@ -20,18 +17,19 @@ from policyengine.dispatch.caller import Caller, checked_name
 from policyengine.dispatch.executor import AsyncExecutor
 from policyengine.dispatch.keys import Keys
 from policyengine.dispatch.queue import Approval, Approvals
-from policyengine.dispatch.runtime import Handler, Runtime, micros, unique_id
+from policyengine.dispatch.runtime import Runtime, micros, unique_id
 from policyengine.errors import Finding, PolicyError, SessionError, StoreError
 from policyengine.fleet.blocks import Blocks
 from policyengine.fleet.erasure import Erased, erase
 from policyengine.fleet.heartbeat import STALE_AFTER, Heartbeat
 from policyengine.fleet.operator import connect
 from policyengine.fleet.status import FleetStatus, read_status
-from policyengine.fleet.watch import HeldStill, Watcher, is_same, rejection
+from policyengine.fleet.watch import Watcher
 from policyengine.handlers import Handlers as Handlers
-from policyengine.handlers import check_handler_names, handlers_by_name
+from policyengine.handlers import check_handler_names, handlers_by_name, with_function_tools
 from policyengine.metrics import Metrics
 from policyengine.policy import Policy, load
+from policyengine.reloading import Reloader, loaded_fields
 from policyengine.session import Session
 from policyengine.settings import Settings
 from policyengine.store.retention import Retention
@@ -63,23 +61,21 @@ class Engine:
         if clock().utcoffset() is None:
             raise settings.error("clock", message="it must return an aware datetime", hint="use datetime.now(UTC)")
         self.settings = settings
-        self._catalog = catalog
-        self._handlers = handlers_by_name(handlers, settings)
-        check_handler_names(self._all_handlers(), policy, settings)
-        self._embedder = load_embedder(settings.search_model) if settings.search == "hybrid" else None
-        self._snapshot = CatalogSnapshot(Assembler(policy, self._embedder))
-        self._changing = PerProcess(threading.Lock)
-        self._audit_processors = list(audit_processors)
+        own_handlers = handlers_by_name(handlers, settings)
+        all_handlers = with_function_tools(own_handlers, catalog)
+        check_handler_names(all_handlers, policy, settings)
+        embedder = load_embedder(settings.search_model) if settings.search == "hybrid" else None
+        self._snapshot = CatalogSnapshot(Assembler(policy, embedder))
         store = connect(settings)
         self._runtime = Runtime(
             policy=policy,
             store=store,
-            audit=self._open_audit_log(clock),
+            audit=AuditLog(settings.audit_target, clock, settings.audit_key, audit_processors),
             clock=clock,
             lease=settings.lease,
             retention=settings.retention,
             background=BackgroundTasks(tick=min(settings.lease.total_seconds() / 8, 0.25)),
-            handlers=self._all_handlers(),
+            handlers=all_handlers,
             approver=approver,
             on_store_use=self._poll_retention,
         )
@@ -89,6 +85,9 @@ class Engine:
         self._heartbeat = Heartbeat(self._runtime, settings.store != "memory")
         self.blocks = Blocks(store, self._runtime.now, self._log, self._heartbeat.refresh_blocks)
         self._metrics = Metrics(self._runtime, self._heartbeat.gauges())
+        self._reloader = Reloader(
+            self._runtime, self._snapshot, self._heartbeat, catalog, own_handlers, self._read_policy
+        )
         try:
             self._start()
         except PolicyError:
@@ -151,7 +150,7 @@ class Engine:
         if self._runtime.closed:
             raise SessionError("the engine is closed: load a new one")
         self._heartbeat.catch_up()
-        self._find_meter_provider()
+        self._metrics.find_host_provider()
         id = unique_id() if id is None else checked_name("id", id)
         held = [scopes] if isinstance(scopes, str) else scopes
         caller = Caller(self._runtime, id, checked_name("user", user), held, facts or {}, marks_requests)
@@ -168,16 +167,11 @@ class Engine:
 
         `unavailable` names servers that are down, so that a search can say so.
         """
-        catalog = Catalog.parse(definitions)
-        with self._changing.get():
-            policy = self.policy.with_tools(catalog)
-            self._catalog = catalog
-            self._snapshot.unavailable = frozenset(unavailable)
-            self._adopt(policy)
+        self._reloader.set_tools(Catalog.parse(definitions), unavailable)
 
     def reload(self) -> None:
         """Read the policy again, atomically. An invalid one raises `PolicyError`, and the last valid one stays."""
-        self._reload()
+        self._reloader.reload()
 
     def status(self) -> FleetStatus:
         """Return the live workers that share this policy's name and store, its blocks, and its unsettled calls."""
@@ -231,7 +225,7 @@ class Engine:
         if settings.watch:
             if settings.policy is None:
                 raise settings.error("watch", message="it needs the `policy` setting, which names the files")
-            self._watcher = Watcher(settings.policy, settings.watch, self._reload)
+            self._watcher = Watcher(settings.policy, settings.watch, self._reloader.reload)
             tickers.append(self._watcher.ticker)
         try:
             history = self._runtime.store.has_history()
@@ -239,7 +233,7 @@ class Engine:
         except StoreError as error:
             raise settings.error("store", message=str(error)) from error
         try:
-            self._runtime.audit.write("policy_loaded", self.policy.digest, _summary(self.policy, history))
+            self._runtime.audit.write("policy_loaded", self.policy.digest, loaded_fields(self.policy, history))
         except StoreError as error:
             raise settings.error("audit", message=str(error), hint=f"check {settings.audit_target}") from error
         if settings.metrics:
@@ -248,58 +242,18 @@ class Engine:
             except ImportError:
                 hint = 'pip install ".[metrics]"'
                 raise settings.error("metrics", message="it needs the `metrics` extra", hint=hint) from None
-        self._find_meter_provider()
-
-    def _reload(self, held_still: HeldStill | None = None) -> None:
-        """Read the policy and adopt it. A watcher's read counts only if the files held still, and changes something."""
-        with self._changing.get():
-            try:
-                policy = self._read_policy()
-            except PolicyError as error:
-                if held_still and not held_still():
-                    return
-                self._heartbeat.note_reload(error)
-                self._log("policy_rejected", rejection(self.policy, error))
-                raise
-            if held_still and (
-                not held_still() or (is_same(self.policy, policy) and not self._heartbeat.failed_reload)
-            ):
-                return
-            self._heartbeat.note_reload(None)
-            self._adopt(policy)
+        self._metrics.find_host_provider()
 
     def _read_policy(self) -> Policy:
-        policy = self.policy.reloaded(self._catalog)
+        policy = self.policy.reloaded(self._reloader.catalog)
         if policy.name != self.policy.name:
             message = f"the name changed to `{policy.name}`, which would hide every stored key and limit"
             hint = f"keep `name: {self.policy.name}`, or restart"
             raise PolicyError([Finding(str(self.settings.policy), 1, 1, "error", "bad-value", message, hint)])
         return policy
 
-    def _adopt(self, policy: Policy) -> None:
-        self._snapshot.assembler = Assembler(policy, self._embedder)
-        self._runtime.handlers = self._all_handlers()
-        self._runtime.policy = policy
-        self._log("policy_loaded", _summary(policy))
-
     def _log(self, event: str, fields: dict[str, Any]) -> None:
         self._runtime.audit.note(event, self.policy.digest, fields)
 
-    def _all_handlers(self) -> Mapping[str, Handler]:
-        """Return the host's handlers, which it may change later, and behind them the tools given as functions."""
-        if self._catalog and self._catalog.handlers:
-            return ChainMap(self._handlers, self._catalog.handlers)  # type: ignore[arg-type]  # it is never written to
-        return self._handlers
-
-    def _open_audit_log(self, clock: Clock) -> AuditLog:
-        return AuditLog(self.settings.audit_target, clock, self.settings.audit_key, self._audit_processors)
-
-    def _find_meter_provider(self) -> None:
-        self._metrics.find_host_provider()
-
     def _poll_retention(self) -> None:
         self._retention.poll()
-
-
-def _summary(policy: Policy, history: bool = True) -> dict[str, Any]:
-    return {"name": policy.name, "tools": len(policy.tools), "quarantined": policy.quarantined, "history": history}

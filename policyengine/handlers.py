@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Iterable, Mapping
 
 from policyengine._text import closest
+from policyengine.catalog import Catalog
 from policyengine.dispatch.runtime import Handler
 from policyengine.policy import Policy
 from policyengine.settings import Settings
@@ -22,6 +24,13 @@ def handlers_by_name(handlers: Handlers | None, settings: Settings) -> Mapping[s
         hint = "pass a map, as in handlers={'refund': function}"
         raise settings.error("handlers", message="each function in a list needs a name of its own", hint=hint)
     return named
+
+
+def with_function_tools(handlers: Mapping[str, Handler], catalog: Catalog | None) -> Mapping[str, Handler]:
+    """Return the host's handlers, which it may change later, and behind them the tools given as functions."""
+    if catalog and catalog.handlers:
+        return ChainMap(handlers, catalog.handlers)  # type: ignore[arg-type]  # it is never written to
+    return handlers
 
 
 def check_handler_names(handlers: Mapping[str, Handler], policy: Policy, settings: Settings) -> None:

@@ -103,8 +103,16 @@ def test_the_main_commands_run(python, command, output):
     assert output in python("-m", "policyengine", *command.split())
 
 
-def test_every_command_can_be_imported(python):
-    python("-c", f"import {', '.join(f'policyengine.cli.{name}' for name in COMMANDS)}")
+def test_every_command_shows_its_help_or_names_an_extra(python):
+    script = f"""
+from contextlib import suppress
+from policyengine.cli import main
+for command in {list(COMMANDS)}:
+    with suppress(SystemExit):
+        main([command, "--help"])
+"""
+    output = python("-c", script)
+    assert output.count("usage: ") + output.count("` extra (") == len(COMMANDS)
 
 
 @pytest.mark.parametrize(

@@ -28,12 +28,17 @@ class Assembler:
 
     def __init__(self, policy: Policy, embedder: Embedder | None = None) -> None:
         self.policy = policy
+        self._embedder = embedder
         self._conditions = tuple(dict.fromkeys(rule.when for rules in policy.defer.values() for rule in rules))
         self._plans = lru_cache(_CACHED)(self._plan)
         self._offers = lru_cache(_CACHED)(lambda plan, *form: make_offer(plan, policy.tools, *form))
         self._lock = threading.Lock()
         # Embedding takes seconds, which belong to startup and not to some user's first search.
-        self._index = self._build_index(embedder) if embedder else None
+        self._index = self._build_index() if embedder else None
+
+    def for_policy(self, policy: Policy) -> Assembler:
+        """Return an assembler for another policy, with the same embedding model."""
+        return Assembler(policy, self._embedder)
 
     def plan(self, names: Mapping[str, Any], visible: frozenset[str] | None = None) -> Plan:
         """Decide which tools to load. `names` holds `session` and `facts`. `visible` leaves out every other tool."""
@@ -48,7 +53,7 @@ class Assembler:
     def search(self, query: str, limit: int, visible: frozenset[str] | None = None) -> list[Tool]:
         """Return the best tools for a query."""
         with self._lock:
-            self._index = self._index or self._build_index(None)
+            self._index = self._index or self._build_index()
         return self._index.search(query, limit, visible)
 
     def answer(
@@ -65,10 +70,10 @@ class Assembler:
         named = unavailable if visible is None else {tools[name].server for name in visible}.intersection(unavailable)
         return make_reply(query, self.search(query, limit, visible), offer, shown, unavailable, named)
 
-    def _build_index(self, embedder: Embedder | None) -> Index:
+    def _build_index(self) -> Index:
         from policyengine.assembly.search import Index  # a host that defers nothing never searches
 
-        return Index(list(self.policy.tools.values()), embedder)
+        return Index(list(self.policy.tools.values()), self._embedder)
 
     def _plan(self, budget: int, verdicts: tuple[bool | None, ...], visible: frozenset[str] | None) -> Plan:
         policy, verdict = self.policy, dict(zip(self._conditions, verdicts, strict=True))

@@ -42,7 +42,22 @@ class Misuse(PolicyEngineError):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit code."""
-    words = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a narrow terminal encoding must not turn a report into a traceback
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        options = _parse(list(sys.argv[1:] if argv is None else argv))
+        return int(options.run(options))
+    except (PolicyEngineError, MissingExtra) as error:
+        print(error, file=sys.stderr)
+        return 2 if isinstance(error, Misuse | MissingExtra) else 1
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except KeyboardInterrupt:
+        return 130
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="policyengine", description="Govern the tool use of LLM agents.")
     version = import_module("importlib.metadata").version("agent-policyengine") if "--version" in words else ""
     parser.add_argument("--version", action="version", version=f"agent-policyengine {version}")
@@ -53,16 +68,4 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = import_module(f"{__name__}.{name}")
             module.configure(command)
             command.set_defaults(run=module.run)
-    options = parser.parse_args(words)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a narrow terminal encoding must not turn a report into a traceback
-        sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        return int(options.run(options))
-    except (PolicyEngineError, MissingExtra) as error:
-        print(error, file=sys.stderr)
-        return 2 if isinstance(error, Misuse | MissingExtra) else 1
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
-    except KeyboardInterrupt:
-        return 130
+    return parser.parse_args(words)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from policyengine._extras import needs_extra
 from policyengine.audit import warn
 from policyengine.cli.deployment import add_deployment, open_engine
-from policyengine.cli.server import address_of, handle_signals, listen
+from policyengine.cli.server import address_of, handle_signals, http_server, listen
 from policyengine.engine import Engine
 from policyengine.settings.serve import filled, is_loopback
 
@@ -44,16 +44,5 @@ def run(options: argparse.Namespace) -> int:
 
 def _server(engine: Engine) -> uvicorn.Server:
     with needs_extra("serve"):
-        import uvicorn
-
         from policyengine.integrations.api.app import create_app
-    config = uvicorn.Config(
-        create_app(engine),
-        proxy_headers=False,
-        access_log=False,
-        log_level="warning",
-        server_header=False,
-        timeout_keep_alive=KEEP_ALIVE,
-        ws="none",
-    )
-    return uvicorn.Server(config)
+    return http_server(create_app(engine), timeout_keep_alive=KEEP_ALIVE)

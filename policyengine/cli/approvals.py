@@ -7,12 +7,12 @@ from datetime import UTC, datetime
 
 from policyengine import Answer, Approval
 from policyengine.cli import Misuse
-from policyengine.cli.deployment import add_deployment, open_engine
-from policyengine.cli.options import add_format
+from policyengine.cli.actions import add_action, whereabouts
+from policyengine.cli.deployment import open_engine
+from policyengine.cli.operations import add_by
 from policyengine.engine import Engine
 from policyengine.errors import ApprovalError
 from policyengine.integrations import display
-from policyengine.integrations.terminal import login_name
 
 # Characters of arguments for each call in a list. Past it the list says so, and `show` prints them all.
 LIST_ROOM = 300
@@ -38,27 +38,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
             answering.add_argument(
                 "--remember", action="store_true", help="also cover later calls, as `remember` allows"
             )
-
-
-def add_action(
-    actions: argparse._SubParsersAction[argparse.ArgumentParser], name: str, summary: str
-) -> argparse.ArgumentParser:
-    """Add one action, with the options that select a deployment and an output format."""
-    parser = actions.add_parser(name, help=summary, description=summary.capitalize() + ".")
-    add_deployment(parser)
-    add_format(parser)
-    return parser
-
-
-def add_by(parser: argparse.ArgumentParser) -> None:
-    """Add `--by`, the name that rules and the audit log see."""
-    parser.add_argument("--by", default=login_name(), metavar="NAME", help="your name (default: your login name)")
-
-
-def whereabouts(engine: Engine) -> str:
-    """Name the policy and store, for an empty list. A PostgreSQL URL is omitted, since it may hold a password."""
-    store = engine.settings.store
-    return f"under `{engine.policy.name}` in {'PostgreSQL' if store.startswith('postgres') else store}"
 
 
 def run(options: argparse.Namespace) -> int:

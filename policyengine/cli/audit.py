@@ -5,10 +5,9 @@ from __future__ import annotations
 import argparse
 from collections.abc import Iterator
 
-from policyengine.cli.operations import add_operation, open_operator
+from policyengine.cli.operations import add_operation, open_operator, operation_settings
 from policyengine.fleet.verify import Verification, verify
 from policyengine.integrations.display import as_json, inert
-from policyengine.settings import Settings
 
 # Problems that the text format lists. JSON has them all.
 MAX_SHOWN = 20
@@ -27,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """Verify the files, and exit with 1 if there is any problem."""
-    settings = Settings.load(options.config, store=options.store)
+    settings = operation_settings(options)
     checkpoints = []
     has_store = settings.store != "memory" and ("store" in settings.model_fields_set or not settings.store_is_missing)
     if has_store:

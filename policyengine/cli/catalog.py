@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
-import pkgutil
-import sys
 from collections.abc import Iterable, Iterator
-from contextlib import redirect_stdout, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from policyengine._text import printable
-from policyengine.catalog import UnusableTool, json_definitions
+from policyengine.catalog import UnusableTool
 from policyengine.catalog.definitions import unwrap
 from policyengine.catalog.tool import full_name
 from policyengine.cli import Misuse
+from policyengine.cli.importing import add_from, import_tools
 from policyengine.cli.options import add_format
 from policyengine.cli.proxy import add_config, load_proxy
 from policyengine.policy import catalog_files
@@ -33,28 +31,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_config(parser)
     add_format(parser)
     parser.add_argument("--check", action="store_true", help="write nothing, and fail if the saved lists are stale")
-
-
-def add_from(parser: argparse.ArgumentParser) -> None:
-    """Add `options.source`, which `import_tools` reads."""
-    summary = "import the tools from Python: the value that you pass to `Engine.load` as `tools`"
-    parser.add_argument("--from", dest="source", metavar="MODULE:ATTRIBUTE", help=summary)
-
-
-def import_tools(source: str) -> Servers:
-    """Import a list or map of functions and definitions, and return it as JSON definitions by server."""
-    if ":" not in source:
-        raise Misuse(printable(f"--from {source} names no attribute; write it as in --from shop.tools:TOOLS"))
-    sys.path.insert(0, os.getcwd())
-    try:
-        with redirect_stdout(sys.stderr):  # what the module prints must not corrupt `--format json`
-            tools = pkgutil.resolve_name(source)
-    except SystemExit:  # otherwise its exit code would pass for that of `--check`
-        advice = 'put its start-up code under `if __name__ == "__main__":`'
-        raise Misuse(printable(f"cannot import {source}: the module exits when it is imported; {advice}")) from None
-    except Exception as error:  # importing runs the module's code
-        raise Misuse(printable(f"cannot import {source}: {type(error).__name__}: {error}")) from None
-    return json_definitions([tools] if callable(tools) else tools)
 
 
 def run(options: argparse.Namespace) -> int:

@@ -24,6 +24,7 @@ from policyengine.cli.session import (
     trial_engine,
     trial_session,
 )
+from policyengine.cli.table import columns
 from policyengine.policy import Policy
 from policyengine.policy.model import Rule, always
 from policyengine.policy.sections import ResultRule, SourceRule
@@ -154,10 +155,7 @@ def _describe(explanation: Explanation, later: list[_LaterRule]) -> list[str]:
         rows += _rows(verdict.rule, verdict.result, _detail(verdict), verdict.description)
     for name, detail, description in later:
         rows += _rows(name, "after the call", detail, description)
-    name_width = max(len(name) for name, _, _ in rows)
-    result_width = max(len(result) for _, result, _ in rows)
-    table = [f"{name:{name_width}}  {result:{result_width}}  {detail}".rstrip() for name, result, detail in rows]
-    return [*lines, "", *table]
+    return [*lines, "", *columns(rows)]
 
 
 def _rows(rule: str, result: str, detail: str, description: str | None) -> list[tuple[str, str, str]]:

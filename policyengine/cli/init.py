@@ -17,7 +17,7 @@ from policyengine.authoring.lint import lint
 from policyengine.authoring.scaffold import read, starter
 from policyengine.catalog import Catalog
 from policyengine.cli import Misuse
-from policyengine.cli.catalog import add_from, import_tools
+from policyengine.cli.importing import add_from, import_tools
 from policyengine.cli.options import add_tools, read_tools
 from policyengine.errors import Finding, PolicyError
 from policyengine.policy.files import policy_files, read_catalogs

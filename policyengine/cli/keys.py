@@ -6,8 +6,9 @@ import argparse
 
 from policyengine._json import NotJson, loads, plain
 from policyengine.cli import Misuse
-from policyengine.cli.approvals import add_action, add_by, whereabouts
+from policyengine.cli.actions import add_action, whereabouts
 from policyengine.cli.deployment import open_engine
+from policyengine.cli.operations import add_by
 from policyengine.engine import Engine
 from policyengine.integrations import display
 from policyengine.integrations.terminal import ROOM

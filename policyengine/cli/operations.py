@@ -18,10 +18,15 @@ def add_operation(parser: argparse.ArgumentParser, *, name: bool = False, by: bo
     if name:
         parser.add_argument("--name", metavar="POLICY", help="a policy's `name` (default: every policy in the store)")
     if by:
-        parser.add_argument("--by", default=login_name(), metavar="NAME", help="your name (default: your login name)")
+        add_by(parser)
     parser.add_argument("--config", metavar="FILE", help="the deployment file (default: $POLICYENGINE_CONFIG)")
     parser.add_argument("--store", metavar="URL", help="the store (default: the `store` setting)")
     add_format(parser)
+
+
+def add_by(parser: argparse.ArgumentParser) -> None:
+    """Add `--by`, the name that rules and the audit log see."""
+    parser.add_argument("--by", default=login_name(), metavar="NAME", help="your name (default: your login name)")
 
 
 def operation_settings(options: argparse.Namespace) -> Settings:

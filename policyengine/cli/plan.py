@@ -14,6 +14,7 @@ from policyengine._text import printable
 from policyengine.assembly import SEARCH, Plan
 from policyengine.cli.options import add_format, add_parameters, add_policy
 from policyengine.cli.session import add_session, load_policies, read_facts, scope_hints, trial_engine, trial_session
+from policyengine.cli.table import columns
 from policyengine.errors import PolicyEngineError, SessionError
 from policyengine.policy import Policy
 from policyengine.session import Session
@@ -83,14 +84,13 @@ def _planned(path: str, session: Session) -> _Planned:
 def _table(plan: Plan) -> list[str]:
     loaded = [entry for entry in plan.tools if entry.loaded]
     deferred = [entry for entry in plan.tools if not entry.loaded]
-    rows = [(entry.name, entry.tokens, "loaded", entry.reason) for entry in loaded]
+    rows = [("TOOL", "TOKENS", "STATE", "WHY")]
+    rows += [(entry.name, f"{entry.tokens:,}", "loaded", entry.reason) for entry in loaded]
     if deferred:
         search = plan.tokens - sum(entry.tokens for entry in loaded)
-        rows.append((SEARCH, search, "loaded", "finds the deferred tools, and carries their menu"))
-    rows += [(entry.name, entry.tokens, "deferred", entry.reason) for entry in deferred]
-    width = min(max(len(name) for name in ["TOOL", *(row[0] for row in rows)]), 64)
-    lines = [f"{'TOOL':{width}}  TOKENS  STATE     WHY"]
-    lines += [f"{name:{width}}  {tokens:6,}  {state:8}  {why}" for name, tokens, state, why in rows]
+        rows.append((SEARCH, f"{search:,}", "loaded", "finds the deferred tools, and carries their menu"))
+    rows += [(entry.name, f"{entry.tokens:,}", "deferred", entry.reason) for entry in deferred]
+    lines = columns(rows, right_aligned=[1])
     filled = min(round(_BAR * plan.tokens / max(plan.budget, 1)), _BAR)
     lines += ["", f"[{'#' * filled:.<{_BAR}}] {plan.tokens:,} of {plan.budget:,} tokens resident (estimated)"]
     whole = sum(entry.tokens for entry in plan.tools)

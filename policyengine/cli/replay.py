@@ -7,7 +7,6 @@ import json
 import os
 import sqlite3
 import sys
-import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
@@ -20,7 +19,9 @@ from policyengine.authoring.replay.tally import Row
 from policyengine.catalog import SEARCH
 from policyengine.cli import Misuse
 from policyengine.cli.options import add_format, add_parameters, add_policy
+from policyengine.cli.progress import Progress
 from policyengine.cli.session import add_now, add_session, load_policies, read_facts, scope_hints
+from policyengine.cli.table import columns
 from policyengine.errors import PolicyEngineError
 from policyengine.policy import Policy
 
@@ -90,20 +91,18 @@ class _Replay:
         self.options = options
         self.policy = policy
         self.old = old
-        self.reader = Reader(assumed, self._bad_line, self._progress)
+        self._progress = Progress(lambda: f"{self.reader.lines:,} lines read, {self.tally.calls:,} calls replayed")
+        self.reader: Reader = Reader(assumed, self._bad_line, self._progress.update)
         self.tally = Tally()
         self.bad_lines = 0
         self.changes: Counter[str] = Counter()
         self.not_compared = 0
         self.searches = 0  # every policy allows these, so they compare nothing
         self.unjudged_results = 0  # calls for which either policy's `results` rules could not be applied
-        self._terminal = sys.stderr.isatty()
-        self._next_progress = time.monotonic() + 2
-        self._showing = False
 
     def listed(self) -> Iterator[tuple[Recorded, Verdict | None, Verdict]]:
         with ExitStack() as stack:
-            stack.callback(self._erase)
+            stack.callback(self._progress.erase)
             new = stack.enter_context(closing(Replayer(self.policy)))
             old = stack.enter_context(closing(Replayer(self.old))) if self.old else None
             for record in self.reader.calls(dict.fromkeys(self.options.files), self.policy.name):
@@ -113,10 +112,10 @@ class _Replay:
                 self.searches += record.tool == SEARCH
                 if now.output is None or (was and was.output is None):
                     self.unjudged_results += 1
-                self._progress()
+                self._progress.update()
                 is_listed = self._changed(was, now) if was else (self.options.list and _is_notable(now))
                 if is_listed:
-                    self._erase()
+                    self._progress.erase()
                     yield record, was, now
 
     def _changed(self, was: Verdict, now: Verdict) -> bool:
@@ -133,20 +132,8 @@ class _Replay:
     def _bad_line(self, file: str, line: int, cause: str) -> None:
         self.bad_lines += 1
         if self.bad_lines <= MAX_SHOWN:
-            self._erase()
+            self._progress.erase()
             print(printable(f"{file}:{line}: {cause}"), file=sys.stderr)
-
-    def _progress(self) -> None:
-        if (now := time.monotonic()) >= self._next_progress:
-            self._next_progress = now + (0.2 if self._terminal else 10)
-            self._showing = self._terminal
-            text = f"{self.reader.lines:,} lines read, {self.tally.calls:,} calls replayed"
-            print(text, end="\r" if self._terminal else "\n", file=sys.stderr, flush=True)
-
-    def _erase(self) -> None:
-        if self._showing:
-            print("\x1b[K", end="", file=sys.stderr, flush=True)
-            self._showing = False
 
 
 def _is_notable(verdict: Verdict) -> bool:
@@ -199,8 +186,7 @@ def _table(rows: list[Row]) -> list[str]:
         return []
     cells = [("CALLS", "VERDICT", "RULE", "FIRST")]
     cells += [(f"{row.calls:,}", row.effect + " (observed)" * row.observed, _why(row), row.first) for row in rows]
-    calls, effects, rules = (max(len(row[column]) for row in cells) for column in range(3))
-    return [*(f"{row[0]:>{calls}}  {row[1]:{effects}}  {row[2]:{rules}}  {row[3]}" for row in cells), ""]
+    return [*columns(cells, right_aligned=[0]), ""]
 
 
 def _summary(replay: _Replay) -> list[str]:

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from policyengine._extras import needs_extra
 from policyengine.cli import Misuse
 from policyengine.cli.deployment import add_deployment, open_engine
-from policyengine.cli.server import address_of, handle_signals, listen
+from policyengine.cli.server import address_of, handle_signals, http_server, listen
 from policyengine.engine import Engine
 from policyengine.settings.serve import filled, is_loopback, page_url
 
@@ -70,21 +70,10 @@ def _what_to_add(options: argparse.Namespace) -> str:
 
 def _server(engine: Engine) -> uvicorn.Server:
     with needs_extra("slack" if engine.settings.slack else "serve"):
-        import uvicorn
-
         from policyengine.integrations.page import create_app
 
         app = create_app(engine)
-    config = uvicorn.Config(
-        app,
-        root_path=urlsplit(page_url(engine.settings) or "").path,
-        proxy_headers=False,  # the peer's own address decides whether it is the sign-on proxy
-        access_log=False,  # someone may paste a token into the address bar
-        log_level="warning",
-        server_header=False,
-        ws="none",
-    )
-    return uvicorn.Server(config)
+    return http_server(app, root_path=urlsplit(page_url(engine.settings) or "").path)
 
 
 def _listen(engine: Engine, options: argparse.Namespace) -> socket.socket:

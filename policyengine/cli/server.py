@@ -1,4 +1,4 @@
-"""What the commands that serve HTTP share: their socket and their signals."""
+"""What the commands that serve HTTP share: their server, their socket and their signals."""
 
 from __future__ import annotations
 
@@ -6,10 +6,31 @@ import signal
 import socket
 import sys
 from threading import Thread
+from typing import TYPE_CHECKING, Any
 
+from policyengine._extras import needs_extra
 from policyengine.cli import Misuse
 from policyengine.engine import Engine
 from policyengine.errors import PolicyError
+
+if TYPE_CHECKING:
+    import uvicorn
+
+
+def http_server(app: Any, **options: Any) -> uvicorn.Server:
+    """Return a server for an ASGI app. `options` are further settings for uvicorn."""
+    with needs_extra("serve"):
+        import uvicorn
+    config = uvicorn.Config(
+        app,
+        proxy_headers=False,  # the peer's own address decides whether it is the sign-on proxy
+        access_log=False,  # someone may paste a token into the address bar
+        log_level="warning",
+        server_header=False,
+        ws="none",
+        **options,
+    )
+    return uvicorn.Server(config)
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -5,29 +5,17 @@ from __future__ import annotations
 import argparse
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
-from xml.etree import ElementTree
 
 from policyengine._text import printable
 from policyengine.cli import Misuse
-from policyengine.cli.findings import as_json, as_text
+from policyengine.cli.findings import as_text
 from policyengine.cli.options import add_format, add_parameters, add_tools, policy_paths, read_parameters, read_tools
-from policyengine.errors import Finding, PolicyError
+from policyengine.cli.suites import Suite, as_data, write_junit
+from policyengine.errors import PolicyError
 from policyengine.policy import parameters_by_policy
-from policyengine.testing import Case, Report, Result, load_cases, run_cases
+from policyengine.testing import load_cases, run_cases
 from policyengine.testing.discovery import names_tests
-
-
-@dataclass
-class _Suite:
-    """One policy's part of the run."""
-
-    policy: str
-    cases: list[Case] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)  # if there are any, no test runs
-    report: Report = field(default_factory=lambda: Report([]))
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -56,7 +44,7 @@ def run(options: argparse.Namespace) -> int:
         suite.report = run_cases(suite.cases)
     failed = [suite for suite in suites if not suite.report.passes(options.min_coverage)]
     if options.format == "json":
-        print(json.dumps({"passed": not failed, **_as_data(suites, options.min_coverage)}, indent=2))
+        print(json.dumps({"passed": not failed, **as_data(suites, options.min_coverage)}, indent=2))
     elif len(suites) == 1:
         print(_as_text(suites[0], options))
     else:
@@ -65,9 +53,7 @@ def run(options: argparse.Namespace) -> int:
         summary = f"{len(suites) - len(failed)} of {len(suites)} policies passed."
         print(printable(f"{summary} Failed: {', '.join(suite.policy for suite in failed)}") if failed else summary)
     if options.junit:
-        root = ElementTree.Element("testsuites")
-        root.extend([_as_junit(suite, options.min_coverage) for suite in suites])
-        _write(options.junit, root)
+        write_junit(options.junit, suites, options.min_coverage)
     return int(bool(failed))
 
 
@@ -79,19 +65,19 @@ def percentage(text: str) -> float:
     return number
 
 
-def _load_suites(options: argparse.Namespace) -> list[_Suite]:
+def _load_suites(options: argparse.Namespace) -> list[Suite]:
     try:
         tests = _tests_by_policy(policy_paths(options, options.paths))
         parameters = parameters_by_policy(list(tests), read_parameters(options))
         tools = read_tools(options)
     except PolicyError as error:  # in a --config or --tools file; it must still reach the JSON and JUnit output
-        return [_Suite(options.paths[0] if options.paths else options.config, findings=error.findings)]
+        return [Suite(options.paths[0] if options.paths else options.config, findings=error.findings)]
     suites = []
     for policy, files in tests.items():
         try:
-            suites.append(_Suite(policy, load_cases(policy, *files, tools=tools, parameters=parameters[policy])))
+            suites.append(Suite(policy, load_cases(policy, *files, tools=tools, parameters=parameters[policy])))
         except PolicyError as error:
-            suites.append(_Suite(policy, findings=error.findings))
+            suites.append(Suite(policy, findings=error.findings))
     return suites
 
 
@@ -110,7 +96,7 @@ def _tests_by_policy(paths: Sequence[str]) -> dict[str, list[str]]:
     return tests
 
 
-def _select(suites: list[_Suite], match: str) -> list[_Suite]:
+def _select(suites: list[Suite], match: str) -> list[Suite]:
     """Keep the tests that `-k` selects, and the policies that have one or that could not be loaded."""
     total = sum(len(suite.cases) for suite in suites)
     for suite in suites:
@@ -120,81 +106,10 @@ def _select(suites: list[_Suite], match: str) -> list[_Suite]:
     raise Misuse(f"none of the {total} tests has {match!r} in its name")
 
 
-def _as_text(suite: _Suite, options: argparse.Namespace) -> str:
+def _as_text(suite: Suite, options: argparse.Namespace) -> str:
     if suite.findings:
         return as_text(suite.findings)
     report = suite.report
     summary = f"{report} {report.shortfall(options.min_coverage)}".strip()
     passed = [str(result) for result in report.results if not result.failure]
     return "\n".join([*passed, "", summary]) if options.verbose and passed else summary
-
-
-def _as_data(suites: list[_Suite], min_coverage: float) -> dict[str, Any]:
-    findings = list(dict.fromkeys(finding for suite in suites for finding in suite.findings))
-    overall = Report([result for suite in suites for result in suite.report.results])
-    policies = [
-        {
-            "policy": suite.policy,
-            "passed": suite.report.passes(min_coverage),
-            "coverage": None if suite.findings else _coverage_data(suite.report),
-        }
-        for suite in suites
-    ]
-    return {
-        "findings": json.loads(as_json(findings)),
-        "tests": [_result_data(result) for result in overall.results],
-        "coverage": None if findings else _coverage_data(overall),
-        "policies": policies,
-    }
-
-
-def _coverage_data(report: Report) -> dict[str, Any]:
-    return {"percent": report.coverage, "rules": len(report.rules), "unexercised": report.unexercised}
-
-
-def _result_data(result: Result) -> dict[str, Any]:
-    case = result.case
-    return {
-        "name": case.name,
-        "policy": case.policy_path,
-        "file": case.file,
-        "line": case.line,
-        "passed": not result.failure,
-        "failure": asdict(result.failure) if result.failure else None,
-        "exercised": sorted(result.exercised),
-    }
-
-
-def _as_junit(suite: _Suite, min_coverage: float) -> ElementTree.Element:
-    """Build JUnit XML that includes every cause of a failed run, so that a dashboard cannot show it as passed."""
-    parent = ElementTree.Element("testsuite", name=printable(suite.policy))
-    report = suite.report
-
-    def add(name: str, file: str, line: int = 1, seconds: float = 0) -> ElementTree.Element:
-        place = {"classname": printable(file), "file": printable(file), "line": str(line)}
-        return ElementTree.SubElement(parent, "testcase", place, name=printable(name), time=f"{seconds:.3f}")
-
-    for result in report.results:
-        element = add(result.case.name, result.case.file, result.case.line, result.seconds)
-        if failure := result.failure:
-            message = printable(f"expected {failure.expected}; actual: {failure.actual}")
-            ElementTree.SubElement(element, "failure", message=message).text = str(failure)
-    for finding in suite.findings:
-        element = add(f"{finding.code} at line {finding.line}", finding.file, finding.line)
-        ElementTree.SubElement(element, "error", message=printable(finding.message)).text = str(finding)
-    if min_coverage and not suite.findings:
-        element = add("rule coverage", suite.policy)
-        if shortfall := report.shortfall(min_coverage):
-            ElementTree.SubElement(element, "failure", message=shortfall).text = printable(" ".join(report.unexercised))
-    for name, path in ("tests", "testcase"), ("failures", "*/failure"), ("errors", "*/error"):
-        parent.set(name, str(len(parent.findall(path))))
-    return parent
-
-
-def _write(path: Path, root: ElementTree.Element) -> None:
-    ElementTree.indent(root)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True))
-    except OSError as error:
-        raise Misuse(f"cannot write {path}: {error.strerror}") from None

@@ -12,38 +12,17 @@ from dataclasses import replace
 from policyengine import cel
 from policyengine.errors import Finding
 from policyengine.policy.checked import CheckedDocument, Coverage, Trees, Variants
-from policyengine.policy.checker import RuleChecker, field_of
+from policyengine.policy.checker import RuleChecker
 from policyengine.policy.expression import Expression
+from policyengine.policy.expression_checker import ExpressionChecker, field_of
 from policyengine.policy.grouping import Group
 from policyengine.policy.parse import ParsedRule
 from policyengine.policy.report import Report
 from policyengine.policy.selection import Selector
 
 
-class BaseChecker(RuleChecker):
+class _BaseExpressionChecker(ExpressionChecker):
     """Reports only what a particular tool of the extender causes, and names that tool."""
-
-    def _members(self, category: ParsedRule, coverage: Coverage) -> frozenset[str]:
-        items = self._document.added.get(category.id, [])
-        for item in items:  # these are written in the extender's file, and must name its tools
-            if finding := self._names.problem(category, item):
-                self._report.add(finding)
-        added = Selector(self._tools.definitions).resolve(tuple(item.value for item in items)) if items else frozenset()
-        return super()._members(category, coverage) | added
-
-    def _check_category_name(self, category: ParsedRule, members: frozenset[str]) -> None:
-        pass
-
-    def _check_tool_names(self, rule: ParsedRule) -> None:
-        pass
-
-    def _check_unused_variables(self) -> None:
-        pass
-
-    def _select(self, rule: ParsedRule) -> Group:
-        if rule.section == "exceptions" and not self._document.applies(rule):
-            return self._grouper.group(())
-        return super()._select(rule)
 
     def _report_variants(
         self, rule: ParsedRule, name: str, expression: Expression, variants: Variants, group: Group
@@ -71,6 +50,34 @@ class BaseChecker(RuleChecker):
                 self._report.add(named)
                 return
             self._report.add_for_tools([name], named)
+
+
+class BaseChecker(RuleChecker):
+    """Selects among the extender's tools, and skips what the check against the base's own catalog has covered."""
+
+    _expression_checker = _BaseExpressionChecker
+
+    def _members(self, category: ParsedRule, coverage: Coverage) -> frozenset[str]:
+        items = self._document.added.get(category.id, [])
+        for item in items:  # these are written in the extender's file, and must name its tools
+            if finding := self._names.problem(category, item):
+                self._report.add(finding)
+        added = Selector(self._tools.definitions).resolve(tuple(item.value for item in items)) if items else frozenset()
+        return super()._members(category, coverage) | added
+
+    def _check_category_name(self, category: ParsedRule, members: frozenset[str]) -> None:
+        pass
+
+    def _check_tool_names(self, rule: ParsedRule) -> None:
+        pass
+
+    def _check_unused_variables(self) -> None:
+        pass
+
+    def _select(self, rule: ParsedRule) -> Group:
+        if rule.section == "exceptions" and not self._document.applies(rule):
+            return self._expressions.grouper.group(())
+        return super()._select(rule)
 
 
 def provoked_by(finding: Finding, tool: str, extender: str | None) -> Finding:

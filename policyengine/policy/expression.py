@@ -10,8 +10,8 @@ from msgspec import Struct
 from policyengine import cel
 from policyengine.cel.errors import Severity
 from policyengine.errors import Finding
-from policyengine.policy.reader import quoted_form
 from policyengine.policy.source import Node, ReadError
+from policyengine.policy.yaml_hints import quoted_form
 
 # A message is a few sentences for a model or an approver. A longer one is refused.
 MAX_MESSAGE = 10_000

@@ -12,8 +12,9 @@ from policyengine.errors import Finding
 from policyengine.filtering.detectors import DETECTORS
 from policyengine.filtering.masking import Masker
 from policyengine.policy.kinds import NAMES, TEXT, Kind, expected
-from policyengine.policy.reader import BROKEN, quoted_form
+from policyengine.policy.reader import BROKEN
 from policyengine.policy.source import Node, ReadError
+from policyengine.policy.yaml_hints import quoted_form
 
 # Fewer tokens than this would not hold the note that says how much was cut.
 MIN_TOKENS = 50

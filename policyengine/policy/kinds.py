@@ -13,8 +13,9 @@ from msgspec import Struct
 from policyengine._text import suggest
 from policyengine.errors import Finding
 from policyengine.policy.expression import Expression, read_expression, read_message
-from policyengine.policy.reader import BROKEN, quoted_form
+from policyengine.policy.reader import BROKEN
 from policyengine.policy.source import Node, ReadError
+from policyengine.policy.yaml_hints import quoted_form
 
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _DURATION = r"(?:[0-9]{1,10}(?:\.[0-9]{1,6})?[dhms]){1,4}"

@@ -10,8 +10,8 @@ from policyengine.cel.functions.provenance import may_hold_text
 from policyengine.cel.tree import Typed
 from policyengine.errors import Finding
 from policyengine.policy.checked import CheckedDocument
-from policyengine.policy.checker import field_of
 from policyengine.policy.expression import Expression, finding_at
+from policyengine.policy.expression_checker import field_of
 from policyengine.policy.fields import Field
 from policyengine.policy.polarity import signed_nodes
 from policyengine.policy.report import Report

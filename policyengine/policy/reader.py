@@ -13,6 +13,7 @@ from yaml.reader import Reader, ReaderError
 
 from policyengine.errors import Finding, PolicyError
 from policyengine.policy.source import Node, ReadError, Source
+from policyengine.policy.yaml_hints import quoted_form, syntax_error
 
 # 10,000 rules take about 1 MB. A larger file is refused before it is parsed.
 MAX_BYTES = 16 * 1024 * 1024
@@ -33,8 +34,6 @@ _NUMBER = re.compile(
     r"|[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?|[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN)"
 )
 _OLD_LINE_BREAK = re.compile("[\x85\u2028\u2029]")
-_ENTRY = re.compile(r"\s*(?:- +)?([\w:.-]+): +(\S.*)")
-_BEFORE_COMMENT = re.compile(r"""(?:[^'"]|'[^']*'|"[^"]*")*?(?= +#)""")  # a `#` outside any quotes
 
 
 def read_yaml(path: str | os.PathLike[str]) -> Node:
@@ -91,33 +90,6 @@ def _open(file: str) -> Source:
     return source
 
 
-def quoted_form(source: Source, offset: int) -> str:
-    """Return a hint that shows the line at `offset` with its value in quotes."""
-    number, column = source.position(offset)
-    line = source.lines[number - 1]
-    if len(line) > 300 or not (entry := _ENTRY.match(line)):
-        return "put the value in quotes"
-    code = _BEFORE_COMMENT.match(line, entry.start(2))
-    key, value = entry[1], code[0] if code and column <= code.end() else entry[2].rstrip()
-    if key not in ("when", "value") and re.match(r"\{\s*[\w-]+: ", value):
-        return "inside `{...}`, put quotes around a value that holds `,`, `[`, `{` or `: `, or starts with `!` or `*`"
-    if re.fullmatch(r"\[[^\[\]]*\]" if key == "tools" else r"\[[\w\s,*?.-]*\*[\w\s,*?.-]*\]", value):
-        items = [item.strip() for item in value[1:-1].split(",")]
-        quoted = [_quote(item) if re.match(r"(?!['\"]).*[*!]", item) else item for item in items]
-        return f"quote it: {key}: [{', '.join(quoted)}]"
-    if re.fullmatch(r'"[^"]*\\[^"]*"', value):
-        return f"use single quotes: {key}: {_single_quote(value[1:-1])}"
-    return f"quote it: {key}: {_quote(value)}"
-
-
-def _quote(text: str) -> str:
-    return f'"{text}"' if "'" in text and '"' not in text and "\\" not in text else _single_quote(text)
-
-
-def _single_quote(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
-
-
 class _Composer:
     """Builds nodes from parser events, within the limits on depth and aliases."""
 
@@ -142,26 +114,8 @@ class _Composer:
                     raise self.error(event, "yaml-syntax", "a file holds one document", "move this to its own file")
                 self.next()
         except yaml.MarkedYAMLError as error:
-            raise ReadError(self.syntax_error(error)) from None
+            raise ReadError(syntax_error(self.source, error)) from None
         return root
-
-    def syntax_error(self, error: Any) -> Finding:
-        unclosed = error.context_mark and not re.search("block (mapping|collection)", error.context)
-        start = (error.context_mark if unclosed else error.problem_mark).index
-        line, column = self.source.position(start)
-        text = self.source.lines[line - 1]
-        entry = _ENTRY.match(text)
-        if "\t" in text[: len(text) - len(text.lstrip())] or "tab character" in error.problem:
-            hint, start = "indent with spaces, not tabs", error.problem_mark.index
-        elif "\xa0" in text:
-            hint = "this line has a no-break space; type a plain one"
-        elif text.startswith("```"):
-            hint = "remove the Markdown fence"
-        elif entry and column > entry.start(2):
-            hint = quoted_form(self.source, start)
-        else:
-            hint = "check the indentation, and that each key ends with `: `"
-        return self.source.finding("yaml-syntax", f"{error.problem} {error.context or ''}".strip(), hint, start=start)
 
     def error(self, event: Any, code: str, message: str, hint: str = "") -> ReadError:
         return ReadError(
