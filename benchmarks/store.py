@@ -1,4 +1,4 @@
-"""What durability costs: a keyed, limited call against two bare commits, on an empty store and on a full one."""
+"""What durability costs: a keyed, limited call against two bare SQLite commits, and against DBOS on PostgreSQL."""
 
 import itertools
 import multiprocessing
@@ -6,11 +6,13 @@ import resource
 import sqlite3
 import tempfile
 import time
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from benchmarks.timing import percentiles, race, show, table
 from policyengine import Engine
 from tests.postgres import Postgres, binaries
+from tests.relay import Relay
 
 POLICY = """version: 1
 name: bench
@@ -18,11 +20,14 @@ scopes: {all: {tools: pay, granted: true}}
 idempotency: {once: {tools: pay, key: args.order}}
 limits: {daily: {tools: pay, per: session.user, amount: args.amount, max: 1000000000, window: 24h}}
 """
+WITH_STATE = """state: {last: {tools: pay, value: args.order}}
+deny: {in_order: {tools: pay, when: has(state.last) && args.order <= state.last}}
+"""
 SCHEMA = {"properties": {"order": {"type": "integer"}, "amount": {"type": "number"}}, "required": ["order", "amount"]}
 
 
-def load(folder, store):
-    (policy := folder / "policy.yaml").write_text(POLICY)
+def load(folder, store, rules=POLICY):
+    (policy := folder / "policy.yaml").write_text(rules)
     tools, handlers = [{"name": "pay", "input_schema": SCHEMA}], {"pay": lambda **_: "paid"}
     return Engine.load(policy, tools=tools, handlers=handlers, store=store, audit=folder / "audit.jsonl")
 
@@ -68,6 +73,50 @@ def commits(folder):
     table("A keyed, limited call on SQLite", ["Work", "Time", "Ratio"], rows)
 
 
+@contextmanager
+def dbos_payer(url):
+    """A workflow of one step, keyed by its workflow id, as DBOS advises for idempotency. It enforces no limit."""
+    from dbos import DBOS, SetWorkflowID  # here, so that it is no part of the memory that `sessions` measures
+
+    DBOS(config={"name": "bench", "system_database_url": url, "log_level": "ERROR"})
+
+    @DBOS.step()
+    def charge(order, amount):
+        return "paid"
+
+    @DBOS.workflow()
+    def workflow(order, amount):
+        return charge(order, amount)
+
+    DBOS.launch()
+    orders = itertools.count()
+
+    def pay():
+        order = next(orders)
+        with SetWorkflowID(f"pay-{order}"):
+            assert workflow(order, 1) == "paid"
+
+    yield pay
+    DBOS.destroy()
+
+
+def network(folder, server):
+    """Each contender has a database and a relay of its own. The fewest of 20 counts leaves out background queries."""
+    with ExitStack() as stack:
+        contenders, relays = {}, {}
+        for name, rules in {"DBOS": None, "Keyed and limited": POLICY, "With `state`": POLICY + WITH_STATE}.items():
+            relays[name] = stack.enter_context(Relay(server, delay=0.001))
+            url = relays[name].url(server.create_database())
+            if rules:
+                contenders[name] = payer(stack.enter_context(load(folder, url, rules)))
+            else:
+                contenders[name] = stack.enter_context(dbos_payer(url))
+        trips = {name: min(relays[name].count(pay) for _ in range(20)) for name, pay in contenders.items()}
+        times = race(contenders, rounds=21, seconds=0.2)
+    rows = [[name, trips[name], show(time), f"{times['DBOS'] / time:.1f}×"] for name, time in times.items()]
+    table("PostgreSQL with 1 ms added to each round trip", ["Call", "Round trips", "Time", "Speed against DBOS"], rows)
+
+
 def _work(engine, user, results):
     pay, samples = payer(engine, user), []
     for _ in range(500):
@@ -108,6 +157,7 @@ def main():
         if binaries():
             with Postgres() as server:
                 rows += [workers(folder, "PostgreSQL", server.url(), count) for count in (1, 8)]
+                network(folder, server)  # after the forks, since it starts threads
         table(
             "Keyed, limited calls from several processes", ["Store", "Workers", "Median", "p99", "Calls a second"], rows
         )
