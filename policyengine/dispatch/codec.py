@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -43,19 +44,24 @@ def encode(value: Any) -> Any:
     raise CelError("this value cannot be stored")
 
 
-def decode(value: Any) -> Any:
-    """Convert what `encode` returned back to a CEL value."""
-    if isinstance(value, list):
-        return [decode(item) for item in value]
-    if not isinstance(value, dict):
+def decode(text: str) -> Any:
+    """Parse JSON that holds what `encode` returned, back into CEL values."""
+    return _decoder.decode(text)
+
+
+def _decode_object(value: dict[str, Any]) -> Any:
+    if "$" not in value:
         return value
-    match value.get("$"):
+    match value["$"]:
         case ["map", pairs]:
-            return {key: decode(item) for key, item in pairs}
+            return dict(pairs)
         case ["timestamp", text]:
             return datetime.fromisoformat(text)
         case ["duration", parts]:
             return timedelta(*parts)
         case ["bytes", text]:
             return bytes.fromhex(text)
-    return {key: decode(item) for key, item in value.items()}
+    return value
+
+
+_decoder = json.JSONDecoder(object_hook=_decode_object)

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 from policyengine._json import digest
@@ -26,6 +27,7 @@ from policyengine.store import state as records
 from policyengine.store.state import WHOLE_MAP, StateRecord
 
 Place = tuple[str, str]  # a name and a slot
+TypedKey = tuple[type, Any]  # in a dict, `True` alone would find the entry of `1`
 UNCLEARABLE = "- -"  # a mark is a call's id and a rule's name; this one names no rule, so no rule's success clears it
 
 # The timeout is in seconds, and sized for a batch of slow tools ahead in the queue.
@@ -44,7 +46,8 @@ def slot_of(key: Any) -> str:
     return digest(key)[:32]
 
 
-def suspects_of(whole: StateRecord) -> dict[str, int]:
+@lru_cache(maxsize=16)  # it is asked for each entry of a map
+def suspects_of(whole: StateRecord) -> Mapping[str, int]:
     """Return the epoch at which each of a map's slots became suspect. `WHOLE_MAP` stands for every slot."""
     return json.loads(whole.entry)[1] or {}
 
@@ -52,7 +55,7 @@ def suspects_of(whole: StateRecord) -> dict[str, int]:
 def with_suspects(whole: StateRecord, slots: list[str]) -> StateRecord:
     """Return a map's own record in its next epoch, with these slots suspect from then on."""
     epoch = whole.epoch + 1
-    suspects = suspects_of(whole) | dict.fromkeys(slots, epoch)
+    suspects = {**suspects_of(whole), **dict.fromkeys(slots, epoch)}
     return whole._replace(entry=json.dumps([None, suspects]), epoch=epoch)
 
 
@@ -79,8 +82,8 @@ class StateView:
         self._request = request
         self._lock = lock
         self._records: dict[Place, StateRecord] = {}
-        self._entries: dict[Place, list[Any]] = {}  # decoded: the key and the value
-        self._keys: dict[str, list[Any]] = {}
+        self._values: dict[Place, Any] = {}
+        self._maps: dict[str, dict[TypedKey, Any]] = {}  # those that have been read whole
         self._sizes: dict[str, int] = {}
         self.wait: Wait | None = None  # what stopped a read, so that the call must wait and be judged again
         self.found_in_doubt: list[str] = []  # the names that could not be read for that reason
@@ -118,22 +121,25 @@ class StateView:
 
     def value(self, place: Place) -> Any:
         """Return an entry's value, or None if it is absent. Raises `CelError` if it is in doubt."""
-        if place not in self._entries:
-            record = self.record(place)
-            if record.doubt or record.epoch < self._trusted_since(place):
-                raise self._doubt(place[0], record)
-            self._entries[place] = decode(json.loads(record.entry))
-        return self._entries[place][1]
+        if place not in self._values:
+            _, self._values[place] = decode(self._readable(place).entry)
+        return self._values[place]
+
+    def value_at(self, name: str, key: Any) -> Any:
+        """Like `value`, for a key of a map. A rule that walks the map is spared hashing each key."""
+        if name in self._maps and (value := self._maps[name].get((type(key), key))) is not None:
+            return value
+        return self.value((name, slot_of(key)))
 
     def keys_of(self, name: str) -> list[Any]:
         """Return a map's keys. Raises `CelError` if any entry is in doubt."""
-        if name not in self._keys:
+        if name not in self._maps:
             slots = sorted(self._fetch(name, None) - {WHOLE_MAP, ""})
             if self._trusted_since((name, WHOLE_MAP)):
                 raise self._doubt(name, StateRecord())
-            present = [(name, slot) for slot in slots if self.value((name, slot)) is not None]
-            self._keys[name] = [self._entries[place][0] for place in present]
-        return self._keys[name]
+            entries = decode("[" + ",".join(self._readable((name, slot)).entry for slot in slots) + "]")
+            self._maps[name] = {(type(key), key): value for key, value in entries if value is not None}
+        return [key for _, key in self._maps[name]]
 
     def size_of(self, name: str) -> int:
         """Count a map's entries, without reading them unless some may be in doubt."""
@@ -143,6 +149,12 @@ class StateView:
             size = records.count(caller.runtime.store, caller.key, name)
             self._sizes[name] = len(self.keys_of(name)) if size is None else size
         return self._sizes[name]
+
+    def _readable(self, place: Place) -> StateRecord:
+        record = self.record(place)
+        if record.doubt or record.epoch < self._trusted_since(place):
+            raise self._doubt(place[0], record)
+        return record
 
     def _trusted_since(self, place: Place) -> int:
         """Return the epoch in or after which an entry must have been written to be readable."""
@@ -157,8 +169,8 @@ class StateView:
         self._check_access()
         caller = self._request.caller
         found = records.get(caller.runtime.store, caller.key, name, slots)
-        for slot in (*found, *(slots or ())):
-            self._records.setdefault((name, slot), found.get(slot, StateRecord()))
+        for slot, record in (dict.fromkeys(slots or (), StateRecord()) | found).items():
+            self._records.setdefault((name, slot), record)
         return set(found)
 
     def _check_access(self) -> None:
@@ -182,12 +194,19 @@ class _Layer(_Entries):
         self._state = state
         self._policy = policy
         self._layer = layer
+        self._maps: dict[str, _Map] = {}
 
     def _read(self, key: Any) -> Any:
-        name = layered(self._layer, key) if isinstance(key, str) else ""
+        if not isinstance(key, str):
+            return None
+        if key in self._maps:
+            return self._maps[key]
+        name = layered(self._layer, key)
         if name not in self._policy.state or not self._owns(name):
             return None
-        return _Map(self._state, name) if self._policy.state[name] else self._state.value((name, ""))
+        if self._policy.state[name]:
+            return self._maps.setdefault(key, _Map(self._state, name))
+        return self._state.value((name, ""))
 
     def __iter__(self) -> Iterator[str]:
         names = (name.removeprefix(layered(self._layer, "")) for name in self._policy.state if self._owns(name))
@@ -207,7 +226,7 @@ class _Map(_Entries):
         self._name = name
 
     def _read(self, key: Any) -> Any:
-        return self._state.value((self._name, slot_of(key))) if isinstance(key, str | int | float) else None
+        return self._state.value_at(self._name, key) if isinstance(key, (str, int, float)) else None
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._state.keys_of(self._name))

@@ -21,7 +21,7 @@ def get(sql: Sql, session: str, name: str, slots: tuple[str, str] | None = None)
     """Return the records of two slots, or of all, by slot."""
     query = "SELECT slot, entry, doubt, epoch FROM pe_state WHERE session = ? AND name = ?"
     rows = sql(query + " AND slot IN (?, ?)", session, name, *slots) if slots else sql(query, session, name)
-    return {slot: StateRecord(*row) for slot, *row in rows}
+    return {slot: StateRecord(entry, doubt, epoch) for slot, entry, doubt, epoch in rows}
 
 
 def count(sql: Sql, session: str, name: str) -> int | None:
