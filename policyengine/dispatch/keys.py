@@ -12,6 +12,7 @@ from policyengine.errors import ApprovalError
 from policyengine.policy.sections import Idempotency
 from policyengine.store import Sql, approvals, keys, limits
 from policyengine.store.approvals import ApprovalRecord, Query
+from policyengine.store.clauses import could_be_id
 from policyengine.store.keys import KeyRecord
 
 _ID_LENGTH = 40  # of a stored key; the rest of `UnknownCall.key` names the attempt
@@ -129,8 +130,7 @@ class Keys:
         )
 
     def _find(self, sql: Sql, key: str) -> KeyRecord:
-        is_wellformed = key.isascii() and key.isalnum()
-        record = keys.get(sql, self._runtime.policy.name, key[:_ID_LENGTH]) if is_wellformed else None
+        record = keys.get(sql, self._runtime.policy.name, key[:_ID_LENGTH]) if could_be_id(key) else None
         if record is None or record.status_at(self._runtime.now()) != "unknown":
             raise ApprovalError(f"the key {key!r} has no unknown outcome: it may have been resolved already")
         if key != _attempt_key(record):

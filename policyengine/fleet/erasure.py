@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from policyengine.dispatch.approvals import event_fields
 from policyengine.dispatch.caller import checked_name
 from policyengine.fleet.blocks import Log
 from policyengine.store import Store, erasure
@@ -35,8 +36,7 @@ def erase(
     wait_for_workers()
     withdrawn = 0
     for record in erasure.delete_approvals(store, name, user, now):
-        fields = {field: getattr(record, field) for field in ("session", "user", "request", "tool", "call")}
-        log("approval", fields | {"approval": record.id, "status": "withdrawn", "rule": record.rules[0]})
+        log("approval", event_fields(record) | {"status": "withdrawn", "rule": record.rules[0]})
         withdrawn += 1
     erasure.empty_sessions(store)
     erased = Erased(sessions, withdrawn, erasure.empty_keys(store, name, user))

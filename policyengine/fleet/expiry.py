@@ -11,16 +11,11 @@ from policyengine.store import approvals
 # The most at a time, so that a backlog cannot hold up the heartbeat.
 BATCH = 100
 
-_OVERDUE = (
-    "SELECT id, topic FROM pe_approvals WHERE policy = ? AND status IN ('pending', 'gathering', 'approved') "
-    f"AND expires <= ? LIMIT {BATCH}"
-)
-
 
 def expire_approvals(runtime: Runtime) -> None:
     """Mark and log the open approvals that are overdue, each once among all workers. Raises `StoreError`."""
     name = runtime.policy.name
-    for id, topic in runtime.store(_OVERDUE, name, runtime.now()):
+    for id, topic in approvals.overdue(runtime.store, name, runtime.now(), BATCH):
         with runtime.store.transaction(topic, durable=False) as sql:
             record = approvals.get(sql, name, id)
             if record and record.is_open:

@@ -16,9 +16,9 @@ from policyengine._process import PerProcess, Ticker
 from policyengine.audit import warn
 from policyengine.dispatch.runtime import Runtime
 from policyengine.errors import PolicyError, StoreError
-from policyengine.fleet.blocks import Blocklist
+from policyengine.fleet.blocklist import Blocklist
 from policyengine.fleet.expiry import expire_approvals
-from policyengine.fleet.status import REPORT_INTERVAL, checkpoint, release, wall_clock
+from policyengine.fleet.report import REPORT_INTERVAL, checkpoint, release, wall_clock
 from policyengine.fleet.watch import errors_only
 from policyengine.store import approvals, keys, workers
 from policyengine.store.workers import WorkerRecord

@@ -14,7 +14,8 @@ from policyengine.errors import StoreError
 from policyengine.fleet.blocks import Blocks
 from policyengine.fleet.erasure import Erased, erase
 from policyengine.fleet.heartbeat import STALE_AFTER
-from policyengine.fleet.status import FleetStatus, checkpoint, read_status, wall_clock
+from policyengine.fleet.report import checkpoint, wall_clock
+from policyengine.fleet.status import FleetStatus, read_status
 from policyengine.settings import Settings
 from policyengine.store import Store, open_store, workers
 from policyengine.store.workers import WorkerRecord

@@ -2,22 +2,15 @@
 
 from __future__ import annotations
 
-import os
-import platform
-import time
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cache
-from importlib import import_module
 
-from policyengine.audit import AuditLog
 from policyengine.dispatch.runtime import moment
 from policyengine.fleet.blocks import Block, Blocks
-from policyengine.store import Store, approvals, keys, workers
+from policyengine.fleet.report import wall_clock
+from policyengine.store import Store, approvals, keys, retention, workers
 from policyengine.store.workers import WorkerRecord
 
-# Seconds between the reports of a worker in which nothing changes.
-REPORT_INTERVAL = 5.0
 # Seconds without a report after which a worker counts as dead.
 DEAD_AFTER = 20.0
 
@@ -58,7 +51,7 @@ class FleetStatus:
 def read_status(store: Store, blocks: Blocks, now: int, name: str | None) -> FleetStatus:
     """Return the status of one policy name, or of all."""
     live = [worker for worker in live_workers(store) if name in (None, worker.name)]
-    names = [name] if name else sorted({*(worker.name for worker in live), *workers.policy_names(store)})
+    names = [name] if name else sorted({*(worker.name for worker in live), *retention.policy_names(store)})
     return FleetStatus(
         workers=live,
         blocks=[block for block in blocks.active() if name is None or block.name in (None, name)],
@@ -71,39 +64,6 @@ def live_workers(store: Store) -> list[Worker]:
     """Return the workers that have reported lately, by policy name, host and process id."""
     records = workers.live(store, wall_clock() - int(DEAD_AFTER * 10**6))
     return sorted(map(_public, records), key=lambda worker: (worker.name, worker.host, worker.pid))
-
-
-def checkpoint(audit: AuditLog, name: str) -> WorkerRecord:
-    """Return this process's record as if it had stopped, with the newest link of its hash chain."""
-    chain = audit.chain.get()
-    seq, mac = chain.newest
-    return WorkerRecord(
-        id=chain.worker,
-        policy=name,
-        running=False,
-        seen=wall_clock(),
-        host=platform.node(),
-        pid=os.getpid(),
-        started=int(chain.started * 10**6),
-        log=audit.target,
-        seq=seq,
-        mac=mac.decode(),
-    )
-
-
-def wall_clock() -> int:
-    """Return the real time in microseconds. Whether a process is alive does not depend on an engine's `clock`."""
-    return time.time_ns() // 1000
-
-
-@cache
-def release() -> str:
-    """Return the installed version of this package."""
-    metadata = import_module("importlib.metadata")  # slow to import, and a short-lived process never needs it
-    try:
-        return str(metadata.version("agent-policyengine"))
-    except metadata.PackageNotFoundError:
-        return "unknown"
 
 
 def _public(record: WorkerRecord) -> Worker:

@@ -6,34 +6,22 @@ order, and memory grows with the number of workers but not with the number of li
 
 from __future__ import annotations
 
-import gzip
-import json
 import os
 import platform
-import re
-import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import islice
 from typing import Literal, NamedTuple
 
 from policyengine._chain import Link, mac_function, read_link
 from policyengine.dispatch.runtime import moment
-from policyengine.errors import PolicyEngineError
+from policyengine.fleet.log_lines import after_torn_lines, is_fragment, read_lines, time_of
 from policyengine.store.workers import WorkerRecord
 
 Kind = Literal["edit", "gap", "reordering", "cut", "unchained"]
 
 # Reading stops after this many breaks, by when the verdict is plain.
 MAX_BREAKS = 1000
-
-_EVENT_START = re.compile(rb'\{"event":')
-# JSON's tokens, as leniently as any reader takes them.
-_TOKEN = re.compile(
-    rb'"(?:[^"\\]++|\\.)*+"|[{}]|[][\x00-\x20\xef\xbb\xbf,:0-9.+e-]+|true|false|null|nan|inf(?:inity)?', re.I
-)
-_MAX_TORN = 8  # lines that crashes may have left unfinished in front of a whole one
 
 
 class Place(NamedTuple):
@@ -108,11 +96,11 @@ class _Verifier:
         current: dict[bytes, _Run] = {}
         first_unchained = 0
         unchained_before = self._result.unchained
-        for number, text in _lines(file):
+        for number, text in read_lines(file):
             if self._breaks >= MAX_BREAKS:
                 break
             link = read_link(text)
-            if link is None and _event(text) is None and not _ends_an_object(text):
+            if link is None and is_fragment(text):
                 self._result.unreadable += 1
             elif link is None:
                 self._result.unchained += 1
@@ -129,7 +117,7 @@ class _Verifier:
         if self._breaks >= MAX_BREAKS:
             self._report("edit", Place(self._files[-1], 0), f"reading stopped after {MAX_BREAKS:,} breaks")
             return self._result
-        times = [time for runs in self._runs.values() for run in runs if (time := _time(run.first))]
+        times = [time for runs in self._runs.values() for run in runs if (time := time_of(run.first))]
         begins = min(times, default=None)
         for worker, runs in self._runs.items():
             runs.sort(key=lambda run: (run.first.seq, run.last.seq))
@@ -155,17 +143,16 @@ class _Verifier:
             run.last = link
             run.end = place.line
             return run
-        self._breaks += run is not None
+        if run and not _is_retry(run, link):
+            self._breaks += 1
         started = _Run(link, place, link, place.line, b"" if link.seq == 1 else None)
-        if run and link.seq == run.last.seq and link.mac != run.last.mac:  # see `_predecessor`
-            self._breaks -= 1
         self._runs.setdefault(link.worker, []).append(started)
         return started
 
     def _check_mac(self, previous: bytes, link: Link, place: Place) -> None:
         if self._mac(previous, link.covered) == link.mac:
             self._result.verified += 1
-        elif any(self._mac(previous, covered) == link.mac for covered in _after_torn_lines(link.covered)):
+        elif any(self._mac(previous, covered) == link.mac for covered in after_torn_lines(link.covered)):
             self._result.verified += 1
             self._result.unreadable += 1
         else:
@@ -185,7 +172,7 @@ class _Verifier:
         for run in runs[1:]:
             link = run.first
             previous = _predecessor(reached, link)
-            is_retry = link.seq == reached.last.seq and link.mac != reached.last.mac
+            is_retry = _is_retry(reached, link)
             if previous is not None:
                 self._check_mac(previous, link, run.start)
                 if run.first is run.last:
@@ -234,66 +221,15 @@ class _Verifier:
 
 
 def _predecessor(run: _Run, link: Link) -> bytes | None:
-    """Return the MAC that a line is chained to, if it continues a run.
-
-    It may have the `seq` of the run's last line, if the worker saw that line's write fail.
-    """
+    """Return the MAC that a line is chained to, if it continues a run."""
     if link.seq == run.last.seq + 1:
         return run.last.mac
-    if link.seq == run.last.seq and link.mac != run.last.mac:
-        return run.before_last
-    return None
+    return run.before_last if _is_retry(run, link) else None
 
 
-def _lines(file: str) -> Iterator[tuple[int, bytes]]:
-    try:
-        with gzip.open(file) if file.endswith(".gz") else open(file, "rb") as stream:
-            for number, line in enumerate(stream, 1):
-                if text := line.strip():
-                    yield number, text
-    except (OSError, EOFError, zlib.error) as error:
-        raise PolicyEngineError(f"{file} cannot be read: {getattr(error, 'strerror', None) or error}") from None
-
-
-def _after_torn_lines(covered: bytes) -> Iterator[bytes]:
-    """Yield what a line would be without the unfinished lines that killed writers left in front of it."""
-    for start in islice(_EVENT_START.finditer(covered, 1), _MAX_TORN):
-        torn = covered[: start.start()]
-        if _event(torn) is None and not _ends_an_object(torn):
-            yield covered[start.start() :]
-
-
-def _ends_an_object(text: bytes) -> bool:
-    """Return whether a JSON reader could take an event from this text, which an unfinished line never allows.
-
-    Parsing the line is not enough: `jq` also reads two objects on one line, and one object on several.
-    """
-    for line in text.splitlines():
-        depth = 0
-        position = 0
-        while token := _TOKEN.match(line, position):
-            position = token.end()
-            depth += token[0] == b"{"
-            if token[0] == b"}":
-                depth -= 1
-                if depth <= 0:
-                    return True
-    return False
-
-
-def _event(text: bytes) -> dict[str, object] | None:
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError):
-        return None
-    return value if isinstance(value, dict) else None
-
-
-def _time(link: Link) -> datetime | None:
-    try:
-        return datetime.fromisoformat(str((_event(link.covered + b"}") or {}).get("time"))).astimezone()
-    except (ValueError, OverflowError):
-        return None
+def _is_retry(run: _Run, link: Link) -> bool:
+    """Return whether a line reuses the `seq` of a run's last line, as it does if the worker saw that write fail."""
+    return link.seq == run.last.seq and link.mac != run.last.mac
 
 
 def _span(worker: bytes, first: int, last: int) -> str:

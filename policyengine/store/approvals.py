@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import json
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import islice
-from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
-from policyengine._json import digest
-from policyengine.store.base import Sql, Store, page
+from policyengine.store.approval_index import Query as Query
+from policyengine.store.approval_index import index_columns, matching
+from policyengine.store.base import Sql, Store
+from policyengine.store.clauses import could_be_id, page, placeholders
 
 Status = Literal["pending", "approved", "rejected", "used", "withdrawn", "expired", "resolved", "remembered"]
 CallOutcome = Literal["running", "ok", "failed", "unknown", "duplicate"]
@@ -22,19 +22,6 @@ _GATHERING = "gathering"
 _PENDING = ("pending", _GATHERING)
 _OPEN = f"'pending', '{_GATHERING}', 'approved'"
 _SETTLED = ("approved", "rejected", "used", "withdrawn", "expired", "resolved")
-# How much of each value, and of a whole record, a search covers. A PostgreSQL index entry holds about 2,700 bytes.
-_SEARCHED_CHARACTERS = 300
-_SEARCHED_BYTES = 1500
-
-
-class Query(NamedTuple):
-    """Which records to list. Each word of `text` must appear, in any case."""
-
-    settled: bool = False
-    text: str = ""
-    tool: str | None = None
-    user: str | None = None
-    after: tuple[int, str] | None = None  # `created` and `id` of the last record on the previous page
 
 
 class RememberTerms(TypedDict):
@@ -144,7 +131,7 @@ class ApprovalRecord:
 
 def get(sql: Sql, policy: str, id: str) -> ApprovalRecord | None:
     """Return the record with this id, if there is one."""
-    if not (isinstance(id, str) and id.isascii() and id.isalnum()):  # ids are typed by people; PostgreSQL refuses NUL
+    if not could_be_id(id):
         return None
     return next(iter(_select(sql, "id = ? AND policy || '' = ?", id, policy)), None)
 
@@ -161,27 +148,14 @@ def find(
 ) -> list[ApprovalRecord]:
     """Return a page of the waiting records, oldest first, or of the settled ones, newest first."""
     _index_old_records(store, policy)
-    conditions = ["policy = ?"]
-    values: list[Any] = [policy]
-    if query.tool is not None:
-        conditions.append("tool = ?")
-        values.append(_storable(query.tool))
-    if query.user is not None:
-        conditions.append("owner = ?")
-        values.append(_owner(query.user))
-    for word in _storable(query.text).casefold().split():
-        conditions.append("search LIKE ? ESCAPE '!'")
-        values.append("%" + re.sub("[!%_]", r"!\g<0>", word) + "%")
-    if query.after:
-        conditions.append(f"(created, id) {'<' if query.settled else '>'} (?, ?)")
-        values += query.after
+    condition, values = matching(policy, query)
     order = "ORDER BY created DESC, id DESC" if query.settled else "ORDER BY created, id"
     statuses = [f"status = '{status}' AND expires {'<=' if query.settled else '>'} {now:d}" for status in _PENDING]
     if query.settled:
         statuses += [f"status = '{status}'" for status in _SETTLED]
     # With one query for each status, the index yields the order, and no body is read for a record that is not returned.
     enough = page(None if limit is None else min(limit + max(offset, 0), 2**62), 0)
-    each = f"SELECT id, created FROM pe_approvals WHERE {' AND '.join(conditions)}"
+    each = f"SELECT id, created FROM pe_approvals WHERE {condition}"
     merged = " UNION ALL ".join(f"SELECT * FROM ({each} AND {status} {order} {enough}) AS one" for status in statuses)
     ids = f"SELECT id FROM ({merged}) AS merged {order} {page(limit, offset)}"
     return _select(store, f"id IN ({ids}) {order}", *values * len(statuses))
@@ -191,6 +165,12 @@ def count_pending(sql: Sql, policy: str, now: int) -> int:
     """Count the records that wait for an answer."""
     waiting = "policy = ? AND status IN (?, ?) AND expires > ?"
     return int(sql(f"SELECT count(*) FROM pe_approvals WHERE {waiting}", policy, *_PENDING, now)[0][0])
+
+
+def overdue(sql: Sql, policy: str, now: int, limit: int) -> Sequence[tuple[str, str]]:
+    """Return the id and the topic of open records that have expired."""
+    expired = f"policy = ? AND status IN ({_OPEN}) AND expires <= ?"
+    return sql(f"SELECT id, topic FROM pe_approvals WHERE {expired} LIMIT ?", policy, now, limit)
 
 
 def recent(sql: Sql, policy: str, limit: int) -> list[ApprovalRecord]:
@@ -206,10 +186,10 @@ def put(sql: Sql, policy: str, record: ApprovalRecord) -> None:
     body = dict(vars(record))
     if record.status == "pending" and record.needs_several_people:
         body["status"] = _GATHERING
-    row = {name: body.pop(name) for name in _COLUMNS} | _index_columns(record) | {"body": json.dumps(body)}
+    row = {name: body.pop(name) for name in _COLUMNS} | index_columns(record) | {"body": json.dumps(body)}
     changes = ", ".join(f"{name} = excluded.{name}" for name in row if name not in ("id", "topic"))
     sql(
-        f"INSERT INTO pe_approvals (policy, {', '.join(row)}) VALUES (?{', ?' * len(row)}) "
+        f"INSERT INTO pe_approvals (policy, {', '.join(row)}) VALUES (?, {placeholders(row)}) "
         f"ON CONFLICT (id) DO UPDATE SET {changes}",
         *(policy, *row.values()),
     )
@@ -235,33 +215,6 @@ def _index_old_records(store: Store, policy: str) -> None:
     while records := _select(store, "policy = ? AND created IS NULL LIMIT 200", policy):
         with store.transaction(f"index {policy}", durable=False) as sql:
             for record in records:
-                columns = _index_columns(record)
+                columns = index_columns(record)
                 changes = ", ".join(f"{name} = ?" for name in columns)
                 sql(f"UPDATE pe_approvals SET {changes} WHERE id = ? AND created IS NULL", *columns.values(), record.id)
-
-
-def _index_columns(record: ApprovalRecord) -> dict[str, Any]:
-    parts = [record.id, record.tool, record.user, record.session, record.used_by or "", record.resolved_by or ""]
-    parts += [text for answer in record.answers for text in (answer["by"], answer["comment"])]
-    values = [*islice(_values(record.args), _SEARCHED_BYTES), record.message]
-    parts += sorted(values, key=len)  # so that a long text cannot crowd out an order number
-    text = _storable(" ".join(part[:_SEARCHED_CHARACTERS] for part in parts if part)).casefold()
-    search = text.encode()[:_SEARCHED_BYTES].decode(errors="ignore")
-    return {"created": record.created, "tool": _storable(record.tool), "owner": _owner(record.user), "search": search}
-
-
-def _values(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _values(item)
-    else:
-        yield str(value)
-
-
-def _owner(user: str) -> str:
-    """Hash a user's name, which may be too long for an index."""
-    return digest(_storable(user))[:20]
-
-
-def _storable(text: str) -> str:
-    return text.replace("\0", " ").encode(errors="replace").decode()

@@ -5,7 +5,6 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from itertools import pairwise
 from typing import Any, TypeVar
 
 from policyengine.errors import StoreError
@@ -36,10 +35,6 @@ TABLES = (
 # The tables whose rows go when their session is idle, whatever they hold.
 PRUNED_WITH_SESSION = ("pe_views", "pe_warm", "pe_sources", "pe_texts", "pe_words")
 
-# Ids are hexadecimal hashes, so 256 ranges split any table evenly. That keeps each statement of a scan short without
-# further indexes, which every call would pay for.
-ID_RANGES = list(pairwise([f"{n:02x}" for n in range(256)] + ["g"]))
-
 
 class Sql(ABC):
     """A store, or an open transaction on one."""
@@ -69,11 +64,6 @@ def unavailable(cause: object) -> StoreError:
     """Return the error for a failure of the database."""
     reason = str(cause).partition("\n")[0]
     return StoreError(f"the store is unavailable: {reason}")
-
-
-def page(limit: int | None, offset: int) -> str:
-    """Return a LIMIT and OFFSET clause. The two databases spell "no limit" differently, but both take a large one."""
-    return f"LIMIT {2**62 if limit is None else max(limit, 0):d} OFFSET {min(max(offset, 0), 2**62):d}"
 
 
 class Store(Sql):

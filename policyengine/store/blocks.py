@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from policyengine.store.base import Sql
+from policyengine.store.clauses import could_be_id
 
 LOCK = "blocks"
 
@@ -54,7 +55,7 @@ def add(sql: Sql, record: BlockRecord) -> None:
 
 def remove(sql: Sql, id: str) -> BlockRecord | None:
     """Delete a block and return it, if there is one."""
-    if not (id.isascii() and id.isalnum()):  # ids are typed by people; PostgreSQL refuses NUL
+    if not could_be_id(id):
         return None
     rows = sql(f"DELETE FROM pe_blocks WHERE id = ? RETURNING {_COLUMNS}", id)
     if not rows:

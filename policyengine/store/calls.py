@@ -6,6 +6,7 @@ import json
 from typing import Any, Literal, NamedTuple
 
 from policyengine.store.base import Sql
+from policyengine.store.clauses import could_be_id
 
 _COLUMNS = "id, ticket, status, until, body"
 
@@ -26,8 +27,7 @@ class CallRecord(NamedTuple):
 
 def get(sql: Sql, session: str, id: str) -> CallRecord | None:
     """Return one of a session's calls."""
-    is_wellformed = isinstance(id, str) and id.isascii() and id.isalnum()  # PostgreSQL refuses NUL
-    return _select(sql, "id = ? AND session = ?", id, session) if is_wellformed else None
+    return _select(sql, "id = ? AND session = ?", id, session) if could_be_id(id) else None
 
 
 def with_ticket(sql: Sql, session: str, ticket: str) -> CallRecord | None:

@@ -9,14 +9,14 @@ from __future__ import annotations
 
 import json
 import os
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from policyengine.store import approvals, blocks, keys
 from policyengine.store.approvals import ApprovalRecord
-from policyengine.store.base import ID_RANGES, PRUNED_WITH_SESSION, Sql, Store
+from policyengine.store.base import PRUNED_WITH_SESSION, Sql, Store
+from policyengine.store.clauses import ID_RANGES, LIKE, batches, containing
 from policyengine.store.sessions import ERASED
 
 # The tables whose rows belong to a session, less pe_limits: erasure must not reset a quota.
@@ -103,11 +103,8 @@ def _emptied(record: keys.KeyRecord) -> keys.KeyRecord:
     return record._replace(status="unknown", until=0, owner=os.urandom(12).hex(), attempt=attempt)
 
 
-def _mentions(store: Store, table: str, columns: str, policy: str | None, user: str) -> Iterator[list[Any]]:
+def _mentions(store: Store, table: str, columns: str, policy: str | None, user: str) -> Iterator[Sequence[Any]]:
     """Yield, in batches, the rows whose JSON body has the user's name anywhere in it."""
-    pattern = "%" + re.sub("[!%_]", r"!\g<0>", json.dumps(user)) + "%"
-    condition = "id >= ? AND id < ? AND policy = coalesce(?, policy) AND body LIKE ? ESCAPE '!'"
+    query = f"SELECT {columns} FROM {table} WHERE id >= ? AND id < ? AND policy = coalesce(?, policy) AND body {LIKE}"
     for id_range in ID_RANGES:
-        rows = list(store(f"SELECT {columns} FROM {table} WHERE {condition}", *id_range, policy, pattern))
-        for start in range(0, len(rows), _BATCH):
-            yield rows[start : start + _BATCH]
+        yield from batches(store(query, *id_range, policy, containing(json.dumps(user))), _BATCH)

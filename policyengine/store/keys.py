@@ -6,7 +6,8 @@ import json
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from policyengine.store.base import Deferred, Sql, page
+from policyengine.store.base import Deferred, Sql
+from policyengine.store.clauses import page
 
 Status = Literal["running", "done", "unknown"]
 

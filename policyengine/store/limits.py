@@ -78,15 +78,15 @@ def defer_usage(sql: Sql, bucket: str, since: int | None) -> Deferred[Usage]:
 
 def _sum(rows: Sequence[Any], since: int | None) -> Usage:
     used = 0
-    last = Usage()
+    newest = (0, 0, 0)
     for sign, at, seq, amount, total, is_newest in rows:
         if not is_newest:
             used -= sign * (int(total) - int(amount))
         elif since is None or at > since:
             used += sign * int(total)
         if is_newest and sign == 1:
-            last = Usage(0, at, seq, int(total))
-    return last._replace(used=max(used, 0))
+            newest = (at, seq, int(total))
+    return Usage(max(used, 0), *newest)
 
 
 def add(

@@ -1,33 +1,24 @@
-"""Pruning of idle sessions and settled records, and its schedule.
-
-Unknown outcomes, live keys, amounts inside a limit's window and sessions' flags and labels are never pruned.
-"""
+"""The schedule on which workers share the pruning of a store."""
 
 from __future__ import annotations
 
 import atexit
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 
 from policyengine.errors import StoreError
-from policyengine.store.base import ID_RANGES, PRUNED_WITH_SESSION, Sql, Store
+from policyengine.store.base import Sql, Store
+from policyengine.store.clauses import ID_RANGES
+from policyengine.store.pruning import finish_sweep, prune_range
 
 # Microseconds from the start of one sweep to the next.
 SWEEP_INTERVAL = 3600 * 10**6
 # How long closing waits for a sweep. That is enough for a small store, and the next process resumes a larger one.
 CLOSE_TIMEOUT_SECONDS = 5.0
 
-# Sessions in one statement: well below either database's limit on parameters.
-_BATCH = 500
-# The concatenation stops the planner from using an index on `policy`, which would scan every record for each range.
-_IN_RANGE = "id >= ? AND id < ? AND policy || '' = ?"
-# A flag is unkeyed boolean state. An entry whose first write is in doubt has no type yet, so it counts as one.
-_IS_FLAG = (
-    "slot = '' AND (replace(entry, ' ', '') IN ('[null,true]', '[null,false]') "
-    "OR replace(entry, ' ', '') = '[null,null]' AND doubt IS NOT NULL)"
-)
+_BEGAN = "swept "  # with a policy's name, the row of pe_meta that says when its last sweep began
 
 
 class Retention:
@@ -42,7 +33,7 @@ class Retention:
         self._policy = policy
         self._retention = retention
         self._now = now
-        self._began_name = f"swept {policy}"
+        self._began_name = _BEGAN + policy
         self._position_name = f"sweeping {policy}"
         self._thread: threading.Thread | None = None
         self._closed = False
@@ -65,7 +56,12 @@ class Retention:
 
     def prune(self) -> None:
         """Prune everything that is due, now and in this thread."""
-        sweep(self._store, self._policy, self._now(), self._now() - self._retention)
+        now = self._now()
+        before = now - self._retention
+        for id_range in ID_RANGES:
+            with self._store.transaction(self._began_name, durable=False) as sql:
+                prune_range(sql, self._policy, id_range, now, before)
+        finish_sweep(self._store, self._policy, before)
 
     def close(self) -> None:
         """Give a sweep in progress a few seconds to finish, then stop it. Call this before closing the store."""
@@ -108,20 +104,17 @@ class Retention:
                 position = 0
                 _set(sql, self._began_name, now)
             if position < len(ID_RANGES):
-                _prune_range(sql, self._policy, ID_RANGES[position], now, before)
+                prune_range(sql, self._policy, ID_RANGES[position], now, before)
                 _set(sql, self._position_name, position + 1)
                 return True
             sql("DELETE FROM pe_meta WHERE name = ?", self._position_name)
-        _finish(self._store, self._policy, before)
+        finish_sweep(self._store, self._policy, before)
         return False
 
 
-def sweep(store: Store, policy: str, now: int, before: int) -> None:
-    """Prune the policy's records that have been idle or settled since `before`, in one pass."""
-    for id_range in ID_RANGES:
-        with store.transaction(f"swept {policy}", durable=False) as sql:
-            _prune_range(sql, policy, id_range, now, before)
-    _finish(store, policy, before)
+def policy_names(sql: Sql) -> list[str]:
+    """Return the name of every policy that has been loaded on this store, since each has a schedule."""
+    return [name.removeprefix(_BEGAN) for (name,) in sql("SELECT name FROM pe_meta WHERE name LIKE ?", f"{_BEGAN}%")]
 
 
 def _is_due(began: int, now: int) -> bool:
@@ -131,62 +124,3 @@ def _is_due(began: int, now: int) -> bool:
 
 def _set(sql: Sql, name: str, value: int) -> None:
     sql("INSERT INTO pe_meta VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value", name, value)
-
-
-def _prune_range(sql: Sql, policy: str, id_range: tuple[str, str], now: int, before: int) -> None:
-    scope = (*id_range, policy, before)
-    # The update locks each session's row. It also spares one that stays for its flags another visit in every sweep.
-    idle = sql(
-        f"UPDATE pe_sessions SET touched = ? WHERE {_IN_RANGE} AND touched < ? AND NOT EXISTS "
-        "(SELECT 1 FROM pe_limits WHERE session = pe_sessions.id AND (at >= ? OR expires > ?)) RETURNING id",
-        *(now, *scope, before, now),
-    )
-    for start in range(0, len(idle), _BATCH):
-        _prune_sessions(sql, [session for (session,) in idle[start : start + _BATCH]])
-    # An operator's command reports under no policy name.
-    sql("DELETE FROM pe_workers WHERE id >= ? AND id < ? AND policy IN (?, '') AND seen < ?", *scope)
-    sql(f"DELETE FROM pe_keys WHERE {_IN_RANGE} AND updated < ? AND status = 'done' AND until <= ?", *scope, now)
-    sql(f"DELETE FROM pe_calls WHERE {_IN_RANGE} AND updated < ? AND until <= ?", *scope, now)
-    sql(f"DELETE FROM pe_approvals WHERE {_IN_RANGE} AND updated < ? AND expires <= ?", *scope, now)
-    # Without a window, the newest entry holds the whole sum, and only an unknown outcome's entry can still be refunded.
-    sql(
-        "DELETE FROM pe_limits WHERE bucket >= ? AND bucket < ? AND policy = ? AND at < ? AND (expires <= ? "
-        "OR expires IS NULL AND at < (SELECT max(at) FROM pe_limits AS other WHERE other.bucket = pe_limits.bucket) "
-        "AND owner NOT IN (SELECT owner FROM pe_keys WHERE policy = ? AND status <> 'done'))",
-        *(*scope, now, policy),
-    )
-
-
-def _prune_sessions(sql: Sql, sessions: Sequence[str]) -> None:
-    """Remove what these sessions hold, except flags and labels: forgetting "has read private data" would fail open.
-
-    A session with either keeps its own row, and so its owner. A flag keeps its epoch row, which may put it in doubt.
-    """
-    listed = f"IN ({', '.join('?' * len(sessions))})"
-    for statement in (
-        *(f"DELETE FROM {table} WHERE session {listed}" for table in PRUNED_WITH_SESSION),
-        # By bucket, because entries that release 0.1.0 wrote name no session.
-        f"DELETE FROM pe_limits WHERE bucket IN (SELECT bucket FROM pe_limits WHERE session {listed})",
-        f"DELETE FROM pe_state WHERE session {listed} AND slot <> '*' AND NOT ({_IS_FLAG})",
-        f"DELETE FROM pe_state WHERE session {listed} AND slot = '*' AND NOT EXISTS (SELECT 1 FROM pe_state AS flag "
-        "WHERE flag.session = pe_state.session AND flag.name = pe_state.name AND flag.slot = '')",
-        f"DELETE FROM pe_sessions WHERE id {listed} "
-        "AND NOT EXISTS (SELECT 1 FROM pe_state WHERE session = pe_sessions.id) "
-        "AND NOT EXISTS (SELECT 1 FROM pe_labels WHERE session = pe_sessions.id)",
-    ):
-        sql(statement, *sessions)
-
-
-def _finish(store: Store, policy: str, before: int) -> None:
-    """Remove unused offers and dead workers' locks, then erase what was deleted from the store's files."""
-    unused = "NOT EXISTS (SELECT 1 FROM pe_views WHERE offer = pe_offers.id)"
-    for (offer,) in store(f"SELECT id FROM pe_offers WHERE {unused}"):
-        with store.transaction(offer, durable=False) as sql:
-            sql(f"DELETE FROM pe_offers WHERE id = ? AND {unused}", offer)
-    with store.transaction(durable=False) as sql:
-        sql(  # a lock's id starts with its session's
-            "DELETE FROM pe_locks WHERE lease < ? AND NOT EXISTS "
-            "(SELECT 1 FROM pe_sessions WHERE id = substr(pe_locks.id, 1, 32) AND policy <> ?)",
-            *(before, policy),
-        )
-    store.scrub()

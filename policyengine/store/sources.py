@@ -7,16 +7,16 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 
 from policyengine.store.base import Sql
+from policyengine.store.clauses import batches, placeholders
+from policyengine.store.sessions import ERASED
 
-# Values in one statement: well below either database's limit on parameters.
-_BATCH = 500
 # Messages in one query. The first that holds a word usually settles the lookup.
 _PAGE = 8
 # An erased session keeps its row, with this owner. A call that was running then must not write to it.
-_IS_NOT_ERASED = "NOT EXISTS (SELECT 1 FROM pe_sessions WHERE id = ? AND owner = ' ')"
+_IS_NOT_ERASED = f"NOT EXISTS (SELECT 1 FROM pe_sessions WHERE id = ? AND owner = '{ERASED}')"
 
 
 def labels(sql: Sql, session: str) -> list[str]:
@@ -38,8 +38,8 @@ def values_among(sql: Sql, session: str, name: str, values: Collection[str]) -> 
     """Return those of `values` that are in a source."""
     by_hash = {_hash(value): value for value in values}
     found: set[str] = set()
-    for batch in _batches(list(by_hash)):
-        listed = ", ".join("?" * len(batch))
+    for batch in batches(list(by_hash)):
+        listed = placeholders(batch)
         query = f"SELECT value FROM pe_sources WHERE session = ? AND name = ? AND value IN ({listed})"
         found.update(by_hash[hashed] for (hashed,) in sql(query, session, name, *batch))
     return found
@@ -77,17 +77,13 @@ def texts_with(sql: Sql, session: str, word: str) -> Iterator[str]:
 
 def _insert(sql: Sql, target: str, session: str, group: str, values: Iterable[str]) -> None:
     """Insert a row for each value. They are sorted, so that two transactions lock their rows in the same order."""
-    for batch in _batches(sorted(set(map(_hash, values)))):
+    for batch in batches(sorted(set(map(_hash, values)))):
         rows = ", ".join(["(?)"] * len(batch))
         sql(
             f"INSERT INTO {target} SELECT ?, ?, column1 FROM (VALUES {rows}) AS added WHERE {_IS_NOT_ERASED} "
             "ON CONFLICT DO NOTHING",
             *(session, group, *batch, session),
         )
-
-
-def _batches(items: Sequence[str]) -> Iterator[Sequence[str]]:
-    return (items[start : start + _BATCH] for start in range(0, len(items), _BATCH))
 
 
 def _hash(text: str) -> str:

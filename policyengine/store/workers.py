@@ -6,7 +6,8 @@ import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from policyengine.store.base import ID_RANGES, Sql, Store
+from policyengine.store.base import Sql, Store
+from policyengine.store.clauses import ID_RANGES
 
 
 class WorkerRecord(NamedTuple):
@@ -46,11 +47,6 @@ def put(store: Store, record: WorkerRecord) -> None:
 def live(sql: Sql, since: int) -> list[WorkerRecord]:
     """Return the workers that have reported since a time and have not stopped."""
     return _select(sql, "running = 1 AND seen > ?", since)
-
-
-def policy_names(sql: Sql) -> list[str]:
-    """Return the name of every policy that has been loaded on this store. Each has a retention schedule."""
-    return [name.removeprefix("swept ") for (name,) in sql("SELECT name FROM pe_meta WHERE name LIKE ?", "swept %")]
 
 
 def every(sql: Sql) -> Iterator[WorkerRecord]:
