@@ -11,9 +11,12 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pathspec import PathSpec
-
+from policyengine._extras import needs_extra
 from policyengine.integrations.hook.paths import Budget, expand_braces, resolve, resolve_parent
+
+with needs_extra("shell"):
+    from pathspec import PathSpec
+
 
 # Given a path, which ends in a slash for a folder: True to read it, False to skip it, None to leave it to ignore files.
 Selector = Callable[[str], bool | None]
