@@ -12,11 +12,9 @@ class MissingExtra(ModuleNotFoundError):
 
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
-    """Wrap the imports that need an extra. If one of these blocks is inside another, the inner extra is named."""
+    """Wrap the imports that need an extra. The outermost block names it, since one extra may include another."""
     try:
         yield
-    except MissingExtra:
-        raise
     except ModuleNotFoundError as error:
         message = f'this needs the `{extra}` extra ({error.name} is missing): pip install ".[{extra}]"'
         raise MissingExtra(message, name=error.name) from None

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from policyengine import Explanation, RuleVerdict
 from policyengine._json import NotJson, as_object, loads, plain
 from policyengine._text import listing, printable, suggest
-from policyengine.authoring.layers import declared_facts, in_layer, split_layer
+from policyengine.authoring.layers import declared_facts, split_layer
 from policyengine.cli import Misuse
 from policyengine.cli.options import add_format, add_parameters, add_policy
 from policyengine.cli.session import (
@@ -26,7 +26,7 @@ from policyengine.cli.session import (
 )
 from policyengine.cli.table import columns
 from policyengine.policy import Policy
-from policyengine.policy.model import Rule, always
+from policyengine.policy.model import Rule, always, layered
 from policyengine.policy.sections import ResultRule, SourceRule
 
 
@@ -92,20 +92,20 @@ def _assumptions(options: argparse.Namespace, policy: Policy) -> dict[str, Any]:
     for name, value in state.items():
         layer, bare_name = split_layer(policy, name)
         if value is not None:
-            assumed[in_layer(layer, "state")][bare_name] = value
+            assumed[layered(layer, "state")][bare_name] = value
     for label in options.label:
         if label not in policy.labels:
             raise Misuse(
                 f"--label {label!r} is not one of the policy's: {listing(sorted(policy.labels)) or 'it has none'}"
             )
         layer, bare_name = split_layer(policy, label)
-        assumed[in_layer(layer, "session")].setdefault("labels", []).append(bare_name)
+        assumed[layered(layer, "session")].setdefault("labels", []).append(bare_name)
     for item in options.source:
         name, equals, value = item.partition("=")
         layer, bare_name = split_layer(policy, name)
         if not equals or f"sources.{bare_name}" not in policy.reads:
             raise Misuse(f"--source {item!r} must be NAME=VALUE, for a source that `cameFrom` reads")
-        assumed[in_layer(layer, "sources")].setdefault(bare_name, []).append(value)
+        assumed[layered(layer, "sources")].setdefault(bare_name, []).append(value)
     return dict(assumed)
 
 
