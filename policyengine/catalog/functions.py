@@ -213,6 +213,14 @@ class _SchemaGenerator(GenerateJsonSchema):
         forms: list[Schema] = super().decimal_schema(schema)["anyOf"]
         return next(form for form in forms if form["type"] == "number")
 
+    def named_tuple_schema(self, schema: Any) -> Schema:
+        """A result's named tuple is sent with its field names."""
+        return {"type": "object"} if self.mode == "serialization" else super().named_tuple_schema(schema)
+
+    def call_schema(self, schema: Any) -> Schema:
+        """Older releases of Pydantic describe a named tuple as a call."""
+        return {"type": "object"} if self.mode == "serialization" else super().call_schema(schema)
+
     def encode_default(self, dft: Any) -> Any:
         if isinstance(dft, float | Decimal) and not math.isfinite(dft):
             raise PydanticSerializationError("JSON has no infinity or NaN")  # so the schema names no default

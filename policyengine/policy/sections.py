@@ -72,6 +72,7 @@ class Approve(Observable, frozen=True, kw_only=True):
     quorum: int = 1
     remember: Remember | None = None
     by_facts: frozenset[str] = frozenset()  # the facts that `by` reads
+    required_facts: frozenset[str] = frozenset()  # those of them that it never tests with `has`
     by_text: str | None = None  # `by`, as it is written
     by_digest: str = ""  # equal for rules whose `by` is the same once constants are folded in
     condition: str | None = None  # `when`, as it is written

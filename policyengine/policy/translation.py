@@ -85,6 +85,7 @@ class Translation:
         return {
             "remember": Remember(self._program(remember["key"]), remember["for"]) if remember else None,
             "by_facts": document.facts_in(self._layer.reads_of(rule["by"])),
+            "required_facts": _unguarded_facts(self._trees[rule["by"]]) if rule["by"] else frozenset(),
             "by_text": rule["by"].text.strip() if rule["by"] else None,
             "by_digest": _tree_digest(self._trees[rule["by"]]) if rule["by"] else "",
             "condition": rule["when"].text.strip() if rule["when"] else None,
@@ -121,6 +122,13 @@ class Translation:
 def _tree_digest(tree: cel.Checked) -> str:
     nodes = cel.walk(tree.tree)
     return digest([[node.kind, len(node.args), "" if node.kind == "apply" else repr(node.value)] for node in nodes])
+
+
+def _unguarded_facts(tree: cel.Checked) -> frozenset[str]:
+    """Return the facts that an expression reads, and never tests with `has`."""
+    fields = [node for node in cel.walk(tree.tree) if node.kind in ("select", "has") and node.args[0].kind == "name"]
+    facts = [node for node in fields if node.args[0].value.lstrip(".") == "facts"]
+    return frozenset(node.value for node in facts) - {node.value for node in facts if node.kind == "has"}
 
 
 def _needs_result(tree: cel.Checked | None) -> bool:
