@@ -24,8 +24,3 @@ def split_layer(policy: Policy, name: str) -> tuple[str, str]:
     """Split a name such as `security/deny.leak` into its base and the rest. The policy's own layer is ""."""
     base, _, rest = name.partition("/")
     return (base, rest) if rest and base in policy.base_facts else ("", name)
-
-
-def in_layer(layer: str, name: str) -> str:
-    """Return a name with its base's prefix, as `split_layer` takes it."""
-    return f"{layer}/{name}" if layer else name
