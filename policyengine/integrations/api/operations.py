@@ -29,13 +29,18 @@ async def tools(sessions: Sessions, host: str, body: ToolsRequest) -> ToolsRespo
 async def decide(sessions: Sessions, host: str, body: DecideRequest) -> DecideResponse:
     """Judge a call as a dry run, which reserves and logs nothing."""
     session = await sessions.for_dry_run(host, body.session)
-    return DecideResponse(*await session.adecide(body.tool, body.args))
+    decision = await session.adecide(body.tool, body.args)
+    _require_store(decision.rule, decision.message)
+    return DecideResponse(*decision)
 
 
 async def begin(sessions: Sessions, host: str, body: CallRequest) -> CallResponse:
     """Admit a call that the host will run, answer a search, or resume a call by its ticket."""
     session = await sessions.open(host, body.session)
-    return _response(await session.abegin(body.tool, body.args, ticket=body.ticket, timeout=body.timeout))
+    outcome = await session.abegin(body.tool, body.args, ticket=body.ticket, timeout=body.timeout)
+    if outcome.errored:
+        _require_store(outcome.rule, outcome.message)
+    return _response(outcome)
 
 
 async def finish(sessions: Sessions, host: str, body: FinishRequest, call: str) -> CallResponse:
@@ -52,6 +57,12 @@ async def finish(sessions: Sessions, host: str, body: FinishRequest, call: str) 
     if not outcome.recorded:
         raise StoreError("the outcome is not recorded yet")
     return _response(outcome)
+
+
+def _require_store(rule: str | None, message: str) -> None:
+    """Raise `StoreError` for a denial by an outage. It is no verdict: a call with this ticket may already have run."""
+    if rule == "store":
+        raise StoreError(message)
 
 
 def _response(outcome: Outcome) -> CallResponse:
