@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import groupby
 from typing import Any
 
 from agents import AgentHooks, MaxTurnsExceeded, RunContextWrapper
-from pydantic_core import to_jsonable_python
 
 from policyengine._request_ids import implied_request
-from policyengine.integrations.adapter import steps_exceeded, text_parts
+from policyengine.integrations.adapter import as_json, steps_exceeded, steps_taken, text_parts
 from policyengine.session import Session
 
 
@@ -44,7 +43,7 @@ class TurnHooks(AgentHooks[Any]):
 
     async def _begin(self, context: RunContextWrapper[Any], input_items: list[Any]) -> int:
         """Start a request if the run begins with a user message. Returns the steps that a resumed run has taken."""
-        items = to_jsonable_python(input_items, bytes_mode="base64", serialize_unknown=True)
+        items = as_json(input_items)
         conversation = [(role, item) for item in items if (role := _role(item)) not in ("system", "developer")]
         roles = [role for role, _ in conversation]
         if roles[-1:] == ["user"]:
@@ -53,20 +52,10 @@ class TurnHooks(AgentHooks[Any]):
             await self._session.aimply_request(request.id, window=request.window, text=text)
         if "user" not in roles:  # the provider holds the history
             return context.usage.requests
-        return _steps_taken(roles)
+        return steps_taken([role for role, _ in groupby(roles)])  # one turn can be several items in a row
 
 
 def _role(item: Mapping[str, Any]) -> str:
     if "role" in item:
         return str(item["role"])
     return "tool" if str(item.get("type")).endswith("call_output") else "assistant"
-
-
-def _steps_taken(roles: Sequence[str]) -> int:
-    """Count the model's turns since the user last wrote. One turn can be several items in a row."""
-    steps = 0
-    for role, _ in groupby(reversed(roles)):
-        if role == "user":
-            break
-        steps += role == "assistant"
-    return steps

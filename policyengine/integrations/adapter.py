@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
+from itertools import takewhile
 from typing import Any, NamedTuple, get_type_hints
+
+from pydantic_core import to_jsonable_python
 
 from policyengine import Outcome
 from policyengine._results import jsonable
@@ -146,6 +149,16 @@ def needs_approval(outcome: Outcome) -> bool:
 def approval_request(outcome: Outcome, tool: str, args: Mapping[str, Any]) -> dict[str, Any]:
     """Describe a paused call to the host. `approval` is the id that `engine.approvals` takes."""
     return {"approval": outcome.approval, "tool": tool, "args": dict(args), "rule": outcome.rule}
+
+
+def steps_taken(roles: Sequence[str]) -> int:
+    """Count the model's turns since the user last wrote, given the role of each message."""
+    return list(takewhile(lambda role: role != "user", reversed(roles))).count("assistant")
+
+
+def as_json(content: Any) -> Any:
+    """Return a message's content as plain JSON, from which a request's id can be derived."""
+    return to_jsonable_python(content, bytes_mode="base64", serialize_unknown=True)
 
 
 def steps_exceeded(session: Session, taken: int) -> str | None:

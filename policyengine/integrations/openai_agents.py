@@ -5,19 +5,12 @@ from __future__ import annotations
 import copy
 import inspect
 import weakref
-from typing import Any, cast
-
-import agents
-from agents import Agent, FunctionTool, Handoff, ModelBehaviorError, RunContextWrapper, ToolApprovalItem, ToolSearchTool
-from agents.sandbox import SandboxAgent
-from agents.tool import default_tool_error_function, set_function_tool_failure_error_function
-from agents.tool_context import ToolContext
-from pydantic import TypeAdapter
+from typing import Any
 
 from policyengine import Outcome
+from policyengine._extras import needs_extra
 from policyengine._json import dumps
-from policyengine.errors import SessionError, ToolError
-from policyengine.integrations._openai_hooks import TurnHooks
+from policyengine.errors import SessionError
 from policyengine.integrations.adapter import (
     VisibleTool,
     VisibleTools,
@@ -29,6 +22,20 @@ from policyengine.integrations.adapter import (
 from policyengine.policy.sections import Approve
 from policyengine.session import Session
 from policyengine.tracing import tool_call
+
+with needs_extra("openai-agents"):
+    import agents
+    from agents import Agent, FunctionTool, RunContextWrapper, ToolApprovalItem, ToolSearchTool
+    from agents.sandbox import SandboxAgent
+    from agents.tool import (
+        default_tool_error_function,
+        resolve_function_tool_failure_error_function,
+        set_function_tool_failure_error_function,
+    )
+    from agents.tool_context import ToolContext
+
+    from policyengine.integrations import _openai_internals as internals
+    from policyengine.integrations._openai_hooks import TurnHooks
 
 __all__ = ["definitions", "govern", "waiting_on"]
 
@@ -61,23 +68,9 @@ def govern(agent: Agent[Any], session: Session, *, defer: bool = True) -> Agent[
         )
         for member in team
     }
-
-    def redirect(handoff: Agent[Any] | Handoff[Any, Any]) -> Agent[Any] | Handoff[Any, Any]:
-        target = copies[id(_target(handoff))]
-        if isinstance(handoff, Agent):
-            return target
-
-        async def invoke(context: RunContextWrapper[Any], text: str) -> Agent[Any]:
-            await handoff.on_invoke_handoff(context, text)
-            return target
-
-        redirected = copy.copy(handoff)
-        redirected.on_invoke_handoff = invoke
-        redirected._agent_ref = weakref.ref(target)  # restoring a stored run follows this
-        return redirected
-
     for member in team:
-        copies[id(member)].handoffs = [redirect(handoff) for handoff in member.handoffs]
+        targets = (copies[id(internals.target_of(handoff))] for handoff in member.handoffs)
+        copies[id(member)].handoffs = list(map(internals.redirected, member.handoffs, targets))
     return copies[id(agent)]
 
 
@@ -93,17 +86,8 @@ def _team(*leaders: Agent[Any]) -> list[Agent[Any]]:
     for agent in waiting:  # grows with each handoff
         if id(agent) not in team:
             team[id(agent)] = agent
-            waiting += map(_target, agent.handoffs)
+            waiting += map(internals.target_of, agent.handoffs)
     return list(team.values())
-
-
-def _target(handoff: Agent[Any] | Handoff[Any, Any]) -> Agent[Any]:
-    if isinstance(handoff, Agent):
-        return handoff
-    target = handoff._agent_ref() if handoff._agent_ref else None
-    if not isinstance(target, Agent):
-        raise SessionError(f"the target of the handoff {handoff.tool_name!r} is unknown: make it with `handoff()`")
-    return target
 
 
 def _functions(agent: Agent[Any]) -> list[FunctionTool]:
@@ -124,8 +108,8 @@ def _check_governable(agent: Agent[Any], as_tool: bool = False) -> None:
     for tool in _functions(agent):
         if as_tool and tool.on_invoke_tool not in _governed_invokers:
             raise SessionError(f"{refusal}: govern it before you call `as_tool`")
-        if not as_tool and tool._agent_instance:
-            for member in _team(tool._agent_instance):
+        if not as_tool and (inner := internals.agent_behind(tool)):
+            for member in _team(inner):
                 _check_governable(member, as_tool=True)
 
 
@@ -155,7 +139,7 @@ def _governed(tool: FunctionTool, session: Session, visible: VisibleTool) -> Fun
         async def run(**args: Any) -> Any:
             nonlocal returned
             checked = dumps(args)
-            _validate(raising, context, checked)
+            internals.validate(raising, context, checked)
             returned = await raising.on_invoke_tool(context, checked)
             return without_images(returned, _is_image) if is_filtered else returned
 
@@ -171,7 +155,7 @@ def _governed(tool: FunctionTool, session: Session, visible: VisibleTool) -> Fun
             return outcome.result
         else:
             message = await _message(tool, context, outcome)
-        return message if governed.output_json_schema is None else _ErrorOutput(error=message)
+        return message if governed.output_json_schema is None else internals.ErrorOutput(error=message)
 
     async def needs_approval(context: RunContextWrapper[Any], args: dict[str, Any], call_id: str) -> bool:
         if await session.aask(name, args, ticket=_ticket(session, call_id)):
@@ -189,11 +173,7 @@ def _governed(tool: FunctionTool, session: Session, visible: VisibleTool) -> Fun
     governed.params_json_schema = visible.schema
     if rules and rules.has(Approve):  # with any function here, the SDK pauses on arguments that it cannot parse
         governed.needs_approval = needs_approval
-    if filters_results(policy, name):  # a filtered result may not fit the type
-        governed.output_json_schema = None
-        governed._output_type_adapter = None
-    elif tool._output_type_adapter is not None:
-        governed._output_type_adapter = cast("TypeAdapter[Any]", _OutputOrError(tool._output_type_adapter))
+    internals.loosen_output_type(governed, filters_results(policy, name))
     _governed_invokers.add(invoke)
     return governed
 
@@ -207,24 +187,9 @@ def _is_image(part: Any) -> bool:
     return isinstance(part, agents.ToolOutputImage)
 
 
-def _validate(tool: FunctionTool, context: ToolContext[Any], text: str) -> None:
-    """Run a decorated function's argument validation ahead of its body, so that a refusal is a definite failure.
-
-    The SDK raises the same exception class for both, but can prepare arguments in a separate step and then reuse them.
-    """
-    prepare = getattr(tool.on_invoke_tool, "prepare_arguments", None)
-    prepared = prepare(text, context.tool_name) if prepare else None
-    if prepared is None:
-        return
-    try:
-        context._function_tool_arguments = prepared.owner(text, context.tool_name)
-    except ModelBehaviorError as error:
-        raise ToolError("The tool's own validation refused the arguments.") from error
-
-
 async def _message(tool: FunctionTool, context: ToolContext[Any], outcome: Outcome) -> str:
     """Return the outcome's text, unless the tool has its own `failure_error_function` and is safe to call again."""
-    describe = tool._failure_error_function
+    describe = resolve_function_tool_failure_error_function(tool)
     error = outcome.error
     if describe is None or describe is default_tool_error_function:
         return outcome.text
@@ -232,26 +197,6 @@ async def _message(tool: FunctionTool, context: ToolContext[Any], outcome: Outco
         return outcome.text
     message = describe(context, error)
     return await message if inspect.isawaitable(message) else message
-
-
-class _ErrorOutput(dict[str, str]):
-    """`{"error": text}`, the form in which the SDK itself reports a rejected call of a tool with typed output."""
-
-
-class _OutputOrError:
-    """Validates a tool's typed output as its own adapter does, and lets an `_ErrorOutput` through."""
-
-    def __init__(self, adapter: TypeAdapter[Any]) -> None:
-        self._adapter = adapter
-
-    def validate_python(self, value: Any, **options: Any) -> Any:
-        return value if isinstance(value, _ErrorOutput) else self._adapter.validate_python(value, **options)
-
-    def dump_python(self, value: Any, **options: Any) -> Any:
-        return value if isinstance(value, _ErrorOutput) else self._adapter.dump_python(value, **options)
-
-    def validate_json(self, text: str, **options: Any) -> Any:
-        return self._adapter.validate_json(text, **options)
 
 
 def _ticket(session: Session, call_id: str | None) -> str:

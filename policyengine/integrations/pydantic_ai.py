@@ -8,42 +8,48 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import ValidationError
-from pydantic_ai import Agent, RunContext, Tool
-from pydantic_ai.capabilities import AbstractCapability
-from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, ToolFailed, UsageLimitExceeded
-from pydantic_ai.messages import (
-    BinaryContent,
-    ImageUrl,
-    ModelMessage,
-    ModelResponse,
-    TextPart,
-    ToolCallPart,
-    ToolReturn,
-    UserPromptPart,
-)
-from pydantic_ai.models import ModelRequestContext
-from pydantic_ai.output import OutputContext
-from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool, WrapperToolset
-from pydantic_core import SchemaValidator, core_schema, to_jsonable_python
+from pydantic_core import SchemaValidator, core_schema
 
 from policyengine import Outcome
+from policyengine._extras import needs_extra
 from policyengine._json import dumps
 from policyengine._request_ids import implied_request
 from policyengine.errors import SessionError, ToolError
 from policyengine.integrations.adapter import (
     VisibleTools,
     approval_request,
+    as_json,
     error_result,
     filters_results,
     is_unchanged,
     needs_approval,
     steps_exceeded,
+    steps_taken,
     text_parts,
     with_numeric_decimals,
     without_images,
 )
 from policyengine.session import Session
 from policyengine.tracing import tool_call
+
+with needs_extra("pydantic-ai"):
+    from pydantic_ai import Agent, RunContext, Tool
+    from pydantic_ai.capabilities import AbstractCapability
+    from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, ToolFailed, UsageLimitExceeded
+    from pydantic_ai.messages import (
+        BinaryContent,
+        ImageUrl,
+        ModelMessage,
+        ModelResponse,
+        TextPart,
+        ToolCallPart,
+        ToolReturn,
+        UserPromptPart,
+    )
+    from pydantic_ai.models import ModelRequestContext
+    from pydantic_ai.output import OutputContext
+    from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool, WrapperToolset
+
 
 __all__ = ["Governed", "definitions"]
 
@@ -90,7 +96,7 @@ class Governed(AbstractCapability[Any]):
         """Start a request for a new user message, and enforce `budgets.steps`."""
         taken = ctx.run_step - 1
         if ctx.prompt is None:  # a resumed run
-            taken = max(taken, _steps_taken(ctx.messages))
+            taken = max(taken, steps_taken([_role(message) for message in ctx.messages]))
         elif taken == 0:
             request = implied_request(list(_conversation(ctx.messages)))
             await self.session.aimply_request(request.id, window=request.window, text=text_parts(ctx.prompt))
@@ -250,15 +256,11 @@ def _ticket(ctx: RunContext[Any]) -> str:
     return f"{turn and turn.timestamp()} {ctx.tool_call_id}"
 
 
-def _steps_taken(messages: list[ModelMessage]) -> int:
-    """Count the model's turns since the user last wrote. A tool's extra content is a `UserPromptPart` too."""
-    steps = 0
-    for message in reversed(messages):
-        kinds = {part.part_kind for part in message.parts}
-        if "user-prompt" in kinds and "tool-return" not in kinds:
-            break
-        steps += isinstance(message, ModelResponse)
-    return steps
+def _role(message: ModelMessage) -> str:
+    if isinstance(message, ModelResponse):
+        return "assistant"
+    kinds = {part.part_kind for part in message.parts}  # a tool's extra content is a `UserPromptPart` too
+    return "user" if "user-prompt" in kinds and "tool-return" not in kinds else "tool"
 
 
 def _conversation(messages: list[ModelMessage]) -> Iterator[tuple[str, Any]]:
@@ -266,7 +268,7 @@ def _conversation(messages: list[ModelMessage]) -> Iterator[tuple[str, Any]]:
     for message in messages:
         for part in message.parts:
             if isinstance(part, UserPromptPart):
-                yield "user", to_jsonable_python(part.content, bytes_mode="base64", serialize_unknown=True)
+                yield "user", as_json(part.content)
             elif isinstance(part, TextPart):
                 yield "assistant", part.content
             elif isinstance(part, ToolCallPart):
