@@ -193,6 +193,27 @@ def test_a_fact_that_fails_denies_the_call_before_anyone_is_asked(host):
     assert (outcome.status, outcome.rule, host.engine.approvals.count()) == ("denied", "approve.boss", 0)
 
 
+@pytest.mark.parametrize(
+    ("by", "status"),
+    [
+        ("approver.id == facts.manager", "denied"),
+        ("'leads' in approver.groups && approver.id != manager", "denied"),
+        ("!has(facts.manager) || approver.id == facts.manager", "pending"),
+    ],
+)
+def test_a_call_is_denied_if_by_needs_a_fact_that_the_host_did_not_supply(local, by, status):
+    outcome = local.session(f"""
+        facts: {{manager: {{type: string}}}}
+        variables: {{manager: facts.manager}}
+        approve: {{boss: {{tools: pay, by: "{by}"}}}}
+    """).call("pay", TEN)
+    assert outcome.status == status
+    if status == "denied":
+        assert "did not supply the fact `manager`" in outcome.text and local.engine.approvals.count() == 0
+    else:
+        assert local.engine.approvals.approve(outcome.approval, by="ben").status == "approved"
+
+
 def test_a_delegated_approval_shows_no_approver_until_it_is_confirmed(host):
     session = host.session(REMEMBER % ("", ""))
     queue = host.engine.approvals

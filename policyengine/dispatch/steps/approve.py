@@ -12,6 +12,7 @@ from policyengine.dispatch.caller import UNMARKED
 from policyengine.dispatch.effects import Effects
 from policyengine.dispatch.request import Request
 from policyengine.dispatch.runtime import micros
+from policyengine.dispatch.state import layered
 from policyengine.dispatch.steps import Step, applies, observe
 from policyengine.dispatch.steps.idempotency import answer_repeat
 from policyengine.dispatch.verdicts import Deny, NeedsApproval, Verdict
@@ -72,6 +73,9 @@ def check(call: Activation, effects: Effects) -> Verdict | None:
     if found and found.status == "approved":
         effects.append(UseApproval(found))
         return None
+    if found is None:
+        for rule in asking:
+            _require_facts(call, rule)
     names = [rule.name for rule in asking]
     waiting = [name for name in names if found and name in found.waiting_on] or names
     messages = [call.evaluate(rule, rule.message) for rule in asking if rule.message and rule.name in waiting]
@@ -164,6 +168,12 @@ def bound(call: Activation, records: list[ApprovalRecord]) -> list[ApprovalRecor
 
 def _applies(rule: Approve, call: Activation, effects: Effects) -> bool:
     return call.evaluate(rule, lambda _: applies(rule, call, effects))
+
+
+def _require_facts(call: Activation, rule: Approve) -> None:
+    """Raise `RuleError` if `by` needs a fact that the host has not supplied, since nobody could then answer."""
+    name = layered(rule.layer, "facts")
+    call.evaluate(rule, lambda names: [names[name][fact] for fact in sorted(rule.required_facts)])
 
 
 def _may_have_asked(call: Activation) -> bool:
