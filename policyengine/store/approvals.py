@@ -182,13 +182,13 @@ def recent(sql: Sql, policy: str, limit: int) -> list[ApprovalRecord]:
 
 
 def put(sql: Sql, policy: str, record: ApprovalRecord) -> None:
-    """Insert or update a record."""
+    """Insert or update a record. The write is deferred, so flush it before logging it."""
     body = dict(vars(record))
     if record.status == "pending" and record.needs_several_people:
         body["status"] = _GATHERING
     row = {name: body.pop(name) for name in _COLUMNS} | index_columns(record) | {"body": json.dumps(body)}
     changes = ", ".join(f"{name} = excluded.{name}" for name in row if name not in ("id", "topic"))
-    sql(
+    sql.defer(
         f"INSERT INTO pe_approvals (policy, {', '.join(row)}) VALUES (?, {placeholders(row)}) "
         f"ON CONFLICT (id) DO UPDATE SET {changes}",
         *(policy, *row.values()),

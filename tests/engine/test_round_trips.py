@@ -3,13 +3,13 @@
 import itertools
 from contextlib import closing
 
-import psycopg
 import pytest
 
 from policyengine import StoreError, ToolError
 from policyengine.store import open_store
 from tests.engine.host import Host, raising
-from tests.engine.test_store import KEYED, A
+from tests.engine.test_postgres import on_postgres
+from tests.engine.test_store import KEYED, A, connect
 from tests.relay import Relay
 
 LIMITED = KEYED + "limits: {cap: {tools: cancel, per: session.user, max: 1000, window: 1h, count: effects}}\n"
@@ -74,7 +74,7 @@ def test_round_trips_of_an_approval(remote, relay):
     to_answer = iter(asked)
     answering = fewest(relay, lambda _: remote.engine.approvals.approve(next(to_answer), by="ben"))
     resuming = fewest(relay, lambda _: session.resume(asked.pop()))
-    assert (asking, answering, resuming) == (8, 4, 12)
+    assert (asking, answering, resuming) == (8, 4, 10)
     assert len(remote.ran) == 8
 
 
@@ -114,21 +114,41 @@ def test_a_transaction_that_is_unsafe_to_repeat_is_not_sent_again(remote, relay)
         assert store("SELECT value FROM pe_meta WHERE name = 'version'") == [(2,)]
 
 
-@pytest.mark.parametrize("store", ["postgres"], indirect=True)
-def test_a_refused_write_denies_the_call_and_keeps_its_arguments_out_of_the_server_s_log(host, postgres):
+def refuse_inserts(store, table):
+    with connect(store) as connection:
+        connection.execute("CREATE FUNCTION no() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN RAISE 'no room'; END$$")
+        connection.execute(f"CREATE TRIGGER no BEFORE INSERT ON {table} FOR EACH ROW EXECUTE FUNCTION no()")
+
+
+@on_postgres
+def test_a_refused_claim_denies_the_call_and_keeps_its_arguments_out_of_the_server_s_log(host, postgres, database):
     session = host.session(LIMITED)
-    with psycopg.connect(host.store, autocommit=True) as connection:
-        connection.execute(
-            "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''no room''; END'"
-        )
-        connection.execute("CREATE TRIGGER refuse BEFORE INSERT ON pe_keys FOR EACH ROW EXECUTE FUNCTION refuse()")
-        outcome = session.call("cancel", {"order": "a private matter"})
-        assert (outcome.rule, host.ran) == ("store", [])
-        assert "no room" in outcome.text
-        assert connection.execute("SELECT * FROM pe_limits").fetchall() == []
+    refuse_inserts(host.store, "pe_keys")
+    outcome = session.call("cancel", {"order": "a private matter"})
+    assert (outcome.rule, host.ran) == ("store", [])
+    assert "no room" in outcome.text
+    assert database("SELECT * FROM pe_limits") == []
     log = (postgres.folder / "log").read_text()
     assert "no room" in log
     assert "a private matter" not in log
+
+
+@on_postgres
+def test_an_answer_that_the_database_refuses_is_not_logged(host):
+    approval = host.session(APPROVED).call("cancel", A).approval
+    refuse_inserts(host.store, "pe_approvals")
+    with pytest.raises(StoreError, match="no room"):
+        host.engine.approvals.approve(approval, by="ben")
+    assert [event["status"] for event in host.events("approval")] == ["pending"]
+
+
+@on_postgres
+def test_a_resolution_that_the_database_refuses_is_not_logged(host):
+    host.session(KEYED).call("cancel", A, handler=raising(TimeoutError()))
+    refuse_inserts(host.store, "pe_approvals")
+    with pytest.raises(StoreError, match="no room"):
+        host.engine.keys.resolve(host.engine.keys.unknown()[0].key, happened=True, by="ops")
+    assert [event["status"] for event in host.events("outcome")] == ["unknown"]
 
 
 def test_arguments_and_results_larger_than_a_socket_s_buffer(host):
