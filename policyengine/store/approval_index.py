@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from policyengine._json import digest
+from policyengine._json import digest, leaves
 from policyengine.store.clauses import LIKE, containing
 
 if TYPE_CHECKING:
@@ -50,19 +49,11 @@ def index_columns(record: ApprovalRecord) -> dict[str, Any]:
     """Return the value of each column for a record."""
     parts = [record.id, record.tool, record.user, record.session, record.used_by or "", record.resolved_by or ""]
     parts += [text for answer in record.answers for text in (answer["by"], answer["comment"])]
-    values = [*islice(_values(record.args), _SEARCHED_BYTES), record.message]
+    values = [*map(str, islice(leaves(record.args), _SEARCHED_BYTES)), record.message]
     parts += sorted(values, key=len)  # so that a long text cannot crowd out an order number
     text = _storable(" ".join(part[:_SEARCHED_CHARACTERS] for part in parts if part)).casefold()
     search = text.encode()[:_SEARCHED_BYTES].decode(errors="ignore")
     return {"created": record.created, "tool": _storable(record.tool), "owner": _owner(record.user), "search": search}
-
-
-def _values(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _values(item)
-    else:
-        yield str(value)
 
 
 def _owner(user: str) -> str:

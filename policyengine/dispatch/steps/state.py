@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
-from policyengine._json import integral
+from policyengine._json import integral, leaves
 from policyengine._results import Result
 from policyengine.cel import CelError
 from policyengine.dispatch.activation import Activation, Names
@@ -104,18 +104,11 @@ def plan_writes(call: Activation, attempts: Changes, due: list[tuple[Capture, Pl
 
 def _marked(call: Activation, rule: Capture, place: Place, record: StateRecord) -> StateRecord:
     if place[1] == WHOLE_MAP:  # a key that comes from the result usually repeats an argument
-        named = list(islice(_scalars(call.sent), _MAX_SUSPECTS + 1))
+        keys = (leaf for leaf in leaves(call.sent) if type(leaf) in (str, int))
+        named = list(islice(keys, _MAX_SUSPECTS + 1))
         record = with_suspects(record, [WHOLE_MAP] if len(named) > _MAX_SUSPECTS else list(map(slot_of, named)))
     is_own = record.doubt is None or _marked_by(record, rule)  # another rule's doubt must not become this one's
     return record._replace(doubt=f"{call.request.id} {rule.name if is_own else '-'}")
-
-
-def _scalars(value: Any) -> Iterator[str | int]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _scalars(item)
-    elif type(value) in (str, int):
-        yield value
 
 
 def _marked_by(record: StateRecord, rule: Capture) -> bool:
