@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from datetime import datetime, timedelta
+from functools import lru_cache
+from hashlib import sha256
 from types import FunctionType
 from typing import Any
 
@@ -12,6 +14,9 @@ from policyengine.cel.tree import Typed
 from policyengine.policy import Node
 from policyengine.policy.checked import Trees
 from policyengine.policy.expression import Expression, Message
+
+# A variable's tree is shared by its uses, and is hashed once. This is several times the nodes of two large policies.
+_MAX_KNOWN_NODES = 16_384
 
 
 def value_signature(value: Any) -> Hashable:
@@ -32,11 +37,13 @@ def function_signature(function: Any) -> Hashable:
     return id(function)
 
 
-def tree_signature(node: Typed) -> Hashable:
+@lru_cache(maxsize=_MAX_KNOWN_NODES)
+def tree_signature(node: Typed) -> str:
     """Return the key of a checked tree, in which constants, parameters and variables have been filled in."""
     value = function_signature(node.value) if node.kind == "apply" else value_signature(node.value)
-    null_defaults = node.args[0].type.null_defaults if node.kind in ("select", "index") else None
-    return node.kind, value, null_defaults, *map(tree_signature, node.args)
+    null_defaults = sorted(node.args[0].type.null_defaults) if node.kind in ("select", "index") else None
+    parts = node.kind, value, null_defaults, *map(tree_signature, node.args)
+    return sha256(ascii(parts).encode()).hexdigest()
 
 
 def field_signature(value: Any, trees: Trees) -> Hashable:

@@ -29,8 +29,8 @@ from policyengine.cel.tree import Typed
 Locals = Mapping[int, Value]  # comprehensions' variables
 
 _APPLIED: dict[object, Callable[..., Value]] = {
-    "policyengine.cel.functions.operators._divide_exactly": functions.divide_json_numbers,
-    "policyengine.cel.functions.numbers._widen": functions.widen,
+    "policyengine.cel.functions.operators._divide_exactly": functions.numbers.divide_json_numbers,
+    "policyengine.cel.functions.numbers._widen": functions.numbers.widen,
 }
 
 
