@@ -5,6 +5,7 @@ import random
 import re
 import shutil
 from copy import deepcopy
+from os.path import commonprefix
 from pathlib import Path
 
 from policyengine import PolicyError
@@ -49,6 +50,15 @@ def value_edits(value):
         yield from ({**value, key: edited} for key, item in value.items() for edited in value_edits(item))
 
 
+def described(old, new):
+    """Return the part of a value that an edit changed, with a little of what is around it."""
+    old, new = json.dumps(old), json.dumps(new)
+    start = len(commonprefix([old, new]))
+    end = len(commonprefix([old[start:][::-1], new[start:][::-1]]))
+    removed, added = (text[start : len(text) - end][:100] for text in (old, new))
+    return f"{old[:start][-30:]}[[{removed} -> {added}]]{old[len(old) - end :][:30]}"
+
+
 def edits(document):
     """Yield a description and a copy of a policy file for each edit to what `diff` is meant to decide."""
     for section in ("constants", "variables", "categories", "scopes", "deny", "approve"):
@@ -66,7 +76,7 @@ def edits(document):
                     mutant[section][name] = option
                     if option is None:
                         del mutant[section][name]
-                    yield f"{section}.{name}: {json.dumps(option)}", mutant
+                    yield f"{section}.{name}: {described(value, option)}", mutant
 
 
 def mutants(scratch, count, seed, skip=()):

@@ -15,7 +15,7 @@ from policyengine.authoring.diff.bases import base_changes
 from policyengine.authoring.diff.decision import Evaluator
 from policyengine.authoring.diff.names import Call
 from policyengine.authoring.diff.problem import UNTRANSLATABLE, Problem
-from policyengine.authoring.diff.rules import INDIRECT_SECTIONS, CheckedRule, rules_of
+from policyengine.authoring.diff.rules import INDIRECT_SECTIONS, CheckedRule, rules_of, unique_nodes
 from policyengine.authoring.diff.signatures import field_signature, value_signature
 from policyengine.authoring.diff.terms import Formula, all_of, any_of, negate
 from policyengine.authoring.diff.tightening import essence, has_nested_default, is_tightening
@@ -58,6 +58,20 @@ class ToolChange:
     def has_same_rules(self) -> bool:
         """Whether the rules, and the defaults and facts that they read, are the same."""
         return _signatures(self.old_rules) == _signatures(self.new_rules)
+
+    @cached_property
+    def unchanged_approvals(self) -> set[str]:
+        """The `approve` rules that are the same. What one asks about or errs on, it does on both sides."""
+        known = {rule.signature for rule in self.old_rules.values() if rule.section == "approve"}
+        return {name for name, rule in self.new_rules.items() if rule.signature in known}
+
+    @cached_property
+    def shell_lines(self) -> set[str]:
+        """The arguments that a rule parses as shell lines."""
+        rules = [*self.old_rules.values(), *self.new_rules.values()]
+        nodes = unique_nodes(checked.tree for rule in rules for checked in rule.trees.values())
+        calls = [node for node in nodes if node.kind == "call" and node.value in ("commands", "parses")]
+        return {node.argument for node in unique_nodes(calls) if node.argument}
 
     @cached_property
     def has_same_schema(self) -> bool:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
+from typing import Any
 
 from policyengine._text import listing
 from policyengine.authoring.diff.changes import Change, ToolChange, depends_on, policy_changes
 from policyengine.authoring.diff.containers import constant, index
-from policyengine.authoring.diff.examples import BOUNDS, constants_in, find_example
-from policyengine.authoring.diff.problem import UNTRANSLATABLE, Problem
+from policyengine.authoring.diff.examples import BOUNDS, Confirm, any_inputs, constants_in, example_of, find_example
+from policyengine.authoring.diff.fuzzing import Fuzzer
+from policyengine.authoring.diff.problem import LONG_PROOF_BUDGET, PROOF_BUDGET, UNTRANSLATABLE, Problem
 from policyengine.authoring.diff.results import Example, Judgement, ToolDiff
 from policyengine.authoring.diff.rules import CheckedRule, fact_schema
 from policyengine.authoring.diff.terms import Formula, all_of, any_of, negate
@@ -61,7 +63,7 @@ def _compare(tool: ToolChange, reasons: list[str], old: Trial, new: Trial) -> To
     passed = ToolDiff(name, "unchanged" if is_same else "proved")
     if reasons:
         passed = ToolDiff(name, "not_compared", "; ".join(reasons))
-    if is_same or (is_modelled and is_proved(tool, solve_patterns=False)):
+    if is_same or (is_modelled and is_proved(tool, quickly=True)):
         return passed
 
     def confirm(example: Example) -> Hashable | None:
@@ -73,11 +75,15 @@ def _compare(tool: ToolChange, reasons: list[str], old: Trial, new: Trial) -> To
     schemas = [policy.tools[name].normal for policy in (tool.new, tool.old) if name in policy.tools]
     facts = [schema for rules in (tool.new_rules, tool.old_rules) for schema in _facts_read(rules).values()]
     constants = constants_in(rules, [*schemas, *facts])
-    example = find_example(partial(_loosening, tool), confirm, constants)
+    if tool.shell_lines:  # the solver cannot write a line that parses as it wants
+        example = _fuzzed(tool, confirm, constants)
+    else:
+        example = find_example(partial(_loosening, tool), confirm, constants)
     if not example and is_modelled and is_proved(tool):  # this is slow where there is no proof, so it comes second
         return passed
-    if not example:  # the solver does not see schema changes or rounding, but a boundary value may show them
+    if not (example or tool.shell_lines):  # a boundary value may show a change of schema, or rounding
         example = find_example(partial(_full_call, tool), confirm, constants, BOUNDS[:1])
+        example = example or _fuzzed(tool, confirm, constants)
     if example:
         return ToolDiff(name, "looser", "; ".join(reasons), example, old.judge(name, example), new.judge(name, example))
     if reasons := reasons + _changed_facts(tool):
@@ -85,20 +91,28 @@ def _compare(tool: ToolChange, reasons: list[str], old: Trial, new: Trial) -> To
     return ToolDiff(name, "unknown", f"found neither a proof nor an example for the change to {_changed_rules(tool)}")
 
 
-def is_proved(tool: ToolChange, solve_patterns: bool = True) -> bool:
-    """Return whether the rules that the solver models permit no call more than before."""
-    problem = Problem()
+def is_proved(tool: ToolChange, quickly: bool = False) -> bool:
+    """Return whether the rules that the solver models permit no call more than before.
+
+    A quick proof is an outline, without the unchanged `approve` rules. Rules for shell lines are too large for any
+    other, so their second attempt is only longer.
+    """
+    problem = Problem(outline=quickly or bool(tool.shell_lines))
+    budget = LONG_PROOF_BUDGET if problem.is_outline and not quickly else PROOF_BUDGET
     with suppress(*UNTRANSLATABLE):
-        return problem.is_impossible(_loosening(tool, problem), solve_patterns)
+        goal = _loosening(tool, problem, tool.unchanged_approvals if problem.is_outline else ())
+        return problem.is_impossible(goal, budget)
     return False
 
 
-def _loosening(tool: ToolChange, problem: Problem) -> Formula:
+def _loosening(tool: ToolChange, problem: Problem, left_out: Collection[str] = ()) -> Formula:
     """Return when the new policy lets a call through that the old one denied, or asks for fewer approvals."""
     evaluator = tool.evaluator(problem)
     assert evaluator.call.arguments  # an example needs its required arguments, whether or not a rule reads them
-    new = evaluator.decide(tool.new, tool.name, tool.new_rules.values())
-    old = evaluator.decide(tool.old, tool.name, tool.old_rules.values())
+    new, old = (
+        evaluator.decide(policy, tool.name, [rule for name, rule in rules.items() if name not in left_out])
+        for policy, rules in ((tool.new, tool.new_rules), (tool.old, tool.old_rules))
+    )
     lost = [
         all_of(asked, *[negate(new.asks.get(substitute, False)) for substitute in tool.substitutes[name]])
         for name, asked in old.asks.items()
@@ -107,6 +121,25 @@ def _loosening(tool: ToolChange, problem: Problem) -> Formula:
     was_stopped = False if problem.is_proof else old.stopped
     problem.avoid(old.errs)
     return all_of(new.permits, any_of(old.denied, was_stopped, *lost))
+
+
+def _fuzzed(tool: ToolChange, confirm: Confirm, constants: list[Any]) -> Example | None:
+    """Return an example that fuzzing finds, starting from a call that is in scope."""
+
+    def in_scope(problem: Problem) -> Formula:
+        evaluator = tool.evaluator(problem)
+        _prefer_filled(problem, evaluator.call.arguments, 0)
+        scopes = [rule for rule in tool.new_rules.values() if rule.section == "scopes"]
+        return evaluator.decide(tool.new, tool.name, scopes).permits
+
+    first = any_inputs(in_scope, constants)
+    if first is None:
+        return None
+    facts = _facts_read(tool.old_rules) | _facts_read(tool.new_rules)
+    texts = [path.rpartition(".")[2] for path, schema in facts.items() if schema.get("type") == "string"]
+    first["facts"] = {name: f"/{name}" for name in texts} | first.get("facts", {})
+    found = Fuzzer(tool, first).search(lambda inputs: confirm(example_of(inputs)))
+    return example_of(found) if found else None
 
 
 def _full_call(tool: ToolChange, problem: Problem) -> Formula:
@@ -134,7 +167,7 @@ def _is_looser(tool: ToolChange, old: Judgement, new: Judgement) -> bool:
     return _RANKS[new.effect] > _RANKS[old.effect]
 
 
-def _facts_read(rules: dict[str, CheckedRule]) -> dict[str, object]:
+def _facts_read(rules: dict[str, CheckedRule]) -> dict[str, dict[str, Any]]:
     """Return the schema of each fact that these rules read."""
     return {
         path: fact_schema(rule.layer, name)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import z3
@@ -15,6 +16,7 @@ from policyengine.authoring.diff.terms import (
     BOOL,
     INT,
     MAX_CONSTANT_CHARACTER,
+    REF,
     Formula,
     Term,
     Unsupported,
@@ -99,6 +101,11 @@ class Container(ABC):
         """Return when a condition holds of some entry."""
         return any_of(*[_some(self.problem, segment, condition) for segment in self.segments()])
 
+    def some_of_two(self, conditions: Callable[[Entry], tuple[Formula, Formula]]) -> tuple[Formula, Formula]:
+        """Return `some` of two conditions, and translate each entry only once."""
+        found = [_some_of_each(self.problem, segment, conditions) for segment in self.segments()]
+        return any_of(*[first for first, _ in found]), any_of(*[second for _, second in found])
+
     def size(self) -> Value:
         """Evaluate `size(self)`."""
         counts = [_count(self.problem, segment) for segment in self.segments()]
@@ -142,6 +149,28 @@ class Container(ABC):
             else:
                 position = scalar("int", count.content + _count(self.problem, segment))
         return entries
+
+    def numbered(self) -> Sequence[Segment]:
+        """Like `keyed`, for a comprehension. Where positions have no exact model, each is an unknown integer."""
+        if not self.problem.is_proof:
+            return self.keyed()
+        with suppress(Unsupported):
+            return self.keyed()
+        problem = self.problem
+        identity = self.identity()
+        return [
+            _with_position(problem, segment, problem.local_symbol(("segment", identity, number), REF))
+            for number, segment in enumerate(self.segments())
+        ]
+
+
+def _with_position(problem: Problem, segment: Segment, name: Term) -> Segment:
+    def numbered(entry: Entry, at: Term) -> Entry:
+        return entry._replace(key=scalar("int", problem.symbol("position in segment", INT, name, at)))
+
+    if isinstance(segment, Entry):
+        return numbered(segment, z3.IntVal(0))
+    return segment._replace(entry_at=lambda at: numbered(segment.entry_at(at), at))
 
 
 class Built(Container):
@@ -218,9 +247,15 @@ class Record(Container):
 
 
 def _some(problem: Problem, segment: Segment, condition: Callable[[Entry], Formula]) -> Formula:
+    return _some_of_each(problem, segment, lambda entry: [condition(entry)])[0]
+
+
+def _some_of_each(
+    problem: Problem, segment: Segment, conditions: Callable[[Entry], Sequence[Formula]]
+) -> list[Formula]:
     if isinstance(segment, Entry):
-        return all_of(segment.guard, condition(segment))
-    return problem.exists(segment.source, lambda position: _some(problem, segment.entry_at(position), condition))
+        return [all_of(segment.guard, condition) for condition in conditions(segment)]
+    return problem.exists(segment.source, lambda at: _some_of_each(problem, segment.entry_at(at), conditions))
 
 
 def _count(problem: Problem, segment: Segment) -> Term:
@@ -246,7 +281,11 @@ def _count(problem: Problem, segment: Segment) -> Term:
 
 def _has_more(problem: Problem, span: Span, other: Span) -> Formula:
     """Return when one filter of a list keeps an item that another drops."""
-    return problem.exists(span.source, lambda at: all_of(span.entry_at(at).guard, negate(other.entry_at(at).guard)))
+    [found] = problem.exists(
+        span.source,
+        lambda at: [all_of(span.entry_at(at).guard, negate(other.entry_at(at).guard))],
+    )
+    return found
 
 
 def identity(problem: Problem, value: Value) -> Hashable:

@@ -13,7 +13,7 @@ from policyengine.authoring.diff import functions, variants
 from policyengine.authoring.diff.containers import constant, equal
 from policyengine.authoring.diff.problem import SIZE, UNTRANSLATABLE, Application, Problem
 from policyengine.authoring.diff.results import Example
-from policyengine.authoring.diff.rules import CheckedRule
+from policyengine.authoring.diff.rules import CheckedRule, unique_nodes
 from policyengine.authoring.diff.terms import Formula, Unsupported, all_of, evaluate, implies, negate
 from policyengine.authoring.diff.values import Case
 from policyengine.authoring.diff.variants import Inputs
@@ -40,7 +40,7 @@ def find_example(
     texts = [value for value in constants if type(value) is str]
 
     def outcome(inputs: Inputs) -> Hashable | None:
-        return confirm(_example(inputs))
+        return confirm(example_of(inputs))
 
     for bound in bounds:
         problem = Problem(bound, constants)
@@ -51,9 +51,20 @@ def find_example(
         except UNTRANSLATABLE:
             return None
         if found:
-            return _example(variants.simplest(found, outcome, texts))
+            return example_of(variants.simplest(found, outcome, texts))
         if not problem.is_truncated:
             break
+    return None
+
+
+def any_inputs(build: Callable[[Problem], Formula], constants: list[Any]) -> Inputs | None:
+    """Return the solver's first answer to a goal, which the real engine has not confirmed."""
+    problem = Problem(BOUNDS[0], constants)
+    with suppress(*UNTRANSLATABLE):
+        goal = build(problem)
+        define_strings(problem)
+        model = problem.solve(goal)
+        return None if model is None else _inputs(problem, model)
     return None
 
 
@@ -63,7 +74,7 @@ def constants_in(
     """Return the numbers and strings that the rules, schemas and conditions mention, each once."""
     trees = list(conditions)
     trees += [tree for rule in rules for each in (rule, *rule.exceptions) for tree in each.trees.values()]
-    values = [node.value for tree in trees for node in cel.walk(tree.tree) if node.kind == "const"]
+    values = [node.value for node in unique_nodes(tree.tree for tree in trees) if node.kind == "const"]
     return list(dict.fromkeys([*_scalars(values), *_scalars(list(map(_limits, schemas)))]))
 
 
@@ -190,7 +201,8 @@ def _filled(value: Any) -> Any:
     return items
 
 
-def _example(inputs: Inputs) -> Example:
+def example_of(inputs: Inputs) -> Example:
+    """Return the example that these inputs describe."""
     session = inputs.get("session", {})
     state: dict[str, Any] = {}
     assumes: dict[str, Any] = {}

@@ -155,7 +155,7 @@ class Input(Container):
         super().__init__(problem, kind)
         self.ref = place.ref
         self.schema = place.schema
-        self._place = place
+        self.place = place
         self._children: dict[Hashable, Any] = {}
 
     def identity(self) -> Hashable:
@@ -174,7 +174,7 @@ class Input(Container):
             return super().contains(sought)
         if sought.kind in self._key_kinds:
             return boolean(self._look_up(sought)[0])
-        return boolean(False) if self._place.is_json else self._unknown("in", sought, ["bool"])
+        return boolean(False) if self.place.is_json else self._unknown("in", sought, ["bool"])
 
     def get(self, key: Case) -> Value:
         if self.kind == "list":
@@ -184,18 +184,18 @@ class Input(Container):
         if key.kind in self._key_kinds:
             present, value = self._look_up(key)
             return value.where(present)
-        return ERROR if self._place.is_json else self._unknown("index", key, EVERY_KIND)
+        return ERROR if self.place.is_json else self._unknown("index", key, EVERY_KIND)
 
     @property
     def _key_kinds(self) -> tuple[str, ...]:
-        return ("string",) if self._place.is_json else ("string", "int")
+        return ("string",) if self.place.is_json else ("string", "int")
 
     @cached_property
     def _first_entries(self) -> list[Entry]:
         problem = self.problem
         assert problem.bound
         problem.is_truncated = True
-        problem.restrict(implies(self._place.reached, SIZE(self.ref) <= problem.bound))
+        problem.restrict(implies(self.place.reached, SIZE(self.ref) <= problem.bound))
         entries = []
         for position in map(z3.IntVal, range(problem.bound)):
             member = MEMBER(self.ref, position)
@@ -216,8 +216,8 @@ class Input(Container):
                 ERROR,
                 self._child(_ITEM(self.ref, position), self.schema.item(), member, Case("int", True, position)),
             )
-        reached = all_of(self._place.reached, member)
-        kinds = ["string"] if self._place.is_json or not problem.is_proof else EVERY_KIND
+        reached = all_of(self.place.reached, member)
+        kinds = ["string"] if self.place.is_json or not problem.is_proof else EVERY_KIND
         key = read(problem, Place(_KEY(self.ref, position), reached=reached, is_json=False, kinds=kinds))
         for case in key.of(*self._key_kinds):
             is_here = all_of(self._has(case), same(self._position(case), position))
@@ -234,7 +234,7 @@ class Input(Container):
 
     def _look_up(self, key: Case) -> tuple[Formula, Value]:
         """Return when a map has a key, and the value that it then has."""
-        problem, reached = self.problem, self._place.reached
+        problem, reached = self.problem, self.place.reached
         name = key.constant if key.kind == "string" and key.constant is not NOT_CONSTANT else None
         present = self._has(key)
         if name in self.schema.required:
@@ -254,7 +254,7 @@ class Input(Container):
         return present, self._child(ref, self.schema.value(name), present, key)
 
     def _child(self, ref: Term, schema: Schema, present: Formula, step: Case) -> Value:
-        place = self._place
+        place = self.place
         known = self.problem.identify(ref)
         if known in self._children:
             value: Value = self._children[known]

@@ -21,7 +21,7 @@ def search(problem: Problem, subject: Term, pattern: str) -> Formula:
         args = Case("string", True, subject), Case("string", True, None, pattern)
         return problem.noted("matches", args, boolean(result)).is_true
     _relate(problem, subject, pattern, result)
-    _define(problem, result, subject, regex.language(pattern))
+    _define(problem, result, subject, pattern)
     _define_before_case_change(problem, result, subject, pattern)
     return result
 
@@ -65,9 +65,10 @@ def _relate(problem: Problem, subject: Term, pattern: str, result: Formula) -> N
     """State what is plain without solving any pattern: which include which, and which constants they match."""
     others = problem.notes(("patterns", problem.identify(subject)))
     for other in others:
-        other_result = problem.symbol(("matches", other), BOOL, subject)
-        problem.assume(implies(all_of(regex.is_within(pattern, other), result), other_result))
-        problem.assume(implies(all_of(regex.is_within(other, pattern), other_result), result))
+        if other != pattern and regex.is_within(pattern, other):
+            problem.assume(implies(result, problem.symbol(("matches", other), BOOL, subject)))
+        if other != pattern and regex.is_within(other, pattern):
+            problem.assume(implies(problem.symbol(("matches", other), BOOL, subject), result))
     if pattern not in others:
         others.append(pattern)
     for word in problem.notes(("equals", problem.identify(subject))):
@@ -88,10 +89,11 @@ def _state_change(problem: Problem, change: Callable[[str], str], word: str) -> 
 
 def _define_before_case_change(problem: Problem, result: Formula, subject: Term, pattern: str) -> None:
     for original, change in problem.notes(("case", problem.identify(subject)))[:1]:
-        _define(problem, result, original, regex.language(pattern, change))
+        _define(problem, result, original, pattern, change)
 
 
-def _define(problem: Problem, result: Formula, subject: Term, language: regex.Language | None) -> None:
+def _define(problem: Problem, result: Formula, subject: Term, pattern: str, change: Callable[[str], str] = str) -> None:
+    language = None if problem.is_outline else regex.language(pattern, change)
     if language is None:
         return
     surely = z3.InRe(subject, language.least)

@@ -32,6 +32,7 @@ from policyengine.authoring.diff.values import Case, Value
 
 # In z3's resource units, which do not depend on the machine or its load. A million take about a quarter of a second.
 PROOF_BUDGET = 1_000_000
+LONG_PROOF_BUDGET = 6_000_000
 EXAMPLE_BUDGET = 3_000_000
 # Operations translated for one problem: many times what a large policy needs for one tool. Past it, there is no answer.
 MAX_OPERATIONS = 30_000
@@ -60,7 +61,10 @@ class Application(NamedTuple):
 class Problem:
     """The symbols that both policies share, and the facts that hold of them."""
 
-    def __init__(self, bound: int | None = None, constants: Sequence[Any] = ()) -> None:
+    def __init__(self, bound: int | None = None, constants: Sequence[Any] = (), outline: bool = False) -> None:
+        # An outline is a proof that stays small: it neither solves patterns, nor looks into how long texts are built.
+        self.is_outline = outline
+        self.translated: dict[Hashable, Value] = {}  # the expressions that both policies share
         self.bound = bound
         self.constants = constants  # the rules' numbers and strings, from which examples are made
         self.string_sort = STRING if bound is None else INT  # `vocabulary` explains the strings of an example
@@ -107,8 +111,9 @@ class Problem:
 
     def define_pattern(self, fact: Formula) -> None:
         """Record a fact about a regular expression. These are slow, so a proof is first tried without them."""
-        self.uses_patterns = True
-        self.assume(implies(_PATTERNS_DEFINED, fact))
+        if not self.is_outline:
+            self.uses_patterns = True
+            self.assume(implies(_PATTERNS_DEFINED, fact))
 
     def restrict(self, condition: Formula) -> None:
         """Consider only the examples that meet a condition. A proof ignores it."""
@@ -149,11 +154,11 @@ class Problem:
         """Like `symbol`, for a name that identifies terms. Those may mention the variables of open quantifiers."""
         return self.symbol((name, len(self._variables)), sort, *self._variables, *args)
 
-    def exists(self, container: Term, condition: Callable[[Term], Formula]) -> Formula:
-        """Return whether a condition holds at some position of a list or map."""
+    def exists(self, container: Term, conditions: Callable[[Term], Sequence[Formula]]) -> list[Formula]:
+        """Return whether each of several conditions holds at some position of a list or map."""
         with self.position_in(container) as (position, member):
-            body = all_of(member, condition(position))
-        return False if body is False else z3.Exists([position], body, patterns=[member])
+            bodies = [all_of(member, condition) for condition in conditions(position)]
+        return [False if body is False else z3.Exists([position], body, patterns=[member]) for body in bodies]
 
     @contextmanager
     def position_in(self, container: Term) -> Iterator[tuple[Term, Term]]:
@@ -181,13 +186,13 @@ class Problem:
         finally:
             self._facts, self._variables = facts, variables
 
-    def is_impossible(self, goal: Formula, solve_patterns: bool = True) -> bool:
+    def is_impossible(self, goal: Formula, budget: int = PROOF_BUDGET) -> bool:
         """Return True only if it is proved that no real call satisfies `goal`."""
         assert self.is_proof
         if goal is False:
             return True
-        for defined in (False, True) if self.uses_patterns and solve_patterns else (False,):
-            solver = self._solver(all_of(goal, same(_PATTERNS_DEFINED, defined)), PROOF_BUDGET)
+        for defined in (False, True) if self.uses_patterns else (False,):
+            solver = self._solver(all_of(goal, same(_PATTERNS_DEFINED, defined)), budget)
             if solver.check() == z3.unsat:
                 return True
         return False

@@ -68,7 +68,7 @@ def language(pattern: str, change_case: Callable[[str], str] = str) -> Language 
     Returns None for a pattern that uses anything not modelled here.
     """
     try:
-        tree = _without_boundaries(_Parser(pattern).parse(), True, True)
+        tree = _without_boundaries(_parse(pattern), True, True)
         return Language(*(_search(tree, _Converter(change_case, widest)) for widest in (False, True)))
     except (Unsupported, RecursionError):
         return None
@@ -78,7 +78,7 @@ def language(pattern: str, change_case: Callable[[str], str] = str) -> Language 
 def is_within(narrow: str, wide: str) -> bool:
     """Return True only if `wide` is found wherever `narrow` is, judged by their structure alone."""
     try:
-        return _is_within(_Parser(narrow).parse(), _Parser(wide).parse())
+        return _is_within(_parse(narrow), _parse(wide))
     except (Unsupported, RecursionError):
         return False
 
@@ -92,6 +92,10 @@ def _is_within(narrow: _Node, wide: _Node) -> bool:
         case "character":
             few, many = _characters(narrow.source), _characters(wide.source)
             return few.ascii <= many.ascii and few.others is not None and set(few.others) <= set(many.others or ())
+        case "sequence" if len(narrow.parts) == len(wide.parts) + 1:  # an anchor only rules matches out
+            anchors = [at for at, part in enumerate(narrow.parts) if part.kind in _ANCHORS.values()]
+            shorter = [narrow.parts[:at] + narrow.parts[at + 1 :] for at in anchors]
+            return any(_is_within(narrow._replace(parts=parts), wide) for parts in shorter)
     is_alike = (narrow.least, narrow.most, len(narrow.parts)) == (wide.least, wide.most, len(wide.parts))
     return is_alike and all(map(_is_within, narrow.parts, wide.parts))
 
@@ -99,7 +103,7 @@ def _is_within(narrow: _Node, wide: _Node) -> bool:
 def samples(pattern: str) -> list[str]:
     """Return a few texts that a pattern is likely to match, with one for each of its alternatives."""
     try:
-        return _samples(_Parser(pattern).parse())
+        return _samples(_parse(pattern))
     except (Unsupported, RecursionError):
         return re.findall(r"\w+", pattern)
 
@@ -130,6 +134,11 @@ def _samples(node: _Node) -> list[str]:
 def escape(literal: str) -> str:
     """Return a pattern that matches exactly this text."""
     return re.sub(r"[\\^$.*+?()\[\]{}|]", r"\\\g<0>", literal)
+
+
+@lru_cache(maxsize=1024)
+def _parse(pattern: str) -> _Node:
+    return _Parser(pattern).parse()
 
 
 class _Parser:

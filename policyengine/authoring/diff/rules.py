@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,6 +12,7 @@ from policyengine.authoring.diff.signatures import field_signature, value_signat
 from policyengine.authoring.diff.tightening import essence
 from policyengine.catalog import Tool
 from policyengine.catalog.schema import normalize
+from policyengine.cel.tree import Typed
 from policyengine.policy import Policy
 from policyengine.policy.checked import CheckedDocument, Trees
 from policyengine.policy.parse import ParsedRule
@@ -170,3 +171,15 @@ def digest_signature(layer: CheckedDocument, tool: Tool) -> Hashable:
     ignored = [field_signature([rule["when"], rule["ignore"]], rule.trees) for rule in ignoring]
     facts = facts_signature(layer) if any(rule["when"] for rule in ignoring) else None
     return value_signature(tool.defaults), tool.null_defaults, facts, *ignored
+
+
+def unique_nodes(trees: Iterable[Typed]) -> list[Typed]:
+    """Return each node once, however many trees share it."""
+    found: dict[Typed, None] = {}
+    pending = list(trees)[::-1]
+    while pending:
+        node = pending.pop()
+        if node not in found:
+            found[node] = None
+            pending += reversed(node.args)
+    return list(found)

@@ -21,7 +21,7 @@ from policyengine.authoring.diff.terms import (
     real,
     same,
 )
-from policyengine.cel import CelError
+from policyengine.cel import CelError, Type
 from policyengine.cel.functions import FUNCTIONS
 from policyengine.cel.runtime import kind_of
 
@@ -132,6 +132,21 @@ class Schema:
             yield [self.definitions.get(part["$ref"].removeprefix("#/$defs/"), True)]
         yield from ([each] for each in part.get("allOf", ()))
         yield from (part[keyword] for keyword in ("anyOf", "oneOf") if keyword in part)
+
+
+def schema_of(checked: Type) -> dict[str, Any]:
+    """Return a schema for the strings, bools, lists and records in a checked type. It says nothing of other parts."""
+    match sorted(checked.kinds) if checked.is_definite else None:
+        case ["string"]:
+            return {"type": "string"}
+        case ["bool"]:
+            return {"type": "boolean"}
+        case ["list"]:
+            return {"type": "array", "items": schema_of(checked.item)}
+        case ["map"] if checked.shape and checked.shape.closed:
+            properties = {name: schema_of(field()) for name, field in checked.shape.fields.items()}
+            return {"type": "object", "properties": properties, "required": sorted(checked.shape.required)}
+    return {}
 
 
 def _listed(part: dict[str, Any], kind: str) -> list[Any] | None:

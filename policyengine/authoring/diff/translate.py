@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from policyengine.authoring.diff import functions
 from policyengine.authoring.diff.containers import (
@@ -21,13 +20,17 @@ from policyengine.authoring.diff.containers import (
 from policyengine.authoring.diff.inputs import EVERY_KIND, Place, read
 from policyengine.authoring.diff.problem import Problem
 from policyengine.authoring.diff.signatures import function_signature, tree_signature
+from policyengine.authoring.diff.summaries import summarize
 from policyengine.authoring.diff.terms import BOOL, REF, Formula, Unsupported, all_of, any_of, implies, negate
 from policyengine.authoring.diff.values import CONTAINERS, ERROR, NULL, Value, boolean, choose, integer, merge
-from policyengine.cel import NOT_CONSTANT
+from policyengine.cel import DYN, NOT_CONSTANT
+from policyengine.cel.functions import FUNCTIONS
 from policyengine.cel.tree import Typed
 
 Locals = Mapping[int, Value]  # comprehensions' variables
 
+_MAX_OUTLINED_SIZE = 20  # nodes of an expression that builds a text
+_TRANSFORMS = ("map", "transformList")
 _APPLIED: dict[object, Callable[..., Value]] = {
     "policyengine.cel.functions.operators._divide_exactly": functions.numbers.divide_json_numbers,
     "policyengine.cel.functions.numbers._widen": functions.numbers.widen,
@@ -49,24 +52,40 @@ class Translator:
             return self._translate(node, scope)
         if node not in self._closed:
             with self._problem.unquantified():
-                self._closed[node] = self._translate(node, {})
+                self._closed[node] = self._shared(node) if node.kind == "loop" else self._translate(node, {})
         return self._closed[node]
+
+    def _shared(self, node: Typed) -> Value:
+        """Translate a comprehension, unless the other policy has the same one over the same values."""
+        problem = self._problem
+        key = self._identity(node, {})
+        if key not in problem.translated:
+            value = self._translate(node, {})
+            builds_records = node.value[0] in _TRANSFORMS and node.args[-1].kind == "map"
+            if problem.is_proof and builds_records and all(case.kind == "list" for case in value.cases):
+                value = summarize(problem, value)
+            problem.translated[key] = value
+        return problem.translated[key]
+
+    def _identity(self, node: Typed, scope: Locals) -> Hashable:
+        """Return a key that is equal only for the same expression over the same values."""
+        values = [scope[name] if isinstance(name, int) else self._resolve(name) for name in sorted(node.free, key=str)]
+        return tree_signature(node), self._layer, *[identity(self._problem, value) for value in values]
 
     def _translate(self, node: Typed, scope: Locals) -> Value:
         self._problem.count_operation()
+        if self._problem.is_outline and node.size > _MAX_OUTLINED_SIZE and _builds_text(node):
+            return self._unknown(node, scope, ["string"])
         try:
             return self._exactly(node, scope)
         except Unsupported:
-            return self._unknown(node, scope)
+            return self._unknown(node, scope, ["bool"] if node.kind in ("==", "in", "has") else EVERY_KIND)
 
-    def _unknown(self, node: Typed, scope: Locals) -> Value:
-        """Return any value or an error, which is the same for the same expression over the same values."""
+    def _unknown(self, node: Typed, scope: Locals, kinds: Sequence[str]) -> Value:
+        """Return any value of these kinds or an error, which is the same for the same expression over the same values."""
         problem = self._problem
-        names = sorted(node.free, key=str)
-        inputs = [identity(problem, scope[name] if isinstance(name, int) else self._resolve(name)) for name in names]
-        ref = problem.local_symbol((tree_signature(node), self._layer, *inputs), REF)
+        ref = problem.local_symbol(self._identity(node, scope), REF)
         succeeds = problem.symbol("succeeds", BOOL, ref)
-        kinds = ["bool"] if node.kind in ("==", "in", "has") else EVERY_KIND
         return read(problem, Place(ref, reached=succeeds, is_json=False, kinds=kinds)).where(succeeds)
 
     def _exactly(self, node: Typed, scope: Locals) -> Value:
@@ -107,7 +126,7 @@ class Translator:
             case "map" if _are_distinct_names(node.args[::2]):
                 return self._build("map", args[::2], args[1::2]).where(all_of(*[arg.ok for arg in args]))
             case "call":
-                return functions.call(problem, node.value, args, self._layer)
+                return functions.call(problem, node.value, args, self._layer, node.type if node.type_is_exact else DYN)
             case "apply" if model := _APPLIED.get(function_signature(node.value)):
                 return model(problem, *args)
         raise Unsupported
@@ -128,21 +147,25 @@ class Translator:
     def _loop(self, node: Typed, scope: Locals, container: Container) -> Value:
         problem = self._problem
         macro, variables = node.value
-        entries = Built(problem, container.kind, container.keyed() if len(variables) == 2 else container.segments())
+        entries = Built(problem, container.kind, container.numbered() if len(variables) == 2 else container.segments())
 
         def evaluate(part: Typed, entry: Entry) -> Value:
             values = [entry.key, entry.value] if len(variables) == 2 or container.kind == "map" else [entry.value]
             return self.visit(part, {**scope, **dict(zip(variables, values, strict=False))})
 
         if macro in ("all", "exists"):
-            body = partial(evaluate, node.args[1])
-            if macro == "all":
-                is_true = negate(entries.some(lambda entry: negate(body(entry).is_true)))
-                return _decided(is_true, entries.some(lambda entry: body(entry).is_false))
-            is_false = negate(entries.some(lambda entry: negate(body(entry).is_false)))
-            return _decided(entries.some(lambda entry: body(entry).is_true), is_false)
 
-        transforms = macro in ("map", "transformList")
+            def verdicts(entry: Entry) -> tuple[Formula, Formula]:
+                verdict = evaluate(node.args[1], entry)
+                if macro == "all":
+                    return verdict.is_false, negate(verdict.is_true)
+                return verdict.is_true, negate(verdict.is_false)
+
+            is_decisive, is_decisive_or_error = entries.some_of_two(verdicts)
+            results = is_decisive, negate(is_decisive_or_error)
+            return _decided(*reversed(results)) if macro == "all" else _decided(*results)
+
+        transforms = macro in _TRANSFORMS
         if not transforms and macro not in ("filter", "exists_one", "existsOne"):
             raise Unsupported
         tests = node.args[1:-1] if transforms else node.args[1:]
@@ -172,6 +195,13 @@ class Translator:
         built = Built(problem, "list", list(map(convert, entries.segments())))
         value = equal(problem, built.size(), integer(1)) if macro.startswith("exists") else built.value
         return value.where(negate(entries.some(lambda entry: negate(succeeds(entry)))))
+
+
+def _builds_text(node: Typed) -> bool:
+    """Return whether a node is computed, and is a string whatever its inputs are."""
+    if node.kind == "?:":
+        return all(_builds_text(arg) or (arg.kind == "const" and type(arg.value) is str) for arg in node.args[1:])
+    return node.kind == "call" and all(each.result == "string" for each in FUNCTIONS[node.value].overloads.values())
 
 
 def _decided(is_true: Formula, is_false: Formula) -> Value:

@@ -10,7 +10,8 @@ import z3
 
 from policyengine.authoring.diff import patterns, regex
 from policyengine.authoring.diff.functions.registry import Model, model, run, unmodelled
-from policyengine.authoring.diff.problem import Problem
+from policyengine.authoring.diff.inputs import unknown
+from policyengine.authoring.diff.problem import SIZE, Problem
 from policyengine.authoring.diff.schemas import is_pattern
 from policyengine.authoring.diff.terms import (
     BOOL,
@@ -120,6 +121,24 @@ def _replace(problem: Problem, whole: Case, old: Case, new: Case) -> Value:
 @model(".trim", "string")
 def _trim(problem: Problem, whole: Case) -> Value:
     return _rewritten(problem, ".trim", [whole], "^[^!-~]|[^!-~]$")
+
+
+@model(".join", "list", "list string")
+def _join_items(problem: Problem, items: Case, *separator: Case) -> Value:
+    _require_proof(problem)
+    [joined] = unknown(problem, (".join", len(separator)), [items, *separator], ["string"]).cases
+    has_other = items.content.some(lambda entry: negate(entry.value.has_kind("string")))
+    return scalar("string", joined.content, negate(has_other))
+
+
+@model(".split", "string string")
+def _split(problem: Problem, whole: Case, separator: Case) -> Value:
+    _require_proof(problem)
+    parts = unmodelled(problem, ".split", [whole, separator])
+    problem.assume(parts.ok)
+    if separator.constant not in (NOT_CONSTANT, ""):
+        problem.assume(SIZE(parts.cases[0].content.ref) > 0)
+    return parts
 
 
 def _nested_test(name: str, problem: Problem, subject: Case, prefix: Case) -> Value:
