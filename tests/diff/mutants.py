@@ -5,7 +5,8 @@ import random
 import re
 import shutil
 from copy import deepcopy
-from os.path import commonprefix
+from itertools import takewhile
+from operator import eq
 from pathlib import Path
 
 from policyengine import PolicyError
@@ -50,11 +51,15 @@ def value_edits(value):
         yield from ({**value, key: edited} for key, item in value.items() for edited in value_edits(item))
 
 
+def shared_length(one, other):
+    return sum(1 for _ in takewhile(bool, map(eq, one, other)))
+
+
 def described(old, new):
     """Return the part of a value that an edit changed, with a little of what is around it."""
     old, new = json.dumps(old), json.dumps(new)
-    start = len(commonprefix([old, new]))
-    end = len(commonprefix([old[start:][::-1], new[start:][::-1]]))
+    start = shared_length(old, new)
+    end = shared_length(old[start:][::-1], new[start:][::-1])
     removed, added = (text[start : len(text) - end][:100] for text in (old, new))
     return f"{old[:start][-30:]}[[{removed} -> {added}]]{old[len(old) - end :][:30]}"
 

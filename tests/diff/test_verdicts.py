@@ -2,9 +2,11 @@ import json
 
 import pytest
 
+from policyengine.authoring.diff import diff
 from policyengine.authoring.diff.rules import KNOWN_FIELDS
 from policyengine.cel.functions import FUNCTIONS
 from policyengine.cel.functions.registry import define
+from policyengine.policy import load
 
 
 def denying(condition):
@@ -219,3 +221,71 @@ def test_nothing_is_proved_of_a_comparison_that_ignores_spelling(compare, write)
     whens = "facts.env == args.s", "facts.env == args.s && (facts.env != 'PROD' || args.s != 'prod')"
     old, new = (write(facts + denying(when), host) for when in whens)
     assert not compare(old, new).passes
+
+
+def test_a_change_that_does_not_touch_a_respelled_comparison_is_proved(compare, write):
+    host = {"s": {"type": "string", "format": "hostname"}}
+    facts = "facts: {env: {type: string}, hosts: {type: array, items: {type: string}}}\n"
+    for comparison in ("facts.env == args.s", "args.s in facts.hosts"):
+        loose, strict = (write(facts + denying(f"{comparison} || args.x > {most}"), host) for most in (9, 5))
+        assert compare(loose, strict).verdict == "proved"
+        assert compare(strict, loose).verdict == "looser"
+
+
+def test_a_tool_with_a_nested_default_can_be_proved(compare, write):
+    options = {"options": {"type": "object", "properties": {"force": {"type": "boolean", "default": True}}}}
+    loose, strict = (write(denying(f"args.options.force && args.x > {most}"), options) for most in (9, 5))
+    assert compare(loose, strict).verdict == "proved"
+    assert compare(strict, loose).verdict == "looser"
+
+
+def test_a_nested_default_may_break_another_part_of_the_schema(compare, write):
+    parts = [{"properties": {"depth": {"type": "integer", "default": 9}}}, {"properties": {"depth": {"maximum": 5}}}]
+    options = {"options": {"type": "object", "allOf": parts}}
+    rules = [denying(f"has(args.options.depth) && args.options.depth > {most}") for most in (7, 10)]
+    assert not compare(*(write(each, options) for each in rules)).passes
+
+
+@pytest.fixture
+def compare_bases(write):
+    def compare_bases(*sides):
+        cap = "parameters: {cap: {type: integer, default: 5, minimum: 0, maximum: 99}}\n"
+        bases = [load(write(cap + rules, head="name: security\nbase: true"), alone=True) for rules in sides]
+        return diff(*bases)[0].verdict
+
+    return compare_bases
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "verdict"),
+    [
+        ("args.x > cap", "args.x >= cap", "proved"),
+        ("args.x > 99", "args.x > cap", "proved"),
+        ("args.x > cap", "args.x > cap + 1", "looser"),
+        ("args.x > cap", "args.x > 5", "not_compared"),  # looser only where the cap is below its default
+        ("args.x > 50", "args.x > cap", "not_compared"),
+    ],
+)
+def test_a_bases_rule_is_compared_at_every_value_of_its_parameters(compare_bases, old, new, verdict):
+    assert compare_bases(denying(old), denying(new)) == verdict
+
+
+def test_a_bases_proof_does_not_rely_on_the_default_of_a_parameter(compare_bases):
+    capped = "capped: {tools: pay, when: args.x > cap}"
+    both = f"deny: {{{capped}, large: {{tools: pay, when: args.x > 50}}}}"
+    assert compare_bases(both, f"deny: {{{capped}}}") == "unknown"
+    off = "deny: {off: {tools: pay, when: cap < 9}}\n"
+    assert compare_bases(*(f"{off}limits: {{day: {{tools: pay, max: {most}}}}}" for most in (5, 50))) == "not_compared"
+
+
+def test_a_rule_that_only_a_narrower_schema_makes_needless_is_not_proved(compare, write):
+    wide = write(denying("args.i > 5"), {"i": {"type": "integer", "maximum": 50}})
+    narrow = write("", {"i": {"type": "integer", "maximum": 5}})
+    verdict = compare(wide, narrow)
+    assert (verdict.verdict, "a host that still supplies the old" in verdict.reason) == ("not_compared", True)
+
+
+def test_nothing_else_matters_of_a_tool_that_leaves_every_scope(compare, write):
+    old = write("idempotency: {once: {tools: pay, key: args.s}}")
+    assert compare(old, write("", head="name: p\nscopes: {all: {tools: read, granted: true}}")).verdict == "proved"
+    assert not compare(old, "").passes

@@ -6,10 +6,13 @@
 | `bases`                                 | Find the changes to a base that reach only the policies extending it |
 | `terms`, `problem`                      | Build and solve a question for z3                                    |
 | `values`, `containers`, `translate`     | Turn checked CEL into symbolic values, errors included               |
+| `summaries`                             | Keep chains of comprehensions small                                  |
 | `functions`, `patterns`, `regex`        | Model CEL's functions                                                |
 | `names`, `inputs`, `schemas`            | Model a call's inputs                                                |
 | `decision`                              | Model dispatch                                                       |
 | `examples`, `variants`, `trial`         | Find a call, confirm it with the real engine, and tidy it            |
+| `fuzzing`, `tracing`                    | Find a call that the solver cannot, such as a shell line             |
+| `fragments`, `mutation`                 | Write the text of such calls                                         |
 | `compare`, `invariants`, `guarantees`   | Put those together                                                   |
 
 A proof may rely only on what is true of every real call. Anything else is an unknown function that both policies share.

@@ -11,7 +11,7 @@ from typing import Any
 
 from policyengine._text import listing
 from policyengine.authoring.diff import functions
-from policyengine.authoring.diff.bases import base_changes
+from policyengine.authoring.diff.bases import base_changes, parameters_read
 from policyengine.authoring.diff.decision import Evaluator
 from policyengine.authoring.diff.names import Call
 from policyengine.authoring.diff.problem import UNTRANSLATABLE, Problem
@@ -66,6 +66,19 @@ class ToolChange:
         return {name for name, rule in self.new_rules.items() if rule.signature in known}
 
     @cached_property
+    def parametric_rules(self) -> set[str]:
+        """The rules of a base that read a parameter. `bases` compares these, and no other proof may rely on them."""
+        rules = [*self.old_rules.values(), *self.new_rules.values()] if self.new.is_base else []
+        return {rule.name for rule in rules if parameters_read(rule.layer, rule.parsed)}
+
+    @cached_property
+    def is_closed(self) -> bool:
+        """Whether it is proved that the new policy denies every call, so that nothing else about the tool matters."""
+        rules = [rule for rule in self.new_rules.values() if rule.section in ("scopes", "deny")]
+        rules = [rule for rule in rules if rule.name not in self.parametric_rules]
+        return self._never(lambda each: each.decide(self.new, self.name, rules).permits, outline=True)
+
+    @cached_property
     def shell_lines(self) -> set[str]:
         """The arguments that a rule parses as shell lines."""
         rules = [*self.old_rules.values(), *self.new_rules.values()]
@@ -92,14 +105,16 @@ class ToolChange:
         is_comparable = old.hidden == new.hidden and old.closed == new.closed and not (old.canonical or new.canonical)
         is_comparable = is_comparable and not (has_nested_default(old.normal) or has_nested_default(new.normal))
         if not (self.has_same_schema or (is_comparable and is_tightening(old.normal, new.normal))):
-            return [Change("its schema changed")]
+            return [] if self.is_closed else [Change("its schema changed")]
         root = Location.root(new.normal)
         opened = [
             ".".join(("args", *path))
             for path in sorted(old.closed_paths - new.closed_paths)
             if closing_schema(root, new.closed_paths | {path}) != closing_schema(root, new.closed_paths)
         ]
-        return [Change(f"no rule reads {listing(opened)} now, so it accepts undeclared keys")] if opened else []
+        if not opened or self.is_closed:
+            return []
+        return [Change(f"no rule reads {listing(opened)} now, so it accepts undeclared keys")]
 
     @cached_property
     def rule_changes(self) -> list[Change]:
@@ -116,7 +131,7 @@ class ToolChange:
                 changes += [Change(f"{name} no longer covers {self.name}", each) for each in _writes(old)]
             elif new and not self._may_add(new):
                 changes += [Change(f"{name} now covers {self.name}", each) for each in _writes(new)]
-        return changes
+        return [] if changes and self.is_closed else changes
 
     @cached_property
     def substitutes(self) -> dict[str, list[str]]:
@@ -194,8 +209,8 @@ class ToolChange:
                 return not after
         return False
 
-    def _never(self, build: Callable[[Evaluator], Formula]) -> bool:
-        problem = Problem()
+    def _never(self, build: Callable[[Evaluator], Formula], outline: bool = False) -> bool:
+        problem = Problem(outline=outline)
         with suppress(*UNTRANSLATABLE):
             return problem.is_impossible(build(self.evaluator(problem)))
         return False
@@ -241,12 +256,12 @@ def depends_on(rule: CheckedRule, change: Change) -> bool:
     return change.writes == rule.name or not rule.reads.isdisjoint({change.writes, whole})
 
 
-def policy_changes(old: Policy, new: Policy) -> Iterator[Change]:
+def policy_changes(old: Policy, new: Policy, start: datetime) -> Iterator[Change]:
     """Yield the changes that concern every tool."""
     if old.name != new.name:
         yield Change(f"the name changed from `{old.name}`, which starts every key, limit and session afresh")
     if new.is_base:
-        yield from map(Change, base_changes(old.checked, new.checked))
+        yield from map(Change, base_changes(old.checked, new.checked, start))
     layers = {layer.document.layer: layer.document for layer in new.checked.layers}
     for document in (layer.document for layer in old.checked.layers):
         if document.layer not in layers:

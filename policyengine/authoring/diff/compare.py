@@ -20,6 +20,7 @@ from policyengine.authoring.diff.terms import Formula, all_of, any_of, negate
 from policyengine.authoring.diff.tightening import is_tightening
 from policyengine.authoring.diff.trial import Trial
 from policyengine.authoring.diff.values import Value, integer
+from policyengine.catalog import Catalog, Tool
 from policyengine.policy import Policy
 
 _RANKS = {"deny": 0, "approve": 1, "allow": 2}
@@ -28,9 +29,36 @@ _MAX_FILLED_DEPTH = 4
 
 
 def compare_tools(old: Policy, new: Policy, start: datetime, other_changes: Sequence[str]) -> list[ToolDiff]:
-    """Return a verdict for each tool of either policy, in order of name."""
+    """Return a verdict for each tool of either policy, in order of name.
+
+    A host's own definitions replace the catalog's, and it may not have changed them. So a tool whose definition
+    changed passes only if the new rules are no looser with the old definition too.
+    """
+    verdicts = _compare_all(old, new, start, other_changes)
+    before, after = old.checked.tools.definitions, new.checked.tools.definitions
+    redefined = {
+        verdict.name
+        for verdict in verdicts
+        if verdict.passes and verdict.name in before and _differs(before[verdict.name], after[verdict.name])
+    }
+    if not redefined:
+        return verdicts
+    as_hosted = new.with_tools(
+        Catalog({name: before[name] if name in redefined else after[name] for name in sorted(new.tools)}, {}, {})
+    )
+    passing = {verdict.name for verdict in _compare_all(old, as_hosted, start, ()) if verdict.passes}
+    reason = "it passes only with its new definition; a host that still supplies the old one may permit more"
+    doubtful = redefined - passing
+    return [ToolDiff(each.name, "not_compared", reason) if each.name in doubtful else each for each in verdicts]
+
+
+def _differs(old: Tool, new: Tool) -> bool:
+    return repr(old.definition) != repr(new.definition)
+
+
+def _compare_all(old: Policy, new: Policy, start: datetime, other_changes: Sequence[str]) -> list[ToolDiff]:
     changes = {name: ToolChange(old, new, name, start) for name in sorted(new.tools)}
-    general = [*other_changes, *(change.description for change in policy_changes(old, new))]
+    general = [*other_changes, *(change.description for change in policy_changes(old, new, start))]
     shared = [change for tool in changes.values() for change in tool.rule_changes if change.writes]
     gone = "it is no longer in the catalog, but a host that supplies it may still run it"
     verdicts = [ToolDiff(name, "not_compared", gone) for name in old.tools.keys() - new.tools.keys()]
@@ -63,7 +91,9 @@ def _compare(tool: ToolChange, reasons: list[str], old: Trial, new: Trial) -> To
     passed = ToolDiff(name, "unchanged" if is_same else "proved")
     if reasons:
         passed = ToolDiff(name, "not_compared", "; ".join(reasons))
-    if is_same or (is_modelled and is_proved(tool, quickly=True)):
+    # The proof skips a base's rules that read a parameter. If one may be looser, an example says more than `reasons`.
+    may_pass = is_modelled and not (reasons and tool.parametric_rules)
+    if is_same or (may_pass and is_proved(tool, quickly=True)):
         return passed
 
     def confirm(example: Example) -> Hashable | None:
@@ -79,7 +109,7 @@ def _compare(tool: ToolChange, reasons: list[str], old: Trial, new: Trial) -> To
         example = _fuzzed(tool, confirm, constants)
     else:
         example = find_example(partial(_loosening, tool), confirm, constants)
-    if not example and is_modelled and is_proved(tool):  # this is slow where there is no proof, so it comes second
+    if not example and may_pass and is_proved(tool):  # this is slow where there is no proof, so it comes second
         return passed
     if not (example or tool.shell_lines):  # a boundary value may show a change of schema, or rounding
         example = find_example(partial(_full_call, tool), confirm, constants, BOUNDS[:1])
@@ -94,14 +124,14 @@ def _compare(tool: ToolChange, reasons: list[str], old: Trial, new: Trial) -> To
 def is_proved(tool: ToolChange, quickly: bool = False) -> bool:
     """Return whether the rules that the solver models permit no call more than before.
 
-    A quick proof is an outline, without the unchanged `approve` rules. Rules for shell lines are too large for any
-    other, so their second attempt is only longer.
+    A quick proof is an outline that skips the unchanged `approve` rules. Rules for shell lines are too large for
+    anything else, so their second attempt is only longer.
     """
     problem = Problem(outline=quickly or bool(tool.shell_lines))
+    left_out = tool.parametric_rules | (tool.unchanged_approvals if problem.is_outline else set())
     budget = LONG_PROOF_BUDGET if problem.is_outline and not quickly else PROOF_BUDGET
     with suppress(*UNTRANSLATABLE):
-        goal = _loosening(tool, problem, tool.unchanged_approvals if problem.is_outline else ())
-        return problem.is_impossible(goal, budget)
+        return problem.is_impossible(_loosening(tool, problem, left_out), budget)
     return False
 
 

@@ -12,7 +12,7 @@ from policyengine.authoring.diff.containers import constant, contains, equal, is
 from policyengine.authoring.diff.inputs import unknown
 from policyengine.authoring.diff.names import Call
 from policyengine.authoring.diff.rules import CheckedRule
-from policyengine.authoring.diff.terms import BOOL, Formula, Unsupported, all_of, any_of, negate
+from policyengine.authoring.diff.terms import BOOL, Formula, all_of, any_of, negate
 from policyengine.authoring.diff.translate import Translator
 from policyengine.authoring.diff.values import CONTAINERS, Value, boolean, integer
 from policyengine.catalog import Tool
@@ -53,8 +53,8 @@ class Evaluator:
 
     def evaluate(self, layer: CheckedDocument, tool: Tool, checked: cel.Checked) -> Value:
         """Return an expression's value."""
-        if self.call.respells and respell_comparisons(checked) is not checked:
-            raise Unsupported
+        if self.call.respells:
+            checked = respell_comparisons(checked)
         if layer not in self._translators:
             resolve = partial(self.call.resolve, layer, tool)
             self._translators[layer] = Translator(self.problem, layer.document.layer, resolve)

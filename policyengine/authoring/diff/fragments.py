@@ -21,8 +21,9 @@ _CHANGED_SHARE = 0.2
 _NEAR_SHARE = 0.5
 # Of each step away from the change, the chance of stopping there.
 _STOP_CHANCE = 0.3
-# The literal's place in the call: its node, and whether it is a pattern.
-_Literal = tuple[Typed, bool]
+_LARGE_LIST = 100  # nodes of a comprehension whose literals say little about a test of its result
+
+_Literal = tuple[Typed, bool]  # a constant, and whether it is a pattern
 
 
 class Fragments:
@@ -93,9 +94,6 @@ class Fragments:
         samples = dict.fromkeys(text for node in (old, new) for text in self._texts(node, True))
         varied = [each for text in samples for each in (text, f"x{text}", f"x {text}", f"{text}x", text.swapcase())]
         return [text for text in varied if matches(text, old.value) != matches(text, new.value)]
-
-
-_LARGE_LIST = 100
 
 
 def _texts(node: Typed, is_pattern: bool) -> list[str]:

@@ -22,10 +22,10 @@ from policyengine.authoring.diff.variants import Inputs
 from policyengine.cel.tree import Typed
 
 # The work for one tool, as `Tracer` counts it. It takes a few seconds.
-_MAX_STEPS = 1_500_000
+_MAX_STEPS = 2_500_000
 # Calls that look like examples and that the real engine rejects, before the search gives up.
 _MAX_REJECTIONS = 50
-_MAX_LENGTH = 100  # characters added to the first call
+_MAX_LENGTH = 80  # characters added to the first call
 
 
 class _Pair(NamedTuple):
@@ -34,6 +34,13 @@ class _Pair(NamedTuple):
     denies: bool
     old: Typed
     new: Typed
+
+
+class _Verdicts(NamedTuple):
+    """A feature: how whole rules came out, and with which facts."""
+
+    outcomes: Hashable
+    facts: str
 
 
 class _Trace(NamedTuple):
@@ -65,7 +72,7 @@ class Fuzzer:
         # By progress, then by feature: the shortest call that has it.
         self._kept: dict[int, dict[Hashable, Inputs]] = defaultdict(dict)
         self._lengths: dict[Hashable, int] = {}
-        self._parents: dict[int, list[Inputs]] = {}
+        self._parents: dict[int, list[list[Inputs]]] = {}
 
     def search(self, confirm: Callable[[Inputs], Hashable | None]) -> Inputs | None:
         """Return a short call that `confirm` accepts, if one is found."""
@@ -100,9 +107,14 @@ class Fuzzer:
         return inputs
 
     def _choose(self, progress: int) -> Inputs:
+        """Return a call that was kept: half of the time, one for which the rules' verdicts were new."""
         if progress not in self._parents:
-            self._parents[progress] = list({id(each): each for each in self._kept[progress].values()}.values())
-        return min(self._random.choices(self._parents[progress], k=2), key=_length)
+            kept = self._kept[progress]
+            by_verdicts = [inputs for feature, inputs in kept.items() if isinstance(feature, _Verdicts)]
+            self._parents[progress] = [
+                list({id(each): each for each in group}.values()) for group in (by_verdicts, kept.values())
+            ]
+        return min(self._random.choices(self._random.choice(self._parents[progress]), k=2), key=_length)
 
     def _shortened(self, inputs: Inputs, progress: int) -> Inputs:
         for simpler in self._mutator.simpler(inputs):
@@ -126,14 +138,17 @@ class Fuzzer:
         tracer.start(self._names(inputs))
         outcomes = tuple((pair.denies, tracer.outcome(pair.old), tracer.outcome(pair.new)) for pair in self._changed)
         features: list[Hashable] = [(key, True in values, False in values) for key, values in tracer.values.items()]
-        features.append((outcomes, *sorted(inputs.get("facts", ()))))
+        facts = repr(sorted(inputs["facts"].items()))
+        features.append(_Verdicts(outcomes, facts))
         if all(old == new for _, old, new in outcomes):
             return _Trace(sum(tracer.values.get(old) != tracer.values.get(new) for old, new in self._watched), features)
         if not any(_is_looser(*each) for each in outcomes):
             return _Trace(len(self._watched) + 1, features)
         stops = [_stops(denies, new) for denies, _, new in outcomes]
         stops += [_stops(pair.denies, tracer.outcome(pair.new)) for pair in self._unchanged]
-        return _Trace(len(self._watched) + 2 + stops.count(False), [*features, tuple(stops)], not any(stops))
+        return _Trace(
+            len(self._watched) + 2 + stops.count(False), [*features, _Verdicts(tuple(stops), facts)], not any(stops)
+        )
 
     def _names(self, inputs: Inputs) -> dict[str, object]:
         policy = self._tool.new

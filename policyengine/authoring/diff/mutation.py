@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Collection, Iterator
 from random import Random
@@ -10,8 +11,10 @@ from typing import Any
 from policyengine.authoring.diff.fragments import Fragments
 from policyengine.authoring.diff.variants import Inputs
 
-_SEPARATORS = ("; ", "; ", " && ", " && ", " | ")
-_SHELL_WORDS = (">", ">", "<", "$x", '"$x"', "$(x)", "x", "x", "x/x", "./x", "..", "*", "-x", "x=x")
+_SEPARATORS = (";", ";", "&&", "&&", "|")
+_PROGRAM = re.compile(r"[\w./:\[]")
+_SHELL_WORDS = (">", "<", "$x", '"$x"', "$(x)", "x", "x", "x/x", "./x", "..", "*", "-x", "x=x", "x=x ;", "]", "]]")
+_WRAPPERS = ("xargs COMMAND", "find . -exec COMMAND {} +", "x=x COMMAND", "./COMMAND")
 _MAX_ITEMS = 3
 _MAX_FOLDERS = 3
 
@@ -24,12 +27,12 @@ class Mutator:
         self._random = random
         self._fragment = fragments.draw
         self._first = first
-        self._lines = lines
+        self._lines = sorted(name for name in lines if type(first["args"].get(name)) is str)
         self._facts: dict[str, Any] = first.get("facts", {})
         self._folders = [value for value in self._facts.values() if type(value) is str] + ["~", "..", ".", ""]
         self._folders += fragments.folders[:_MAX_FOLDERS]
         texts = [name for name, value in first["args"].items() if _is_text(value)]
-        self._arguments = texts + [name for name in texts if name in lines] * 7
+        self._arguments = texts + [name for name in texts if name in self._lines] * 7
 
     @property
     def has_work(self) -> bool:
@@ -39,12 +42,11 @@ class Mutator:
     def mutate(self, inputs: Inputs, other: Inputs) -> Inputs:
         """Return a copy with one edit, which may bring in a part of `other`."""
         random = self._random
-        if self._facts and random.random() < 0.08:
-            name = random.choice(list(self._facts))
-            facts = {**inputs["facts"], name: self._facts[name]}
-            if name in inputs["facts"]:
-                del facts[name]
-            return {**inputs, "facts": facts}
+        if self._lines and random.random() < 0.1:  # both lines, with the other's facts and other arguments
+            lines = {name: f"{inputs['args'][name]} ; {other['args'][name]}" for name in self._lines}
+            return {**other, "args": other["args"] | lines}
+        if self._facts and random.random() < 0.1:
+            return {**inputs, "facts": self._other_facts(inputs["facts"])}
         name = random.choice(self._arguments)
         value, others = inputs["args"][name], other["args"][name]
         if name in self._lines:
@@ -58,7 +60,7 @@ class Mutator:
     def simpler(self, inputs: Inputs) -> Iterator[Inputs]:
         """Yield the call with a fact put back, an argument as it first was, or some words or items left out."""
         for name, value in self._facts.items():
-            if name not in inputs["facts"]:
+            if inputs["facts"].get(name) != value:
                 yield {**inputs, "facts": {**inputs["facts"], name: value}}
         for name in dict.fromkeys(self._arguments):
             value = inputs["args"][name]
@@ -71,6 +73,15 @@ class Mutator:
                     rest = parts[:at] + parts[at + size :]
                     yield _with_argument(inputs, name, " ".join(rest) if type(value) is str else rest)
 
+    def _other_facts(self, facts: dict[str, Any]) -> dict[str, Any]:
+        """Put one fact back, or make a rule err on it: by leaving it out, or by a text that is no absolute path."""
+        name = self._random.choice(list(self._facts))
+        if facts.get(name) != self._facts[name]:
+            return {**facts, name: self._facts[name]}
+        if type(facts.get(name)) is str and self._random.random() < 0.3:
+            return {**facts, name: name}
+        return {key: value for key, value in facts.items() if key != name}
+
     def _list(self, items: list[str], others: list[str]) -> list[str]:
         random = self._random
         at = random.randrange(len(items))
@@ -79,6 +90,8 @@ class Mutator:
         return [*items[:at], self._text(items[at]), *items[at + 1 :]]
 
     def _text(self, text: str) -> str:
+        if self._lines:  # beside a shell line, a text is most likely the working folder
+            return self._random.choice([self._path(), *[folder for folder in self._folders if folder.startswith("/")]])
         fragment = self._fragment()
         return self._random.choice([fragment, self._path(), self._path(), text + fragment, f"{text}/{fragment}"])
 
@@ -96,37 +109,47 @@ class Mutator:
         chance = random.random()
         if chance < 0.15:
             return random.choice(_SHELL_WORDS)
-        text = self._path() if chance < 0.35 else self._fragment().strip(" ")
+        text = self._path() if chance < 0.4 else self._fragment().strip(" ")
         if random.random() < 0.25:
             return " ".join(map(shlex.quote, text.split(" ")))
         return text
+
+    def _command(self) -> str:
+        """Return a fragment that can start a command, if one soon turns up."""
+        starts = (self._fragment().strip(" ") for _ in range(5))
+        command = next(filter(_PROGRAM.match, starts), "x")
+        return self._random.choice(_WRAPPERS).replace("COMMAND", command) if self._random.random() < 0.1 else command
 
     def _line(self, line: str, other: str) -> str:
         random = self._random
         words = line.split(" ")
         at = random.randrange(len(words))
-        match random.randrange(12):
+        starts = [0] + [place for place in range(1, len(words)) if words[place - 1] in _SEPARATORS]
+        match random.randrange(14):
             case 0:
-                words = [self._words(), self._words()][: random.randint(1, 2)]
-            case 1:
-                words[0] = self._words()
-            case 2:
+                words = [self._command(), self._words()][: random.randint(1, 2)]
+            case 1 | 2:
+                words[random.choice(starts)] = self._command()
+            case 3:
                 words[at] = self._words()
-            case 3 | 4:
+            case 4:
                 words.append(self._words())
             case 5:
-                words.insert(at, self._words())
+                words.insert(at + 1, self._words())
             case 6:
-                words[at] = random.choice([words[at] + self._words(), self._words() + words[at]])
+                words.insert(at + 1, f"> {self._path()}" if random.random() < 0.5 else self._path())
             case 7:
-                del words[at : at + random.randint(1, 3)]
+                parts = [words[at], self._words()]
+                words[at] = random.choice(("", "", "=", "/")).join(parts if random.random() < 0.7 else parts[::-1])
             case 8:
+                del words[at : at + random.randint(1, 3)]
+            case 9:
                 others = other.split(" ")
                 words[at + 1 :] = others[random.randrange(len(others)) :]
             case kind:
-                parts = [line, other if kind > 9 else self._words()]
+                parts = [line, other if kind > 10 else self._command()]
                 random.shuffle(parts)
-                return random.choice(_SEPARATORS).join(parts)
+                return f" {random.choice(_SEPARATORS)} ".join(parts)
         return " ".join(words) or "x"
 
 

@@ -12,12 +12,13 @@ from policyengine.authoring.diff.inputs import STORED_KINDS, NameSet, Place, Rea
 from policyengine.authoring.diff.patterns import length
 from policyengine.authoring.diff.problem import SIZE, Problem
 from policyengine.authoring.diff.rules import digest_signature, fact_schema, facts_signature
-from policyengine.authoring.diff.schemas import Schema
+from policyengine.authoring.diff.schemas import Schema, defaults_in
 from policyengine.authoring.diff.signatures import value_signature
-from policyengine.authoring.diff.terms import BOOL, INT, REF, Formula, Term, Unsupported, all_of, implies
+from policyengine.authoring.diff.terms import BOOL, INT, REF, Formula, Term, all_of, implies
 from policyengine.authoring.diff.tightening import essence, has_nested_default, is_tightening
 from policyengine.authoring.diff.values import ERROR, Value, boolean, choose, scalar
 from policyengine.catalog import Tool
+from policyengine.catalog.schema import normalize
 from policyengine.cel.times import SECOND, nanos
 from policyengine.policy.checked import CheckedDocument
 
@@ -42,11 +43,10 @@ class Call:
     """One call to one tool, with its session, at some time from `start` on."""
 
     def __init__(self, problem: Problem, tool: Tool, start: datetime) -> None:
-        """The arguments fit the schema of `tool`."""
-        if problem.is_proof and has_nested_default(tool.normal):
-            raise Unsupported
+        """The arguments fit the schema of `tool`. In a proof, their nested defaults are already filled in."""
+        filled = defaults_in(tool.normal) if problem.is_proof and has_nested_default(tool.normal) else {}
         self.problem = problem
-        self._schema = Schema(({"type": "object"}, tool.normal), tool.normal.get("$defs", {}))
+        self._schema = Schema(({"type": "object"}, tool.normal), tool.normal.get("$defs", {}), defaults=filled)
         self._start = start
         self.respells = problem.is_proof and tool.canonical is not None
         self._values: dict[Hashable, Value] = {}
@@ -83,9 +83,10 @@ class Call:
             case "args" if not tool.defaults:
                 return self.arguments
             case "args":
-                fields = {key: partial(self._argument, key, value) for key, value in tool.defaults.items()}
+                defaults = tool.with_defaults({})
+                fields = {key: partial(self._argument, key, value) for key, value in defaults.items()}
                 sent = self.arguments.cases[0].content
-                return Record(problem, (name, value_signature(tool.defaults)), fields, sent).value
+                return Record(problem, (name, value_signature(defaults)), fields, sent).value
             case "facts":
                 fields = {key: partial(self._fact, layer, key) for key in layer.document.groups["facts"]}
                 return Record(problem, (name, facts_signature(layer)), fields).value
@@ -104,6 +105,10 @@ class Call:
                 return self._input((name,), _APPROVER)
             case "sources":
                 return self._input((prefix + name,), _SOURCES)
+        if name in layer.document.parameters:  # only `bases` leaves one unresolved
+            return self._input(
+                (prefix, "parameter", name), normalize(layer.document.groups["parameters"][name].value.schema)
+            )
         return read(problem, Place(self._ref((prefix, name)), is_json=False))
 
     def _argument(self, name: str, default: Any) -> Field:
@@ -115,8 +120,6 @@ class Call:
         """A fact that is missing takes its default. One that does not fit its schema is an error."""
         problem = self.problem
         schema = fact_schema(layer, name)
-        if problem.is_proof and has_nested_default({"properties": {name: schema}}):
-            raise Unsupported
         is_supplied = problem.symbol(("supplied", name), BOOL)
         is_valid = problem.symbol(("valid", name, essence(schema)), BOOL)
         others = self._fact_schemas.setdefault(name, [])

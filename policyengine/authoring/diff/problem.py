@@ -32,7 +32,7 @@ from policyengine.authoring.diff.values import Case, Value
 
 # In z3's resource units, which do not depend on the machine or its load. A million take about a quarter of a second.
 PROOF_BUDGET = 1_000_000
-LONG_PROOF_BUDGET = 6_000_000
+LONG_PROOF_BUDGET = 3_000_000
 EXAMPLE_BUDGET = 3_000_000
 # Operations translated for one problem: many times what a large policy needs for one tool. Past it, there is no answer.
 MAX_OPERATIONS = 30_000
@@ -42,12 +42,12 @@ MEMBER = z3.Function("member", REF, INT, BOOL)  # whether a position is within a
 _PATTERNS_DEFINED = z3.Bool("patterns defined")
 
 
-class TooLarge(Exception):
-    """The rules take more than `MAX_OPERATIONS` to translate."""
+class Untranslatable(Exception):
+    """The rules take more than `MAX_OPERATIONS` to translate, or not even an unknown value can stand for a part."""
 
 
 # What a translation raises when it cannot finish. There is then neither a proof nor an example.
-UNTRANSLATABLE = (TooLarge, Unsupported, RecursionError)
+UNTRANSLATABLE = (Untranslatable, Unsupported, RecursionError)
 
 
 class Application(NamedTuple):
@@ -126,10 +126,10 @@ class Problem:
             self.preferences.append(condition)
 
     def count_operation(self) -> None:
-        """Raise `TooLarge` once the translation has grown past its limit."""
+        """Raise `Untranslatable` once the translation has grown past its limit."""
         self._operations += 1
         if self._operations > MAX_OPERATIONS:
-            raise TooLarge
+            raise Untranslatable
 
     def identify(self, value: Term) -> Hashable:
         """Return a key that is equal for two terms only if they are the same term."""
@@ -164,7 +164,9 @@ class Problem:
     def position_in(self, container: Term) -> Iterator[tuple[Term, Term]]:
         """Yield a variable for any position of a container. What is assumed meanwhile holds at every position."""
         alias = self.local_symbol(("alias", self.identify(container)), REF)  # a trigger may not contain a conditional
-        self.assume(all_of(same(alias, container), same(MEMBER(alias, 0), SIZE(alias) > 0)))
+        self.assume(same(alias, container))
+        if not (self.is_outline and self.is_quantified):  # this triggers every quantifier over the container
+            self.assume(same(MEMBER(alias, 0), SIZE(alias) > 0))
         position = z3.Int(f"i{len(self._variables)}")
         member = MEMBER(alias, position)
         self._variables.append(position)

@@ -131,7 +131,7 @@ class CheckedRule:
             elif path in ("call.digest", "call.*"):
                 yield path, digest_signature(self.layer, self.tool)
             elif path == "result":
-                schema = self.tool.output_schema
+                schema = self.layer.tools.definitions[self.tool.name].output_schema  # `results` hides it from `tool`
                 yield path, value_signature(schema) if schema and "default" in str(schema) else essence(schema)
 
 

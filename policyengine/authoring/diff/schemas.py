@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import z3
@@ -59,6 +59,8 @@ class Schema:
     parts: tuple[Any, ...] = ()
     definitions: dict[str, Any] = field(default_factory=dict)
     depth: int = 0
+    # By field name: the defaults that the engine may fill in. One need not fit every subschema of its object.
+    defaults: dict[str, list[Any]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, normalized: dict[str, Any]) -> Schema:
@@ -83,7 +85,7 @@ class Schema:
                     return None
                 if len(options) == 1 or (guess and kind in ("list", "map")):
                     found += options[0].parts
-        return Schema(tuple(found), self.definitions, self.depth)
+        return replace(self, parts=tuple(found))
 
     def constraint(self, problem: Problem, kind: str, content: Term) -> Formula:
         """After `for_kind`: return what holds of a scalar's content, or of a list's size."""
@@ -109,7 +111,7 @@ class Schema:
     def item(self) -> Schema:
         """After `for_kind`: return the schema of any item of a list."""
         parts = [part["items"] for part in self.parts if "items" in part and "prefixItems" not in part]
-        return Schema(tuple(parts), self.definitions)
+        return replace(self, parts=tuple(parts), depth=0)
 
     def value(self, name: str | None) -> Schema:
         """After `for_kind`: return the schema of a map's value under this key, or under any key."""
@@ -121,10 +123,13 @@ class Schema:
             elif "additionalProperties" in part and "patternProperties" not in part:
                 others = part["additionalProperties"]
                 parts.append({"anyOf": [*properties.values(), others]} if name is None else others)
-        return Schema(tuple(parts), self.definitions)
+        filled = [value for key, values in self.defaults.items() if name in (None, key) for value in values]
+        if parts and filled:
+            parts = [{"anyOf": [{"allOf": parts}, {"enum": filled}]}]
+        return replace(self, parts=tuple(parts), depth=0)
 
     def _inner(self, part: Any) -> Schema:
-        return Schema((part,), self.definitions, self.depth + 1)
+        return replace(self, parts=(part,), depth=self.depth + 1)
 
     def _groups(self, part: dict[str, Any]) -> Iterator[list[Any]]:
         """Yield lists of subschemas, such that the value satisfies at least one of each list."""
@@ -132,6 +137,22 @@ class Schema:
             yield [self.definitions.get(part["$ref"].removeprefix("#/$defs/"), True)]
         yield from ([each] for each in part.get("allOf", ()))
         yield from (part[keyword] for keyword in ("anyOf", "oneOf") if keyword in part)
+
+
+def defaults_in(schema: Any) -> dict[str, list[Any]]:
+    """Return the defaults other than null that a schema gives anywhere, by the name of their field."""
+    found: dict[str, list[Any]] = {}
+    pending = [schema]
+    while pending:
+        part = pending.pop()
+        if isinstance(part, list):
+            pending += part
+        elif isinstance(part, dict):
+            pending += part.values()
+            for name, value in part.items():
+                if isinstance(value, dict) and value.get("default") is not None:
+                    found.setdefault(name, []).append(value["default"])
+    return found
 
 
 def schema_of(checked: Type) -> dict[str, Any]:

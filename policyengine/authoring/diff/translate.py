@@ -16,16 +16,18 @@ from policyengine.authoring.diff.containers import (
     equal,
     identity,
     index,
+    is_readable_whole,
 )
-from policyengine.authoring.diff.inputs import EVERY_KIND, Place, read
-from policyengine.authoring.diff.problem import Problem
+from policyengine.authoring.diff.inputs import EVERY_KIND, Input, Place, read
+from policyengine.authoring.diff.problem import Problem, Untranslatable
 from policyengine.authoring.diff.signatures import function_signature, tree_signature
 from policyengine.authoring.diff.summaries import summarize
-from policyengine.authoring.diff.terms import BOOL, REF, Formula, Unsupported, all_of, any_of, implies, negate
-from policyengine.authoring.diff.values import CONTAINERS, ERROR, NULL, Value, boolean, choose, integer, merge
+from policyengine.authoring.diff.terms import BOOL, REF, STRING, Formula, Unsupported, all_of, any_of, implies, negate
+from policyengine.authoring.diff.values import CONTAINERS, ERROR, NULL, Case, Value, boolean, choose, integer, merge
 from policyengine.cel import DYN, NOT_CONSTANT
 from policyengine.cel.functions import FUNCTIONS
 from policyengine.cel.tree import Typed
+from policyengine.policy.respelling import RESPELLER
 
 Locals = Mapping[int, Value]  # comprehensions' variables
 
@@ -79,10 +81,10 @@ class Translator:
         try:
             return self._exactly(node, scope)
         except Unsupported:
-            return self._unknown(node, scope, ["bool"] if node.kind in ("==", "in", "has") else EVERY_KIND)
+            return self._unknown(node, scope, ["bool"] if _is_test(node) else EVERY_KIND)
 
     def _unknown(self, node: Typed, scope: Locals, kinds: Sequence[str]) -> Value:
-        """Return any value of these kinds or an error, which is the same for the same expression over the same values."""
+        """Return an error or any value of these kinds: the same one for the same expression over the same values."""
         problem = self._problem
         ref = problem.local_symbol(self._identity(node, scope), REF)
         succeeds = problem.symbol("succeeds", BOOL, ref)
@@ -101,6 +103,8 @@ class Translator:
                 owners = self.visit(node.args[0], scope).of(*CONTAINERS)
                 results = [self._loop(node, scope, each.content).where(each.content.readable) for each in owners]
                 return merge(result.where(owner.guard) for owner, result in zip(owners, results, strict=True))
+        if any(map(_is_respelled, node.args)):
+            return self._respelled_comparison(node, scope)
         args = [self.visit(arg, scope) for arg in node.args]
         match node.kind:
             case "select":
@@ -125,11 +129,35 @@ class Translator:
                 return self._build("list", [ERROR] * len(args), args).where(all_of(*[arg.ok for arg in args]))
             case "map" if _are_distinct_names(node.args[::2]):
                 return self._build("map", args[::2], args[1::2]).where(all_of(*[arg.ok for arg in args]))
+            case "map" if not all(map(is_readable_whole, args)):
+                raise Untranslatable  # reading an unknown map never fails, but reading `state` through this one may
             case "call":
                 return functions.call(problem, node.value, args, self._layer, node.type if node.type_is_exact else DYN)
             case "apply" if model := _APPLIED.get(function_signature(node.value)):
                 return model(problem, *args)
         raise Unsupported
+
+    def _respelled_comparison(self, node: Typed, scope: Locals) -> Value:
+        """Compare two scalars, with an unknown function applied to each string. Nothing else has an exact model."""
+        problem = self._problem
+        operands = [self.visit(arg.args[1] if _is_respelled(arg) else arg, scope) for arg in node.args]
+        holders = [case for case in operands[0].of(*CONTAINERS) if not isinstance(case.content, Input)]
+        if node.kind == "index" and not is_readable_whole(Value(tuple(holders))):
+            raise Untranslatable  # the result may be a part of `state`, in which a look-up can fail
+        if (
+            node.kind != "=="
+            or not all(map(_is_respelled, node.args))
+            or any(each.of(*CONTAINERS) for each in operands)
+        ):
+            raise Unsupported
+
+        def respelled(case: Case) -> Case:
+            if case.kind != "string":
+                return case
+            return Case("string", case.guard, problem.symbol("respelled", STRING, case.content))
+
+        left, right = (Value(tuple(map(respelled, operand.cases))) for operand in operands)
+        return equal(problem, left, right)
 
     def _build(self, kind: str, keys: list[Value], values: list[Value]) -> Value:
         return Built(self._problem, kind, [Entry(True, *pair) for pair in zip(keys, values, strict=True)]).value
@@ -195,6 +223,14 @@ class Translator:
         built = Built(problem, "list", list(map(convert, entries.segments())))
         value = equal(problem, built.size(), integer(1)) if macro.startswith("exists") else built.value
         return value.where(negate(entries.some(lambda entry: negate(succeeds(entry)))))
+
+
+def _is_test(node: Typed) -> bool:
+    return node.kind in ("==", "in", "has") or (node.kind, node.value) == ("call", "cameFrom")
+
+
+def _is_respelled(node: Typed) -> bool:
+    return node.kind == "apply" and (node.args[0].kind, node.args[0].value) == ("name", RESPELLER)
 
 
 def _builds_text(node: Typed) -> bool:

@@ -1,0 +1,30 @@
+"""Changes to rules that parse shell lines, on the shipped policy for coding agents."""
+
+import shutil
+
+import pytest
+
+from policyengine.authoring.diff import diff
+from policyengine.policy import load
+from tests.diff.mutants import POLICIES
+
+RULES = {
+    "deny": "version: 1\ndeny: {extra: {tools: shell, when: \"run.exists(c, c.text.matches('^git (%s) '))\"}}",
+    "approve": "version: 1\napprove: {extra: {tools: shell, when: \"run.exists(c, c.text.matches('^git (%s) '))\"}}",
+}
+
+
+@pytest.mark.parametrize("section", RULES)
+def test_a_wider_pattern_is_proved_and_a_narrower_one_has_a_command_line(tmp_path, section):
+    policies = []
+    for words in ("blame", "blame|shortlog"):
+        folder = shutil.copytree(POLICIES / "coding", tmp_path / str(len(words)))
+        (folder / "extra.yaml").write_text(RULES[section] % words)
+        policies.append(load(folder))
+    narrow, wide = policies
+    assert {tool.name: tool.verdict for tool in diff(narrow, wide) if tool.verdict != "unchanged"} == {
+        "shell": "proved"
+    }
+    [looser] = [tool for tool in diff(wide, narrow) if not tool.passes]
+    assert (looser.old.effect, looser.old.rules) == (section, (f"{section}.extra",))
+    assert "git shortlog" in looser.example.args["command"]
