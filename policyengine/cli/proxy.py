@@ -41,9 +41,6 @@ def add_config(parser: argparse.ArgumentParser) -> None:
 
 def load_proxy() -> Any:
     """Import the integration, and log through its non-blocking handler."""
-    try:
-        proxy = import_module("policyengine.integrations.proxy")
-    except ModuleNotFoundError as error:
-        raise Misuse(f'this needs the `proxy` extra ({error.name} is missing): pip install ".[proxy]"') from None
+    proxy = import_module("policyengine.integrations.proxy")
     logging.basicConfig(handlers=[proxy.StderrHandler()])
     return proxy

@@ -12,6 +12,7 @@ import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 ANY = {"type": "object", "additionalProperties": True}
+NAMES = ["reply", "line", "order", "big", "deep", "noise", "poll"]
 
 
 def nested(depth, opening='{"a":', closing="}"):
@@ -20,7 +21,7 @@ def nested(depth, opening='{"a":', closing="}"):
 
 # JSON text, so that it can hold what `json.dumps` cannot write.
 TOOLS = [
-    *(json.dumps({"name": name, "inputSchema": ANY}) for name in ("reply", "order", "big", "deep", "noise", "poll")),
+    *(json.dumps({"name": name, "inputSchema": ANY}) for name in NAMES),
     '{"name": "php", "inputSchema": {"type": "object", "properties": []}}',
     '{"name": "bare"}',
     '{"name": "listy", "inputSchema": {"type": "object"}, "outputSchema": {"type": "array"}}',
@@ -61,6 +62,8 @@ def answer(request, stateless=False):
             result = json.dumps({"protocolVersion": "2025-06-18", **info})
         case "tools/list":
             result = f'{{"tools": [{", ".join(TOOLS)}]}}'
+        case "tools/call" if request["params"]["name"] == "line":
+            return request["params"]["arguments"]["text"].replace("ID", str(request["id"]))
         case "tools/call":
             result = call(request["params"])
         case _:
@@ -78,6 +81,13 @@ def serve_stdio(quirk=None):
                 time.sleep(1000)
             if quirk == "ignores":
                 continue
+            if quirk == "late":
+                time.sleep(2.5)
+        if request.get("method") == "initialize" and quirk == "late":
+            error = {"code": -32022, "message": "No handshake.", "data": {"supported": ["2026-07-28"]}}
+            print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "error": error}), flush=True)
+            quirk = "stateless"
+            continue
         if "id" in request:
             print(answer(request, stateless=quirk == "stateless"), flush=True)
 
@@ -143,7 +153,8 @@ class Handler(BaseHTTPRequestHandler):
                 return self.reply(status, "<html>", "text/html", Retry_After="7")
             server.orders += request["params"]["name"] == "order"
         response = answer(request)
-        event = f"event: message\r\ndata: {response}\r\n\r\n"
+        data = "".join(f"data: {line}\r\n" for line in response.split("\n"))
+        event = f"event: message\r\n{data}\r\n"
         if self.path == "/json":
             return self.reply(200, response, Mcp_Session_Id=session)
         if self.path == "/events":

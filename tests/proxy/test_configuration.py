@@ -58,6 +58,8 @@ def test_blocks_pasted_from_clients_load(tmp_path, caplog):
         ("{command: npx, args: ['${input:token}']}", "only an editor"),
         ("{command: npx, args: ['${KEY:?unset}']}", "is not supported"),
         ("{command: npx, env: {KEY: $NO_SUCH_KEY}}", "not set in the environment"),
+        ('{url: "https://a.example", headers: {Authorization: "Bearer\\_abc"}}', "Authorization`: it has a character"),
+        ('{url: "https://a.example", headers: {"X Key": abc}}', "X Key`: it has a character"),
         ("{command: npx, envFile: missing.env}", "cannot read .*missing.env"),
         ("{command: npx, enabled: maybe}", "`enabled` must be true or false"),
         ("{command: npx, exludeTools: [drop]}", "did you mean `excludeTools`"),
@@ -209,6 +211,22 @@ def test_a_bad_policy_stops_the_proxy_before_it_serves(tmp_path, policy, says):
     done = Deployment(tmp_path, policy).run("proxy")
     assert (done.returncode, done.stdout) == (1, "")
     assert says in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("facts", "code", "says"),
+    [
+        ({"tier": "2"}, 1, "`session.facts.tier`: it does not fit the policy's schema"),
+        ({"Tier": 2}, 1, "did you mean `tier`?"),
+        ({"tier": 2.0, "region": "eu"}, 0, "the policy declares no fact region"),
+    ],
+)
+def test_the_sessions_facts_are_checked_against_the_policy_at_startup(tmp_path, facts, code, says):
+    deployment = Deployment(tmp_path, POLICY + "facts: {tier: {type: integer, default: 1}}\n")
+    settings = json.loads(deployment.config.read_text())
+    deployment.config.write_text(json.dumps(settings | {"session": {"facts": facts}}))
+    done = deployment.run("proxy")
+    assert done.returncode == code and says in done.stderr
 
 
 def test_catalog_saves_the_lists_for_lint_and_reports_drift(tmp_path, capsys):

@@ -25,10 +25,16 @@ idempotency:
 """
 REMOTE = ["json", "events", "sse"]
 TRANSPORTS = ["stdio", *REMOTE]
+RAN = '{"jsonrpc": "2.0", "id": ID, "result": {"content": [{"type": "text", "text": "ran"}]}}'
+
+
+def command():
+    return [sys.executable, str(HERE / "raw_server.py")]
 
 
 def raw(*quirk):
-    return {"command": sys.executable, "args": [str(HERE / "raw_server.py"), *quirk]}
+    program, script = command()
+    return {"command": program, "args": [script, *quirk]}
 
 
 def new_order():
@@ -44,7 +50,8 @@ def remote():
 @pytest.fixture(scope="module")
 def proxy(tmp_path_factory, remote):
     servers = {name: {"url": f"{remote.url}/{name}"} for name in [*REMOTE, "locked"]}
-    servers |= {"stdio": raw()} | {quirk: raw(quirk) for quirk in ("exits", "ignores", "stateless")}
+    servers |= {"stdio": raw()} | {quirk: raw(quirk) for quirk in ("exits", "ignores", "late", "stateless")}
+    servers["wrapped"] = {"command": "sh", "args": ["-c", 'exec "$0" "$@" </dev/stdin 2>/dev/stderr', *command()]}
     with Deployment(tmp_path_factory.mktemp("odd"), POLICY, servers, auth=AUTH).http() as deployment:
         yield deployment
 
@@ -59,6 +66,15 @@ async def client(proxy):
 async def test_a_server_that_predates_discovery_is_up_from_the_start(proxy, client, server):
     assert text(await client.call_tool(f"{server}__order", new_order())) == "ran"
     assert f"`{server}` is unavailable" not in proxy.read("stderr.txt")
+
+
+async def test_a_slow_starter_that_refuses_the_handshake_is_probed_again(proxy, client):
+    assert text(await client.call_tool("late__poll")) == "ran"
+    assert "`late` did not connect" not in proxy.read("stderr.txt")
+
+
+async def test_a_server_can_open_its_standard_streams_by_name(client):
+    assert text(await client.call_tool("wrapped__order", new_order())) == "ran"
 
 
 def test_a_server_that_hangs_on_discovery_gets_a_fresh_process(tmp_path):
@@ -119,6 +135,59 @@ async def test_a_result_that_cannot_be_passed_on_is_an_error_at_once(client, ser
     result = await client.call_tool(f"{server}__{tool}", arguments)
     assert result.is_error and says in text(result) and "may or may not have taken effect" in text(result)
     assert text(await client.call_tool(f"{server}__order", new_order())) == "ran"
+
+
+@pytest.mark.parametrize("server", TRANSPORTS)
+@pytest.mark.parametrize(
+    "line",
+    [
+        '{"jsonrpc": "2.0", "id": ID, "result": {"content": [',
+        '{"result": {"content": [{"type": "te',
+        'Loading...{"jsonrpc": "2.0", "id": ID, "result": {"content": []}}',
+        '[{"jsonrpc": "2.0", "id": ID, "result": {"content": []}}]',
+        '{"jsonrpc": "2.0", "id": ID}',
+        '{"id": ID, "result": {"content": []}}',
+        '{"took": 3, "jsonrpc": "2.0", "id": ID, "error": "no"}',
+        '{"jsonrpc": "2.0", "result": {"content": []}}',
+        '{"jsonrpc": "2.0", "id": null, "error": {"code": -32700, "message": "Parse error"}}',
+    ],
+)
+async def test_a_malformed_reply_fails_its_call_without_waiting_for_the_timeout(client, server, line):
+    result = await client.call_tool(f"{server}__line", {"text": line})
+    assert result.is_error and f"`{server}` answered" in text(result)
+    assert text(await client.call_tool(f"{server}__order", new_order())) == "ran"
+
+
+async def test_a_body_that_answers_another_request_fails_the_call(client):
+    result = await client.call_tool("json__line", {"text": '{"jsonrpc": "2.0", "id": 0, "result": {"content": []}}'})
+    assert result.is_error and "does not have the request's id" in text(result)
+
+
+@pytest.mark.parametrize(
+    "logged",
+    [f"Sending {RAN}", '{"level": "error", "id": ID, "error": "slow"}', '{"result": 5}', '{"result": {"rows": 3'],
+)
+async def test_a_log_line_that_resembles_a_reply_does_not_fail_the_call(client, logged):
+    result = await client.call_tool("stdio__line", {"text": f"{logged}\n{RAN}"})
+    assert (result.is_error, text(result)) == (False, "ran")
+
+
+@pytest.mark.parametrize("server", REMOTE)
+async def test_a_reply_over_http_may_take_several_lines(client, server):
+    assert text(await client.call_tool(f"{server}__line", {"text": RAN.replace("[", "\n[")})) == "ran"
+
+
+async def test_a_reply_with_no_id_fails_neither_of_two_calls(tmp_path):
+    async def call(line):
+        results.append(text(await client.call_tool("up__line", {"text": line})))
+
+    results = []
+    async with Deployment(tmp_path, POLICY, {"up": raw()}, call_timeout="3s").stdio() as client:
+        await client.list_tools()
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(call, "")
+            tasks.start_soon(call, '{"jsonrpc": "2.0", "result": {}}')
+    assert all("gave no answer in 3 seconds" in result for result in results)
 
 
 async def test_large_concurrent_calls_share_one_pipe(client):
@@ -184,3 +253,20 @@ def test_the_proxy_goes_on_and_stops_when_nobody_reads_its_stderr(tmp_path):
         process.terminate()
         assert process.wait() == 0
         assert "a log line on stderr" in process.stderr.read()
+
+
+def test_an_invalid_request_over_stdio_is_answered_and_other_lines_are_ignored(tmp_path):
+    lines = [
+        "not JSON",
+        r'{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "\ud83d"}}',
+        '{"id": "two", "method": "tools/list"}',
+        '{"jsonrpc": "2.0", "id": null, "method": "tools/list"}',
+        r'{"jsonrpc": "2.0", "id": "\ud83d", "method": "tools/list"}',
+        '{"jsonrpc": "2.0", "id": null, "method": "notifications/initialized"}',
+        "[" * 50_000,
+    ]
+    command = Deployment(tmp_path, POLICY, {"up": raw()}).command
+    done = subprocess.run(command, input="\n".join(lines), capture_output=True, text=True, check=True)
+    replies = [json.loads(line) for line in done.stdout.splitlines()]
+    assert [reply["id"] for reply in replies] == [1, "two", None, None, None]
+    assert {reply["error"]["code"] for reply in replies} == {-32600}

@@ -144,3 +144,13 @@ async def test_sighup_reloads_a_good_policy_and_sigterm_lets_calls_finish(tmp_pa
             tasks.start_soon(stop)
             assert text(await client.call_tool("up__sleep", {"text": "1"})) == "1"
         assert deployment.process.wait() == 0
+
+
+async def test_a_stateless_server_gets_the_arguments_that_it_wants_in_headers(tmp_path):
+    port = free_port()
+    deployment = Deployment(tmp_path, servers={"up": {"url": f"http://127.0.0.1:{port}/mcp"}})
+    async with remote(tmp_path, port), deployment.stdio() as client:
+        assert text(await client.call_tool("up__regional", {"text": "Zürich"})) == "Zürich"  # it checks the header
+        assert "'mcp-protocol-version': '2026-07-28'" in text(await client.call_tool("up__environment"))
+        assert "up__unroutable" not in await names(client)
+    assert "lists the tool `unroutable`, which is left out" in deployment.read("stderr.txt")

@@ -35,6 +35,10 @@ NAMES = ["echo", "picture", "count", "sleep", "freeze", "die", "grow", "refuse",
 tools = [types.Tool(name=name, description=f"The {name} tool.", input_schema=TEXT) for name in NAMES]
 tools.append(types.Tool(name="dotted.name", input_schema=TEXT))
 tools.append(types.Tool(name="order", input_schema=TEXT, output_schema=ORDER))
+if options.port and not options.legacy:
+    for name, kind in ("regional", "string"), ("unroutable", "array"):
+        region = {"type": kind, "x-mcp-header": "Region"}
+        tools.append(types.Tool(name=name, input_schema={"type": "object", "properties": {"text": region}}))
 if not options.legacy:
     tools.append(types.Tool(name="numbers", input_schema=TEXT, output_schema={"type": "array"}))
 bus = InMemorySubscriptionBus()

@@ -17,10 +17,11 @@ from policyengine._json import MAX_SIZE
 from policyengine.audit import warn
 from policyengine.engine import Engine
 from policyengine.integrations import monitoring
+from policyengine.integrations.proxy.checks import check_auth
+from policyengine.integrations.proxy.keys import LOOPBACK
 from policyengine.integrations.proxy.oauth import ScopeChallenges
 from policyengine.integrations.proxy.server import Front
-from policyengine.integrations.proxy.tokens import LOOPBACK, Tokens
-from policyengine.policy import Policy
+from policyengine.integrations.proxy.tokens import Tokens
 from policyengine.settings import Settings
 from policyengine.settings.proxy import expanded
 
@@ -52,11 +53,13 @@ class Listener:
 
     async def serve(self, front: Front, engine: Engine) -> None:
         """Serve until cancelled, then give running calls `GRACE` seconds to finish."""
-        self._warn_of_gaps(engine.policy)
+        check_auth(engine.settings, engine.policy)
         config = uvicorn.Config(
             _with_monitoring(self._app(front), engine),
             log_config=None,
             access_log=False,
+            proxy_headers=False,  # nothing reads the caller's address
+            server_header=False,
             timeout_graceful_shutdown=GRACE + _REPLY_GRACE,
         )
         web = _WebServer(config)
@@ -80,17 +83,6 @@ class Listener:
                 with anyio.move_on_after(GRACE, shield=True):
                     await exited.wait()
                 front.running.stop()
-
-    def _warn_of_gaps(self, policy: Policy) -> None:
-        auth = self._proxy.auth
-        declared = set(policy.facts).union(*policy.base_facts.values())
-        if auth and (unknown := sorted(auth.facts.keys() - declared)):
-            warn(f"`proxy.auth.facts`: the policy declares no fact {', '.join(unknown)}")
-        if policy.labels and not (auth and auth.session_claim):
-            warn(
-                "the policy has labels, and no `proxy.auth.session_claim` is set. All of a user's conversations then "
-                "share one session and its labels, and a client can shed them by naming another session"
-            )
 
     def _app(self, front: Front) -> ASGIApp:
         origins = [origin.rstrip("/") for origin in self._proxy.origins]

@@ -40,11 +40,6 @@ def find_tool(policy: Policy, name: str) -> Tool | None:
     return policy.tools.get(policy.aliases.get(name, name))
 
 
-def requires_user_interaction(tool: Tool) -> bool:
-    """Whether the tool's server wants the client to prompt the user for every call."""
-    return tool.requires_user_interaction
-
-
 def output_schema(policy: Policy, name: str) -> dict[str, Any] | None:
     """Return the server's output schema, with room for a notice if a call may be answered as a duplicate."""
     tool = find_tool(policy, name)

@@ -12,7 +12,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from subprocess import PIPE
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
 from anyio.abc import ByteReceiveStream, ByteSendStream, Process
@@ -20,15 +20,26 @@ from mcp.client.stdio import get_default_environment
 from mcp.os.posix.utilities import terminate_posix_process_tree
 from mcp.shared.message import SessionMessage
 
-from policyengine.integrations.proxy.messages import MessageBuffer, encode, parse_message, unreadable
+from policyengine.integrations.proxy.framing import MessageBuffer, MessageWriter
+from policyengine.integrations.proxy.messages import parse_message
+from policyengine.integrations.proxy.pipes import PipeReader, PipeWriter, enlarge
 from policyengine.integrations.proxy.stderr import STDERR
 
 # Seconds that a server gets to exit after its input is closed, and again after SIGTERM.
 EXIT_TIMEOUT = 2.0
+# Seconds that its log is then still read, if a process that it started keeps the pipe open.
+LOG_GRACE = 0.1
 # A longer line of a server's log is split.
 MAX_LOG_LINE = 64 * 1024
 
 _PIPE_CLOSED = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
+
+
+class _Child(NamedTuple):
+    process: Process
+    stdin: ByteSendStream
+    stdout: ByteReceiveStream
+    stderr: ByteReceiveStream
 
 
 @asynccontextmanager
@@ -36,37 +47,60 @@ async def stdio_transport(
     command: list[str], env: dict[str, str], cwd: Path, warn: Callable[[str], None]
 ) -> AsyncIterator[Any]:
     """Start a server and yield its message streams. On exit, stop it, with its process group if it lingers."""
-    process = await _start(command, get_default_environment() | env, cwd)
-    assert process.stdin and process.stdout and process.stderr
+    with anyio.CancelScope(shield=True):  # cancelled halfway, it would leave a process behind
+        child = await _start(command, get_default_environment() | env, cwd)
     async with anyio.create_task_group() as tasks:
         log_scope = anyio.CancelScope(shield=True)  # what a server logs as it fails is what explains the failure
-        tasks.start_soon(_relay_log, process.stderr, log_scope)
+        tasks.start_soon(_relay_log, child.stderr, log_scope)
         try:
-            yield _read_messages(process.stdout, warn), _MessageWriter(process.stdin)
+            yield _read_messages(child.stdout, warn), MessageWriter(child.stdin)
         finally:
             with anyio.CancelScope(shield=True):
-                await _stop(process)
-            log_scope.cancel()
+                await _stop(child)
+            log_scope.deadline = anyio.current_time() + LOG_GRACE
 
 
-async def _start(command: list[str], env: dict[str, str], cwd: Path) -> Process:
+async def _start(command: list[str], env: dict[str, str], cwd: Path) -> _Child:
     if sys.platform == "win32":
         from mcp.os.win32.utilities import create_windows_process, get_windows_executable_command
 
-        return await create_windows_process(get_windows_executable_command(command[0]), command[1:], env, PIPE, cwd)
-    return await anyio.open_process(command, env=env, cwd=cwd, stderr=PIPE, start_new_session=True)
+        process = await create_windows_process(get_windows_executable_command(command[0]), command[1:], env, PIPE, cwd)
+        return _Child(process, process.stdin, process.stdout, process.stderr)
+    # Left to itself, uvloop would give the server sockets, on which opening `/dev/stderr` fails.
+    its_stdin, stdin = os.pipe()
+    stdout, its_stdout = os.pipe()
+    stderr, its_stderr = os.pipe()
+    enlarge(stdout)
+    try:
+        process = await anyio.open_process(
+            command, stdin=its_stdin, stdout=its_stdout, stderr=its_stderr, env=env, cwd=cwd, start_new_session=True
+        )
+    except BaseException as error:
+        _close(stdin, stdout, stderr)
+        if isinstance(error, OSError):
+            error.filename = command[0] if cwd.is_dir() else str(cwd)  # uvloop does not say which is at fault
+        raise
+    finally:
+        _close(its_stdin, its_stdout, its_stderr)
+    return _Child(process, PipeWriter(stdin), await PipeReader.open(stdout), await PipeReader.open(stderr))
 
 
-async def _stop(process: Process) -> None:
-    assert process.stdin and process.stdout
+def _close(*descriptors: int) -> None:
+    for descriptor in descriptors:
+        os.close(descriptor)
+
+
+async def _stop(child: _Child) -> None:
+    process = child.process
     with anyio.move_on_after(EXIT_TIMEOUT):
         with suppress(*_PIPE_CLOSED):
-            await process.stdin.aclose()
-        while process.returncode is None:  # `wait` would also wait for any grandchild that holds a pipe
+            await child.stdin.aclose()
+        while process.returncode is None:  # `wait` may also wait for any grandchild that holds a pipe
             await anyio.sleep(0.01)
     if process.returncode is None:
         await _terminate(process)
     with anyio.move_on_after(EXIT_TIMEOUT), suppress(*_PIPE_CLOSED):
+        await child.stdout.aclose()
         await process.aclose()
 
 
@@ -84,12 +118,9 @@ async def _read_messages(stdout: ByteReceiveStream, warn: Callable[[str], None])
     with suppress(*_PIPE_CLOSED):
         async for chunk in stdout:
             for line in buffer.lines(chunk):
-                if line.isspace():
-                    continue
-                message = parse_message(line) or unreadable(line, "its response is not valid JSON")
-                if message:
+                if message := parse_message(line):
                     yield SessionMessage(message)
-                else:
+                elif line.strip():
                     warn("writes lines that are not MCP messages to stdout; they are ignored")
 
 
@@ -106,22 +137,5 @@ async def _relay_log(stderr: ByteReceiveStream, scope: anyio.CancelScope) -> Non
                 STDERR.write(line + b"\n")
     if unfinished:
         STDERR.write(unfinished + b"\n")
-
-
-class _MessageWriter:
-    """The SDK's write stream, on a server's standard input. `stdio_transport` closes the pipe."""
-
-    def __init__(self, stdin: ByteSendStream) -> None:
-        self._stdin = stdin
-
-    async def send(self, item: SessionMessage) -> None:
-        try:
-            await self._stdin.send(encode(item.message) + b"\n")
-        except OSError as error:
-            raise anyio.BrokenResourceError from error
-
-    async def __aenter__(self) -> _MessageWriter:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        return None
+    with suppress(*_PIPE_CLOSED):
+        await stderr.aclose()

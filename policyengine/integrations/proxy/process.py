@@ -6,26 +6,26 @@ import os
 import signal
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing
-from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import anyio
 from anyio.to_thread import run_sync
 
+from policyengine._extras import needs_extra
 from policyengine.audit import warn
-from policyengine.authoring.lint import lint
-from policyengine.catalog import Catalog
 from policyengine.engine import Engine
 from policyengine.errors import PolicyEngineError, PolicyError
 from policyengine.integrations.display import inert
 from policyengine.integrations.proxy.asking import Asker
-from policyengine.integrations.proxy.http import Listener
+from policyengine.integrations.proxy.catalog import LiveCatalog
+from policyengine.integrations.proxy.checks import check_session, require_key_ttls
+from policyengine.integrations.proxy.failures import first_error
 from policyengine.integrations.proxy.server import Front
 from policyengine.integrations.proxy.stderr import STDERR
 from policyengine.integrations.proxy.stdio import serve_stdio
-from policyengine.integrations.proxy.upstream import Upstream, first_error
+from policyengine.integrations.proxy.upstream import Upstream
 from policyengine.policy import Policy, load
-from policyengine.session import Handler
 from policyengine.settings import Settings
 
 # Seconds between looks at whether `watch` has changed the policy.
@@ -34,11 +34,19 @@ WATCH_POLL = 0.25
 
 def serve(settings: Settings, *, http: bool = False) -> None:
     """Serve until the stdio client disconnects, or until SIGTERM or SIGINT. Raises `PolicyError` if it cannot start."""
-    listen = Listener(settings).serve if http else lambda front, _: serve_stdio(front)
+    listen = _http_listener(settings) if http else lambda front, _: serve_stdio(front)
+    has_uvloop = find_spec("uvloop") is not None
     try:
-        anyio.run(lambda: Proxy(settings).run(listen))
+        anyio.run(lambda: Proxy(settings).run(listen), backend_options={"use_uvloop": has_uvloop})
     finally:
         STDERR.flush()
+
+
+def _http_listener(settings: Settings) -> Callable[[Front, Engine], Any]:
+    with needs_extra("proxy"):
+        from policyengine.integrations.proxy.http import Listener  # stdio starts without the token libraries
+
+    return Listener(settings).serve
 
 
 def list_tools(settings: Settings) -> dict[str, list[dict[str, Any]]]:
@@ -65,7 +73,7 @@ class _ProxyEngine(Engine):
     """An engine that holds every reloaded policy to the proxy's own requirements."""
 
     def _read_policy(self) -> Policy:
-        return _require_key_ttls(self.settings, super()._read_policy())
+        return require_key_ttls(self.settings, super()._read_policy())
 
 
 class Proxy:
@@ -73,19 +81,14 @@ class Proxy:
 
     _engine: Engine
     _front: Front
-    _catalog: Catalog
-    _lists: dict[str, Any]  # the servers' tool lists, from which the catalog was parsed
+    _tools: LiveCatalog
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._changed = anyio.Event()
         self._reload_requested = False
         self._upstreams = _upstreams(settings, lambda: self._changed.set())
-        self._applied: object = None  # the lists and the unavailable servers that the engine was last given
-        self._handlers: dict[str, Handler] = {}
         self._quarantined: dict[str, str] = {}
-        self._unchecked: set[str] = set()  # servers whose tools the policy's names have not been checked against
-        self._misnamed: set[str] = set()  # servers that have failed that check since the last reload
 
     async def run(self, listen: Callable[[Front, Engine], Any]) -> None:
         """Serve with `listen`. The servers stop after it, so calls can finish; signals are handled until the end."""
@@ -105,49 +108,23 @@ class Proxy:
     def _open(self) -> Engine:
         settings = self._settings
         self._changed = anyio.Event()
-        down = self._update_catalog()
-        self._unchecked = set(down)
-        policy = load(str(settings.policy), self._catalog, unavailable=down, parameters=settings.parameters)
-        _require_key_ttls(settings, policy)
+        tools = self._tools = LiveCatalog(settings, self._upstreams)
+        policy = load(
+            str(settings.policy), tools.catalog, unavailable=tools.unavailable, parameters=settings.parameters
+        )
+        require_key_ttls(settings, policy)
+        check_session(settings, policy)
         slack = _slack(settings)
         asker = Asker(settings.proxy, slack)
-        engine = _ProxyEngine(policy, settings, handlers=self._handlers, approver=asker.consult)
+        engine = _ProxyEngine(policy, settings, handlers=tools.handlers, approver=asker.consult)
         self._engine = engine
-        self._apply_catalog(down)
+        tools.apply(engine)
         if slack:
             slack.attach(engine)
         asker.queue = engine.approvals
         self._front = Front(engine, asker)
-        self._report(down)
+        self._report()
         return engine
-
-    def _update_catalog(self) -> list[str]:
-        """Rebuild the catalog and handlers from the latest lists. Returns the names of the unavailable servers."""
-        servers = {upstream.name: upstream for upstream in self._upstreams}
-        lists = {name: {"tools": upstream.tools} for name, upstream in servers.items()}
-        down = {name for name, upstream in servers.items() if upstream.problem}
-        for name in self._unchecked - down - self._misnamed:
-            if self._rules_match_tools(name, lists):
-                self._unchecked.remove(name)
-        self._lists = lists | {name: {"tools": []} for name in self._unchecked}
-        self._catalog = Catalog.parse(self._lists)
-        handlers = {
-            name: partial(servers[tool.server].call, tool.local_name) for name, tool in self._catalog.tools.items()
-        }
-        self._handlers.update(handlers)
-        for name in self._handlers.keys() - handlers.keys():
-            del self._handlers[name]
-        return sorted(down | self._unchecked)
-
-    def _rules_match_tools(self, server: str, lists: dict[str, Any]) -> bool:
-        """Check the policy's tool names against a late server, as loading would have done at startup."""
-        findings = lint(str(self._settings.policy), lists, self._settings.parameters)
-        unknown = [finding for finding in findings if finding.code == "unknown-tool"]
-        wrong = [finding for finding in unknown if finding.subject.startswith(f"{server}__")]
-        if wrong:
-            self._misnamed.add(server)
-            warn(f"the server `{server}` is left out until this is fixed and reloaded:\n{PolicyError(wrong)}")
-        return not wrong
 
     async def _follow(self) -> None:
         """Apply reloads and catalog changes. One task does both, so they apply in order."""
@@ -157,9 +134,9 @@ class Proxy:
             if self._reload_requested:  # first, so that a server that the new policy admits never runs under the old
                 self._reload_requested = False
                 await run_sync(self._reload)
-            down = await run_sync(self._update_catalog)
-            await run_sync(self._apply_catalog, down)
-            self._report(down)
+            await run_sync(self._tools.update)
+            await run_sync(self._tools.apply, self._engine)
+            self._report()
             await self._front.announce()
 
     async def _notice_watched_reloads(self) -> None:
@@ -169,15 +146,8 @@ class Proxy:
             await anyio.sleep(WATCH_POLL)
             if digest != self._engine.policy.digest:
                 digest = self._engine.policy.digest
-                self._misnamed.clear()
+                self._tools.policy_changed()
                 self._changed.set()
-
-    def _apply_catalog(self, down: list[str]) -> None:
-        """Give the engine the catalog if it has changed. Otherwise a failed reload would log `policy_loaded`."""
-        latest = (self._lists, down)
-        if latest != self._applied:
-            self._engine.set_tools(self._catalog, unavailable=down)
-            self._applied = latest
 
     def _reload(self) -> None:
         try:
@@ -185,15 +155,15 @@ class Proxy:
         except PolicyEngineError as error:
             warn(f"the policy was not reloaded, so the last valid one stays in force:\n{error}")
         else:
-            self._misnamed.clear()
+            self._tools.policy_changed()
             warn("the policy was reloaded")
 
-    def _report(self, down: list[str]) -> None:
+    def _report(self) -> None:
         quarantined = self._engine.policy.quarantined
         for name, why in sorted(quarantined.items() - self._quarantined.items()):
             warn(inert(f"the tool `{name}` is quarantined: {why}"))
         self._quarantined = quarantined
-        self._front.unavailable = down
+        self._front.unavailable = self._tools.unavailable
 
     async def _handle_signals(self, signals: AsyncIterator[signal.Signals], serving: anyio.CancelScope) -> None:
         while await anext(signals) == signal.SIGHUP:
@@ -229,22 +199,10 @@ async def _all_tried(upstreams: list[Upstream]) -> None:
         await upstream.tried.wait()
 
 
-def _require_key_ttls(settings: Settings, policy: Policy) -> Policy:
-    """Refuse an idempotency key that reads `session.request` and has no `ttl`.
-
-    Most clients mark no requests, so such a key would make a legitimate repeat a duplicate for a whole day.
-    """
-    if policy.untimed_keys:
-        message = f"the key of {', '.join(policy.untimed_keys)} reads `session.request`, which MCP clients never change"
-        raise settings.error("policy", message=message, hint="say how long a repeat is a duplicate, as in `ttl: 2m`")
-    return policy
-
-
 def _slack(settings: Settings) -> Any:
     if settings.slack is None:
         return None
-    try:
+    with needs_extra("slack"):
         from policyengine.integrations.slack import SlackApprover
-    except ImportError:
-        raise settings.error("slack", message="it needs the `slack` extra", hint='pip install ".[slack]"') from None
+
     return SlackApprover()

@@ -5,64 +5,32 @@ from __future__ import annotations
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 import anyio
 import httpx2
-from mcp import MCPError, types
+from mcp import types
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 from mcp.shared.message import SessionMessage
 
 from policyengine._text import printable
-from policyengine.filtering.masking import masked
-from policyengine.integrations.proxy.messages import MAX_MESSAGE, MessageBuffer, encode, parse_message, repaired
+from policyengine.integrations.proxy.failures import HTTP_FAILED, HttpFailure
+from policyengine.integrations.proxy.framing import MAX_MESSAGE, MessageBuffer
+from policyengine.integrations.proxy.messages import (
+    UNREADABLE,
+    encode,
+    excerpt,
+    parse_message,
+    unreadable,
+)
 
-# The code of an error that the proxy puts in the place of an HTTP failure. Its data is an `HttpFailure`.
-_HTTP_FAILED = -39002
-# Statuses that refuse a request before it is handled. A gateway may send 408, 409 or any 5xx after it has been.
-_REFUSALS = {400, 401, 402, 403, 404, 405, 406, 407, 410, 411, 413, 414, 415, 421, 426, 428, 429, 431}
-# The specification says 404 for a session that the server does not know. Many servers answer 400 or 401.
-_UNKNOWN_SESSION = {400, 401, 404, 410}
 # The codes with which servers' transports refuse a request, as opposed to errors that a tool's handler may raise.
 _TRANSPORT_CODES = {-32000, -32001, types.INVALID_REQUEST}
 # Only connecting is timed here: a call has `call_timeout`, and a stream of notifications may rightly be silent.
 _TIMEOUT = httpx2.Timeout(None, connect=10)
 _MAX_EVENT = MAX_MESSAGE + 2**16  # the message, and the event's other fields
-
-
-@dataclass(frozen=True)
-class HttpFailure:
-    """An HTTP error status in answer to a request."""
-
-    status: int
-    retry_after: str
-    detail: str  # the message of any JSON-RPC error in the body
-    had_session: bool
-
-    @classmethod
-    def of(cls, error: BaseException) -> HttpFailure | None:
-        """Return the failure that an SDK error stands for, if any."""
-        if isinstance(error, MCPError) and error.code == _HTTP_FAILED:
-            with suppress(TypeError):  # a server that uses the same code
-                return cls(**error.data)
-        return None
-
-    @property
-    def is_refusal(self) -> bool:
-        """Whether the server certainly did not handle the request."""
-        return self.status in _REFUSALS
-
-    @property
-    def session_may_be_lost(self) -> bool:
-        return self.had_session and self.status in _UNKNOWN_SESSION
-
-    def __str__(self) -> str:
-        text = f"HTTP {self.status} {httpx2.codes.get_reason_phrase(self.status)}".strip()
-        if self.retry_after:
-            text += f", Retry-After: {self.retry_after}"
-        return f"{text} ({self.detail})" if self.detail else text
 
 
 @asynccontextmanager
@@ -136,10 +104,10 @@ class _Client(httpx2.AsyncClient):
             failure = HttpFailure(
                 status=response.status_code,
                 retry_after=printable(response.headers.get("retry-after", "")[:40]),
-                detail=printable(masked(reply.error.message)[:200]) if isinstance(reply, types.JSONRPCError) else "",
+                detail=_detail(reply),
                 had_session=MCP_SESSION_ID in request.headers or self._deliver is not None,
             )
-            error = types.ErrorData(code=_HTTP_FAILED, message=str(failure), data=asdict(failure))
+            error = types.ErrorData(code=HTTP_FAILED, message=str(failure), data=asdict(failure))
             reply = types.JSONRPCError(jsonrpc="2.0", id=sent["id"], error=error)
         assert reply
         if self._deliver:
@@ -147,6 +115,12 @@ class _Client(httpx2.AsyncClient):
         return httpx2.Response(
             200, headers={"content-type": "application/json"}, content=encode(reply), request=request
         )
+
+
+def _detail(reply: types.JSONRPCMessage | None) -> str:
+    if isinstance(reply, types.JSONRPCError) and reply.error.code != UNREADABLE:
+        return excerpt(reply.error.message)
+    return ""
 
 
 def _is_protocol_error(reply: types.JSONRPCMessage | None, sent: dict[str, Any], status: int) -> bool:
@@ -165,22 +139,45 @@ class _Body(httpx2.AsyncByteStream):
         self._response = response
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        buffer = MessageBuffer()
-        is_event_stream = self._response.headers.get("content-type", "").lower().startswith("text/event-stream")
-        async for chunk in self._response.aiter_bytes():
-            if is_event_stream:
-                yield b"".join(map(_repaired_line, buffer.lines(chunk)))
-            else:
-                buffer.add(chunk)
-        rest = buffer.take()
-        yield _repaired_line(rest) if is_event_stream else repaired(rest)
+        chunks = self._response.aiter_bytes()
+        if self._response.headers.get("content-type", "").lower().startswith("text/event-stream"):
+            async for part in _repaired_events(chunks):
+                yield part
+            return
+        body = MessageBuffer()
+        async for chunk in chunks:
+            body.add(chunk)
+        yield encode(self._answer(body.take()))
+
+    def _answer(self, body: bytes) -> types.JSONRPCMessage:
+        """Return the message in a whole body. It must answer the request, since nothing else will."""
+        message = parse_message(body) or unreadable("is not valid JSON-RPC")
+        if isinstance(message, types.JSONRPCError):  # the SDK gives it the request's id
+            return message
+        sent = json.loads(self._response.request.content or b"{}")
+        if isinstance(message, types.JSONRPCResponse) and str(message.id) == str(sent.get("id")):
+            return message
+        return unreadable("does not have the request's id")
 
     async def aclose(self) -> None:
         await self._response.aclose()
 
 
-def _repaired_line(line: bytes) -> bytes:
-    if not line.startswith(b"data:"):
-        return line
-    text = line.rstrip(b"\r\n")
-    return b"data:" + repaired(text.removeprefix(b"data:")) + line[len(text) :]
+async def _repaired_events(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """Pass an event stream on. An event's data, which may take several lines, is held until the event ends."""
+    stream = MessageBuffer()
+    data = MessageBuffer()
+    async for chunk in chunks:
+        for line in stream.lines(chunk):
+            if line.startswith(b"data:"):
+                data.add(line.removeprefix(b"data:") + b"\n")
+            elif line:
+                yield line + b"\n"
+            else:
+                yield _data_lines(data.take()) + b"\n"
+
+
+def _data_lines(data: bytes) -> bytes:
+    message = parse_message(data)
+    lines = [encode(message)] if message else data.splitlines()
+    return b"".join(b"data:" + line + b"\n" for line in lines)

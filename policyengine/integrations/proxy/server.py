@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from importlib.metadata import version
 from typing import Any
 
 import anyio
@@ -19,15 +18,17 @@ from policyengine import Outcome
 from policyengine._results import is_mcp
 from policyengine.catalog import CALL, Tool
 from policyengine.engine import Engine
-from policyengine.errors import PolicyEngineError, SessionError
+from policyengine.errors import PolicyEngineError
+from policyengine.fleet.report import release
 from policyengine.integrations.adapter import filters_results
 from policyengine.integrations.proxy.asking import Asker
-from policyengine.integrations.proxy.listing import find_tool, list_tools, output_schema, requires_user_interaction
+from policyengine.integrations.proxy.calling import PROGRESS
+from policyengine.integrations.proxy.failures import NoAnswer
+from policyengine.integrations.proxy.listing import find_tool, list_tools, output_schema
 from policyengine.integrations.proxy.oauth import request_step_up, token_scopes
 from policyengine.integrations.proxy.results import with_notice
 from policyengine.integrations.proxy.running import RunningCalls
-from policyengine.integrations.proxy.sessions import Context, Sessions
-from policyengine.integrations.proxy.upstream import PROGRESS, NoAnswer
+from policyengine.integrations.proxy.sessions import TEXT_KEY, Context, Sessions, meta_text
 from policyengine.policy import Policy
 from policyengine.policy.sections import Capture, Idempotency
 from policyengine.session import Session
@@ -35,7 +36,6 @@ from policyengine.tracing import find_tracer
 
 # Matches the SDK's limit on handshake sessions. Past it, a client cannot subscribe to changes of the tool list.
 MAX_LISTENERS = 10_000
-TEXT_KEY = "policyengine/text"  # in a request's `_meta`: what the user wrote
 
 
 class Front(Server[Any]):
@@ -52,7 +52,7 @@ class Front(Server[Any]):
         self._notified_connections: set[int] = set()
         super().__init__(
             "policyengine",
-            version=version("agent-policyengine"),
+            version=release(),
             lifespan=self.running.lifespan,
             on_list_tools=self._list,
             on_subscriptions_listen=ListenHandler(self._bus, max_subscriptions=MAX_LISTENERS),
@@ -126,9 +126,9 @@ class Front(Server[Any]):
     ) -> Outcome | types.InputRequiredResult:
         try:
             session = await self.sessions.of(context)
-            if (text := _user_text(context)) is not None:
+            if (text := meta_text(context, TEXT_KEY)) is not None:
                 await session.aadd_user_text(text)
-            if params.name == CALL and tool and requires_user_interaction(tool):
+            if params.name == CALL and tool and tool.requires_user_interaction:
                 return await _refuse_unprompted(session, params, tool)
             return await self._asker.call(session, context, params)
         except PolicyEngineError as error:
@@ -153,13 +153,6 @@ def _called_tool(policy: Policy, params: types.CallToolRequestParams) -> Tool | 
     """Return the tool that a request names, directly or inside `tool_call`."""
     name = (params.arguments or {}).get("name") if params.name == CALL else params.name
     return find_tool(policy, name) if isinstance(name, str) else None
-
-
-def _user_text(context: Context) -> str | None:
-    text = (context.meta or {}).get(TEXT_KEY)
-    if text is None or isinstance(text, str):
-        return text
-    raise SessionError(f"`{TEXT_KEY}` in `_meta` must be a string")
 
 
 def _progress_reporter(context: Context, is_filtered: bool) -> ProgressFnT | None:

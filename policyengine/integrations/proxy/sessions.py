@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import secrets
 from collections import OrderedDict
 from contextlib import suppress
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
+from mcp.server.auth.provider import AccessToken
 from mcp.server.context import ServerRequestContext
 
 from policyengine.audit import warn
@@ -21,7 +21,11 @@ from policyengine.settings.proxy import expanded
 
 Context = ServerRequestContext[Any, Any]
 
-SESSION_KEY, REQUEST_KEY = "policyengine/session", "policyengine/request"  # in a request's `_meta`
+# Keys in a request's `_meta`.
+SESSION_KEY = "policyengine/session"
+REQUEST_KEY = "policyengine/request"
+TEXT_KEY = "policyengine/text"  # what the user wrote
+
 IDENTITY_KEY = "policyengine/identity"  # in an `AccessToken`'s claims
 # Sized for the users who are active at once. Past it the idlest is dropped, and read from the store when it returns.
 MAX_CACHED = 1024
@@ -40,10 +44,15 @@ _NO_IDENTITY = Identity(None, {}, [])
 
 def identity_of(context: Context) -> Identity:
     """Return the identity in a request's token. It is empty if there is no token."""
-    user = None if context.request is None else context.request.scope.get("user")
-    claims = user.access_token.claims if isinstance(user, AuthenticatedUser) else None
+    token = _token(context)
+    claims = token.claims if token else None
     identity: Identity = (claims or {}).get(IDENTITY_KEY, _NO_IDENTITY)
     return identity
+
+
+def _token(context: Context) -> AccessToken | None:
+    user = None if context.request is None else context.request.scope.get("user")
+    return user.access_token if isinstance(user, AuthenticatedUser) else None
 
 
 class Sessions:
@@ -51,34 +60,33 @@ class Sessions:
 
     def __init__(self, engine: Engine) -> None:
         stated = expanded(engine.settings, engine.settings.session.model_dump(exclude={"facts"}), "session")
-        self._engine, self._user, self._scopes = engine, stated["user"], frozenset(stated["scopes"])
+        self._engine = engine
+        self._user = stated["user"]
+        self._scopes = frozenset(stated["scopes"])
         self._name = stated["id"]
         self._nameless = secrets.token_hex(12)  # the id of the stdio client's session, if nothing names it
         self._cached: OrderedDict[tuple[str, frozenset[str], str], Session] = OrderedDict()
-        if unknown := sorted(self._scopes - engine.policy.scope_names):
-            known = ", ".join(sorted(engine.policy.scope_names)) or "none"
-            warn(f"`session.scopes`: the policy has no scope {', '.join(unknown)}. It has {known}.")
 
     async def of(self, context: Context) -> Session:
         """Return the session that the token or `_meta` names, else the user's default, or the stdio process's."""
-        http = context.request
-        user, scopes = self._caller(None if http is None else http.scope.get("user"))
+        user, scopes = self._caller(_token(context))
         identity = identity_of(context)
-        name = identity.session or _mark(context, SESSION_KEY) or (self._name if http is None else "default")
+        default = self._name if context.request is None else "default"
+        name = identity.session or meta_text(context, SESSION_KEY) or default
         id = f"{quote(user, safe='@')}/{name}" if name else self._nameless  # so no id can be another user's
         session = await self.open(id, user, scopes, identity.facts)
-        request = _mark(context, REQUEST_KEY)
+        request = meta_text(context, REQUEST_KEY)
         return await session.afor_request(request, continuing=True) if request else session
 
-    def _caller(self, user: object) -> tuple[str, frozenset[str]]:
-        if isinstance(user, AuthenticatedUser):
-            return str(user.access_token.subject), frozenset(user.scopes)
+    def _caller(self, token: AccessToken | None) -> tuple[str, frozenset[str]]:
+        if token:
+            return str(token.subject), frozenset(token.scopes)
         self._user = self._user or login_name()
         return self._user, self._scopes
 
     async def open(self, id: str, user: str, scopes: frozenset[str], claimed: dict[str, Any] | None = None) -> Session:
         """Return a session, from the cache if it was opened with the same scopes and the same facts from claims."""
-        key = id, scopes, json.dumps(claimed)
+        key = id, scopes, repr(claimed)
         if key not in self._cached:
             facts = self._engine.settings.session.facts | (claimed or {})
             session = await self._engine.asession(id, user=user, scopes=scopes, facts=facts, marks_requests=False)
@@ -99,7 +107,8 @@ class Sessions:
                     warn(f"approval {record.id} is withdrawn, as its session has ended; `session.id` would keep it")
 
 
-def _mark(context: Context, key: str) -> str | None:
+def meta_text(context: Context, key: str) -> str | None:
+    """Return a key's value in a request's `_meta`. Raises `SessionError` if it is not text."""
     value = context.meta.get(key) if context.meta else None
     if value is None or isinstance(value, str):
         return value

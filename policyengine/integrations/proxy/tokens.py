@@ -3,25 +3,17 @@
 from __future__ import annotations
 
 import time
-from contextlib import suppress
 from typing import Any
-from urllib.parse import urlsplit
 
 import jwt
-from anyio.to_thread import run_sync
-from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from mcp.server.auth.provider import AccessToken
 
 from policyengine.audit import warn
+from policyengine.integrations.proxy.keys import Keys
 from policyengine.integrations.proxy.sessions import IDENTITY_KEY, Identity
 from policyengine.settings import Settings
 from policyengine.settings.proxy import expanded
 
-LOOPBACK = ("127.0.0.1", "localhost", "::1")
-# The two kinds are never accepted together, so a public key cannot be used as a shared secret.
-_PUBLIC_KEY_ALGORITHMS = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
-_SECRET_ALGORITHMS = ["HS256", "HS384", "HS512"]
-MIN_SECRET_BYTES = 32
 # Seconds after which a cached token is verified again, in case its key was revoked.
 RECHECK_AFTER = 60
 # Sized for the users who are active at once. A full cache is emptied.
@@ -48,7 +40,6 @@ class Tokens:
 
     def __init__(self, settings: Settings) -> None:
         assert settings.proxy.auth
-        self._settings = settings
         self._verified: dict[str, AccessToken] = {}
         self._warned_at: dict[str, float] = {}
         filled_in = expanded(settings, settings.proxy.auth.model_dump(), "proxy", "auth")
@@ -56,13 +47,7 @@ class Tokens:
         for name in sorted(self.auth.facts.keys() & settings.session.facts.keys()):
             message = "`session.facts` gives it too, and would stand in for a missing claim"
             raise settings.error("proxy", "auth", "facts", name, message=message, hint="remove one of them")
-        self._keys: jwt.PyJWKClient | dict[str, jwt.Key]
-        if self.auth.jwks_url:
-            self._keys = self._key_set_client(self.auth.jwks_url)
-        elif self.auth.key:
-            self._keys = self._public_keys(self.auth.key)
-        else:
-            self._keys = self._secret_keys(self.auth.secret or "")
+        self._keys = Keys(settings, self.auth)
 
     async def verify_token(self, token: str) -> AccessToken | None:
         """Return the token's caller, or None if the token is refused. Any other error is raised."""
@@ -84,19 +69,7 @@ class Tokens:
         return caller
 
     async def _claims(self, token: str) -> dict[str, Any]:
-        key: jwt.PyJWK | jwt.Key
-        if isinstance(self._keys, jwt.PyJWKClient):
-            try:
-                key = await run_sync(self._keys.get_signing_key_from_jwt, token)
-            except ValueError as error:  # the reply is not JSON
-                raise jwt.PyJWKSetError from error
-            algorithms = _PUBLIC_KEY_ALGORITHMS
-        else:
-            algorithm = str(jwt.get_unverified_header(token).get("alg"))
-            if algorithm not in self._keys:
-                raise jwt.InvalidAlgorithmError
-            key = self._keys[algorithm]
-            algorithms = [algorithm]
+        key, algorithms = await self._keys.for_token(token)
         return jwt.decode(
             token,
             key,
@@ -144,44 +117,6 @@ class Tokens:
         if cause not in self._warned_at or now - self._warned_at[cause] > WARN_EVERY:
             self._warned_at[cause] = now
             warn(f"a token was refused, because {cause}")
-
-    def _key_set_client(self, url: str) -> jwt.PyJWKClient:
-        address = urlsplit(url)
-        if address.scheme != "https" and not (address.scheme == "http" and address.hostname in LOOPBACK):
-            raise self._settings.error("proxy", "auth", "jwks_url", message="it must begin with https://")
-        return jwt.PyJWKClient(url, timeout=5)
-
-    def _public_keys(self, pem_or_path: str) -> dict[str, jwt.Key]:
-        """Bind the key to each algorithm that can use it."""
-        try:
-            is_pem = "-----" in pem_or_path
-            pem = pem_or_path.encode() if is_pem else (self._settings.folder / pem_or_path).read_bytes()
-            load_pem_public_key(pem)  # PyJWT would also take a private key
-        except (OSError, ValueError):
-            message = "it is neither a public key in PEM form nor a file with one"
-            raise self._settings.error(
-                "proxy", "auth", "key", message=message, hint="for HS256, use `secret`"
-            ) from None
-        keys = {}
-        for algorithm in _PUBLIC_KEY_ALGORITHMS:
-            with suppress(jwt.InvalidKeyError):
-                keys[algorithm] = jwt.Key.load(pem, algorithm)
-        if not keys:
-            hint = "use an RSA, P-256, P-384, P-521 or EdDSA key"
-            raise self._settings.error("proxy", "auth", "key", message="no supported algorithm can use it", hint=hint)
-        return keys
-
-    def _secret_keys(self, secret: str) -> dict[str, jwt.Key]:
-        if len(secret.encode()) < MIN_SECRET_BYTES:
-            message = f"it must be at least {MIN_SECRET_BYTES} bytes"
-            hint = "make one with `openssl rand -hex 32`"
-            raise self._settings.error("proxy", "auth", "secret", message=message, hint=hint)
-        try:
-            return {algorithm: jwt.Key.load(secret, algorithm) for algorithm in _SECRET_ALGORITHMS}
-        except jwt.InvalidKeyError:
-            message = "it is a key or a certificate, not a shared secret"
-            hint = "give a public key as `key`"
-            raise self._settings.error("proxy", "auth", "secret", message=message, hint=hint) from None
 
 
 def _claim(claims: dict[str, Any], name: str | None) -> Any:

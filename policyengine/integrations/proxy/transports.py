@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,8 @@ from policyengine.settings.servers import unknown_key_hint
 # After a shell's name, the argument that follows one of these options is a script.
 _SHELL = re.compile(r"(.*[/\\])?((ba|da|a|z|k|fi|pw)?sh|powershell|cmd)(\.exe)?", re.IGNORECASE)
 _SCRIPT_OPTION = re.compile(r"-[a-z]*c|/c|-command", re.IGNORECASE)
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)  # RFC 9110, section 5
+_HEADER_VALUE = re.compile(r"[\t -~]*")
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,6 +34,7 @@ class LocalServer:
     command: list[str]
     env: dict[str, str]
     cwd: Path
+    one_stream = True
 
     def connect(self, on_warning: Callable[[str], None]) -> AbstractAsyncContextManager[Any]:
         return stdio_transport(self.command, self.env, self.cwd, on_warning)
@@ -44,6 +47,11 @@ class RemoteServer:
     url: str
     headers: dict[str, str]
     sse: bool
+
+    @property
+    def one_stream(self) -> bool:
+        """Whether all responses share a stream. In streamable HTTP, each request has its own."""
+        return self.sse
 
     def connect(self, on_warning: Callable[[str], None]) -> AbstractAsyncContextManager[Any]:
         return (sse_transport if self.sse else http_transport)(self.url, self.headers)
@@ -104,27 +112,15 @@ def _remote(settings: Settings, name: str) -> RemoteServer:
         raise settings.error("mcpServers", name, "url", message="it must begin with http:// or https://")
     kind = settings.mcpServers[name].type
     sse = kind == "sse" or (kind is None and urlsplit(url).path.rstrip("/").endswith("/sse"))
-    return RemoteServer(url, field(settings, name, "headers"), sse)
+    return RemoteServer(url, _headers(settings, name), sse)
 
 
-@asynccontextmanager
-async def watched(connection: AbstractAsyncContextManager[Any], on_end: Callable[[], None]) -> AsyncIterator[Any]:
-    """Call `on_end` when a transport's messages end. The SDK itself does not report that an idle server has exited."""
-    async with connection as (read, write):
-        yield _WatchedStream(read, on_end), write
-
-
-@dataclass
-class _WatchedStream:
-    stream: Any
-    on_end: Callable[[], None]
-
-    def __aiter__(self) -> Any:
-        return aiter(self.stream)
-
-    async def __aenter__(self) -> _WatchedStream:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        self.on_end()
-        await self.stream.aclose()
+def _headers(settings: Settings, name: str) -> dict[str, str]:
+    """Return the headers. No error quotes a value, which is usually a secret."""
+    headers = {header: value.strip() for header, value in field(settings, name, "headers").items()}
+    for header, value in headers.items():
+        if not (_HEADER_NAME.fullmatch(header) and _HEADER_VALUE.fullmatch(value)):
+            message = "it has a character that an HTTP header cannot hold"
+            hint = "use only ASCII, and look for a no-break space or a line break"
+            raise settings.error("mcpServers", name, "headers", header, message=message, hint=hint)
+    return headers

@@ -1,0 +1,78 @@
+"""Splits a byte stream into messages of limited size, and writes messages to one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import anyio
+from anyio.abc import ByteSendStream
+from mcp.shared.message import SessionMessage
+
+from policyengine.integrations.proxy.messages import EDGE, encode, unreadable_text
+
+# Sized for a result that holds several screenshots. The rest of a longer message is discarded as it arrives.
+MAX_MESSAGE = 64 * 2**20
+
+
+class MessageBuffer:
+    """Collects one message from chunks. Past `MAX_MESSAGE` it keeps only the two ends, so memory stays bounded."""
+
+    def __init__(self) -> None:
+        self._chunks: list[bytes] = []
+        self._size = 0
+        self._after_return = False  # the last chunk may have ended in the middle of a CRLF
+
+    def add(self, chunk: bytes) -> None:
+        """Add a part of the message."""
+        self._chunks.append(chunk)
+        self._size += len(chunk)
+        if self._size > MAX_MESSAGE:
+            data = b"".join(self._chunks)
+            self._chunks = [data[:EDGE], data[-EDGE:]]
+
+    def take(self) -> bytes:
+        """Return the message and start the next. An oversized response becomes an error, and anything else nothing."""
+        data = b"".join(self._chunks)
+        is_oversized = self._size > MAX_MESSAGE
+        self._chunks = []
+        self._size = 0
+        if not is_oversized:
+            return data
+        field, brace, rest = data.partition(b"{")  # in an event stream, `data:` comes first
+        error = unreadable_text(brace + rest, f"is over the limit of {MAX_MESSAGE >> 20} MiB")
+        return field + encode(error) if error else b""
+
+    def lines(self, chunk: bytes) -> Iterator[bytes]:
+        """Add a chunk of a line-oriented stream, and yield the lines that it completes, without their endings."""
+        if self._after_return:
+            chunk = chunk.removeprefix(b"\n")
+        self._after_return = chunk.endswith(b"\r")
+        has_ending = b"\n" in chunk or b"\r" in chunk  # many times quicker than `splitlines`
+        for piece in chunk.splitlines(keepends=True) if has_ending else [chunk]:
+            text = piece.rstrip(b"\r\n")
+            self.add(text)
+            if len(text) < len(piece):
+                yield self.take()
+
+
+class MessageWriter:
+    """The SDK's write stream, on a pipe. The pipe's owner closes it."""
+
+    def __init__(self, pipe: ByteSendStream) -> None:
+        self._pipe = pipe
+
+    async def send(self, item: SessionMessage, /) -> None:
+        """Write one message on a line."""
+        try:
+            await self._pipe.send(encode(item.message) + b"\n")
+        except OSError as error:
+            raise anyio.BrokenResourceError from error
+
+    async def aclose(self) -> None:
+        """Leave the pipe open."""
+
+    async def __aenter__(self) -> MessageWriter:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        return None
