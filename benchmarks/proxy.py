@@ -1,218 +1,218 @@
-"""One call through `policyengine proxy`, beside the same call through FastMCP's proxy with no policy.
+"""The time that `policyengine proxy` adds to a request, beside FastMCP's proxy and npm's `mcp-proxy`.
 
-    python benchmarks/proxy.py [--fastmcp PYTHON] [--calls N] [--profile]
+A raw client reaches the same raw stdio server directly and through each proxy. The routes take turns in short rounds,
+and every answer is checked. A proxy's added time is its median less that of the direct route, which is over stdio
+even where the proxy serves HTTP.
 
-PYTHON is an interpreter that has `fastmcp`. Each route gets the same client and the same upstream, a stdio server
-that echoes, and the routes take turns so that a busy machine slows them alike. FastMCP runs in both documented ways:
-`create_proxy` on a transport, and on a connected client whose session it reuses. The ratio is against the quicker.
-Ours checks a schema, a scope and a deny rule and writes two audit lines; over HTTP it also verifies a token.
-The bare relay is the least proxy that the SDK allows, and so shows what the SDK itself costs.
+Ours checks a schema, a scope and a deny rule and writes its audit log; over HTTP it also verifies a token. The peers
+have no policy and no authentication. FastMCP runs in both documented ways, on a transport and on a connected client
+whose session it reuses, and each row shows the quicker. `mcp-proxy` serves only HTTP: install it from npm, and set
+MCP_PROXY to the program if it is not on the PATH.
 """
 
-import argparse
-import asyncio
 import json
 import os
-import pstats
+import secrets
+import shutil
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
-from contextlib import AsyncExitStack, suppress
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from statistics import median
 
-import httpx2
 import jwt
-import structlog
-from mcp import Client, StdioServerParameters
-from mcp.client.stdio import stdio_client
-from mcp.client.streamable_http import streamable_http_client
 
-import policyengine
+from benchmarks import mcp_server
+from benchmarks.mcp_client import HANDSHAKE, STATELESS, HttpClient, StdioClient
+from benchmarks.timing import ROOT, show, table
 
-ROUND = 20  # calls on one route before the next has its turn
-AUTH = {"issuer": "https://issuer.example", "audience": "https://proxy.example", "secret": os.urandom(32).hex()}
+ROUNDS = 15
+STARTS = 5
+MANY_TOOLS = 1000
+CONCURRENT = 16
+MEGABYTE = 10**6 // len(mcp_server.LINE.encode())  # in lines
 
-UPSTREAM = """
-from mcp.server import MCPServer
-server = MCPServer("echo", log_level="ERROR")
-@server.tool()
-async def echo(text: str) -> str:
-    return text
-server.run()
-"""
+DIRECT = "direct"
+OURS = "policyengine"
+FASTMCP = ["FastMCP on a transport", "FastMCP on a client"]
+NPM = "mcp-proxy"
+NPM_PROGRAM = shutil.which(os.environ.get("MCP_PROXY", "mcp-proxy"))
+
+AUTH = {"issuer": "https://issuer.example", "audience": "https://proxy.example", "secret": secrets.token_hex(32)}
 
 POLICY = """
 version: 1
 name: benchmark
 scopes:
-  use: {tools: up__echo}
+  use: {tools: '*'}
+budgets:
+  schema_tokens: 1000000
+defer:
+  none: {tools: '*', mode: never}
 deny:
   long: {tools: up__echo, when: size(args.text) > 1000}
 """
 
-RELAY = """
-import anyio, sys, uvicorn
-from mcp import Client, StdioServerParameters
-from mcp.server import Server
-from mcp.server.stdio import stdio_server
-
-async def main():
-    async with Client(StdioServerParameters(command=python, args=[upstream]), validate_tool_results=False) as client:
-        server = Server(
-            "relay",
-            on_list_tools=lambda context, params: client.list_tools(),
-            on_call_tool=lambda context, params: client.call_tool(params.name, params.arguments),
-            get_tool_input_schema=lambda name: None,
-        )
-        if port:
-            config = uvicorn.Config(server.streamable_http_app(), port=int(port[0]), log_level="error")
-            return await uvicorn.Server(config).serve()
-        async with stdio_server() as streams:
-            await server.run(*streams, server.create_initialization_options())
-
-python, upstream, *port = sys.argv[1:]
-anyio.run(main)
-"""
-
-FASTMCP = """
+FASTMCP_PROGRAM = """
 import asyncio, sys
 from fastmcp import Client
 from fastmcp.client.transports import StdioTransport
 from fastmcp.server import create_proxy
 
 async def serve(target):
-    address = {"transport": "http", "port": int(port[0]), "uvicorn_config": {"access_log": False}} if port else {}
+    address = {"transport": "http", "port": int(port), "uvicorn_config": {"access_log": False}} if port else {}
     await create_proxy(target).run_async(show_banner=False, log_level="ERROR", **address)
 
 async def main():
-    transport = StdioTransport(python, [upstream])
-    if way == "default":
+    transport = StdioTransport(server[0], server[1:])
+    if way.endswith("transport"):
         return await serve(transport)
     async with Client(transport) as client:
         await serve(client)
 
-way, python, upstream, *port = sys.argv[1:]
+way, port, *server = sys.argv[1:]
 asyncio.run(main())
 """
 
 
-def prepare(folder):
+def command(route, folder, tools, port):
+    """Return the command that serves a route: over HTTP if there is a port, else over stdio."""
+    server = [sys.executable, mcp_server.__file__, str(tools)]
+    if route == DIRECT:
+        return server
+    if route == NPM:
+        return [NPM_PROGRAM, "--host", "127.0.0.1", "--port", str(port), "--server", "stream", "--", *server]
+    if route in FASTMCP:
+        return [sys.executable, "-c", FASTMCP_PROGRAM, route, str(port or ""), *server]
     settings = {
         "policy": "policy.yaml",
         "store": "sqlite:///store.db",
-        "mcpServers": {"up": {"command": sys.executable, "args": ["upstream.py"]}},
+        "mcpServers": {"up": {"command": server[0], "args": server[1:]}},
         "session": {"user": "ana", "scopes": ["use"]},
         "proxy": {"auth": AUTH, "startup_wait": "60s"},
     }
-    programs = {"upstream.py": UPSTREAM, "relay.py": RELAY, "peer.py": FASTMCP}
-    for name, content in {**programs, "policy.yaml": POLICY, "config.json": json.dumps(settings)}.items():
-        (folder / name).write_text(content)
+    (folder / "policy.yaml").write_text(POLICY)
+    (folder / "config.json").write_text(json.dumps(settings))
+    http = ["--http", "--port", str(port)] if port else []
+    return [sys.executable, "-m", "policyengine", "proxy", "--config", str(folder / "config.json"), *http]
 
 
-def routes(folder, fastmcp):
-    """Each route's command, what makes it serve HTTP on a port, and its name for the tool."""
-    upstream = [sys.executable, str(folder / "upstream.py")]
-    ours = [sys.executable, "-m", "policyengine", "proxy", "--config", str(folder / "config.json")]
-    return {
-        "no proxy": (upstream, None, "echo"),
-        "bare SDK relay": ([sys.executable, str(folder / "relay.py"), *upstream], [], "echo"),
-        "policyengine": (ours, ["--http", "--port"], "up__echo"),
-        "FastMCP": ([fastmcp, str(folder / "peer.py"), "default", *upstream], [], "echo"),
-        "FastMCP, one session": ([fastmcp, str(folder / "peer.py"), "shared", *upstream], [], "echo"),
-    }
-
-
-def over_stdio(stack, command):
-    quiet = stack.enter_context(open(os.devnull, "w"))  # noqa: SIM115
-    return stdio_client(StdioServerParameters(command=command[0], args=command[1:]), quiet)
-
-
-async def over_http(stack, command):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        port = listener.getsockname()[1]
-    process = stack.enter_context(subprocess.Popen([*command, str(port)], stderr=subprocess.DEVNULL))
+def start(stack, route, tools, port=None):
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    env = {"HOME": str(folder), "PATH": os.environ["PATH"]}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "bufsize": 2**18}
+    process = stack.enter_context(subprocess.Popen(command(route, folder, tools, port), cwd=ROOT, env=env, **pipes))
     stack.callback(process.terminate)
+    return process
+
+
+def over_stdio(stack, revision, tools):
+    processes = {route: start(stack, route, tools) for route in (DIRECT, OURS, *FASTMCP)}
+    return {route: StdioClient(process, revision).connect() for route, process in processes.items()}
+
+
+def over_http(stack, revision, tools):
+    ports = {route: free_port() for route in (OURS, *FASTMCP, *([NPM] if NPM_PROGRAM else []))}
+    processes = {route: start(stack, route, tools, port) for route, port in ports.items()}
     claims = {"iss": AUTH["issuer"], "aud": AUTH["audience"], "sub": "ana", "scope": "use", "exp": time.time() + 3600}
-    headers = {"Authorization": f"Bearer {jwt.encode(claims, AUTH['secret'])}"}
-    http = await stack.enter_async_context(httpx2.AsyncClient(headers=headers, timeout=60))
+    token = jwt.encode(claims, jwt.Key.load(AUTH["secret"], "HS256"), "HS256")
+    clients = {DIRECT: StdioClient(start(stack, DIRECT, tools), revision).connect()}
+    for route, process in processes.items():
+        wait_for_port(process, ports[route])
+        clients[route] = HttpClient(process, revision, ports[route], token).connect()
+        clients[route].disconnect()
+    return clients
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def wait_for_port(process, port):
     while process.poll() is None:
-        with suppress(httpx2.ConnectError):
-            await http.get(f"http://127.0.0.1:{port}/")
-            return streamable_http_client(f"http://127.0.0.1:{port}/mcp", http_client=http)
-        await asyncio.sleep(0.1)
-    sys.exit(f"this did not start: {' '.join(command)}")
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", port)) == 0:
+                return
+        time.sleep(0.05)
+    sys.exit(f"this did not start: {process.args}")
 
 
-async def timed(client, tool):
-    began = time.perf_counter()
-    result = await client.call_tool(tool, {"text": "hello"})
-    took = time.perf_counter() - began
-    assert result.content[0].text == "hello", result
-    return took * 1000
+def call(route, client, *, lines=0, concurrent=1):
+    name = "up__echo" if route == OURS else "echo"
+    batch = [{"text": secrets.token_hex(8), "lines": lines} for _ in range(concurrent)]
+    took, results = client.ask("tools/call", [{"name": name, "arguments": arguments} for arguments in batch])
+    for arguments, result in zip(batch, results, strict=True):
+        assert result["content"] == [{"type": "text", "text": mcp_server.echo(**arguments)}], route
+    return took
 
 
-async def compare(table, transport, mode, calls):
-    """The median milliseconds of a call on each route."""
-    async with AsyncExitStack() as stack:
-        clients = {}
-        for name, (command, http, tool) in table.items():
-            if transport == "stdio" or http is not None:
-                way = over_stdio(stack, command) if transport == "stdio" else await over_http(stack, command + http)
-                clients[name] = await stack.enter_async_context(Client(way, mode=mode)), tool
-        times = {name: [] for name in clients}
-        for _ in range(1 + calls // ROUND):
-            for name, route in clients.items():
-                times[name] += [await timed(*route) for _ in range(ROUND)]
-    return {name: median(each[ROUND:]) for name, each in times.items()}  # the first round warms up
+def list_tools(route, client, *, tools):
+    took, [result] = client.ask("tools/list", [{}])
+    listed = {tool["name"].removeprefix("up__"): tool["inputSchema"]["properties"] for tool in result["tools"]}
+    assert listed == {tool["name"]: mcp_server.SCHEMA["properties"] for tool in mcp_server.tools(tools)}, route
+    return took
 
 
-async def profile(folder, command, calls):
-    """Where the proxy's own time goes, less a run with no calls."""
-
-    async def spent(count):
-        profiled = [command[0], "-m", "cProfile", "-o", str(folder / "profile"), *command[1:]]
-        async with AsyncExitStack() as stack, Client(over_stdio(stack, profiled)) as client:
-            for _ in range(count):
-                await timed(client, "up__echo")
-        totals = Counter()
-        for (file, _, function), (_, _, own, _, callers) in pstats.Stats(str(folder / "profile")).stats.items():
-            for (caller, *_), (_, _, share, _) in callers.items() if file == "~" else [((file,), (0, 0, own, 0))]:
-                totals[owner(caller)] += 0 if "poll" in function else share  # a built-in counts for its caller
-        return totals
-
-    totals = await spent(1 + calls) - await spent(1)
-    for name, seconds in totals.most_common():
-        print(f"{name:40}{seconds / totals.total():6.0%}")
+def race(clients, request, repeats):
+    """Return each route's median seconds for a request, which it makes `repeats` times in each round."""
+    times = {route: [] for route in clients}
+    for _ in range(ROUNDS):
+        for route, client in clients.items():
+            request(route, client)  # warms up, and opens any connections
+            times[route] += [request(route, client) for _ in range(repeats)]
+            if isinstance(client, HttpClient):
+                client.disconnect()
+    return {route: median(samples) for route, samples in times.items()}
 
 
-def owner(file):
-    ours = file.startswith((*policyengine.__path__, *structlog.__path__))
-    return "policyengine and its audit log" if ours else "the MCP SDK and what it uses"
+def start_up(route, tools):
+    """Return the seconds from starting a stdio proxy to its first list of tools."""
+    with ExitStack() as stack:
+        began = time.perf_counter()
+        list_tools(route, StdioClient(start(stack, route, tools), HANDSHAKE).connect(), tools=tools)
+        return time.perf_counter() - began
 
 
-async def main(options):
-    with tempfile.TemporaryDirectory() as temporary:
-        prepare(folder := Path(temporary))
-        table = routes(folder, options.fastmcp)
-        if options.profile:
-            await profile(folder, table["policyengine"][0], options.calls)
-            return
-        print(f"{'median ms':24}{''.join(f'{name:>22}' for name in table)}{'ratio':>8}")
-        for transport in ("stdio", "http"):
-            for era, mode in (("2026-07-28", "auto"), ("2025-11-25", "legacy")):
-                times = await compare(table, transport, mode, options.calls)
-                ratio = times["policyengine"] / min(it for name, it in times.items() if name.startswith("FastMCP"))
-                cells = "".join(f"{times[name]:22.2f}" if name in times else " " * 22 for name in table)
-                print(f"{f'{transport}, {era}':24}{cells}{ratio:8.2f}", flush=True)
+def row(label, medians):
+    added = {route: seconds - medians[DIRECT] for route, seconds in medians.items()}
+    fastmcp = min(added[route] for route in FASTMCP if route in added)
+    npm = show(added[NPM]) if NPM in added else ""
+    return [label, show(medians[DIRECT]), show(added[OURS]), show(fastmcp), f"{added[OURS] / fastmcp:.2f}", npm]
+
+
+def main():
+    # Each title's number of tools, request, and repeats in a round.
+    cases = {
+        "A small call": (1, call, 40),
+        "A 1 MB result": (1, partial(call, lines=MEGABYTE), 3),
+        f"{CONCURRENT} concurrent calls": (1, partial(call, concurrent=CONCURRENT), 2),
+        f"A list of {MANY_TOOLS:,} tools": (MANY_TOOLS, partial(list_tools, tools=MANY_TOOLS), 1),
+    }
+    rows = {title: [] for title in cases}
+    for transport, connect in (("stdio", over_stdio), ("HTTP", over_http)):
+        for revision in (STATELESS, HANDSHAKE):
+            for tools in (1, MANY_TOOLS):
+                with ExitStack() as stack:
+                    clients = connect(stack, revision, tools)
+                    for title, (needed, request, repeats) in cases.items():
+                        if needed == tools:
+                            rows[title].append(row(f"{transport}, {revision}", race(clients, request, repeats)))
+    rows["Start-up, to the first list"] = []
+    for tools in (1, MANY_TOOLS):
+        routes = (DIRECT, OURS, FASTMCP[0])
+        rounds = [{route: start_up(route, tools) for route in routes} for _ in range(STARTS)]
+        medians = {route: median(times[route] for times in rounds) for route in routes}
+        rows["Start-up, to the first list"].append(row(f"stdio, {tools:,} tools", medians))
+    for title, lines in rows.items():
+        table(title, ["Client", "Direct", "policyengine adds", "FastMCP adds", "Ratio", "mcp-proxy adds"], lines)
+    if not NPM_PROGRAM:
+        print("\n`mcp-proxy` was not found. Install it from npm, or set MCP_PROXY to its path.")
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--fastmcp", default=sys.executable, metavar="PYTHON")
-    parser.add_argument("--calls", type=int, default=400)
-    parser.add_argument("--profile", action="store_true", help="split the proxy's own time instead")
-    asyncio.run(main(parser.parse_args()))
+    main()
