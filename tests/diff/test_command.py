@@ -89,7 +89,7 @@ def test_a_policy_with_no_tools_is_refused(cli, tmp_path):
 def test_without_z3_the_message_names_the_extra(cli, monkeypatch, words):
     monkeypatch.setitem(sys.modules, "z3", None)
     code, out, err = cli(*words, POLICIES / "inventory")
-    assert (code, "agent-policyengine[diff]" in out + err) == (1, True)
+    assert (code, 'pip install ".[diff]"' in out + err) == (1, True)
 
 
 def test_a_wider_bound_on_a_bases_parameter_fails_the_check(cli, tmp_path):
@@ -123,9 +123,10 @@ def test_a_change_to_a_base_that_only_an_extender_would_notice_is_not_compared(c
     assert "not_compared: pay" in cli("diff", write_base(write, old), write_base(write, new))[1]
 
 
-def test_a_lower_default_in_a_base_is_proved(cli, write):
+def test_a_lower_default_in_a_base_is_proved_and_a_higher_one_is_looser(cli, write):
     old, new = (write_base(write, denying("args.x > cap"), default) for default in (5, 4))
     assert cli("diff", old, new)[0] == 0
+    assert "looser: pay" in cli("diff", new, old)[1]
 
 
 def test_a_call_is_not_proved_pending_when_by_reads_a_fact_that_may_fail(cli, write):

@@ -67,7 +67,7 @@ class ToolChange:
 
     @cached_property
     def parametric_rules(self) -> set[str]:
-        """The rules of a base that read a parameter. `bases` compares these, and no other proof may rely on them."""
+        """The rules of a base that read a parameter. `bases` compares these at the other values."""
         rules = [*self.old_rules.values(), *self.new_rules.values()] if self.new.is_base else []
         return {rule.name for rule in rules if parameters_read(rule.layer, rule.parsed)}
 

@@ -20,6 +20,7 @@ from policyengine.authoring.diff.terms import Formula, all_of, any_of, negate
 from policyengine.authoring.diff.tightening import is_tightening
 from policyengine.authoring.diff.trial import Trial
 from policyengine.authoring.diff.values import Value, integer
+from policyengine.authoring.diff.variants import without_needless_parts
 from policyengine.catalog import Catalog, Tool
 from policyengine.policy import Policy
 
@@ -91,9 +92,7 @@ def _compare(tool: ToolChange, reasons: list[str], old: Trial, new: Trial) -> To
     passed = ToolDiff(name, "unchanged" if is_same else "proved")
     if reasons:
         passed = ToolDiff(name, "not_compared", "; ".join(reasons))
-    # The proof skips a base's rules that read a parameter. If one may be looser, an example says more than `reasons`.
-    may_pass = is_modelled and not (reasons and tool.parametric_rules)
-    if is_same or (may_pass and is_proved(tool, quickly=True)):
+    if is_same or (is_modelled and is_proved(tool, quickly=True)):
         return passed
 
     def confirm(example: Example) -> Hashable | None:
@@ -109,7 +108,7 @@ def _compare(tool: ToolChange, reasons: list[str], old: Trial, new: Trial) -> To
         example = _fuzzed(tool, confirm, constants)
     else:
         example = find_example(partial(_loosening, tool), confirm, constants)
-    if not example and may_pass and is_proved(tool):  # this is slow where there is no proof, so it comes second
+    if not example and is_modelled and is_proved(tool):  # this is slow where there is no proof, so it comes second
         return passed
     if not (example or tool.shell_lines):  # a boundary value may show a change of schema, or rounding
         example = find_example(partial(_full_call, tool), confirm, constants, BOUNDS[:1])
@@ -127,12 +126,18 @@ def is_proved(tool: ToolChange, quickly: bool = False) -> bool:
     A quick proof is an outline that skips the unchanged `approve` rules. Rules for shell lines are too large for
     anything else, so their second attempt is only longer.
     """
-    problem = Problem(outline=quickly or bool(tool.shell_lines))
-    left_out = tool.parametric_rules | (tool.unchanged_approvals if problem.is_outline else set())
-    budget = LONG_PROOF_BUDGET if problem.is_outline and not quickly else PROOF_BUDGET
-    with suppress(*UNTRANSLATABLE):
-        return problem.is_impossible(_loosening(tool, problem, left_out), budget)
-    return False
+    is_outline = quickly or bool(tool.shell_lines)
+    budget = LONG_PROOF_BUDGET if is_outline and not quickly else PROOF_BUDGET
+    skipped = tool.unchanged_approvals if is_outline else set()
+
+    def holds_without(left_out: set[str]) -> bool:
+        problem = Problem(outline=is_outline)
+        with suppress(*UNTRANSLATABLE):
+            return problem.is_impossible(_loosening(tool, problem, left_out), budget)
+        return False
+
+    # In a base, the other rules must hold by themselves too, since an extender may give a parameter any value.
+    return holds_without(skipped) and (not tool.parametric_rules or holds_without(skipped | tool.parametric_rules))
 
 
 def _loosening(tool: ToolChange, problem: Problem, left_out: Collection[str] = ()) -> Formula:
@@ -166,10 +171,12 @@ def _fuzzed(tool: ToolChange, confirm: Confirm, constants: list[Any]) -> Example
     if first is None:
         return None
     facts = _facts_read(tool.old_rules) | _facts_read(tool.new_rules)
-    texts = [path.rpartition(".")[2] for path, schema in facts.items() if schema.get("type") == "string"]
-    first["facts"] = {name: f"/{name}" for name in texts} | first.get("facts", {})
+    schemas = {path.rpartition(".")[2]: schema for path, schema in facts.items()}
+    texts = {name: f"/{name}" for name, schema in schemas.items() if schema.get("type") == "string"}
+    lists: dict[str, Any] = {name: [] for name, schema in schemas.items() if schema.get("type") == "array"}
+    first["facts"] = texts | lists | first.get("facts", {})
     found = Fuzzer(tool, first).search(lambda inputs: confirm(example_of(inputs)))
-    return example_of(found) if found else None
+    return example_of(without_needless_parts(found, lambda inputs: confirm(example_of(inputs)))) if found else None
 
 
 def _full_call(tool: ToolChange, problem: Problem) -> Formula:

@@ -17,7 +17,7 @@ _LOCK = threading.Lock()  # terms are built in z3's global context, which is not
 def require_z3(purpose: str) -> Iterator[None]:
     """Take the solver for this thread. Raises PolicyEngineError, which names the extra, if it is not installed."""
     if find_spec("z3") is None:
-        raise PolicyEngineError(f"{purpose} needs the `diff` extra: pip install 'agent-policyengine[diff]'")
+        raise PolicyEngineError(f'{purpose} needs the `diff` extra: pip install ".[diff]"')
     with _LOCK:
         yield
 

@@ -79,9 +79,7 @@ class Fuzzer:
         rejections = 0
         best = -1
         inputs = self._first
-        self.calls = 0
         while self._changed and self._mutator.has_work and self._tracer.steps < _MAX_STEPS:
-            self.calls += 1
             trace = self._trace(inputs)
             if trace.progress > best or trace.is_looser:
                 best = max(best, trace.progress)
@@ -138,7 +136,7 @@ class Fuzzer:
         tracer.start(self._names(inputs))
         outcomes = tuple((pair.denies, tracer.outcome(pair.old), tracer.outcome(pair.new)) for pair in self._changed)
         features: list[Hashable] = [(key, True in values, False in values) for key, values in tracer.values.items()]
-        facts = repr(sorted(inputs["facts"].items()))
+        facts = repr(sorted(item for item in inputs["facts"].items() if type(item[1]) is str))
         features.append(_Verdicts(outcomes, facts))
         if all(old == new for _, old, new in outcomes):
             return _Trace(sum(tracer.values.get(old) != tracer.values.get(new) for old, new in self._watched), features)

@@ -46,7 +46,7 @@ class Mutator:
             lines = {name: f"{inputs['args'][name]} ; {other['args'][name]}" for name in self._lines}
             return {**other, "args": other["args"] | lines}
         if self._facts and random.random() < 0.1:
-            return {**inputs, "facts": self._other_facts(inputs["facts"])}
+            return {**inputs, "facts": self._other_facts(inputs)}
         name = random.choice(self._arguments)
         value, others = inputs["args"][name], other["args"][name]
         if name in self._lines:
@@ -73,13 +73,19 @@ class Mutator:
                     rest = parts[:at] + parts[at + size :]
                     yield _with_argument(inputs, name, " ".join(rest) if type(value) is str else rest)
 
-    def _other_facts(self, facts: dict[str, Any]) -> dict[str, Any]:
-        """Put one fact back, or make a rule err on it: by leaving it out, or by a text that is no absolute path."""
+    def _other_facts(self, inputs: Inputs) -> dict[str, Any]:
+        """Change one fact: put it back, fill a list with the call's words, or make a rule err on it."""
+        facts = inputs["facts"]
         name = self._random.choice(list(self._facts))
+        if self._facts[name] == []:
+            return {
+                **facts,
+                name: [word for text in inputs["args"].values() if type(text) is str for word in text.split()],
+            }
         if facts.get(name) != self._facts[name]:
             return {**facts, name: self._facts[name]}
         if type(facts.get(name)) is str and self._random.random() < 0.3:
-            return {**facts, name: name}
+            return {**facts, name: name}  # no absolute path
         return {key: value for key, value in facts.items() if key != name}
 
     def _list(self, items: list[str], others: list[str]) -> list[str]:

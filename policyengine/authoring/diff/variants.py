@@ -77,9 +77,7 @@ def simplest(inputs: Inputs, outcome: Callable[[Inputs], Hashable | None], texts
     def works(candidate: Inputs) -> bool:
         return next(attempts) < _MAX_SIMPLIFICATIONS and outcome(candidate) == wanted
 
-    for path, _ in reversed(list(_parts(inputs))):  # last first, so that the other paths stay valid
-        if _is_removable(path) and works(candidate := _replaced(inputs, path, _REMOVED)):
-            inputs = candidate
+    inputs = _without_parts(inputs, works)
     labels: dict[Any, str] = {}
     for path, value in _parts(inputs):
         if type(value) in (str, int, float):
@@ -93,6 +91,19 @@ def simplest(inputs: Inputs, outcome: Callable[[Inputs], Hashable | None], texts
             is_data = type(value) is str or path[0].endswith("state")
             if is_data and path[0] != "session" and works(candidate := _replaced(inputs, path, label)):
                 inputs = candidate
+    return inputs
+
+
+def without_needless_parts(inputs: Inputs, outcome: Callable[[Inputs], Hashable | None]) -> Inputs:
+    """Return the inputs without the arguments, facts and items that make no difference to the outcome."""
+    wanted = outcome(inputs)
+    return _without_parts(inputs, lambda candidate: outcome(candidate) == wanted)
+
+
+def _without_parts(inputs: Inputs, works: Callable[[Inputs], bool]) -> Inputs:
+    for path, _ in reversed(list(_parts(inputs))):  # last first, so that the other paths stay valid
+        if _is_removable(path) and works(candidate := _replaced(inputs, path, _REMOVED)):
+            inputs = candidate
     return inputs
 
 
