@@ -66,11 +66,12 @@ class Engine:
         check_handler_names(all_handlers, policy, settings)
         embedder = load_embedder(settings.search_model) if settings.search == "hybrid" else None
         self._snapshot = CatalogSnapshot(Assembler(policy, embedder))
+        self._audit_processors = list(audit_processors)
         store = connect(settings)
         self._runtime = Runtime(
             policy=policy,
             store=store,
-            audit=AuditLog(settings.audit_target, clock, settings.audit_key, audit_processors),
+            audit=self._open_audit_log(clock),
             clock=clock,
             lease=settings.lease,
             retention=settings.retention,
@@ -245,6 +246,7 @@ class Engine:
         self._metrics.find_host_provider()
 
     def _read_policy(self) -> Policy:
+        """Load the policy's files again. The proxy overrides this, to add checks of its own."""
         policy = self.policy.reloaded(self._reloader.catalog)
         if policy.name != self.policy.name:
             message = f"the name changed to `{policy.name}`, which would hide every stored key and limit"
@@ -255,5 +257,10 @@ class Engine:
     def _log(self, event: str, fields: dict[str, Any]) -> None:
         self._runtime.audit.note(event, self.policy.digest, fields)
 
+    def _open_audit_log(self, clock: Clock) -> AuditLog:
+        """`Sandbox` overrides this, to keep the events in memory."""
+        return AuditLog(self.settings.audit_target, clock, self.settings.audit_key, self._audit_processors)
+
     def _poll_retention(self) -> None:
+        """`Sandbox` overrides this, to prune nothing."""
         self._retention.poll()
