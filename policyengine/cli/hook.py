@@ -9,8 +9,7 @@ from pathlib import Path
 
 from policyengine.cli import Misuse
 from policyengine.errors import PolicyEngineError
-from policyengine.integrations.hook.clients import CLIENTS, CODEX, Client
-from policyengine.integrations.hook.deployment import check_enforceable
+from policyengine.integrations.hook.clients import CLIENTS, CODEX, Client, check_enforceable
 from policyengine.integrations.hook.install import install, switched_off_by, uninstall
 from policyengine.policy import load
 from policyengine.settings import Settings

@@ -41,6 +41,7 @@ LEAKING = [
     "find . -name '*.py' -o -size 1 | xargs grep API_KEY",
     "grep -rl API_KEY . | xargs head",
     "for f in certs/*; do cat $f; done",
+    "find certs -type f | while read f; do git diff --no-index /dev/null $f; done",
     "tar cf - certs",
     "cd certs && ls | xargs cat",
     "cat certs/*",

@@ -1,4 +1,4 @@
-"""What differs between the coding agents, apart from their tools."""
+"""What differs between the coding agents, apart from their tools: events, settings and what a hook can enforce."""
 
 from __future__ import annotations
 
@@ -6,6 +6,9 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
+
+from policyengine.policy import Policy
+from policyengine_hook import HookError
 
 Stage = Literal["prompt", "before", "after"]
 
@@ -68,3 +71,20 @@ GEMINI = Client(
     replaces_output=True,
 )
 CLIENTS = {client.name: client for client in (CLAUDE_CODE, CODEX, GEMINI)}
+
+
+def check_enforceable(policy: Policy, client: Client) -> None:
+    """Raise `HookError` if the policy has a rule that this client's hooks cannot enforce."""
+    filters = result_rules(policy)
+    if filters and not client.replaces_output:
+        cause = f"{client.title} does not let a hook replace every tool's output, so `{filters[0]}` cannot be enforced."
+        raise HookError(f"{cause} Remove the rule, or apply it to an MCP server with `policyengine proxy`.")
+    injected = [tool.name for tool in policy.tools.values() if tool.hidden]
+    if injected and not client.replaces_input:
+        cause = f"{client.title} does not let a hook replace a tool's input, so `inject` cannot reach {injected[0]}."
+        raise HookError(f"{cause} Remove it, or apply it to an MCP server with `policyengine proxy`.")
+
+
+def result_rules(policy: Policy) -> list[str]:
+    """Return the names of the `results` rules, in every layer."""
+    return [name for name in policy.rule_names if name.rpartition("/")[2].startswith("results.")]

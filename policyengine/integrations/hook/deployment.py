@@ -10,13 +10,11 @@ import os
 from typing import Any
 
 from policyengine.engine import Engine
-from policyengine.integrations.hook.clients import Client
 from policyengine.integrations.hook.tools import Call
 from policyengine.integrations.terminal import login_name
-from policyengine.policy import Policy, files_under, input_paths
+from policyengine.policy import files_under, input_paths
 from policyengine.settings import Settings
 from policyengine.settings.proxy import expanded
-from policyengine_hook import HookError
 
 Signature = tuple[int, ...] | None
 
@@ -79,23 +77,6 @@ class Loader:
         self._deployment = None
         if deployment:
             deployment.engine.close()
-
-
-def check_enforceable(policy: Policy, client: Client) -> None:
-    """Raise `HookError` if the policy has a rule that this client's hooks cannot enforce."""
-    filters = result_rules(policy)
-    if filters and not client.replaces_output:
-        cause = f"{client.title} does not let a hook replace every tool's output, so `{filters[0]}` cannot be enforced."
-        raise HookError(f"{cause} Remove the rule, or apply it to an MCP server with `policyengine proxy`.")
-    injected = [tool.name for tool in policy.tools.values() if tool.hidden]
-    if injected and not client.replaces_input:
-        cause = f"{client.title} does not let a hook replace a tool's input, so `inject` cannot reach {injected[0]}."
-        raise HookError(f"{cause} Remove it, or apply it to an MCP server with `policyengine proxy`.")
-
-
-def result_rules(policy: Policy) -> list[str]:
-    """Return the names of the `results` rules, in every layer."""
-    return [name for name in policy.rule_names if name.rpartition("/")[2].startswith("results.")]
 
 
 def signature(file: str) -> Signature:

@@ -10,8 +10,8 @@ from typing import Any
 
 from policyengine import Approval, FactContext, Outcome
 from policyengine.integrations.hook import reach
-from policyengine.integrations.hook.clients import GEMINI
-from policyengine.integrations.hook.deployment import Deployment, check_enforceable, result_rules
+from policyengine.integrations.hook.clients import GEMINI, check_enforceable, result_rules
+from policyengine.integrations.hook.deployment import Deployment
 from policyengine.integrations.hook.events import Event, text_field, wrapped
 from policyengine.integrations.hook.line import Line
 from policyengine.integrations.hook.notes import Notes

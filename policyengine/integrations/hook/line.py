@@ -54,6 +54,8 @@ class Line:
         for command in commands:
             for name, _, value in (assignment.partition("=") for assignment in command["assignments"]):
                 self._variables.setdefault(name, []).append(value)
+            if command["program"] == "read":  # its variables come from another command
+                self._variables |= {name: ["{}"] for name in command["words"][1:]}
         self._steps: list[_Step] = []
         is_in_doubt = _FOLDER_IN_DOUBT.search(text) is not None
         folders = [cwd]
@@ -81,7 +83,7 @@ class Line:
             if not reader.shows_text:
                 continue
             fed = {word for word in step.command["expansions"] if word in placeholders or self._is_fed(word, step)}
-            if not fed.isdisjoint(reader.operands):
+            if any(operand.endswith(tuple(fed)) for operand in reader.operands):
                 consumers.append(reader)
             yield from self._searches(replace(reader, operands=[*set(reader.operands) - fed]), step)
         if not consumers:

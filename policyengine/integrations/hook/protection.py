@@ -18,6 +18,7 @@ from policyengine.cel.functions.shell import read_line
 from policyengine.integrations.hook.clients import CLIENTS
 from policyengine.integrations.hook.events import Event
 from policyengine.integrations.hook.paths import expand_home, resolve, resolve_parent
+from policyengine.integrations.hook.readers import FIND_ACTIONS
 from policyengine.integrations.hook.tools import Call, patched_paths
 
 # Programs that change no file that they are given. The wrappers among them have their commands listed separately.
@@ -26,7 +27,7 @@ _HARMLESS = re.compile(
     r"|tail|test|\[|wc|which|command|env|nice|nohup|sudo|time|timeout"
 )
 _HARMLESS_GIT = ("add", "blame", "commit", "diff", "grep", "log", "ls-files", "show", "status")
-_FIND_ACTIONS = ("-delete", "-exec", "-execdir", "-ok", "-okdir", "-fprint", "-fprintf", "-fls")
+_FIND_CHANGES = {*FIND_ACTIONS, "-delete", "-fprint", "-fprintf", "-fls"}
 # Programs that act on everything in a folder, and those whose last operand is where the others go.
 _RECURSIVE = ("rm", "mv", "chmod", "chown", "chgrp")
 _COPYING = ("cp", "mv", "install", "rsync")
@@ -132,11 +133,10 @@ def _is_harmless(command: Mapping[str, Any]) -> bool:
         case "sed":
             return "-i" not in flags and "--in-place" not in flags
         case "find":
-            return set(_FIND_ACTIONS).isdisjoint(flags)
+            return _FIND_CHANGES.isdisjoint(flags)
         case "policyengine":
-            return not _CHANGES_ENGINE.search(" ".join([program, *operands])) and {"init", "catalog"}.isdisjoint(
-                operands
-            )
+            writes_files = "init" in operands or "catalog" in operands
+            return not (writes_files or _CHANGES_ENGINE.search(" ".join([program, *operands])))
     return False
 
 

@@ -32,7 +32,7 @@ _RIPGREP = (
     "sort= replace= count-matches json vimgrep stats trim color=",
 )
 _NAMES_ONLY = {"-l", "-c", "-q", "--files-with-matches", "--files-without-match", "--count", "--quiet", "--files"}
-_FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
+FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
 
 
 @dataclass
@@ -166,9 +166,9 @@ def _find(words: Sequence[str]) -> Reader:
     words = [word for word in words if word not in ("-H", "-L", "-P")]
     roots = list(takewhile(lambda word: not word.startswith(("-", "(", "!")), words))
     reader = Reader(roots or ["."], shows_text=False)
-    if not set(_FIND_ACTIONS).isdisjoint(words):
+    if not set(FIND_ACTIONS).isdisjoint(words):
         reader.placeholders = [f"{root.rstrip('/')}/*" for root in roots]
-    tests = list(takewhile(lambda word: word not in _FIND_ACTIONS and not word.startswith("-print"), words))
+    tests = list(takewhile(lambda word: word not in FIND_ACTIONS and not word.startswith("-print"), words))
     # Names narrow the search only if the tests are joined by "and", apart from a choice among names.
     rest = re.sub(r"-i?name \S+( -or? -i?name \S+)*", "-name", " ".join(word.replace(" ", "_") for word in words))
     if re.search(r"(^| )(-or?|,|(!|-not) (\(|!|-not))( |$)", rest):
