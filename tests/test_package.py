@@ -141,6 +141,13 @@ def test_a_command_names_the_extra_that_it_needs(python, command, extra):
         (LOAD.format("store='postgresql://127.0.0.1/absent'"), "postgres"),
         (LOAD.format("metrics=True"), "metrics"),
         (LOAD.format("search='hybrid'"), "hybrid"),
+        ("import policyengine.integrations.langchain", "langchain"),
+        ("import policyengine.integrations.openai_agents", "openai-agents"),
+        ("import policyengine.integrations.page", "serve"),
+        ("import policyengine.integrations.proxy", "proxy"),
+        ("import policyengine.integrations.pydantic_ai", "pydantic-ai"),
+        ("import policyengine.integrations.slack", "slack"),
+        ("from policyengine.authoring.diff import diff; diff('starter', 'starter')", "diff"),
     ],
 )
 def test_a_setting_or_an_import_names_the_extra_that_it_needs(python, code, extra):
