@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from policyengine._json import NotJson, as_object, digest, plain
 from policyengine.assembly import BUILT_IN, Assembler, Offer, Plan, definition_text, wire_tool
@@ -27,8 +26,7 @@ from policyengine.policy.model import Program
 from policyengine.policy.sections import Scope
 
 
-@dataclass(slots=True)
-class CatalogSnapshot:
+class CatalogSnapshot(Struct):
     """The engine's current tools, shared by all of its sessions. The engine swaps the fields on a change."""
 
     assembler: Assembler

@@ -6,11 +6,11 @@ import hashlib
 import json
 import marshal
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import jsonschema_rs
+from msgspec import Struct
 
 from policyengine._json import dumps
 from policyengine.assembly.budget import Plan
@@ -34,15 +34,14 @@ MAX_OPENAI_TOOLS = 128
 _DEFER_MORE = 'lower `budgets.schema_tokens` or add a `defer` rule, and use deferral="bridge"'
 
 
-@dataclass(frozen=True, eq=False)
-class Offer:
+class Offer(Struct, frozen=True, eq=False, dict=True):
     """A session's `tools[]`, with the fingerprint that each of its tools had when it was made."""
 
     format: str
     deferral: str
-    loaded: dict[str, str] = field(repr=False)
-    deferred: dict[str, str] = field(repr=False)
-    _definitions: list[dict[str, Any]] = field(repr=False)
+    loaded: dict[str, str]
+    deferred: dict[str, str]
+    _definitions: list[dict[str, Any]]
 
     def tools(self) -> list[dict[str, Any]]:
         """Return a fresh copy, which the caller may change."""

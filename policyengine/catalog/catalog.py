@@ -6,9 +6,10 @@ import json
 import os
 import re
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct, field
 
 from policyengine.catalog.arguments import InputSchema
 from policyengine.catalog.callables import FunctionTool, function_error, is_function
@@ -20,8 +21,7 @@ from policyengine.errors import Finding, PolicyError
 _SHAPES = "give a list of tool definitions or functions, a `tools/list` result, or a map of server to either"
 
 
-@dataclass(frozen=True)
-class Catalog:
+class Catalog(Struct, frozen=True):
     """The tools that a policy governs."""
 
     tools: dict[str, Tool]  # by name, sorted

@@ -88,10 +88,10 @@ class Settings(BaseSettings):
     """For hybrid search: an ONNX embedding model's name on Hugging Face, or its folder."""
     mcpServers: dict[str, McpServer] = {}
     """The servers behind the proxy, by name."""
-    session: StdioSession = StdioSession()
-    proxy: ProxySettings = ProxySettings()
-    serve: ServeSettings = ServeSettings()
-    api: ApiSettings = ApiSettings()
+    session: StdioSession = Field(default_factory=StdioSession.model_construct)
+    proxy: ProxySettings = Field(default_factory=ProxySettings.model_construct)
+    serve: ServeSettings = Field(default_factory=ServeSettings.model_construct)
+    api: ApiSettings = Field(default_factory=ApiSettings.model_construct)
     slack: SlackSettings | None = None
 
     _file: DeploymentFile | None = PrivateAttr(None)

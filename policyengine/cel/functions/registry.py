@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
 from itertools import product
 from typing import Any, NamedTuple
+
+from msgspec import Struct, field
 
 from policyengine.cel.cost import LINEAR, Cost
 from policyengine.cel.errors import CelError, Diagnostic
@@ -29,8 +30,7 @@ class Call(NamedTuple):
     args: tuple[Typed, ...]
 
 
-@dataclass(eq=False)
-class Function:
+class Function(Struct, eq=False):
     """A function or operator. A method's name starts with a dot, and its receiver is the first argument."""
 
     name: str
@@ -61,7 +61,7 @@ class Function:
     failure: tuple[str, str] | None = None  # the code and hint for a constant argument that it rejects
     known_as: tuple[str, ...] = ()  # its names in other languages, for suggestions
 
-    _by_class: dict[tuple[type, ...], Implementation] = field(default_factory=dict, init=False, repr=False)
+    _by_class: dict[tuple[type, ...], Implementation] = field(default_factory=dict)
 
     def call(self, *args: Any) -> Any:
         """Run the overload that fits the arguments."""
