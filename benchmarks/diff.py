@@ -76,6 +76,8 @@ def measure_mutants(scratch, count, seed, skip):
             seconds[group].append(spent)
         if worst.verdict in ("unknown", "not_compared"):
             print(f"{worst.verdict}, {spent:.1f} s: {description}", file=sys.stderr, flush=True)
+        if verdicts["all"].total() % 25 == 0:
+            print(dict(verdicts["all"]), file=sys.stderr, flush=True)
         examples[old] += [(tool.name, tool.example) for tool in tools if tool.example]
         to_check.append((description, folder, old, new, tools, worst.verdict))
 

@@ -27,4 +27,5 @@ def test_a_wider_pattern_is_proved_and_a_narrower_one_has_a_command_line(tmp_pat
     }
     [looser] = [tool for tool in diff(wide, narrow) if not tool.passes]
     assert (looser.old.effect, looser.old.rules) == (section, (f"{section}.extra",))
+    assert looser in diff(wide, narrow)  # the search is seeded
     assert "git shortlog" in looser.example.args["command"]

@@ -1,4 +1,4 @@
-"""Runs the commands of the GitHub Actions job in docs/diff.md on a pull request's merge commit, with a stub for `gh`."""
+"""Runs the commands of the GitHub Actions job in docs/diff.md on a merge commit, with a stub for `gh`."""
 
 import os
 import re

@@ -41,6 +41,7 @@ _KIND = z3.Function("kind", REF, INT)
 _ITEM = z3.Function("item", REF, INT, REF)
 _KEY = z3.Function("key", REF, INT, REF)
 
+_MAX_SIZE = 2**53  # no list of this size fits in memory, and so adding to a size cannot overflow
 # In an example: the longest list that no rule loops over, and how deep required fields are filled in.
 _MAX_EXAMPLE_SIZE = 2000
 _MAX_FILLED_DEPTH = 8
@@ -82,7 +83,7 @@ def read(problem: Problem, place: Place) -> Value:
         content: Any = _content(problem, kind, place.ref) if kind in _SORTS else None
         if kind in CONTAINERS:
             content = Input(problem, kind, replace(place, schema=schema, reached=all_of(place.reached, guard)))
-            facts.append(SIZE(place.ref) >= 0)
+            facts += SIZE(place.ref) >= 0, SIZE(place.ref) < _MAX_SIZE
         if schema.parts:
             measured = SIZE(place.ref) if kind in CONTAINERS else content
             facts.append(implies(guard, schema.constraint(problem, kind, measured)))

@@ -228,5 +228,7 @@ class Problem:
         context = z3.Context()
         solver = z3.SimpleSolver(ctx=context)
         solver.set(rlimit=budget, mbqi=False, ctrl_c=False)
+        if self.is_outline:  # it then knows only that distinct constants differ, and gives up much sooner
+            solver.set("smt.string_solver", "none")
         solver.add(term(all_of(*self._facts[0], goal)).translate(context))
         return solver

@@ -27,21 +27,21 @@ def summarize(problem: Problem, value: Value) -> Value:
     assert problem.is_proof and not problem.is_quantified
     cases = []
     for case in value.cases:
-        segments = [_segment(problem, segment, case.guard) for segment in case.content.segments()]
-        cases.append(case._replace(content=Built(problem, "list", segments)))
+        is_built = problem.symbol(object(), BOOL)
+        problem.assume(same(is_built, case.guard))
+        segments = [_segment(problem, segment, is_built) for segment in case.content.segments()]
+        cases.append(Case("list", is_built, Built(problem, "list", segments)))
     return Value(tuple(cases))
 
 
 def _segment(problem: Problem, segment: Segment, is_built: Formula) -> Segment:
     if isinstance(segment, Entry):
         return segment
-    exists = problem.symbol(object(), BOOL)
-    problem.assume(same(exists, is_built))
     with suppress(Unsupported), problem.position_in(segment.source) as (position, member):
         entry = segment.entry_at(position)
         namer = _Namer(problem, position)
         guard_at = namer.formula(entry.guard)
-        value_at = namer.value(entry.value, all_of(exists, member, entry.guard))
+        value_at = namer.value(entry.value, all_of(is_built, member, entry.guard))
         entries: dict[Hashable, Entry] = {}
 
         def entry_at(at: Term) -> Entry:
@@ -65,7 +65,9 @@ class _Namer:
         return (lambda at: formula) if isinstance(formula, bool) else self._term(formula)
 
     def value(self, value: Value, exists: Formula) -> Callable[[Term], Value]:
-        """`exists` is when the value is really there. Nothing is assumed of it otherwise."""
+        """`exists` is when the value is really there, and so no error. Nothing is assumed of it otherwise."""
+        if len(value.cases) == 1:
+            value = value.cases[0].alone
         cases = [self._case(case, all_of(exists, case.guard)) for case in value.cases]
         return lambda at: Value(tuple(case(at) for case in cases))
 

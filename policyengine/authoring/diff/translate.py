@@ -119,10 +119,10 @@ class Translator:
                 return equal(problem, args[0], args[1])
             case "!":
                 return boolean(args[0].is_false, args[0].has_kind("bool"))
-            case "&&":
-                return _decided(all_of(*[arg.is_true for arg in args]), any_of(*[arg.is_false for arg in args]))
-            case "||":
-                return _decided(any_of(*[arg.is_true for arg in args]), all_of(*[arg.is_false for arg in args]))
+            case "&&" | "||":
+                decisive = node.kind == "||"
+                is_decided = any_of(*[_is(arg, decisive) for arg in args])
+                return _combined(decisive, is_decided, all_of(*[arg.has_kind("bool") for arg in args]))
             case "?:":
                 return merge([args[1].where(args[0].is_true), args[2].where(args[0].is_false)])
             case "list":
@@ -185,13 +185,10 @@ class Translator:
 
             def verdicts(entry: Entry) -> tuple[Formula, Formula]:
                 verdict = evaluate(node.args[1], entry)
-                if macro == "all":
-                    return verdict.is_false, negate(verdict.is_true)
-                return verdict.is_true, negate(verdict.is_false)
+                return _is(verdict, macro == "exists"), negate(verdict.has_kind("bool"))
 
-            is_decisive, is_decisive_or_error = entries.some_of_two(verdicts)
-            results = is_decisive, negate(is_decisive_or_error)
-            return _decided(*reversed(results)) if macro == "all" else _decided(*results)
+            is_decided, has_error = entries.some_of_two(verdicts)
+            return _combined(macro == "exists", is_decided, negate(has_error))
 
         transforms = macro in _TRANSFORMS
         if not transforms and macro not in ("filter", "exists_one", "existsOne"):
@@ -240,8 +237,13 @@ def _builds_text(node: Typed) -> bool:
     return node.kind == "call" and all(each.result == "string" for each in FUNCTIONS[node.value].overloads.values())
 
 
-def _decided(is_true: Formula, is_false: Formula) -> Value:
-    return boolean(is_true, any_of(is_true, is_false))
+def _is(value: Value, truth: bool) -> Formula:
+    return value.is_true if truth else value.is_false
+
+
+def _combined(decisive: bool, is_decided: Formula, are_bools: Formula) -> Value:
+    """Return the result of `||` or `exists` (`decisive` is true), or `&&` or `all`, which absorb errors."""
+    return boolean(is_decided if decisive else negate(is_decided), any_of(is_decided, are_bools))
 
 
 def _maps(value: Value) -> Value:
