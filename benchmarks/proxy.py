@@ -30,8 +30,8 @@ from benchmarks import mcp_server
 from benchmarks.mcp_client import HANDSHAKE, STATELESS, HttpClient, StdioClient
 from benchmarks.timing import ROOT, show, table
 
-ROUNDS = 15
-STARTS = 5
+ROUNDS = 11
+STARTS = 3
 MANY_TOOLS = 1000
 CONCURRENT = 16
 MEGABYTE = 10**6 // len(mcp_server.LINE.encode())  # in lines
@@ -163,7 +163,8 @@ def race(clients, request, repeats):
     times = {route: [] for route in clients}
     for _ in range(ROUNDS):
         for route, client in clients.items():
-            request(route, client)  # warms up, and opens any connections
+            if repeats > 1:
+                request(route, client)  # warms the processor's caches, and opens any connections
             times[route] += [request(route, client) for _ in range(repeats)]
             if isinstance(client, HttpClient):
                 client.disconnect()
@@ -207,7 +208,7 @@ def main():
         routes = (DIRECT, OURS, FASTMCP[0])
         rounds = [{route: start_up(route, tools) for route in routes} for _ in range(STARTS)]
         medians = {route: median(times[route] for times in rounds) for route in routes}
-        rows["Start-up, to the first list"].append(row(f"stdio, {tools:,} tools", medians))
+        rows["Start-up, to the first list"].append(row(f"stdio, tools: {tools:,}", medians))
     for title, lines in rows.items():
         table(title, ["Client", "Direct", "policyengine adds", "FastMCP adds", "Ratio", "mcp-proxy adds"], lines)
     if not NPM_PROGRAM:

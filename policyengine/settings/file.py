@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from policyengine.errors import PolicyError
+from policyengine.errors import Finding, PolicyError
 from policyengine.policy import read_yaml
 from policyengine.policy.source import Node, ReadError
 from policyengine.settings.variables import expand
@@ -108,16 +108,19 @@ def dotted(location: Location) -> str:
 
 
 def _parse(file: str) -> Node:
-    if not file.lower().endswith(_JSON_SUFFIXES):
-        root = read_yaml(file)
-        _refuse_json_comments(root)
-        return root
-    from policyengine.settings.jsonc import read_jsonc  # only a JSON file pays for importing the parser
-
+    """Parse the file. No error shows its line, which may hold a password."""
     try:
-        return read_jsonc(file)
+        if file.lower().endswith(_JSON_SUFFIXES):
+            from policyengine.settings.jsonc import read_jsonc  # only a JSON file pays for importing the parser
+
+            return read_jsonc(file)
+        root = read_yaml(file)
     except ReadError as error:
-        raise PolicyError([replace(error.finding, excerpt="")]) from None
+        raise _without_excerpts([error.finding]) from None
+    except PolicyError as error:
+        raise _without_excerpts(error.findings) from None
+    _refuse_json_comments(root)
+    return root
 
 
 def _refuse_json_comments(node: Node, is_key: bool = False) -> None:
@@ -146,5 +149,8 @@ def _null_is_text(location: Location, written: str) -> bool:
 
 
 def _refusal(node: Node, message: str, hint: str) -> PolicyError:
-    finding = node.finding("bad-setting", message, hint)
-    return PolicyError([replace(finding, excerpt="")])  # the line may hold a password
+    return _without_excerpts([node.finding("bad-setting", message, hint)])
+
+
+def _without_excerpts(findings: Iterable[Finding]) -> PolicyError:
+    return PolicyError(replace(finding, excerpt="") for finding in findings)

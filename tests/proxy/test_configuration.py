@@ -108,6 +108,12 @@ def test_a_mistake_in_json_has_its_place_and_quotes_no_value(tmp_path, line, col
     assert (finding.line, finding.column) == (2, column) and "hunter2" not in str(caught.value)
 
 
+def test_a_mistake_in_yaml_has_its_place_and_does_not_show_the_line(tmp_path):
+    with pytest.raises(PolicyError, match=r"yaml:2:\d+ error") as caught:
+        load(tmp_path, "proxy:\n\tauth: {secret: hunter2}\n")
+    assert "hunter2" not in str(caught.value)
+
+
 def test_numbers_and_words_reach_a_server_as_written(tmp_path):
     entry = (
         "{command: uvx, args: [&v 3.10, *v, 1e3, 0x1F, +1, ~, //host/share], env: {ID: 001234, DEBUG: True}, cwd: ~}"

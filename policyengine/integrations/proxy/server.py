@@ -93,13 +93,13 @@ class Front(Server[Any]):
         finally:
             self._notified_connections.discard(connection)
 
-    async def _list(self, context: Context, _: object) -> types.ListToolsResult:
+    async def _list(self, context: Context, _: object) -> Any:
         try:
             session = await self.sessions.of(context)
             tools = await list_tools(session, modern=context.protocol_version in MODERN_PROTOCOL_VERSIONS)
         except PolicyEngineError as error:
             raise MCPError(types.INTERNAL_ERROR, str(error)) from None
-        return types.ListToolsResult.model_validate({"tools": tools, "ttlMs": 0, "cacheScope": "private"})
+        return {"resultType": "complete", "tools": tools, "ttlMs": 0, "cacheScope": "private"}  # the SDK checks it
 
     async def _call(self, context: Context, params: types.CallToolRequestParams) -> Any:
         policy = self.policy
