@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from policyengine import PolicyError
 from policyengine.authoring.diff.changes import ToolChange, policy_changes
-from policyengine.authoring.diff.compare import is_proved
+from policyengine.authoring.diff.loosening import is_proved
 from policyengine.policy import load
 from policyengine.testing import Sandbox
 

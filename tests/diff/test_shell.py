@@ -7,6 +7,7 @@ import pytest
 from policyengine.authoring.diff import diff
 from policyengine.policy import load
 from tests.diff.mutants import POLICIES
+from tests.diff.test_verdicts import denying
 
 RULES = {
     "deny": "version: 1\ndeny: {extra: {tools: shell, when: \"run.exists(c, c.text.matches('^git (%s) '))\"}}",
@@ -29,3 +30,16 @@ def test_a_wider_pattern_is_proved_and_a_narrower_one_has_a_command_line(tmp_pat
     assert (looser.old.effect, looser.old.rules) == (section, (f"{section}.extra",))
     assert looser in diff(wide, narrow)  # the search is seeded
     assert "git shortlog" in looser.example.args["command"]
+
+
+def test_a_small_change_beside_the_shell_rules_has_an_example(tmp_path):
+    folder = shutil.copytree(POLICIES / "coding", tmp_path / "coding")
+    (folder / "extra.yaml").write_text("version: 1\ndeny: {extra: {tools: shell, when: call.seq > 40}}")
+    [looser] = [tool for tool in diff(load(folder), load(POLICIES / "coding")) if not tool.passes]
+    assert looser.example.assumes["call.seq"] > 40
+
+
+def test_a_small_policy_for_shell_lines_has_examples_too(compare):
+    old, new = (denying(f"commands(args.s).exists(c, c.program in {names})") for names in (["rm", "dd"], ["rm"]))
+    assert compare(old, new).example.args["s"] == "dd"
+    assert compare(new, old).verdict == "proved"

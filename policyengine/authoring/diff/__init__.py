@@ -13,7 +13,8 @@
 | `examples`, `variants`, `trial`         | Find a call, confirm it with the real engine, and tidy it            |
 | `fuzzing`, `tracing`                    | Find a call that the solver cannot, such as a shell line             |
 | `fragments`, `mutation`                 | Write the text of such calls                                         |
-| `compare`, `invariants`, `guarantees`   | Put those together                                                   |
+| `loosening`, `search`, `compare`        | Put those together: a proof, an example, and the verdict             |
+| `invariants`, `guarantees`              | Do the same for an invariant                                         |
 
 A proof may rely only on what is true of every real call. Anything else is an unknown function that both policies share.
 """

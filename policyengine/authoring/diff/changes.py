@@ -28,6 +28,7 @@ from policyengine.policy.sections import SECTIONS
 # Top-level keys that reach a call only through the checked rules, or that decide only what the model sees.
 _KNOWN_KEYS = {"version", "name", "catalog", "visibility", "budgets", "base", "extends"}
 _KNOWN_KEYS |= {"facts", "constants", "variables", "parameters", *INDIRECT_SECTIONS}
+_MAX_EXACT_SIZE = 5000  # nodes in one tool's rules; only the shipped rules for shell lines have more
 _PROVED_SECTIONS = ("scopes", "deny", "audit")  # the proof models all that they do to a call
 
 
@@ -59,11 +60,17 @@ class ToolChange:
         """Whether the rules, and the defaults and facts that they read, are the same."""
         return _signatures(self.old_rules) == _signatures(self.new_rules)
 
-    @cached_property
-    def unchanged_approvals(self) -> set[str]:
-        """The `approve` rules that are the same. What one asks about or errs on, it does on both sides."""
-        known = {rule.signature for rule in self.old_rules.values() if rule.section == "approve"}
+    def unchanged(self, *sections: str) -> set[str]:
+        """Return the rules of these sections that are the same. What one does to a call, it does on both sides."""
+        known = {rule.signature for rule in self.old_rules.values() if rule.section in sections}
         return {name for name, rule in self.new_rules.items() if rule.signature in known}
+
+    @cached_property
+    def is_large(self) -> bool:
+        """Whether the rules are too large to translate exactly."""
+        return any(
+            sum(rule.size for rule in rules.values()) > _MAX_EXACT_SIZE for rules in (self.old_rules, self.new_rules)
+        )
 
     @cached_property
     def parametric_rules(self) -> set[str]:

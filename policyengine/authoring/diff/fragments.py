@@ -54,7 +54,7 @@ class Fragments:
         chance = random.random()
         if chance < _CHANGED_SHARE and self._changed:
             return random.choice(self._changed)
-        literals = self._near() if chance < _CHANGED_SHARE + _NEAR_SHARE else self._everywhere
+        literals = self._near() if chance < _CHANGED_SHARE + _NEAR_SHARE and self._edited else self._everywhere
         if not literals:
             return "x"
         texts = self._texts(*random.choice(literals))

@@ -62,6 +62,11 @@ class CheckedRule:
         """The rule's checked expressions."""
         return self.layer.coverage[self.parsed].trees(self.tool.name)
 
+    @property
+    def size(self) -> int:
+        """The number of nodes in its expressions, with each use of a variable written out."""
+        return sum(checked.tree.size for checked in self.trees.values())
+
     def tree(self, field: str) -> cel.Checked | None:
         """Return one field's checked expression, if the field is set."""
         return self.trees[self[field]] if self[field] else None
@@ -152,6 +157,16 @@ def _covering(layer: CheckedDocument, tool: Tool) -> Iterator[CheckedRule]:
 def fact_schema(layer: CheckedDocument, name: str) -> dict[str, Any]:
     """Return the normalized schema of a fact that a layer declares."""
     return normalize(layer.document.groups["facts"][name].node.plain())
+
+
+def facts_read(rules: dict[str, CheckedRule]) -> dict[str, dict[str, Any]]:
+    """Return the schema of each fact that these rules read."""
+    return {
+        path: fact_schema(rule.layer, name)
+        for rule in rules.values()
+        for name in rule.layer.document.groups["facts"]
+        if (path := f"{rule.layer.document.prefix}facts.{name}") in rule.reads
+    }
 
 
 def facts_signature(layer: CheckedDocument, name: str = "*") -> Hashable:
