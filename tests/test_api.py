@@ -40,7 +40,7 @@ def test_the_package_exports_these_names():
         ),
         (
             Approvals,
-            "answer approve count eligibility get may_answer note pending recent reject search "
+            "answer approve confirm count delegate eligibility get may_answer note pending recent reject search "
             "who_may_approve withdraw",
         ),
         (Keys, "count get resolve unknown"),
@@ -52,8 +52,8 @@ def test_the_package_exports_these_names():
         (policyengine.FactContext, "args session state tool"),
         (
             policyengine.Approval,
-            "answers args created defaults expires id message notes outcome request requirements resolved_by rules "
-            "session status tool updated user waiting_on",
+            "answers args created defaults delegated_to expires id message notes outcome request requirements "
+            "resolved_by rules session status tool updated user waiting_on",
         ),
     ],
 )

@@ -12,11 +12,10 @@ from policyengine.dispatch.caller import UNMARKED
 from policyengine.dispatch.effects import Effects
 from policyengine.dispatch.request import Request
 from policyengine.dispatch.runtime import micros
-from policyengine.dispatch.state import layered
 from policyengine.dispatch.steps import Step, applies, observe
 from policyengine.dispatch.steps.idempotency import answer_repeat
 from policyengine.dispatch.verdicts import Deny, NeedsApproval, Verdict
-from policyengine.policy.model import ToolRules
+from policyengine.policy.model import ToolRules, layered
 from policyengine.policy.sections import Approve
 from policyengine.store import Sql, approvals, keys
 from policyengine.store.approvals import ApprovalRecord, StoredAnswer
