@@ -163,7 +163,7 @@ class _Converter:
         dump = type(model).__pydantic_serializer__.to_python
         options = {"by_alias": True, "exclude_none": type(model).__name__ == "CallToolResult", "warnings": False}
         sent = dump(model, mode="json", fallback=lambda value: _as_json(self.convert(value)), **options)
-        return _with_numbers(sent, dump(model, **options))
+        return _with_field_names(_with_numbers(sent, dump(model, **options)), model)
 
 
 def _payload(value: Any) -> Any:
@@ -194,6 +194,25 @@ def _with_numbers(sent: Any, source: Any) -> Any:
     if isinstance(sent, list) and isinstance(source, Collection) and len(sent) == len(source):
         return list(map(_with_numbers, sent, source))
     return sent
+
+
+def _with_field_names(sent: Any, source: Any) -> Any:
+    """Turn the lists that Pydantic made of named tuples into objects, so that `mask` and `drop` can find a field."""
+    if not isinstance(sent, dict | list):
+        return sent
+    kind = type(source)
+    if getattr(kind, "__pydantic_root_model__", False):
+        return _with_field_names(sent, source.root)
+    if isinstance(source, Collection) and len(sent) == len(source):
+        if isinstance(sent, list):
+            items = list(map(_with_field_names, sent, source))
+            return dict(zip(kind._fields, items, strict=True)) if hasattr(kind, "_fields") else items
+        if isinstance(source, Mapping):
+            return dict(zip(sent, map(_with_field_names, sent.values(), source.values()), strict=True))
+    if isinstance(sent, list):
+        return sent
+    names = {field.serialization_alias: name for name, field in getattr(kind, "__pydantic_fields__", {}).items()}
+    return {key: _with_field_names(item, getattr(source, names.get(key, key), None)) for key, item in sent.items()}
 
 
 def _decode(data: bytes) -> str:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import sys
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -17,6 +17,8 @@ Gauges = dict[str, Callable[[], int]]  # by a name in `_GAUGES`
 
 # Seconds, from a cached lookup to a person's answer.
 _BUCKETS = [0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300]
+# After the store fails, gauges leave it alone for this long, which covers the rest of one collection.
+_COLLECTION_SECONDS = 1
 _GAUGES = {
     "approvals.waiting": "Calls that wait for approval.",
     "calls.unknown": "Calls whose outcome is unknown.",
@@ -35,6 +37,7 @@ class Metrics:
         self._connecting = threading.Lock()
         self._has_host_provider = False
         self._registry: Any = None
+        self._store_failed_at = float("-inf")
 
     def serve_prometheus(self) -> None:
         """Collect metrics for `prometheus_text`. Raises `ImportError` without the `metrics` extra."""
@@ -72,6 +75,16 @@ class Metrics:
         if len(self._instruments) == 1:
             self._runtime.audit.observe(self._record_event)
             self._runtime.on_wait = self._record_wait
+
+    def _read_gauge(self, name: str) -> int | None:
+        """Return None while the store is down. If each gauge waited for it, the whole collection would time out."""
+        if time.monotonic() - self._store_failed_at < _COLLECTION_SECONDS:
+            return None
+        try:
+            return self._gauges[name]()
+        except StoreError:
+            self._store_failed_at = time.monotonic()
+            return None
 
     def _record_event(self, event: str, fields: dict[str, Any]) -> None:
         policy = self._runtime.policy
@@ -129,5 +142,6 @@ def _observe(provider: Any, name: str, _options: object) -> Iterator[Any]:
 
     for metrics in list(_reporting):
         if any(instruments.provider is provider for instruments in metrics._instruments):
-            with suppress(StoreError):
-                yield Observation(metrics._gauges[name](), {"policy": metrics._runtime.policy.name})
+            value = metrics._read_gauge(name)
+            if value is not None:
+                yield Observation(value, {"policy": metrics._runtime.policy.name})

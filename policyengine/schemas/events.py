@@ -185,7 +185,8 @@ class Approval(OfCall):
 
     event: Literal["approval"]
     approval: str
-    status: Literal["pending", "approved", "rejected", "withdrawn", "expired"]
+    status: Literal["pending", "delegated", "approved", "rejected", "withdrawn", "expired"]
+    """`delegated` means that it was left to the host's own prompt, and that nobody has answered yet."""
     rule: str
     """The first rule that requires the approval."""
     by: str | None = None

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import BaseModel, create_model
+from pydantic import BaseModel, Field, create_model
 
 from policyengine.testing import Sandbox
 from tests.engine.host import OPEN, tool
@@ -28,6 +28,13 @@ def rows():
     return connection.execute("SELECT 'Ana' AS name").fetchall()
 
 
+Row = namedtuple("Row", "name")
+
+
+class Table(BaseModel):
+    rows: dict[str, list[Row]] = Field(serialization_alias="all")
+
+
 class Price(BaseModel):
     amount: Decimal
 
@@ -36,7 +43,8 @@ class Price(BaseModel):
     ("make", "data"),
     [
         (rows, [{"name": "Ana"}]),
-        (lambda: [namedtuple("Row", "name")("Ana")], [{"name": "Ana"}]),
+        (lambda: [Row("Ana")], [{"name": "Ana"}]),
+        (lambda: Table(rows={"a": [Row("Ana")]}), {"all": {"a": [{"name": "Ana"}]}}),
         (lambda: np.arange(2000), list(range(2000))),
         (lambda: b"Error: not found", "Error: not found"),
         (lambda: b"\xff\xfe", "__4="),

@@ -42,6 +42,8 @@ def test_claude_code_asks_its_user_each_time_and_the_call_counts_before_it_runs(
         assert question(machine.shell("echo push", variables=INTERACTIVE)) == "Push? (approve.push)"
     assert [event["status"] for event in machine.log("approval")] == ["pending", "delegated"] * 2
     assert not any("by" in event for event in machine.log("approval"))
+    shown = machine.cli("approvals", "show", machine.log("approval")[-1]["approval"], "--config", machine.config).stdout
+    assert "delegated" in shown and "approved" not in shown.lower()
     assert machine.after({"stdout": "push"}) == {}
     assert [(event["status"], event["by"]) for event in machine.log("approval")[4:]] == [("approved", "ana")]
     assert [event["status"] for event in machine.log("outcome")] == ["ok"]

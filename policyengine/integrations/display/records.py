@@ -23,6 +23,8 @@ _OUTCOMES = {
 
 def standing(record: Approval) -> str:
     """Return a record's status as one word for an approver."""
+    if record.delegated_to:
+        return "delegated"
     return {"pending": "waiting", "used": "approved"}.get(record.status, record.status)
 
 
@@ -38,6 +40,8 @@ def progress(record: Approval) -> str:
         finding = "it happened" if record.outcome == "ok" else "it did not happen"
         resolution = f"{label(record.resolved_by)} resolved it at {stamp(record.updated)}"
         return f"The outcome was unknown until {resolution}: {finding}."
+    if record.delegated_to:
+        return f"Left to {label(record.delegated_to)}, which has not reported an answer."
     match record.status:
         case "pending":
             waiting = [one for one in record.requirements if one.rule in record.waiting_on]
