@@ -22,6 +22,7 @@ from policyengine.dispatch.leases import SessionLock
 from policyengine.dispatch.request import Request
 from policyengine.dispatch.verdicts import Wait
 from policyengine.policy import Policy
+from policyengine.policy.model import layered as layered
 from policyengine.store import calls
 from policyengine.store import state as records
 from policyengine.store.state import WHOLE_MAP, StateRecord
@@ -34,11 +35,6 @@ UNCLEARABLE = "- -"  # a mark is a call's id and a rule's name; this one names n
 NEEDS_LOCK = Wait(
     "state", "Another call in this session is still running, so this one was not. Try it again.", 300, None
 )
-
-
-def layered(layer: str, name: str) -> str:
-    """Return a name as it is known outside its layer."""
-    return f"{layer}/{name}" if layer else name
 
 
 def slot_of(key: Any) -> str:

@@ -8,11 +8,22 @@ from tests.engine.host import Host
 from tests.postgres import Pgbouncer, Postgres, binaries, pgbouncer_program
 
 
-@pytest.fixture(scope="session")
-def postgres():
+def start_postgres():
     if binaries() is None and not os.environ.get("CI"):
         pytest.skip("PostgreSQL's server programs are not installed")
-    with Postgres() as server:
+    return Postgres()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with start_postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def own_postgres():
+    """A server to crash. Recovery syncs every file, so with the other tests' databases it can take minutes."""
+    with start_postgres() as server:
         yield server
 
 

@@ -8,10 +8,10 @@ from policyengine.dispatch.steps import idempotency, limits
 from tests.engine.faults import Run, crash
 
 
-@pytest.mark.parametrize("store", ["sqlite", "postgres", "pgbouncer"], indirect=True)
+@pytest.mark.parametrize("store", ["sqlite", "own_postgres", "pgbouncer"], indirect=True)
 def test_every_promise_holds_under_races_and_kills(request, tmp_path, store):
-    is_direct = request.node.callspec.params["store"] == "postgres"
-    midway = partial(crash, request.getfixturevalue("postgres")) if is_direct else None
+    is_direct = request.node.callspec.params["store"] == "own_postgres"
+    midway = partial(crash, request.getfixturevalue("own_postgres")) if is_direct else None
     with closing(Run(tmp_path, store, calls=800)) as run:
         assert run.go(midway).broken_promises() == []
         assert run.steps_never_hit() == []

@@ -55,6 +55,13 @@ def test_further_limits_take_no_further_round_trips(remote, relay):
     assert fewest(relay, lambda args: session.call("cancel", args)) == 4
 
 
+def test_a_key_on_the_request_reads_it_unless_the_session_started_it(remote, relay):
+    session = remote.session(LIMITED.replace("key: args.order", "key: '[session.request, args.order]'"))
+    assert fewest(relay, lambda args: session.call("cancel", args)) == 5
+    session.new_request()
+    assert fewest(relay, lambda args: session.call("cancel", args)) == 4
+
+
 def test_a_repeat_takes_one_round_trip(remote, relay):
     session = remote.session(STATEFUL)
     assert fewest(relay, lambda _: session.call("cancel", A)) == 1

@@ -293,6 +293,21 @@ def test_the_size_of_a_map_leaves_out_forgotten_entries(host):
     assert session.call("send").message == "2"
 
 
+def test_walking_a_map_tells_true_from_one(local):
+    session = local.session(
+        """
+        state: {seen: {tools: pay, key: args.meta.key, value: args.amount}}
+        deny:
+          show:
+            tools: send
+            message: '${state.seen.map(key, state.seen[key]).sum()} ${state.seen[1]}'
+        """
+    )
+    for key, amount in [(True, 10), (1, 200), ("1", 3000)]:
+        assert session.call("pay", {"amount": amount, "meta": {"key": key}}).status == "ok"
+    assert session.call("send").message == "3210 200"
+
+
 def test_waiting_calls_get_the_session_lock_in_order_and_without_polling(host, monkeypatch):
     session, order, attempts = host.session("state: {last: {tools: pay, value: args.amount}}"), [], []
     acquire = locks.acquire

@@ -122,18 +122,18 @@ def test_a_disk_that_fills_in_the_middle_of_a_line_leaves_the_log_readable(local
     assert [event["event"] for event in local.events()] == ["policy_loaded", "decision", "outcome"]
 
 
-def test_the_engine_outlives_a_postgres_crash(postgres, tmp_path):
-    with Host(tmp_path, postgres.new_database()) as host:
+def test_the_engine_outlives_a_postgres_crash(own_postgres, tmp_path):
+    with Host(tmp_path, own_postgres.new_database()) as host:
         session = host.session(KEYED, store_timeout="1s")
         session.call_all([("cancel", {"order": order}) for order in "ABCDEFGH"])
-        postgres.stop()
+        own_postgres.stop()
         try:
             assert (session.call("cancel", A).rule, session.call("send").status) == ("store", "ok")
         finally:
-            postgres.start()
+            own_postgres.start()
         eventually(lambda: session.call("cancel", A).status == "duplicate")
-        postgres.stop()
-        postgres.start()
+        own_postgres.stop()
+        own_postgres.start()
         assert session.call("cancel", A).status == "duplicate"
 
 
