@@ -36,10 +36,12 @@ _NUMBER = re.compile(
 _OLD_LINE_BREAK = re.compile("[\x85\u2028\u2029]")
 
 
-def read_yaml(path: str | os.PathLike[str]) -> Node:
+def read_yaml(path: str | os.PathLike[str], *, has_secrets: bool = False) -> Node:
     """Read one YAML file, or raise PolicyError. `.plain()` gives its data, and `.at(*path)` locates any part."""
     findings: list[Finding] = []
-    root = parse_yaml(read_source(os.fspath(path)), findings)
+    source = read_source(os.fspath(path))
+    source.has_secrets = has_secrets
+    root = parse_yaml(source, findings)
     errors = sorted(finding for finding in findings if finding.severity == "error")
     if errors or root is None:
         raise PolicyError(errors)
@@ -153,7 +155,8 @@ class _Composer:
 
     def alias(self, event: Any, node: Node, depth: int) -> Node:
         if event.anchor not in self.anchors:
-            message = f"YAML reads `*{event.anchor}` as an alias, and no anchor above has that name"
+            written = "a leading `*`" if self.source.has_secrets else f"`*{event.anchor}`"
+            message = f"YAML reads {written} as an alias, and no anchor above has that name"
             return self.broken(node, "yaml-alias", message, quoted_form(self.source, node.start))
         node, count, height = self.anchors[event.anchor]
         self.count += count

@@ -27,6 +27,7 @@ class Source:
         self.file = file
         self.text = text
         self.error = error
+        self.has_secrets = False  # if so, no message or hint may repeat a value
 
     @cached_property
     def _line_starts(self) -> list[int]:

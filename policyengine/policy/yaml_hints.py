@@ -36,7 +36,7 @@ def quoted_form(source: Source, offset: int) -> str:
     """Return a hint that shows the line at `offset` with its value in quotes."""
     number, column = source.position(offset)
     line = source.lines[number - 1]
-    if len(line) > 300 or not (entry := _ENTRY.match(line)):
+    if source.has_secrets or len(line) > 300 or not (entry := _ENTRY.match(line)):
         return "put the value in quotes"
     code = _BEFORE_COMMENT.match(line, entry.start(2))
     key, value = entry[1], code[0] if code and column <= code.end() else entry[2].rstrip()

@@ -114,7 +114,7 @@ def _parse(file: str) -> Node:
             from policyengine.settings.jsonc import read_jsonc  # only a JSON file pays for importing the parser
 
             return read_jsonc(file)
-        root = read_yaml(file)
+        root = read_yaml(file, has_secrets=True)
     except ReadError as error:
         raise _without_excerpts([error.finding]) from None
     except PolicyError as error:

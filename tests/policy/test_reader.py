@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from policyengine import Settings
 from policyengine.authoring.lint import lint
 from policyengine.errors import Finding, PolicyError
 from policyengine.policy import load, parse_duration, read_yaml
@@ -91,3 +92,11 @@ def test_carets_stay_under_the_mistake_whatever_comes_before_it():
 def test_a_long_line_is_cut_around_the_mistake():
     _, excerpt, marker = str(Finding("a", 1, 5001, "error", "x", "m", "", "a" * 5000 + "X" + "b" * 5000)).split("\n")
     assert len(excerpt) < 130 and excerpt[marker.index("^")] == "X"
+
+
+@pytest.mark.parametrize("value", ["postgresql://ana:hunter2@db: 5432", "*hunter2", "!hunter2", '"hunter2\\q"'])
+def test_a_yaml_mistake_in_a_deployment_file_does_not_repeat_the_value(tmp_path, value):
+    (config := tmp_path / "policyengine.yaml").write_text(f"store: {value}\n")
+    with pytest.raises(PolicyError, match="put the value in quotes") as raised:
+        Settings.load(config)
+    assert "hunter2" not in str(raised.value)
