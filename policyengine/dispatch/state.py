@@ -22,7 +22,7 @@ from policyengine.dispatch.leases import SessionLock
 from policyengine.dispatch.request import Request
 from policyengine.dispatch.verdicts import Wait
 from policyengine.policy import Policy
-from policyengine.policy.model import layered as layered
+from policyengine.policy.model import layered
 from policyengine.store import calls
 from policyengine.store import state as records
 from policyengine.store.state import WHOLE_MAP, StateRecord
