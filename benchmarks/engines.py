@@ -32,6 +32,14 @@ def tools(count):
     return [{"name": f"tool_{i}", "description": f"Tool {i}.", "input_schema": SCHEMA} for i in range(count)]
 
 
+def distinct_tools(count):
+    """The same tools, each with one more argument of its own, so that no two share a schema."""
+    return [
+        tool | {"input_schema": SCHEMA | {"properties": SCHEMA["properties"] | {f"note_{i}": {"type": "string"}}}}
+        for i, tool in enumerate(tools(count))
+    ]
+
+
 def policy_file(folder, count):
     rules = "".join(
         f"  rule-{i}:\n    tools: tool_{i}\n    when: args.amount > {100 + i}\n    message: Too much.\n"

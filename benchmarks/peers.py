@@ -98,20 +98,24 @@ def calling(folder):
 
 
 def loading(folder, count=1000):
-    ours, theirs, tools = engines.policy_file(folder, count), engines.edictum_file(folder, count), engines.tools(count)
+    ours, theirs = engines.policy_file(folder, count), engines.edictum_file(folder, count)
 
-    def load():
+    def load(tools):
         return Engine.load(ours, tools=tools, store="memory", audit="off")
 
-    def load_and_use():
-        session = load().session(user="ana", scopes=["use"])
+    def load_and_use(tools):
+        session = load(tools).session(user="ana", scopes=["use"])
         for tool in tools:
             session.decide(tool["name"], {"account": "acct-1", "amount": 5})
 
-    times = race({"load": load, "use": load_and_use, "Edictum": lambda: Edictum.from_yaml(theirs)}, rounds=5)
-    row = [*map(show, times.values()), *(f"{times['Edictum'] / times[name]:.1f}×" for name in ("load", "use"))]
+    rows = []
+    for schemas, tools in [("1", engines.tools(count)), (f"{count:,}", engines.distinct_tools(count))]:
+        contenders = {"load": partial(load, tools), "use": partial(load_and_use, tools)}
+        times = race(contenders | {"Edictum": partial(Edictum.from_yaml, theirs)}, rounds=5)
+        leads = (f"{times['Edictum'] / times[name]:.1f}×" for name in contenders)
+        rows.append([schemas, *map(show, times.values()), *leads])
     header = ["`Engine.load`", "With a first decision on every tool", "Edictum", "Lead", "Lead with first decisions"]
-    table(f"Loading {count:,} rules on {count:,} tools", header, [row])
+    table(f"Loading {count:,} rules on {count:,} tools", ["Distinct schemas", *header], rows)
 
 
 def chart(results, path):
