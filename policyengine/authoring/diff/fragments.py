@@ -69,7 +69,12 @@ class Fragments:
     def _find_literals(self, node: Typed) -> list[_Literal]:
         """Return the literals in a tree, but not those that only compute the list which a test goes through."""
         args = node.args
-        if node.kind == "loop" and args[0].kind == "loop" and args[0].size > _LARGE_LIST:
+        if (
+            node.kind == "loop"
+            and args[0].kind == "loop"
+            and args[0].value[0] != "filter"
+            and args[0].size > _LARGE_LIST
+        ):
             args = args[1:]
         return list(dict.fromkeys([*self._beside(node), *(each for arg in args for each in self._literals(arg))]))
 

@@ -22,7 +22,8 @@ from policyengine.authoring.diff.variants import Inputs
 from policyengine.cel.tree import Typed
 
 # The work for one tool, as `Tracer` counts it. It takes a few seconds.
-_MAX_STEPS = 2_500_000
+_MAX_STEPS = 2_400_000
+_MAX_STEPS_AFTER_SOLVER = 800_000  # for rules that are small enough to have been given to the solver first
 # Calls that look like examples and that the real engine rejects, before the search gives up.
 _MAX_REJECTIONS = 50
 _MAX_LENGTH = 80  # characters added to the first call
@@ -77,9 +78,10 @@ class Fuzzer:
     def search(self, confirm: Callable[[Inputs], Hashable | None]) -> Inputs | None:
         """Return a short call that `confirm` accepts, if one is found."""
         rejections = 0
+        budget = _MAX_STEPS if self._tool.is_large else _MAX_STEPS_AFTER_SOLVER
         best = -1
         inputs = self._first
-        while self._changed and self._mutator.has_work and self._tracer.steps < _MAX_STEPS:
+        while self._changed and self._mutator.has_work and self._tracer.steps < budget:
             trace = self._trace(inputs)
             if trace.progress > best or trace.is_looser:
                 best = max(best, trace.progress)
@@ -138,15 +140,18 @@ class Fuzzer:
         features: list[Hashable] = [(key, True in values, False in values) for key, values in tracer.values.items()]
         facts = repr(sorted(item for item in inputs["facts"].items() if type(item[1]) is str))
         features.append(_Verdicts(outcomes, facts))
+        # Progress counts the changed nodes that were evaluated, then those that differ, then the rules that pass.
+        stage = len(self._watched) + 1
         if all(old == new for _, old, new in outcomes):
-            return _Trace(sum(tracer.values.get(old) != tracer.values.get(new) for old, new in self._watched), features)
+            values = [(tracer.values.get(old), tracer.values.get(new)) for old, new in self._watched]
+            differing = sum(old != new for old, new in values)
+            return _Trace(stage + differing if differing else sum(old is not None for old, _ in values), features)
         if not any(_is_looser(*each) for each in outcomes):
-            return _Trace(len(self._watched) + 1, features)
+            return _Trace(2 * stage, features)
         stops = [_stops(denies, new) for denies, _, new in outcomes]
         stops += [_stops(pair.denies, tracer.outcome(pair.new)) for pair in self._unchanged]
-        return _Trace(
-            len(self._watched) + 2 + stops.count(False), [*features, _Verdicts(tuple(stops), facts)], not any(stops)
-        )
+        features.append(_Verdicts(tuple(stops), facts))
+        return _Trace(2 * stage + 1 + stops.count(False), features, not any(stops))
 
     def _names(self, inputs: Inputs) -> dict[str, object]:
         policy = self._tool.new
