@@ -10,12 +10,13 @@ import os
 import sys
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from subprocess import PIPE
-from typing import Any, NamedTuple
+from subprocess import PIPE, Popen
+from typing import Any, cast
 
 import anyio
-from anyio.abc import ByteReceiveStream, ByteSendStream, Process
+from anyio.abc import ByteReceiveStream, Process
 from mcp.client.stdio import get_default_environment
 from mcp.os.posix.utilities import terminate_posix_process_tree
 from mcp.shared.message import SessionMessage
@@ -35,72 +36,77 @@ MAX_LOG_LINE = 64 * 1024
 _PIPE_CLOSED = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 
 
-class _Child(NamedTuple):
-    process: Process
-    stdin: ByteSendStream
-    stdout: ByteReceiveStream
-    stderr: ByteReceiveStream
-
-
 @asynccontextmanager
 async def stdio_transport(
     command: list[str], env: dict[str, str], cwd: Path, warn: Callable[[str], None]
 ) -> AsyncIterator[Any]:
     """Start a server and yield its message streams. On exit, stop it, with its process group if it lingers."""
     with anyio.CancelScope(shield=True):  # cancelled halfway, it would leave a process behind
-        child = await _start(command, get_default_environment() | env, cwd)
+        process = await _start(command, get_default_environment() | env, cwd)
+    assert process.stdin and process.stdout and process.stderr
     async with anyio.create_task_group() as tasks:
         log_scope = anyio.CancelScope(shield=True)  # what a server logs as it fails is what explains the failure
-        tasks.start_soon(_relay_log, child.stderr, log_scope)
+        tasks.start_soon(_relay_log, process.stderr, log_scope)
         try:
-            yield _read_messages(child.stdout, warn), MessageWriter(child.stdin)
+            yield _read_messages(process.stdout, warn), MessageWriter(process.stdin)
         finally:
             with anyio.CancelScope(shield=True):
-                await _stop(child)
+                await _stop(process)
             log_scope.deadline = anyio.current_time() + LOG_GRACE
 
 
-async def _start(command: list[str], env: dict[str, str], cwd: Path) -> _Child:
+async def _start(command: list[str], env: dict[str, str], cwd: Path) -> Process:
     if sys.platform == "win32":
         from mcp.os.win32.utilities import create_windows_process, get_windows_executable_command
 
-        process = await create_windows_process(get_windows_executable_command(command[0]), command[1:], env, PIPE, cwd)
-        return _Child(process, process.stdin, process.stdout, process.stderr)
-    # Left to itself, uvloop would give the server sockets, on which opening `/dev/stderr` fails.
-    its_stdin, stdin = os.pipe()
-    stdout, its_stdout = os.pipe()
-    stderr, its_stderr = os.pipe()
-    enlarge(stdout)
-    try:
-        process = await anyio.open_process(
-            command, stdin=its_stdin, stdout=its_stdout, stderr=its_stderr, env=env, cwd=cwd, start_new_session=True
-        )
-    except BaseException as error:
-        _close(stdin, stdout, stderr)
-        if isinstance(error, OSError):
-            error.filename = command[0] if cwd.is_dir() else str(cwd)  # uvloop does not say which is at fault
-        raise
-    finally:
-        _close(its_stdin, its_stdout, its_stderr)
-    return _Child(process, PipeWriter(stdin), await PipeReader.open(stdout), await PipeReader.open(stderr))
+        return await create_windows_process(get_windows_executable_command(command[0]), command[1:], env, PIPE, cwd)
+    popen = Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=env, cwd=cwd, start_new_session=True)
+    assert popen.stdin and popen.stdout and popen.stderr
+    enlarge(popen.stdout.fileno())
+    streams = PipeWriter(popen.stdin), await PipeReader.open(popen.stdout), await PipeReader.open(popen.stderr)
+    return cast(Process, _PosixProcess(popen, *streams))
 
 
-def _close(*descriptors: int) -> None:
-    for descriptor in descriptors:
-        os.close(descriptor)
+@dataclass
+class _PosixProcess:
+    """The part of anyio's `Process` that is used here.
+
+    uvloop's own gives the server sockets, on which opening `/dev/stderr` fails. It also runs the hooks for `fork`,
+    which would stall the event loop until the store is idle.
+    """
+
+    popen: Popen[bytes]
+    stdin: PipeWriter
+    stdout: PipeReader
+    stderr: PipeReader
+
+    @property
+    def pid(self) -> int:
+        return self.popen.pid
+
+    @property
+    def returncode(self) -> int | None:
+        return self.popen.poll()
+
+    async def aclose(self) -> None:
+        await self.stdout.aclose()
+        await _exited(self)
 
 
-async def _stop(child: _Child) -> None:
-    process = child.process
+async def _exited(process: Process | _PosixProcess) -> None:
+    while process.returncode is None:  # `wait` would also wait for any grandchild that holds a pipe
+        await anyio.sleep(0.01)
+
+
+async def _stop(process: Process) -> None:
+    assert process.stdin
     with anyio.move_on_after(EXIT_TIMEOUT):
         with suppress(*_PIPE_CLOSED):
-            await child.stdin.aclose()
-        while process.returncode is None:  # `wait` may also wait for any grandchild that holds a pipe
-            await anyio.sleep(0.01)
+            await process.stdin.aclose()
+        await _exited(process)
     if process.returncode is None:
         await _terminate(process)
     with anyio.move_on_after(EXIT_TIMEOUT), suppress(*_PIPE_CLOSED):
-        await child.stdout.aclose()
         await process.aclose()
 
 

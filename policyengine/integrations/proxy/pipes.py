@@ -6,6 +6,7 @@ import asyncio
 import os
 import sys
 from contextlib import suppress
+from typing import IO
 
 import anyio
 from anyio.abc import ByteReceiveStream, ByteSendStream
@@ -25,7 +26,7 @@ def enlarge(descriptor: int) -> None:
 
 
 class PipeReader(ByteReceiveStream):
-    """Owns a descriptor, and reads it as data arrives."""
+    """Owns a pipe, and reads it as data arrives."""
 
     def __init__(self, reader: asyncio.StreamReader, transport: asyncio.ReadTransport) -> None:
         self.readline = reader.readline
@@ -33,10 +34,9 @@ class PipeReader(ByteReceiveStream):
         self._transport = transport
 
     @classmethod
-    async def open(cls, descriptor: int, max_line: int = PIPE_SIZE) -> PipeReader:
+    async def open(cls, pipe: IO[bytes], max_line: int = PIPE_SIZE) -> PipeReader:
         """Start reading. `readline` raises `ValueError` for a line of more than `max_line` bytes."""
         reader = asyncio.StreamReader(max_line)
-        pipe = os.fdopen(descriptor, "rb", 0)
         loop = asyncio.get_running_loop()
         transport, _ = await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), pipe)
         return cls(reader, transport)
@@ -51,11 +51,11 @@ class PipeReader(ByteReceiveStream):
 
 
 class PipeWriter(ByteSendStream):
-    """Owns a descriptor. What a cancelled `send` leaves unwritten goes before the next, so no message is torn."""
+    """Owns a pipe. What a cancelled `send` leaves unwritten goes before the next, so no message is torn."""
 
-    def __init__(self, descriptor: int) -> None:
-        os.set_blocking(descriptor, False)
-        self._pipe = os.fdopen(descriptor, "wb", 0)
+    def __init__(self, pipe: IO[bytes]) -> None:
+        os.set_blocking(pipe.fileno(), False)
+        self._pipe = pipe
         self._unsent = bytearray()
         self._lock = anyio.Lock(fast_acquire=True)
 

@@ -7,7 +7,7 @@ import os
 import stat
 from collections.abc import AsyncGenerator
 from contextlib import suppress
-from typing import Any
+from typing import IO, Any
 
 import anyio
 from mcp import types
@@ -33,8 +33,8 @@ async def serve_stdio(server: Server[Any]) -> None:
             await server.run(read, write, options)
         return
     enlarge(1)
-    source = await PipeReader.open(_claim(0, os.open(os.devnull, os.O_RDONLY)), MAX_MESSAGE)
-    async with PipeWriter(_claim(1, 2)) as sink:
+    source = await PipeReader.open(_claim(0, "rb", os.open(os.devnull, os.O_RDONLY)), MAX_MESSAGE)
+    async with PipeWriter(_claim(1, "wb", 2)) as sink:
         output = MessageWriter(sink)
         messages: Any = _read_messages(source, output)
         await server.run(messages, output, options)
@@ -47,11 +47,11 @@ def _can_poll(descriptor: int) -> bool:
     return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or os.isatty(descriptor)
 
 
-def _claim(descriptor: int, replacement: int) -> int:
+def _claim(descriptor: int, mode: str, replacement: int) -> IO[bytes]:
     """Return a private copy of a standard stream for the protocol. A stray `print` then goes to `replacement`."""
     private = os.dup(descriptor)
     os.dup2(replacement, descriptor)
-    return private
+    return os.fdopen(private, mode)
 
 
 async def _read_messages(source: PipeReader, output: MessageWriter) -> AsyncGenerator[SessionMessage]:
