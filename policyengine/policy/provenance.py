@@ -15,14 +15,15 @@ from policyengine.policy.expression_checker import field_of
 from policyengine.policy.fields import Field
 from policyengine.policy.polarity import signed_nodes
 from policyengine.policy.report import Report
+from policyengine.policy.sections import ONLY_PERMIT, ONLY_RESTRICT
 from policyengine.policy.spec import BUDGETS
 
 USER = "user"  # the built-in source
 
 # The conditions that may test a label, each with the way in which a label must push it so as to restrict.
 _RESTRICTING_SIGN = {
-    **{(section, "when"): 1 for section in ("deny", "approve", "limits", "labels", "results", "audit")},
-    **{(section, "when"): -1 for section in ("scopes", "sources", "exceptions")},
+    **{(section, "when"): 1 for section in ONLY_RESTRICT},
+    **{(section, "when"): -1 for section in ONLY_PERMIT},
     ("approve", "by"): -1,
 }
 

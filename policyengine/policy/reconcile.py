@@ -19,7 +19,7 @@ from policyengine.policy.checked import CheckedDocument, History, RuleError
 from policyengine.policy.filters import missing_field
 from policyengine.policy.link import Document
 from policyengine.policy.parse import ParsedRule
-from policyengine.policy.sections import SECTIONS
+from policyengine.policy.sections import ONLY_PERMIT, SECTIONS
 from policyengine.policy.tools import Tools
 
 
@@ -125,10 +125,14 @@ def _culprits(error: RuleError, before: CheckedDocument) -> frozenset[str]:
 def _loosened(before: CheckedDocument, after: CheckedDocument, names: frozenset[str]) -> Iterator[tuple[str, Finding]]:
     """Yield each tool that a rule now restricts less. `before` has the same rules and the tools' old definitions."""
     for rule in after.document.all_rules():
-        if not SECTIONS[rule.section].restrains:
+        if SECTIONS[rule.section].restrains:
+            tests = [_renamed_argument, _changed_type, _changed_annotations, _lost_field]
+        elif rule.section in ONLY_PERMIT:  # a tool may leave such a rule, but not enter it
+            tests = [_changed_annotations]
+        else:
             continue
         for name in (names & before.coverage[rule].live) | (names & after.coverage[rule].live):
-            for test in (_renamed_argument, _changed_type, _changed_annotations, _lost_field):
+            for test in tests:
                 if reason := test(before, after, rule, name):
                     yield name, rule.key.finding("conflict", reason)
                     break
@@ -179,13 +183,13 @@ def _lost_field(before: CheckedDocument, after: CheckedDocument, rule: ParsedRul
 
 
 def _changed_annotations(before: CheckedDocument, after: CheckedDocument, rule: ParsedRule, name: str) -> str:
-    """Detect that new annotations or descriptions take a tool out of a restriction, or into a scope or an exception."""
+    """Detect that new annotations or descriptions take a tool out of a restriction, or into a rule that permits."""
     old = before.tools.definitions[name]
     new = after.tools.definitions[name]
     if (old.annotations, old.description) == (new.annotations, new.description):
         return ""
     growth = _reach(after, rule, name) - _reach(before, rule, name)
-    looser = growth > 0 if rule.section in ("scopes", "exceptions") else growth < 0
+    looser = growth > 0 if rule.section in ONLY_PERMIT else growth < 0
     return f"its new annotations or description would loosen `{after.document.prefix}{rule.name}`" if looser else ""
 
 

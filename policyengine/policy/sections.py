@@ -349,3 +349,5 @@ SECTIONS = {
 EXCEPTABLE = tuple(name for name, section in SECTIONS.items() if issubclass(section.rule, Observable))
 # Covering one more tool here can only restrict it, so only these sections may name an open category.
 ONLY_RESTRICT = ("deny", "approve", "limits", "labels", "results", "audit")
+# Matching one more call here can only permit more.
+ONLY_PERMIT = ("scopes", "sources", "exceptions")

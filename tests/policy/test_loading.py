@@ -297,6 +297,8 @@ def test_a_tool_that_a_rule_never_applied_to_does_not_pay_for_another(write):
         "approve: {a: {tools: '*', when: '!tool.annotations.readOnlyHint'}}",
         "categories: {w: {tools: '*', when: '!tool.annotations.readOnlyHint'}}\ndeny: {a: {tools: w}}",
         "scopes: {a: {tools: '*', granted: tool.annotations.readOnlyHint}}",
+        "sources: {a: {tools: '*', when: tool.annotations.readOnlyHint, values: result}}",
+        "categories: {r: {tools: '*', when: tool.annotations.readOnlyHint}}\nsources: {a: {tools: r, values: result}}",
     ],
 )
 def test_a_server_cannot_talk_its_way_out_of_a_rule(rules, write, tmp_path):
