@@ -91,11 +91,11 @@ class Engine:
         )
         try:
             self._start()
-        except PolicyError:
+            if attach := getattr(approver, "attach", None):  # a channel such as Slack needs the queue and the settings
+                attach(self)
+        except Exception:
             self.close()
             raise
-        if attach := getattr(approver, "attach", None):  # a channel such as Slack needs the queue and the settings
-            attach(self)
 
     @classmethod
     def load(

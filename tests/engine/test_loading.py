@@ -46,3 +46,16 @@ def test_a_closed_engine_runs_nothing(local):
 
 def test_steps_is_a_number_where_the_policy_sets_none(local):
     assert [local.session(rules).steps for rules in ("", "budgets: {steps: 3}")] == [50, 3]
+
+
+def test_an_engine_whose_approver_cannot_attach_is_not_left_running(local):
+    class Unconfigured:
+        def attach(self, engine):
+            self.engine = engine
+            raise engine.settings.error("slack", message="it is missing")
+
+    approver = Unconfigured()
+    with pytest.raises(PolicyError, match="it is missing"):
+        local.load("", approver=approver)
+    assert not approver.engine.is_healthy()
+    assert len(local.load().status().workers) == 1
