@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+from policyengine._process import PerProcess
 from policyengine.assembly.budget import Plan, make_plan
 from policyengine.assembly.embedding import Embedder
 from policyengine.assembly.reply import Found, make_reply
@@ -32,7 +33,7 @@ class Assembler:
         self._conditions = tuple(dict.fromkeys(rule.when for rules in policy.defer.values() for rule in rules))
         self._plans = lru_cache(_CACHED)(self._plan)
         self._offers = lru_cache(_CACHED)(lambda plan, *form: make_offer(plan, policy.tools, *form))
-        self._lock = threading.Lock()
+        self._lock = PerProcess(threading.Lock)
         # Embedding takes seconds, which belong to startup and not to some user's first search.
         self._index = self._build_index() if embedder else None
 
@@ -52,7 +53,7 @@ class Assembler:
 
     def search(self, query: str, limit: int, visible: frozenset[str] | None = None) -> list[Tool]:
         """Return the best tools for a query."""
-        with self._lock:
+        with self._lock.get():
             self._index = self._index or self._build_index()
         return self._index.search(query, limit, visible)
 

@@ -1,7 +1,9 @@
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -231,3 +233,16 @@ def test_awkward_tools_make_a_request_that_the_api_accepts(load, text):
     assert max(map(len, names(tools))) <= 64
     for alias in engine.policy.aliases:
         assert session.call(alias, {}, handler=done).status == "ok"
+
+
+def test_a_worker_that_is_forked_while_the_index_is_built_can_search(load, session):
+    search(session, "refund")  # so that nothing is being imported at the fork
+    tools = [tool(f"tool_{number}", " ".join(f"word{number}x{at}" for at in range(20))) for number in range(500)]
+    large = load(tools, DEFER_ALL).session(user="ana")
+    child = multiprocessing.get_context("fork").Process(target=large.search, args=["tool_1"], daemon=True)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(large.search, "tool_1")
+        time.sleep(0.02)
+        child.start()
+    child.join(20)
+    assert child.exitcode == 0
