@@ -13,7 +13,7 @@ from policyengine.assembly import BUILT_IN, Assembler, Offer, Plan, definition_t
 from policyengine.assembly.assembler import evaluate_budget
 from policyengine.assembly.menu import MAX_RESULTS
 from policyengine.assembly.warm import WarmSet
-from policyengine.assembly.wire import FORMS, check_count
+from policyengine.assembly.wire import check_count, deferral_for
 from policyengine.catalog import SEARCH, Tool
 from policyengine.dispatch.caller import Caller
 from policyengine.dispatch.request import Request, Restriction
@@ -67,7 +67,7 @@ class Toolset:
 
     def tools(self, format: str, deferral: str | None, fixed: bool) -> list[dict[str, Any]]:
         """Return `tools[]` in one provider's format."""
-        deferral = deferral or FORMS.get(format, ("",))[0]  # `offer` refuses a format that it does not know
+        deferral = deferral_for(format, deferral)
         if not self.warm.loaded or deferral == "append":
             self._refresh()
         offer = self.warm.fixed(f"{format}/{deferral}") if fixed else None

@@ -44,7 +44,7 @@ class WarmSet:
     def fix(self, form: str, offer: Offer) -> Offer:
         """Make this the session's `tools[]` for good. If another worker was first, its offer holds."""
         with self._store.transaction(self._session, offer.digest) as sql:
-            digest = views.fix(sql, self._session, self.view, form, offer.digest, lambda: offer.to_bytes().decode())
+            digest = views.fix(sql, self._session, self.view, form, offer.digest, lambda: offer.stored)
         self._fixed[form] = digest
         return self._show((digest != offer.digest and self._read(digest)) or _remember(offer))
 
@@ -82,7 +82,7 @@ class WarmSet:
         if offer := _cached.get(digest):
             return offer
         body = views.offer(self._store, digest)
-        return _remember(Offer.from_bytes(body.encode())) if body else None
+        return _remember(Offer.from_stored(body)) if body else None
 
 
 def _remember(offer: Offer) -> Offer:

@@ -48,25 +48,22 @@ class Offer(Struct, frozen=True, eq=False, dict=True):
         copy: list[dict[str, Any]] = marshal.loads(self._packed)
         return copy
 
-    def to_bytes(self) -> bytes:
-        """Serialize the offer for the store."""
-        return self._stored
-
     @classmethod
-    def from_bytes(cls, stored: bytes) -> Offer:
-        """Read what `to_bytes` wrote."""
+    def from_stored(cls, stored: str) -> Offer:
+        """Read an offer's `stored` form."""
         fields = json.loads(stored)
         return cls(fields["format"], fields["deferral"], fields["loaded"], fields["deferred"], fields["tools"])
 
     @cached_property
     def digest(self) -> str:
         """A hash of the stored form."""
-        return hashlib.sha256(self._stored).hexdigest()
+        return hashlib.sha256(self.stored.encode()).hexdigest()
 
     @cached_property
-    def _stored(self) -> bytes:
+    def stored(self) -> str:
+        """The form that the store keeps."""
         fields = {"format": self.format, "deferral": self.deferral, "loaded": self.loaded, "deferred": self.deferred}
-        return dumps({**fields, "tools": self._definitions}).encode()
+        return dumps({**fields, "tools": self._definitions})
 
     @cached_property
     def _packed(self) -> bytes:
@@ -74,13 +71,18 @@ class Offer(Struct, frozen=True, eq=False, dict=True):
         return marshal.dumps(self._definitions)
 
 
-def make_offer(plan: Plan, tools: Mapping[str, Tool], format: str, deferral: str | None) -> Offer:
-    """Render a plan. Raises `SessionError` if the result exceeds the provider's limits."""
+def deferral_for(format: str, deferral: str | None) -> str:
+    """Return the deferral that was asked for, or the format's default. Raises `ValueError` if either is unknown."""
     if format not in FORMS:
         raise ValueError(f"unknown format {format!r}; choose from {', '.join(FORMS)}")
-    deferral = deferral or FORMS[format][0]
-    if deferral not in FORMS[format]:
+    if deferral and deferral not in FORMS[format]:
         raise ValueError(f"format {format!r} has no deferral {deferral!r}; choose from {', '.join(FORMS[format])}")
+    return deferral or FORMS[format][0]
+
+
+def make_offer(plan: Plan, tools: Mapping[str, Tool], format: str, deferral: str | None) -> Offer:
+    """Render a plan. Raises `SessionError` if the result exceeds the provider's limits."""
+    deferral = deferral_for(format, deferral)
     loaded: list[Tool] = []
     deferred: list[Tool] = []
     for entry in plan.tools:
@@ -114,7 +116,7 @@ def wire_tool(tool: Tool, format: str) -> dict[str, Any]:
             extras["outputSchema"] = _mcp_output_schema(tool)
             sent = {**head, "inputSchema": tool.wire_schema, **canonical({k: v for k, v in extras.items() if v})}
         case _:
-            raise ValueError(f"unknown format {format!r}; choose from {', '.join(FORMS)}")
+            raise NotImplementedError(format)  # `deferral_for` has refused any that is not in `FORMS`
     return dict(json.loads(dumps(sent)))
 
 

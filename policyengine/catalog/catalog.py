@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +57,15 @@ class Catalog(Struct, frozen=True):
                     handlers[name] = function.handler
         aliases = {alias: name for alias, name in sorted(by_wire_name.items()) if alias != name}
         return cls(dict(sorted(tools.items())), dict(sorted(quarantined.items())), aliases, handlers)
+
+
+def read_catalogs(files: Iterable[tuple[str, str]]) -> dict[str, list[Any]]:
+    """Read (server, file) pairs into definitions by server. A file that names its own servers keeps them."""
+    servers: dict[str, list[Any]] = {}
+    for server, file in files:
+        for own, definitions in by_server(read_definitions(file)).items():
+            servers.setdefault(own or server, []).extend(definitions)
+    return servers
 
 
 def read_definitions(path: str | os.PathLike[str]) -> Any:

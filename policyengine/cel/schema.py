@@ -1,11 +1,13 @@
-"""Convert JSON Schema 2020-12 to types. Unknown keywords are ignored, so no type is narrower than its schema."""
+"""Convert JSON Schema 2020-12 to types. Unknown keywords are ignored, so no type is narrower than its schema.
+
+Other dialects and forms of `$ref` are left to `catalog.schema.normalize`, which every schema has been through.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from functools import partial, reduce
 from typing import Any
-from urllib.parse import unquote
 
 from msgspec.structs import replace
 
@@ -75,18 +77,12 @@ class _Reader:
         sometimes = [schema[key] for key in ("then", "else") if key in schema]
         sometimes += _part(schema, "dependentSchemas", dict).values()
         parts += (_fields_only(read(each)) for each in sometimes)
-        found = reduce(_intersect, parts, self._own(schema))
-        return join([found, SIMPLE["null"]]) if schema.get("nullable") is True else found
+        return reduce(_intersect, parts, self._own(schema))
 
     def _target(self, reference: Any) -> Any:
-        if not isinstance(reference, str) or reference.partition("/")[0] != "#":
-            return None
-        target = self.root
-        for step in unquote(reference).split("/")[1:]:
-            if isinstance(target, list):
-                target = {str(position): item for position, item in enumerate(target)}
-            target = target.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(target, dict) else None
-        return target
+        if reference == "#":
+            return self.root
+        return _part(self.root, "$defs", dict).get(str(reference).removeprefix("#/$defs/"))
 
     def _own(self, schema: dict[str, Any]) -> Type:
         names = _part(schema, "type", list) or [schema.get("type")]
@@ -129,7 +125,7 @@ class _Reader:
             return schema is True
         if id(schema) not in self.nullable:
             self.nullable[id(schema)] = False  # until it is known, which ends a cycle of references
-            self.nullable[id(schema)] = schema.get("nullable") is True or self._parts_accept_null(schema, depth + 1)
+            self.nullable[id(schema)] = self._parts_accept_null(schema, depth + 1)
         return self.nullable[id(schema)]
 
     def _parts_accept_null(self, schema: dict[str, Any], depth: int) -> bool:

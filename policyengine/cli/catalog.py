@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from policyengine._text import printable
-from policyengine.catalog import UnusableTool
+from policyengine.catalog import UnusableTool, read_catalogs
 from policyengine.catalog.definitions import unwrap
 from policyengine.catalog.tool import full_name
 from policyengine.cli import Misuse
@@ -18,7 +18,6 @@ from policyengine.cli.importing import add_from, import_tools
 from policyengine.cli.options import add_format
 from policyengine.cli.proxy import add_config, load_proxy
 from policyengine.policy import catalog_files
-from policyengine.policy.files import read_catalogs
 from policyengine.settings import Settings
 
 Servers = dict[str, list[Any]]

@@ -15,12 +15,12 @@ from typing import Any
 from policyengine._text import printable
 from policyengine.authoring.lint import lint
 from policyengine.authoring.scaffold import read, starter
-from policyengine.catalog import Catalog
+from policyengine.catalog import Catalog, read_catalogs
 from policyengine.cli import Misuse
 from policyengine.cli.importing import add_from, import_tools
 from policyengine.cli.options import add_tools, read_tools
 from policyengine.errors import Finding, PolicyError
-from policyengine.policy.files import policy_files, read_catalogs
+from policyengine.policy.files import policy_files
 from policyengine.schemas import schema_files
 
 CATALOG = "tools.json"

@@ -7,8 +7,8 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from policyengine.catalog import read_catalogs
 from policyengine.cli import Misuse
-from policyengine.policy.files import read_catalogs
 
 
 def add_policy(parser: argparse.ArgumentParser) -> None:

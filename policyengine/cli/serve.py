@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 from policyengine._extras import needs_extra
 from policyengine.cli import Misuse
 from policyengine.cli.deployment import add_deployment, open_engine
-from policyengine.cli.server import address_of, handle_signals, http_server, listen
+from policyengine.cli.server import add_address, address_of, handle_signals, http_server, listen, read_address
 from policyengine.engine import Engine
-from policyengine.settings.serve import filled, is_loopback, page_url
+from policyengine.settings.serve import is_loopback, page_url
 
 if TYPE_CHECKING:
     import uvicorn
@@ -38,8 +38,7 @@ To take names from a single sign-on proxy instead, see `serve.sso` in docs/appro
 def configure(parser: argparse.ArgumentParser) -> None:
     """Add the command's options."""
     add_deployment(parser)
-    parser.add_argument("--host", help="the address to listen on (default: `serve.host`, or 127.0.0.1)")
-    parser.add_argument("--port", type=int, help="the port; 0 takes a free one (default: `serve.port`, or 8700)")
+    add_address(parser, "serve")
 
 
 def run(options: argparse.Namespace) -> int:
@@ -77,9 +76,7 @@ def _server(engine: Engine) -> uvicorn.Server:
 
 
 def _listen(engine: Engine, options: argparse.Namespace) -> socket.socket:
-    settings = engine.settings
-    host = options.host or filled(settings, settings.serve.host, "serve", "host")
-    port = settings.serve.port if options.port is None else options.port
-    if not is_loopback(host) and not settings.serve.url:
+    host, port = read_address(options, engine.settings, "serve")
+    if not is_loopback(host) and not engine.settings.serve.url:
         raise Misuse(f"to listen on {host}, set `serve.url` to the address that people will open; others are refused")
     return listen(host, port)

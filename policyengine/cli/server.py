@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import signal
 import socket
 import sys
@@ -12,9 +13,26 @@ from policyengine._extras import needs_extra
 from policyengine.cli import Misuse
 from policyengine.engine import Engine
 from policyengine.errors import PolicyError
+from policyengine.settings import Settings
+from policyengine.settings.serve import filled
 
 if TYPE_CHECKING:
     import uvicorn
+
+
+def add_address(parser: argparse.ArgumentParser, section: str) -> None:
+    """Add `--host` and `--port`, which override those in one section of the settings."""
+    default = getattr(Settings.model_construct(), section)
+    parser.add_argument("--host", help=f"the address to listen on (default: `{section}.host`, or {default.host})")
+    summary = f"the port; 0 takes a free one (default: `{section}.port`, or {default.port})"
+    parser.add_argument("--port", type=int, help=summary)
+
+
+def read_address(options: argparse.Namespace, settings: Settings, section: str) -> tuple[str, int]:
+    """Return the host and port to listen on."""
+    configured = getattr(settings, section)
+    host = options.host or filled(settings, configured.host, section, "host")
+    return host, configured.port if options.port is None else options.port
 
 
 def http_server(app: Any, **options: Any) -> uvicorn.Server:

@@ -1,12 +1,10 @@
-"""Finds and reads the files of a policy and of its catalog."""
+"""Finds and reads the files of a policy."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
-from policyengine.catalog import by_server, read_definitions
 from policyengine.errors import Finding, PolicyError
 from policyengine.policy.reader import read_source
 from policyengine.policy.source import Source
@@ -65,12 +63,3 @@ def _stem(file: str) -> str:
 
 def _policy_error(path: str, code: str, message: str, hint: str = "") -> PolicyError:
     return PolicyError([Finding(path, 1, 1, "error", code, message, hint)])
-
-
-def read_catalogs(files: Iterable[tuple[str, str]]) -> dict[str, list[Any]]:
-    """Read (server, file) pairs into definitions by server. A file that names its own servers keeps them."""
-    servers: dict[str, list[Any]] = {}
-    for server, file in files:
-        for own, definitions in by_server(read_definitions(file)).items():
-            servers.setdefault(own or server, []).extend(definitions)
-    return servers

@@ -1,4 +1,4 @@
-"""Reads what a `results` rule drops and masks, and checks it against the tools' output schemas."""
+"""Reads what a `results` rule drops and masks."""
 
 from __future__ import annotations
 
@@ -18,8 +18,6 @@ from policyengine.policy.yaml_hints import quoted_form
 
 # Fewer tokens than this would not hold the note that says how much was cut.
 MIN_TOKENS = 50
-# Lists of lists in a schema are followed this far. A schema may refer to itself.
-_MAX_NESTING = 10
 
 
 class Mask(NamedTuple):
@@ -27,25 +25,6 @@ class Mask(NamedTuple):
 
     detectors: tuple[str, ...]
     patterns: tuple[str, ...]
-
-
-def missing_field(result: cel.Type, path: str) -> tuple[str, list[str]] | None:
-    """Return the first step of a path that a result's schema does not provide for, and the fields that it has there."""
-    for step in path.split("."):
-        for _ in range(_MAX_NESTING):
-            if result.containers != {"list"}:
-                break
-            result = result.item
-        shape = result.shape
-        if shape and step in shape.fields:
-            result = shape.fields[step]()
-        elif shape and shape.fields and not shape.rest:
-            return step, list(shape.fields)
-        elif result.possible.isdisjoint({"map", "list", "string"}):  # a string may hold JSON
-            return step, []
-        else:
-            break
-    return None
 
 
 def _read_paths(node: Node, findings: list[Finding]) -> list[Node]:

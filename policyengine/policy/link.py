@@ -56,7 +56,7 @@ class Document(Struct, frozen=True, eq=False, dict=True):
     @property
     def sources_filled(self) -> set[str]:
         """The names of the sources that its `sources` rules add to."""
-        return {rule["into"] or rule.id for rule in self.rules["sources"]}
+        return {rule.into for rule in self.rules["sources"]}
 
     def heading(self, key: str) -> Node:
         """Return where to report a finding about a whole section: its key, or else the policy's name."""

@@ -51,6 +51,11 @@ class ParsedRule(Struct, frozen=True, eq=False):
     def phase(self) -> str:
         return SECTIONS[self.section].phase
 
+    @property
+    def into(self) -> str:
+        """The name that a `state` or `sources` rule writes to."""
+        return self["into"] or self.id
+
     def __getitem__(self, field: str) -> Any:
         """Return a field's value, or None if it is unset, invalid or not a field of this section."""
         value = self.fields.get(field)

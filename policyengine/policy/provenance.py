@@ -65,7 +65,7 @@ def _expressions(checked: CheckedDocument) -> Iterator[tuple[str, str, Field, Ex
 
 def _check_source_rules(checked: CheckedDocument, report: Report) -> None:
     for rule in checked.document.rules["sources"]:
-        if (rule["into"] or rule.id) == USER:
+        if rule.into == USER:
             place = rule.node.value["into"] if rule["into"] else rule.key
             report.add(
                 place.finding("bad-name", f"`{USER}` is the built-in source of the user's own words", "rename it")

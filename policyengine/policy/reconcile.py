@@ -16,9 +16,9 @@ from policyengine.catalog import Catalog, Tool
 from policyengine.errors import Finding
 from policyengine.policy.check import check
 from policyengine.policy.checked import CheckedDocument, History, RuleError
-from policyengine.policy.filters import missing_field
 from policyengine.policy.link import Document
 from policyengine.policy.parse import ParsedRule
+from policyengine.policy.section_checks import missing_field
 from policyengine.policy.sections import ONLY_PERMIT, SECTIONS
 from policyengine.policy.tools import Tools
 

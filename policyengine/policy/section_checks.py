@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
+from policyengine import cel
 from policyengine._text import listing, suggest
 from policyengine.catalog import SEARCH
 from policyengine.errors import Finding
 from policyengine.policy.checked import CheckedDocument, Coverage
-from policyengine.policy.filters import Mask, missing_field
+from policyengine.policy.filters import Mask
 from policyengine.policy.link import Document
 from policyengine.policy.parse import ParsedRule
 from policyengine.policy.reader import BROKEN
@@ -18,6 +19,9 @@ from policyengine.policy.sections import EXCEPTABLE, ONLY_RESTRICT
 from policyengine.policy.selection import ToolNames
 from policyengine.policy.source import Node
 from policyengine.policy.tools import Tools
+
+# Lists of lists in a schema are followed this far. A schema may refer to itself.
+_MAX_NESTING = 10
 
 
 def check_idempotency(
@@ -110,6 +114,25 @@ def _undroppable(item: Node, checked: CheckedDocument, names: Collection[str]) -
     fields = sorted({field for _, declared in missing for field in declared})
     hint = suggest(missing[0][0], fields, f"the fields there are {listing(fields) or 'none'}")
     return item.finding("unknown-field", f"the result of {listing(sorted(names))} has no field `{item.value}`", hint)
+
+
+def missing_field(result: cel.Type, path: str) -> tuple[str, list[str]] | None:
+    """Return the first step of a path that a result's schema does not provide for, and the fields that it has there."""
+    for step in path.split("."):
+        for _ in range(_MAX_NESTING):
+            if result.containers != {"list"}:
+                break
+            result = result.item
+        shape = result.shape
+        if shape and step in shape.fields:
+            result = shape.fields[step]()
+        elif shape and shape.fields and not shape.rest:
+            return step, list(shape.fields)
+        elif result.possible.isdisjoint({"map", "list", "string"}):  # a string may hold JSON
+            return step, []
+        else:
+            break
+    return None
 
 
 def check_categories(document: Document, report: Report) -> None:

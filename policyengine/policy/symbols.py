@@ -12,14 +12,16 @@ from msgspec import Struct, field
 
 from policyengine import cel
 from policyengine.catalog import Tool
+from policyengine.catalog.definitions import HINTS
 from policyengine.catalog.schema import normalize
 from policyengine.errors import Finding
 from policyengine.policy.expression import Expression
 from policyengine.policy.parse import Definition, ParsedRule
 from policyengine.policy.reader import BROKEN
 
-_HINTS = dict.fromkeys(["readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint"], cel.BOOL)
-_ANNOTATIONS = cel.record({**_HINTS, "title": cel.STRING}, ["title"], label="`tool.annotations`")
+_ANNOTATIONS = cel.record(
+    {**dict.fromkeys(HINTS, cel.BOOL), "title": cel.STRING}, ["title"], label="`tool.annotations`"
+)
 _TOOL = {**dict.fromkeys(["name", "server", "description"], cel.STRING), "annotations": _ANNOTATIONS, "tokens": cel.INT}
 _SESSION = {**dict.fromkeys(["id", "user", "request"], cel.STRING), "scopes": cel.list_of(cel.STRING)}
 _CALL = {"digest": cel.STRING, "seq": cel.INT}
@@ -228,9 +230,8 @@ def _without_cycles(
 def _state_names(rules: list[ParsedRule], findings: list[Finding]) -> dict[str, bool]:
     keyed: dict[str, bool] = {}
     for rule in rules:
-        name = rule["into"] or rule.id
         has_key = "key" in rule.node.keys
-        if keyed.setdefault(name, has_key) != has_key:
-            message = f"`state.{name}` is written both with and without a `key`"
+        if keyed.setdefault(rule.into, has_key) != has_key:
+            message = f"`state.{rule.into}` is written both with and without a `key`"
             findings.append(rule.key.finding("conflict", message, "give one rule another `into`"))
     return keyed

@@ -9,9 +9,8 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from policyengine.catalog import Catalog, Tool
+from policyengine.catalog import Catalog, Tool, read_catalogs
 from policyengine.errors import Finding, PolicyError
-from policyengine.policy.files import read_catalogs
 from policyengine.policy.link import Document
 
 

@@ -68,10 +68,10 @@ class Translation:
                 paths = tuple(tuple(item.value.split(".")) for item in rule["drop"])
                 return {"drop": paths, "mask": mask.detectors, "patterns": mask.patterns}
             case "sources":
-                return {"into": self._prefix + (rule["into"] or rule.id)}
+                return {"into": self._prefix + rule.into}
             case "state":
                 return {
-                    "into": self._prefix + (rule["into"] or rule.id),
+                    "into": self._prefix + rule.into,
                     "late_when": _needs_result(self._trees.get(rule["when"])),
                     "late_key": _needs_result(self._trees.get(rule["key"])),
                     "late_value": _needs_result(self._trees.get(rule["value"])),

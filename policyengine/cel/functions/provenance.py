@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping
@@ -97,6 +96,8 @@ def _is_link(word: str) -> bool:
         return True
     if word.isascii() and "&" not in word:
         return False
+    import html  # its table of entities is slow to import, and few policies need it
+
     # An ellipsis would become dots.
     normalized = unicodedata.normalize("NFKC", html.unescape(word).replace("\u2026", " "))
     visible = "".join(char for char in normalized if unicodedata.category(char) not in _SKIPPED_CATEGORIES)
