@@ -22,7 +22,7 @@ from policyengine.authoring.diff.variants import Inputs
 from policyengine.cel.tree import Typed
 
 # The work for one tool, as `Tracer` counts it. It takes a few seconds.
-_MAX_STEPS = 2_400_000
+_MAX_STEPS = 1_700_000
 _MAX_STEPS_AFTER_SOLVER = 800_000  # for rules that are small enough to have been given to the solver first
 # Calls that look like examples and that the real engine rejects, before the search gives up.
 _MAX_REJECTIONS = 50
