@@ -77,8 +77,10 @@ def ran(
     return Outcome("failed", result.value, rule, message, approval, error, _converted=result)
 
 
-def explain_type_error(handler: Handler, arguments: dict[str, Any], error: TypeError) -> Exception:
+def explain_error(handler: Handler, arguments: dict[str, Any], error: Exception) -> Exception:
     """Return a `ToolError` if the handler could not take its arguments and so never began, or else `error`."""
+    if not isinstance(error, TypeError):
+        return error
     try:
         signature = inspect.signature(handler, follow_wrapped=False)
     except (TypeError, ValueError):

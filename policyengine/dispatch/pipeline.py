@@ -51,7 +51,7 @@ from policyengine.dispatch.verdicts import (
     fail_closed,
 )
 from policyengine.errors import StoreError
-from policyengine.policy.model import ToolRules
+from policyengine.policy.model import OWN_LAYER, ToolRules
 
 
 def compile_steps(rules: ToolRules, resuming: bool = False) -> tuple[Step, ...]:
@@ -80,7 +80,7 @@ def judge(call: Activation, effects: Effects) -> Verdict | None:
         for step in steps:
             verdict = step(call, effects)
             if verdict is not None:
-                return duplicates.recheck(call, effects, verdict) if effects else verdict
+                return duplicates.recheck(call, effects, verdict) if effects else verdict  # no effects, no records
     except FAILURES as error:
         return fail_closed(error)
     return None
@@ -157,6 +157,47 @@ def admit(request: Request, context: Context, has_handler: bool) -> Attempt:
     return structs.replace(attempt, verdict=verdict)
 
 
+def make_attempt(request: Request, context: Context) -> Attempt:
+    """Judge a call that is to be run or logged."""
+    effects = Effects()
+    call = activate(request, context)
+    if not isinstance(call, Activation):
+        return Attempt(request, None, effects, call)
+    if resumption := approve.resolve_ticket(call):
+        return make_attempt(resumption, context)
+    verdict = judge(call, effects)
+    if verdict is not None and not isinstance(verdict, Wait):
+        audit.select_for_refusal(call, effects)
+        if isinstance(verdict, Duplicate):
+            verdict = duplicates.guard(call, effects, verdict)
+    return Attempt(request, call, effects, call.state_wait or verdict)  # a verdict on unreadable state is void
+
+
+def _commit(attempt: Attempt, has_handler: bool) -> Verdict | None:
+    """Make the writes that the verdict calls for, and return the verdict that then stands."""
+    call, effects, verdict = attempt.call, attempt.effects, attempt.verdict
+    if call is None:
+        return verdict
+    runtime = call.request.caller.runtime
+    if verdict is None:
+        verdict = transactions.commit(call, effects) if has_handler else _no_handler(call)
+    if verdict is None:
+        labels.mark(call, effects)
+        if (committed := effects.one(Commit)) and committed.key:
+            leases.hold_key(runtime, committed.key)
+        return events.log_admission(attempt)
+    if isinstance(verdict, NeedsApproval):
+        can_run = has_handler or waiting.may_gain_handler(runtime)
+        return approvals.ask(call, verdict) if can_run else _no_handler(call)
+    if isinstance(verdict, Duplicate):
+        return duplicates.answer(call, effects, verdict)
+    return verdict
+
+
+def _no_handler(call: Activation) -> Deny:
+    return Deny("unknown_tool", f"The host has no handler for {call.request.tool}, so it was not run.", status="failed")
+
+
 async def wait(attempt: Attempt, context: Context, consulted: set[str]) -> bool:
     """Wait for another call or for the approver, and return whether to try again. Logs each verdict that stands."""
     verdict, executor = attempt.verdict, context.executor
@@ -180,7 +221,7 @@ async def invoke(attempt: Attempt, handler: Handler) -> Invocation:
         with HostCode(call.context.lock):
             value = await call.context.executor.invoke(handler, **arguments)
     except Exception as raised:
-        error = outcomes.explain_type_error(handler, arguments, raised) if isinstance(raised, TypeError) else raised
+        error = outcomes.explain_error(handler, arguments, raised)
     return Invocation(value, error, time.perf_counter() - started)
 
 
@@ -204,48 +245,6 @@ def finalize(attempt: Attempt, invocation: Invocation) -> Outcome:
     return outcome
 
 
-def make_attempt(request: Request, context: Context) -> Attempt:
-    """Judge a call that is to be run or logged."""
-    effects = Effects()
-    call = activate(request, context)
-    if not isinstance(call, Activation):
-        return Attempt(request, None, effects, call)
-    if resumption := approve.resolve_ticket(call):
-        return make_attempt(resumption, context)
-    verdict = judge(call, effects)
-    if verdict is not None and not isinstance(verdict, Wait):
-        audit.select_for_refusal(call, effects)
-        if isinstance(verdict, Duplicate):
-            verdict = duplicates.guard(call, effects, verdict)
-    return Attempt(request, call, effects, call.state_wait or verdict)
-
-
-def _commit(attempt: Attempt, has_handler: bool) -> Verdict | None:
-    """Make the writes that the verdict calls for, and return the verdict that then stands."""
-    call, effects, verdict = attempt.call, attempt.effects, attempt.verdict
-    if call is None:
-        return verdict
-    runtime = call.request.caller.runtime
-    if verdict is None:
-        verdict = transactions.commit(call, effects) if has_handler else _no_handler(call)
-    if verdict is None:
-        labels.mark(call, effects)
-        if (committed := effects.one(Commit)) and committed.key:
-            leases.hold_key(runtime, committed.key)
-        return events.log_admission(attempt)
-    if isinstance(verdict, NeedsApproval):
-        # A call that waits in the queue may get a handler when it is resumed; one that waits for the approver cannot.
-        can_run = has_handler or not (runtime.approver and runtime.handlers)
-        return approvals.ask(call, verdict) if can_run else _no_handler(call)
-    if isinstance(verdict, Duplicate):
-        return duplicates.answer(call, effects, verdict)
-    return verdict
-
-
-def _no_handler(call: Activation) -> Deny:
-    return Deny("unknown_tool", f"The host has no handler for {call.request.tool}, so it was not run.", status="failed")
-
-
 def _record(
     call: Activation, committed: Commit | None, result: Result, error: BaseException | None
 ) -> tuple[Outcome, dict[str, Any]]:
@@ -257,7 +256,7 @@ def _record(
     captured = state.settle(call, writes, endings, filtered.seen_by)
     collected = sources.collect(call, endings, filtered.seen_by)
     recorded = transactions.record(call, committed, endings, filtered.result, captured.changes)
-    outcome = outcomes.ran(filtered.result, filtered.error, endings.of(""), matches.get(""), committed)
+    outcome = outcomes.ran(filtered.result, filtered.error, endings.of(OWN_LAYER), matches.get(OWN_LAYER), committed)
     details = filtered.event_fields() | collected | captured.event_fields()
     return (outcome if recorded else replace(outcome, recorded=False)), details
 

@@ -1,4 +1,4 @@
-"""The two things that a call can wait for. Each function returns whether to attempt the call again."""
+"""The two things that a call can wait for. Each wait returns whether to attempt the call again."""
 
 from __future__ import annotations
 
@@ -34,6 +34,11 @@ async def for_approver(runtime: Runtime, record: ApprovalRecord, consulted: set[
     is_settled = await consult(Approvals(runtime), record.id, runtime.approver, executor)
     runtime.on_wait("approval", time.monotonic() - started)
     return is_settled or await executor.run(_has_new_answers, runtime, record)
+
+
+def may_gain_handler(runtime: Runtime) -> bool:
+    """Return whether a call with no handler may have one once approved. `resume` can bring one; an approver cannot."""
+    return not (runtime.approver and runtime.handlers)
 
 
 def _has_new_answers(runtime: Runtime, record: ApprovalRecord) -> bool:

@@ -21,9 +21,11 @@ Program = Callable[[Names], Any]
 Condition = Callable[[Names], bool]  # a value that is not a bool is an error
 Template = Callable[[Names], str]
 
+OWN_LAYER = ""  # every other layer is named for its base
+
 
 def layered(layer: str, name: str) -> str:
-    """Return a name as it is known outside its layer, such as `security/state`. The policy's own layer is ""."""
+    """Return a name as it is known outside its layer, such as `security/state`."""
     return f"{layer}/{name}" if layer else name
 
 
