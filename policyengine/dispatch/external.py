@@ -28,6 +28,7 @@ from policyengine.store import calls, keys, locks
 from policyengine.store.calls import CallRecord
 
 _STORED_FIELDS = ("status", "rule", "message", "approval")
+_UNCHECKED = "An earlier attempt at it may have run."
 _WITHHELD = "The call ran, but its result is withheld: the tool has left the catalog, so no rule can check it."
 
 
@@ -36,7 +37,8 @@ async def begin(request: Request, timeout: int, tentative: bool, executor: SyncE
     try:
         earlier = await executor.run(_started_by_ticket, request) if request.ticket else None
     except FAILURES as error:
-        return outcomes.not_run(fail_closed(error), None)
+        denial = fail_closed(error)
+        return outcomes.not_run(msgspec.structs.replace(denial, message=f"{denial.message} {_UNCHECKED}"), None)
     if earlier:
         return _report(request.caller, earlier)
     return await pipeline.dispatch(request, None, executor, partial(_hand_over, timeout=timeout, tentative=tentative))

@@ -44,6 +44,15 @@ def test_a_ticket_starts_a_call_once_and_then_reports_on_it(host):
     assert session.begin("send", ticket="t").text == "Sent."
 
 
+def test_a_ticket_that_cannot_be_looked_up_says_that_its_call_may_have_run(host):
+    engine = host.load("")
+    session = engine.session(user="ana")
+    session.begin("send", ticket="t")
+    engine.close()
+    retry = session.begin("send", ticket="t")
+    assert retry.errored and "may have run" in retry.text
+
+
 def test_a_ticket_resumes_after_approval(host):
     session = host.session("approve: {all: {tools: send}}")
     id = session.begin("send", ticket="t").approval
