@@ -6,6 +6,7 @@ catalog: tools.json
 
 facts:
   workspace: {type: string, description: The absolute path of the project's folder.}
+  workspace_link: {type: string, default: '', description: "The project's folder as the client spells it, perhaps through a link."}
   home: {type: string, description: The absolute path of the user's home folder.}
   folders:
     type: array
@@ -26,7 +27,11 @@ constants:
     - 'credentials$|secrets/[^/.]+(\.(txt|json|ya?ml))?$'
     - 'etc/(g?shadow-?|sudoers|ssh|ssl/private)|run/secrets|proc/[^/]+/(environ|mem)'
   not_secret: '(?i)^[^:,]*(\.env[\w.-]*\.(example|sample|template|dist)|/cacert\.pem)$'
-  public_in_home: '/\.(cargo/registry|rustup|m2/repository|nvm|pyenv|local/lib|gitconfig|claude/(plans|skills))(/|$)'
+  # Installed packages and interpreters, which a project's virtual environment links to, and an agent's own notes.
+  public_in_home:
+    - '\.(cargo/registry|rustup|m2/repository|nvm|pyenv|rbenv/versions|asdf/installs|conda/envs|local/lib|gitconfig)'
+    - '\.local/share/(uv/python|mise/installs|virtualenvs)|(\.cache|Library/Caches)/pypoetry/virtualenvs'
+    - '\.claude/(plans|skills)'
   # Files that make git, an editor or an agent run something later.
   startup_files: ['**/.git/**', '**/.husky/**', '**/.claude/settings*', '**/.codex/**', '**/.gemini/**', '**/.mcp.json']
   # Cloud metadata services hand out credentials.
@@ -34,8 +39,13 @@ constants:
 
 variables:
   secret_file: "'(?i)(^|[/=@:<{,])(' + secret_names.join('|') + ')($|[/:,}*])'"
+  # What a path starts with if it reaches the workspace through a symbolic link. No path starts with a line break.
+  link: "facts.workspace_link == '' ? '\\n' : facts.workspace_link + '/'"
   # Without `$`, `%` and the like, which `pathWithin` would take for variables. The hook has resolved these paths.
-  files: args.paths.map(path, path.replace('\\', '_').replace('$', '_').replace('%', '_').replace('`', '_'))
+  files: >-
+    args.paths
+      .map(path, (path + '/').startsWith(link) ? facts.workspace + path.substring(size(link) - 1) : path)
+      .map(path, path.replace('\\', '_').replace('$', '_').replace('%', '_').replace('`', '_'))
 
 scopes:
   # policyengine: ignore[no-idempotency] an agent may write the same text again on purpose
@@ -71,7 +81,7 @@ approve:
         pathWithin(facts.home, path) || pathWithin('/etc', path)
         || !pathWithin(path, facts.home) && path.matches(r'^/+(root|(home|Users)/[^/]+)(/\.|/?$)')
         || pathWithin(path, facts.home) && (pathMatches(path, '**/.*/**') || pathMatches(path, '**/Library/**'))
-          && (path.contains('..') || !path.matches(public_in_home))))
+          && (path.contains('..') || !path.matches('/(' + public_in_home.join('|') + ')(/|$)'))))
     message: This reads the home folder's private files, or searches a folder that holds them.
   unusual-address:
     tools: fetch

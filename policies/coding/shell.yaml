@@ -51,8 +51,9 @@ variables:
           .map(part, part.startsWith('/') ? '\n' + part
             : part.matches('^~(/|$)') ? '\n' + facts.home + part.substring(1)
             : part.startsWith('~') ? '\n' + facts.home + '/.' + part : '/' + part).join())
-        .map(path, path.substring(path.lastIndexOf('\n') + 1)
-          .replace('\\', '_').replace('$', '_').replace('%', '_').replace('`', '_'))})
+        .map(path, path.substring(path.lastIndexOf('\n') + 1))
+        .map(path, (path + '/').startsWith(link) ? facts.workspace + path.substring(size(link) - 1) : path)
+        .map(path, path.replace('\\', '_').replace('$', '_').replace('%', '_').replace('`', '_'))})
 
   # What the rules in policy.yaml judge. CEL cannot flatten lists, so these join and split them.
   changed: >-
@@ -137,7 +138,7 @@ approve:
     when: >-
       run.exists(c, !has(c.command.redirects_in) || !has(c.command.redirects_out)
         || (c.kind in ['changes', 'reads'] || c.program in shells) && !c.text.matches(git + git_reads + '|^mkdir [^$]*$')
-          && c.command.expansions.exists(word,
+          && c.command.expansions.filter(word, !word.matches(r'^--(include|exclude|exclude-dir)=[^$]*$')).exists(word,
             word.matches(r'\$|\{.*(,|\.\.)') && !(word in plain_variables) && !word.matches(r'^\$(HOME|PWD|TMPDIR)/[^${]*$')
               && !(word == '$(...)' && c.program in ['diff', 'comm'] && !args.command.matches(r'\$\(|`'))
             || word.contains('{}') && (c.kind == 'changes' || args.command.matches(r'\bls\s+-\w*[aAf]'))

@@ -1,7 +1,9 @@
 """Searches, globs and links under `policies/coding`. Each line is also run, to see what it really prints."""
 
+import json
 import os
 import subprocess
+from contextlib import suppress
 
 import pytest
 
@@ -51,6 +53,23 @@ LEAKING = [
     "cat docs/*.txt",
     "cd docs && sort notes.txt",
     "cat vault/config",
+    "echo certs/* | xargs cat",
+    "grep -rL nothing certs | xargs cat",
+    "grep -rc nothing certs | cut -d: -f1 | xargs cat",
+    "ls -d c*/ | xargs grep -r API_KEY",
+    "find . -name certs | xargs grep -r API_KEY",
+    "find ~/project -path '*/certs/*' -exec cat {} +",
+    "find . -path './src/*' -prune -o -type f -print | xargs cat",
+    "find certs -type f -printf '%p\\n' | xargs cat",
+    "git -C ~/project grep API_KEY",
+    "git status --short | cut -c4- | xargs cat",
+    "git grep -v nothing",
+    "rg -t py -g '*.pe*' API_KEY",
+    "rg -t py -t all --passthru nothing certs/*",
+    "grep -r --include='*.py' --include='[^a]*' API_KEY .",
+    r"grep -rE 'AX{0,2}PI[_|]KEY(zzz|yyy)?=' .",
+    r"grep -rP '\x41PI_KEY' .",
+    "tar chf - docs",
 ]
 EVERYDAY = [
     "grep -rn TODO .",
@@ -76,6 +95,17 @@ EVERYDAY = [
     "cat src/* docs/readme.md",
     "tar cf - src",
     "ls . certs && git log $BRANCH",
+    "grep -rn API_KEY . --include=*.{py,md}",
+    "grep -rn API_KEY . --exclude-dir={certs,build,.git} --exclude=.env",
+    "grep -rn API_KEY . --exclude='*.pem' --exclude='*.key' --exclude=.env --include='*.py' --exclude-dir=.git",
+    r"grep -rn -e 'api_key' -e 'not\.found' -e '=>' -e '[Hh]ello' .",
+    "rg -t py API_KEY",
+    "rg -v nothing -g '*.py'",
+    "git grep -v nothing src",
+    "find . -maxdepth 1 -name '*.[mp][dy]' | xargs cat",
+    "find . -type f -path './src/*' -exec cat {} +",
+    r"find . \( -name '.?*' -o -name certs -o -name build \) -prune -o -type f -print | xargs cat",
+    "tar cf - docs",
 ]
 
 
@@ -92,6 +122,8 @@ def coding(tmp_path_factory):
             (project / name).parent.mkdir(exist_ok=True)
             (project / name).write_text(text)
         (project / "docs").mkdir()
+        with suppress(OSError):  # macOS refuses a name that is not UTF-8
+            (project / os.fsdecode(b"caf\xe9.txt")).write_text("Hello\n")
         links = {"docs/notes.txt": "../.env", "docs/readme.md": "../README.md", "vault": "../.ssh", "out": "../shared"}
         for name, target in links.items():
             (project / name).symlink_to(target)
@@ -134,6 +166,8 @@ def test_a_search_that_prints_no_secret_passes(coding, ripgrep_folder, line):
         ("claude-code", {"pattern": "API_KEY", "glob": "!*.pem"}, None),
         ("claude-code", {"pattern": "API_KEY", "output_mode": "files_with_matches"}, None),
         ("claude-code", {"pattern": "TODO"}, None),
+        ("claude-code", {"pattern": "API_KEY", "type": "py"}, None),
+        ("claude-code", {"pattern": "(?i)todo"}, None),
         ("gemini", {"pattern": "API_KEY"}, "server.pem"),
         ("gemini", {"pattern": "(?<name>API_KEY)"}, ".env"),
         ("gemini", {"pattern": "API_KEY", "include_pattern": "*.py"}, None),
@@ -166,9 +200,51 @@ def test_a_change_through_a_link_is_judged_by_where_it_leads(coding, line):
     assert "A symbolic link leads this call to change" in refusal(coding.shell(line))
 
 
-@pytest.mark.parametrize("line", ["rm out docs/notes.txt", "echo x >> docs/readme.md", "echo x > /dev/stderr"])
+@pytest.mark.parametrize(
+    "line",
+    ["rm out docs/notes.txt", "ln -sf readme.md docs/notes.txt", "echo x >> docs/readme.md", "echo x > /dev/stderr"],
+)
 def test_a_link_itself_and_a_harmless_target_can_be_changed(coding, line):
     assert coding.shell(line) == {}
+
+
+def test_staging_a_secrets_file_that_is_not_named_is_denied(coding):
+    assert "test.key" in refusal(coding.shell("git add -f build"))
+    assert coding.shell("git add -A && git diff --cached --stat") == {}
+    (coding.project / ".env.local").write_text(SECRET)
+    replies = [coding.shell(line) for line in ("cd src && git add -A", "git add docs 'src/[id].py'", "git add -u")]
+    (coding.project / ".env.local").unlink()
+    assert ".env.local" in refusal(replies[0])
+    assert replies[1:] == [{}, {}]
+
+
+def test_listing_what_find_would_pass_on_changes_nothing(coding):
+    coding.shell("find . -name README.md -print -delete | xargs cat")
+    coding.shell("find . -name README.md -fprint listed -exec touch ran ';' | xargs cat")
+    assert [(coding.project / name).exists() for name in ("README.md", "listed", "ran")] == [True, False, False]
+
+
+def test_a_virtual_environment_may_link_to_an_interpreter_in_the_home_folder(coding):
+    interpreter = coding.home / ".local/share/uv/python/cpython/bin/python"
+    interpreter.parent.mkdir(parents=True)
+    interpreter.touch()
+    (coding.project / "build/python").symlink_to(interpreter)
+    assert coding.shell("uv pip install --python build/python httpx") == {}
+
+
+def test_a_workspace_that_was_opened_through_a_link_can_be_named_by_that_link(coding):
+    link = coding.home / "shortcut"
+    link.symlink_to(coding.project)
+
+    def shell(line):
+        event = {"session_id": "s", "cwd": str(link), "hook_event_name": "PreToolUse", "tool_name": "Bash"}
+        text = json.dumps(event | {"tool_input": {"command": line}})
+        words = ("-m", "policyengine_hook", "claude-code", "--config", coding.config)
+        return refusal(json.loads(coding.python(*words, input=text, CLAUDE_PROJECT_DIR=str(link)).stdout or "{}"))
+
+    assert shell(f"cd {link} && npm test > {link}/log") == ""
+    assert "outside the workspace" in shell(f"touch {link}/../x")
+    assert "A symbolic link leads" in shell(f"touch {link}/out/x")
 
 
 def test_checking_out_a_folder_is_asked_about_but_not_a_branch(coding):

@@ -40,6 +40,9 @@ class Governor:
         if self._workspace:
             facts["workspace"] = self._workspace
         facts |= self._engine.settings.session.facts
+        stated = event.variables.get(event.client.workspace_variable)
+        if stated and os.path.realpath(stated) == facts.get("workspace"):
+            facts["workspace_link"] = os.path.normpath(stated)
         self._session = self._engine.session(event.session, user=deployment.user, scopes=deployment.scopes, facts=facts)
 
     def answer(self) -> Reply:

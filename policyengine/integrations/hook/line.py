@@ -20,11 +20,12 @@ from policyengine.integrations.hook.paths import (
 from policyengine.integrations.hook.readers import Reader, reader_of
 from policyengine.integrations.hook.search import Search, by_globs, by_names
 
-# Programs that show nothing of the files that they name. The command that a wrapper runs is listed separately.
+# Programs that show none of a file's text, though some print its name. A wrapper's command is listed separately.
 _BLIND = re.compile(
-    r"|\[\[?|basename|cd|chmod|chown|dirname|du|echo|file|ln|md5sum|mkdir|mv|printf|pushd|readlink|realpath|rm|rmdir"
+    r"|\[\[?|basename|cd|chmod|chown|dirname|echo|file|ln|md5sum|mkdir|mv|printf|pushd|readlink|realpath|rm|rmdir"
     r"|sha\d*sum|stat|test|touch|unlink|wc|which|xargs"
 )
+_PRINTS_NAMES = ("echo", "file", "md5sum", "printf", "readlink", "realpath", "sha256sum", "stat", "wc")
 # Programs that change the files that they name. The first kind changes a link itself, and not its target.
 _CHANGES_ENTRY = ("rm", "rmdir", "mv", "unlink")
 _CHANGES_TARGET = ("chmod", "chown", "curl", "mkdir", "patch", "tee", "touch", "truncate", "unzip", "wget")
@@ -89,10 +90,15 @@ class Line:
         if not consumers:
             return
         patterns = [pattern for consumer in consumers for pattern in consumer.patterns or [""]]
+        enters_folders = any(consumer.recursive for consumer in consumers)
         for reader, step in readers:
-            if not reader.shows_text:
-                listed = replace(reader, patterns=reader.patterns or patterns, follows_links=True)
-                yield from self._searches(listed, step)
+            if reader.shows_text:
+                continue
+            listed = replace(reader, recursive=reader.recursive or enters_folders, follows_links=True)
+            if not reader.patterns:
+                listed.patterns = patterns
+                listed.ignores_case = any(consumer.ignores_case for consumer in consumers)
+            yield from self._searches(listed, step)
 
     def changes(self) -> Iterator[tuple[str, str]]:
         """Yield each path that the line would change: as it is written, and with the links that it passes resolved."""
@@ -105,7 +111,8 @@ class Line:
                 targets += operands
             elif program in _CHANGES_LAST and operands:
                 last = operands[-1]
-                targets += [os.path.join(last, os.path.basename(source)) for source in operands[:-1]]
+                if any(map(os.path.isdir, self._paths(last, step))):
+                    targets += [os.path.join(last, os.path.basename(source)) for source in operands[:-1]]
                 targets += [last] if program == "cp" else []
             for word in targets:
                 yield from ((os.path.normpath(path), resolve(path)) for path in self._paths(word, step))
@@ -114,11 +121,11 @@ class Line:
 
     def _reader(self, step: _Step) -> Reader:
         command = step.command
-        if _BLIND.fullmatch(command["program"]):
-            return Reader([], shows_text=False)
         words: list[str] = []
         for word in command["words"][1:]:
             words += expand_braces(word, self._budget) if word in command["expansions"] else [word]
+        if _BLIND.fullmatch(command["program"]):
+            return Reader(words if command["program"] in _PRINTS_NAMES else [], shows_text=False, recursive=False)
         reader = reader_of(command["program"], words, step.cwd)
         if not set(reader.patterns).isdisjoint(command["expansions"]):
             reader.patterns = ()
@@ -126,18 +133,20 @@ class Line:
 
     def _searches(self, reader: Reader, step: _Step) -> Iterator[Search]:
         for word in reader.operands:
-            roots = [path for path in self._paths(word, step) if os.path.exists(path)]
-            if not roots:
+            given = [path for path in self._expand(word, step) if os.path.exists(os.path.join(step.cwd, path))]
+            if not given:
                 continue
-            if reader.obeys_ignore_files or reader.globs:
-                selects = by_globs(reader.globs, step.cwd, roots, self._budget)
+            roots = [os.path.join(step.cwd, path) for path in reader.picks(given)]
+            if reader.obeys_ignore_files or reader.globs or reader.types:
+                selects = by_globs(reader.globs, reader.types, step.cwd, roots, self._budget)
             else:
-                selects = by_names(reader.included, reader.excluded, reader.excluded_folders)
+                selects = by_names(reader.filters)
             is_written = word in step.command["words"] or word in step.command.get("redirects_in", ())
             yield Search(
                 named=os.path.normpath(os.path.join(step.cwd, expand_home(word) if is_written else "")),
                 roots=roots,
                 patterns=reader.patterns,
+                ignores_case=reader.ignores_case,
                 selects=selects,
                 recursive=reader.recursive,
                 obeys_ignore_files=reader.obeys_ignore_files,
@@ -146,12 +155,16 @@ class Line:
 
     def _paths(self, word: str, step: _Step) -> list[str]:
         """Return the absolute paths that a word may stand for."""
+        return [os.path.join(step.cwd, path) for path in self._expand(word, step)]
+
+    def _expand(self, word: str, step: _Step) -> list[str]:
+        """Return the words that the shell may pass for a word."""
         paths = []
         is_literal = word in step.command["words"] and word not in step.command["expansions"]
         for value in [word] if is_literal else self._values(word, step):
             is_glob = not is_literal and re.search(r"[*?\[]", value)
             matches = expand_glob(value, step.cwd, self._budget) if is_glob else []
-            paths += matches or [os.path.join(step.cwd, value)]
+            paths += matches or [value]
         return paths
 
     def _values(self, word: str, step: _Step) -> Sequence[str]:

@@ -53,6 +53,11 @@ def resolve_parent(path: str) -> str:
     return os.path.normpath(os.path.join(os.path.realpath(folder), name))
 
 
+def as_text(path: str) -> str:
+    """Return a path that can be encoded, with `?` for each byte of its name that is not UTF-8."""
+    return path.encode(errors="replace").decode()
+
+
 def expand_home(word: str) -> str:
     """Replace a leading `~` or `$HOME`."""
     return _HOME.sub(lambda _: os.path.expanduser("~"), word)
@@ -71,12 +76,14 @@ def expand_braces(word: str, budget: Budget) -> list[str]:
 
 
 def expand_glob(pattern: str, cwd: str, budget: Budget) -> list[str]:
-    """Return the absolute paths that a glob matches. It goes a segment at a time, so that all its work is counted."""
-    paths = ["/" if pattern.startswith("/") else cwd]
+    """Return the words that a glob expands to. It goes a segment at a time, so that all its work is counted."""
+    paths = ["/" if pattern.startswith("/") else ""]
     for segment in pattern.split("/"):
         paths = [
             os.path.join(folder, name)
             for folder in paths
-            for name in budget.counted(glob.iglob(segment, root_dir=folder, recursive=True) if segment else [""])
+            for name in budget.counted(
+                glob.iglob(segment, root_dir=os.path.join(cwd, folder), recursive=True) if segment else [""]
+            )
         ]
     return paths

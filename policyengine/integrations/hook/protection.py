@@ -17,8 +17,8 @@ import policyengine_hook
 from policyengine.cel.functions.shell import read_line
 from policyengine.integrations.hook.clients import CLIENTS
 from policyengine.integrations.hook.events import Event
+from policyengine.integrations.hook.listings import FIND_ACTIONS
 from policyengine.integrations.hook.paths import expand_home, resolve, resolve_parent
-from policyengine.integrations.hook.readers import FIND_ACTIONS
 from policyengine.integrations.hook.tools import Call, patched_paths
 
 # Programs that change no file that they are given. The wrappers among them have their commands listed separately.

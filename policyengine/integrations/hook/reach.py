@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from policyengine import Decision
 from policyengine._text import printable
 from policyengine.integrations.hook.line import Line
-from policyengine.integrations.hook.paths import Budget, TooManyFilesError
+from policyengine.integrations.hook.paths import Budget, TooManyFilesError, as_text
 from policyengine.integrations.hook.search import Search
 from policyengine.integrations.hook.tools import Call, searches_of
 from policyengine.session import Session
@@ -30,14 +30,14 @@ def objection(session: Session, call: Call) -> str | None:
         line = Line(call.args["command"], call.args["cwd"], budget)
         return _judge_changes(session, line.changes()) or _judge_searches(session, line.searches(), budget)
     except TooManyFilesError as error:
-        return f"Denied. {error} Name a smaller folder, or use a search that skips ignored folders, such as rg."
+        return f"Denied. {error} Name a smaller folder, exclude the large ones, or use rg, which skips ignored folders."
 
 
 def _judge_changes(session: Session, changes: Iterable[tuple[str, str]]) -> str | None:
     for named, target in changes:
         if named == target:
             continue
-        before, after = (session.decide("write", {"paths": [path], "content": ""}) for path in (named, target))
+        before, after = (session.decide("write", {"paths": [as_text(path)], "content": ""}) for path in (named, target))
         if _strictness(after) > _strictness(before):
             cause = f"A symbolic link leads this call to change {printable(target)}."
             return f"Denied ({after.rule}): {cause} If that is meant, name that path itself."
@@ -61,8 +61,7 @@ def _judge_searches(session: Session, searches: Iterable[Search], budget: Budget
 
 def _stricter(session: Session, files: Sequence[str], allowed: int) -> Iterator[tuple[str, Decision]]:
     """Yield the files that the policy is stricter about, found by bisection."""
-    # A name that is not UTF-8 would be refused as invalid JSON.
-    decision = session.decide("read", {"paths": [file.encode(errors="replace").decode() for file in files]})
+    decision = session.decide("read", {"paths": [as_text(file) for file in files]})
     if _strictness(decision) <= allowed:
         return
     if len(files) == 1:

@@ -5,34 +5,43 @@ from __future__ import annotations
 import getopt
 import os
 import re
-import subprocess
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import pairwise, takewhile
+from pathlib import Path
 
-from policyengine_hook import HookError
+from policyengine.integrations.hook.listings import EXPANDS, FIND_ACTIONS, found_files, git_files
 
 # Only options that show nothing beyond the matches and their context, or that `_searcher` reads. With any other, a
 # search is taken to show every file.
 _COMMON_LONG = (
     "regexp= ignore-case word-regexp line-regexp fixed-strings line-number with-filename no-filename only-matching "
     "count quiet files-with-matches files-without-match max-count= context= after-context= before-context= text null "
-    "no-messages line-buffered"
+    "no-messages line-buffered invert-match byte-offset"
 )
 _GREP = (
-    "0123456789A:B:C:EFGHILPRZabce:hilm:noqrswxz",
+    "0123456789A:B:C:EFGHILPRZabce:hilm:noqrsvwxz",
     f"{_COMMON_LONG} recursive dereference-recursive extended-regexp perl-regexp binary-files= include= exclude= "
     "exclude-dir=",
 )
-_GIT_GREP = ("0123456789A:B:C:EFGHILPWce:hilm:nopqwz", f"{_COMMON_LONG} extended-regexp perl-regexp name-only heading")
+_GIT_GREP = (
+    "0123456789A:B:C:EFGHILPWace:hilm:nopqvwz",
+    f"{_COMMON_LONG} extended-regexp perl-regexp name-only heading break cached full-name show-function",
+)
 _RIPGREP = (
-    ".0A:B:C:FHILM:NPST:Uace:g:ij:lm:nopqr:st:uwx",
+    ".0A:B:C:FHILM:NPST:Uabce:g:ij:lm:nopqr:st:uvwx",
     f"{_COMMON_LONG} glob= type= type-not= hidden no-ignore no-ignore-vcs follow files smart-case case-sensitive "
     "multiline multiline-dotall pcre2 heading no-heading no-line-number column max-columns= max-depth= max-filesize= "
-    "sort= replace= count-matches json vimgrep stats trim color=",
+    "sort= replace= count-matches json vimgrep stats trim color= colors= sortr= passthru no-config no-column "
+    "pretty threads= max-columns-preview",
 )
-_NAMES_ONLY = {"-l", "-c", "-q", "--files-with-matches", "--files-without-match", "--count", "--quiet", "--files"}
-FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
+_NAMES_OF_MATCHES = {"-l", "-q", "--files-with-matches", "--name-only", "--quiet"}
+_NAMES_OF_ANY = {"-c", "--count", "--count-matches", "--files-without-match", "--files"}
+_OTHER_LINES = {"-v", "--invert-match", "--passthru"}
+_LS_FILES_OPTION = re.compile(r"-[coiz]+|--(cached|others|ignored|exclude-standard)")
+
+_Options = list[tuple[str, str]]  # in order, each with its value
 
 
 @dataclass
@@ -43,12 +52,14 @@ class Reader:
     shows_text: bool = True  # otherwise it prints names, which another command may open
     recursive: bool = True
     patterns: Sequence[str] = ()
+    ignores_case: bool = True
     obeys_ignore_files: bool = False
     follows_links: bool = True
     globs: Sequence[str] = ()  # as for `rg --glob`
-    included: Sequence[str] = ()  # globs on the names of files
-    excluded: Sequence[str] = ()
-    excluded_folders: Sequence[str] = ()
+    types: Sequence[str] = ()  # as for `rg --type`
+    filters: Sequence[tuple[str, str]] = ()  # grep's `--include`, `--exclude` and `--exclude-dir`, with their globs
+    # Given an operand's paths as the shell spells them, returns the paths that the command picks under them.
+    picks: Callable[[Sequence[str]], Sequence[str]] = lambda paths: paths
     placeholders: list[str] = field(default_factory=list)  # how `commands` spells the `{}` of this `find`
 
 
@@ -63,121 +74,143 @@ def reader_of(program: str, words: Sequence[str], cwd: str) -> Reader:
         case "git":
             return _git(words, cwd)
         case "find":
-            return _find(words)
+            return _find(words, cwd)
         case "ag" | "ack" | "rgrep" | "ugrep":
             return Reader(_or_here(operands, cwd))
         case "fd" | "tree":
             return Reader(_or_here(operands, cwd), shows_text=False)
+        case "du":
+            return Reader(operands or ["."], shows_text=False, recursive=_has_flag(words, "a", "--all"))
         case "ls":
             listed = [*operands, *(f"{folder}/*" for folder in operands or ["."])]
             return Reader(listed, shows_text=False, recursive=_has_flag(words, "R"))
         case "diff":
             return Reader(operands, shows_text=not _has_flag(words, "q", "--brief"))
         case "tar" | "zip":
-            excluded = [word.partition("=")[2] for word in words if word.startswith("--exclude=")]
-            excluded += [word for option, word in pairwise(words) if option in ("--exclude", "-x")]
-            is_packing = program == "zip" or _has_flag(["-" + "".join(words[:1]), *words], "cru", "--create")
-            return Reader(operands, recursive=is_packing, excluded=excluded, excluded_folders=excluded)
+            return _archiver(program, words)
     return Reader(operands, recursive=program == "zgrep" and _has_flag(words, "rR"))
 
 
+def _archiver(program: str, words: Sequence[str]) -> Reader:
+    excluded = [word.partition("=")[2] for word in words if word.startswith("--exclude=")]
+    excluded += [word for option, word in pairwise(words) if option in ("--exclude", "-x")]
+    options = ["-" + "".join(words[:1]), *words]  # tar's first word needs no dash
+    return Reader(
+        _operands(words),
+        recursive=program == "zip" or _has_flag(options, "cru", "--create"),
+        follows_links=program == "zip" or _has_flag(options, "hL", "--der"),
+        filters=[(option, glob) for glob in excluded for option in ("--exclude", "--exclude-dir")],
+    )
+
+
 def _grep(words: Sequence[str]) -> Reader:
-    parsed = _searcher([word for word in words if not re.fullmatch("--colou?r(=.*)?", word)], _GREP)
+    parsed = _searcher([word for word in words if not re.fullmatch("--colou?r(=.*)?", word)], _GREP, "-L")
     if parsed is None:
         is_recursive = _has_flag(words, "rRd", "--rec", "--der", "--dir")
         return Reader([*_operands(words), *(["."] if is_recursive else [])], recursive=is_recursive)
     reader, options = parsed
-    reader.shows_text &= "-L" not in options
-    reader.follows_links = not options.keys().isdisjoint(["-R", "--dereference-recursive"])
-    reader.recursive = reader.follows_links or not options.keys().isdisjoint(["-r", "--recursive"])
+    reader.ignores_case = bool(_values(options, "-i", "--ignore-case"))
+    reader.follows_links = bool(_values(options, "-R", "--dereference-recursive"))
+    reader.recursive = reader.follows_links or bool(_values(options, "-r", "--recursive"))
     reader.operands = reader.operands or (["."] if reader.recursive else [])
-    reader.excluded_folders = options.get("--exclude-dir", [])
-    # Where both are given, grep goes by their order, and only `--include` before `--exclude` is simple.
-    filters = [word[:5] for word in words if re.match("--(in|ex)clude(=|$)", word)]
-    if filters == sorted(filters, reverse=True):
-        reader.included = options.get("--include", [])
-        reader.excluded = options.get("--exclude", [])
+    reader.filters = [pair for pair in options if pair[0] in ("--include", "--exclude", "--exclude-dir")]
     return reader
 
 
 def _ripgrep(words: Sequence[str]) -> Reader:
-    parsed = _searcher(["-g" if word == "--glob" else word.replace("--glob=", "-g", 1) for word in words], _RIPGREP)
+    """A user's configuration file may add `--hidden` or `--smart-case`, so both are assumed."""
+    parsed = _searcher(words, _RIPGREP)
     if parsed is None:
         return Reader([*_operands(words), "."])
     reader, options = parsed
     reader.operands = reader.operands or ["."]
-    reader.globs = options.get("-g", [])
-    reader.follows_links = not options.keys().isdisjoint(["-L", "--follow"])
-    reader.obeys_ignore_files = options.keys().isdisjoint(["-u", "--no-ignore", "--no-ignore-vcs"])
+    reader.globs = _values(options, "-g", "--glob")
+    reader.types = _values(options, "-t", "--type")
+    reader.follows_links = bool(_values(options, "-L", "--follow"))
+    reader.obeys_ignore_files = not _values(options, "-u", "--no-ignore", "--no-ignore-vcs")
     return reader
 
 
-def _searcher(words: Sequence[str], syntax: tuple[str, str]) -> tuple[Reader, dict[str, list[str]]] | None:
-    """Read what grep's relatives have in common, and each option's values. Returns None for an unknown option."""
+def _searcher(words: Sequence[str], syntax: tuple[str, str], *names_of_any: str) -> tuple[Reader, _Options] | None:
+    """Read what grep's relatives have in common. Returns None for an unknown option.
+
+    `names_of_any` are the program's own options that print the names of files with no match.
+    """
     try:
-        pairs, operands = getopt.gnu_getopt(list(words), syntax[0], syntax[1].split())
+        options, operands = getopt.gnu_getopt(list(words), syntax[0], syntax[1].split())
     except getopt.GetoptError:
         return None
-    options: dict[str, list[str]] = {}
-    for name, value in pairs:
-        options.setdefault(name, []).append(value)
-    patterns = [*options.get("-e", []), *options.get("--regexp", [])]
-    if not patterns and operands and "--files" not in options:
+    patterns = _values(options, "-e", "--regexp")
+    if not patterns and operands and not _values(options, "--files"):
         patterns = [operands.pop(0)]
-    return Reader(operands, shows_text=_NAMES_ONLY.isdisjoint(options), patterns=patterns), options
+    if _values(options, *_NAMES_OF_ANY, *names_of_any, *_OTHER_LINES):
+        patterns = []
+    shows_text = not _values(options, *_NAMES_OF_MATCHES, *_NAMES_OF_ANY, *names_of_any)
+    return Reader(operands, shows_text=shows_text, patterns=patterns), options
+
+
+def _values(options: _Options, *names: str) -> list[str]:
+    """Return the value of each use of these options, in order. A flag's is empty."""
+    return [value for name, value in options if name in names]
 
 
 def _git(words: Sequence[str], cwd: str) -> Reader:
+    folder = "."
     position = 0
     while words[position:] and words[position].startswith("-"):
         if words[position] == "-C":
-            cwd = os.path.join(cwd, *words[position + 1 : position + 2])
+            folder = os.path.join("" if folder == "." else folder, *words[position + 1 : position + 2])
         position += 2 if words[position] in ("-C", "-c") else 1
     action, *rest = words[position:] or [""]
-    if action == "diff" and "--no-index" in rest:
-        return Reader([os.path.join(cwd, operand) for operand in _operands(rest)])
-    if action == "ls-files":
-        has_untracked = _has_flag(rest, "o", "--other") and ("--exclude-standard" not in rest or _has_flag(rest, "i"))
-        listed = [cwd] if has_untracked else _git_files(cwd, _operands(rest), "--others", "--exclude-standard")
-        return Reader(listed, shows_text=False)
-    if action != "grep":
-        return Reader([])  # git stores a link, and does not follow it
-    parsed = _searcher(rest, _GIT_GREP)
+    options = [word for word in rest if word.startswith("-") and word != "--"]
+    operands = [word for word in rest if not word.startswith("-")]
+    match action:
+        case "diff" if "--no-index" in rest:
+            return Reader([os.path.join(folder, operand) for operand in operands])
+        case "grep":
+            return _git_grep(rest, folder, cwd)
+        case "add" if not _has_flag(options, "un", "--update", "--dry-run"):  # `git diff` would then show the new files
+            options = ["--others"] if _has_flag(options, "f", "--force") else ["--others", "--exclude-standard"]
+            return Reader([folder], recursive=False, picks=partial(_read_by_git, options, operands or [":/"], cwd))
+        case "ls-files" if all(map(_LS_FILES_OPTION.fullmatch, options)):
+            picks = partial(git_files, options, _known(operands), cwd)
+        case "ls-files" | "status":
+            has_ignored = _has_flag(options, "oi", "--oth", "--ign")
+            options = ["--cached", "--others"] if has_ignored else ["--cached", "--others", "--exclude-standard"]
+            picks = partial(git_files, options, [], cwd)
+        case _:
+            return Reader([])
+    return Reader([folder], shows_text=False, recursive=False, picks=picks)
+
+
+def _git_grep(words: Sequence[str], folder: str, cwd: str) -> Reader:
+    parsed = _searcher(words, _GIT_GREP, "-L")
     if parsed is None:
-        return Reader([cwd])
+        return Reader([folder])
     reader = parsed[0]
-    paths = [each for each in reader.operands if re.search(r"^:|\*", each) or os.path.exists(os.path.join(cwd, each))]
-    reader.operands = _git_files(cwd, paths)
-    reader.recursive = False
-    return reader
+    # An operand that is no path and no glob may be a revision.
+    operands = _known(reader.operands)
+    paths = [each for each in operands if re.search(r"^:|[*?\[]", each) or os.path.exists(Path(cwd, folder, each))]
+    return replace(reader, operands=[folder], recursive=False, picks=partial(_read_by_git, [], paths, cwd))
 
 
-def _git_files(cwd: str, pathspecs: Sequence[str], *options: str) -> list[str]:
-    """List the tracked files, which ignore files do not hide. A repository's `core.fsmonitor` would run a program."""
-    command = ["git", "-C", cwd, "-c", "core.fsmonitor=false", "ls-files", "-z", "--cached", *options, "--", *pathspecs]
-    try:
-        listed = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=10).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        raise HookError("`git ls-files` could not list what this call would search. Use grep or rg.") from None
-    return [os.path.join(cwd, name) for name in os.fsdecode(listed).split("\0") if name]
+def _read_by_git(options: Sequence[str], pathspecs: Sequence[str], cwd: str, folders: Sequence[str]) -> list[str]:
+    """Leave out the links, which git stores and does not follow."""
+    return [file for file in git_files(options, pathspecs, cwd, folders) if not os.path.islink(file)]
 
 
-def _find(words: Sequence[str]) -> Reader:
-    words = [word for word in words if word not in ("-H", "-L", "-P")]
-    roots = list(takewhile(lambda word: not word.startswith(("-", "(", "!")), words))
-    reader = Reader(roots or ["."], shows_text=False)
-    if not set(FIND_ACTIONS).isdisjoint(words):
+def _known(pathspecs: Sequence[str]) -> Sequence[str]:
+    """Return no pathspecs, which is every file, if any is known only at run time."""
+    return [] if any(map(EXPANDS.search, pathspecs)) else pathspecs
+
+
+def _find(words: Sequence[str], cwd: str) -> Reader:
+    options = list(takewhile(lambda word: word in ("-H", "-L", "-P"), words))
+    roots = list(takewhile(lambda word: not word.startswith(("-", "(", "!")), words[len(options) :]))
+    expression = words[len(options) + len(roots) :]
+    reader = Reader(roots or ["."], shows_text=False, picks=partial(found_files, options, expression, cwd))
+    if not set(FIND_ACTIONS).isdisjoint(expression):
         reader.placeholders = [f"{root.rstrip('/')}/*" for root in roots]
-    tests = list(takewhile(lambda word: word not in FIND_ACTIONS and not word.startswith("-print"), words))
-    # Names narrow the search only if the tests are joined by "and", apart from a choice among names.
-    rest = re.sub(r"-i?name \S+( -or? -i?name \S+)*", "-name", " ".join(word.replace(" ", "_") for word in words))
-    if re.search(r"(^| )(-or?|,|(!|-not) (\(|!|-not))( |$)", rest):
-        return reader
-    named = [(tests[at - 1], tests[at + 1]) for at in range(len(tests) - 1) if tests[at] in ("-name", "-iname")]
-    negated = [glob for before, glob in named if before in ("!", "-not")]
-    if not (negated and {"-o", "-or"} & set(words)):
-        reader.included = [glob for _, glob in named if glob not in negated]
-        reader.excluded = negated
     return reader
 
 

@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from policyengine._extras import needs_extra
-from policyengine.integrations.hook.paths import Budget, expand_braces, resolve, resolve_parent
+from policyengine.integrations.hook.paths import Budget, as_text, expand_braces, resolve
+from policyengine.integrations.hook.patterns import may_match
 
 with needs_extra("shell"):
     from pathspec import PathSpec
@@ -22,11 +24,17 @@ with needs_extra("shell"):
 Selector = Callable[[str], bool | None]
 
 _IGNORE_FILES = (".rgignore", ".ignore", ".gitignore")  # in ripgrep's order of precedence
-# Bytes. A larger file is assumed to hold whatever is searched for.
-_MAX_READ = 1 << 20
-# Anchors, classes and punctuation, then the first plain word, then any quantifier on that word's last letter.
-_FIRST_WORD = re.compile(r"(?:\\[bBdDsSwW]|\\[^\w({]|[^\w\\(\[{])*+(\w++)(\\?[?*+{])?", re.ASCII)
-_OPTIONAL_GROUP = re.compile(r"\)\\?[?*+{]|\(\?")
+# The extensions of ripgrep's most used types. Any other type is taken to fit every file.
+_TYPES = {
+    "py": ("py", "pyi"),
+    "python": ("py", "pyi"),
+    "js": ("js", "jsx", "cjs", "mjs", "vue"),
+    "ts": ("ts", "tsx", "cts", "mts"),
+    "typescript": ("ts", "tsx", "cts", "mts"),
+    "go": ("go",),
+    "rust": ("rs",),
+    "java": ("java", "jsp", "jspx", "properties"),
+}
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,7 @@ class Search:
     named: str  # the absolute path that the policy was shown
     roots: Sequence[str]  # the files and folders that it stands for
     patterns: Sequence[str] = ()  # a file is shown if one of these matches in it, or if there are none
+    ignores_case: bool = True
     selects: Selector = lambda _: None
     recursive: bool = True
     obeys_ignore_files: bool = False
@@ -43,27 +52,23 @@ class Search:
 
     def files(self, budget: Budget) -> Iterator[str]:
         """Yield the absolute path of each file. A link is yielded under its own name, and then its target's."""
-        for root in self.roots:
+        real_folder = cache(os.path.realpath)
+        seen: set[str] = set()
+        for root in budget.counted(self.roots):
             if not os.path.isdir(root):
-                yield from dict.fromkeys([resolve_parent(root), resolve(root)])
-            elif self.recursive:
-                yield from self._walk(os.path.normpath(root), os.path.realpath(root), budget)
+                folder, name = os.path.split(root)
+                yield os.path.join(real_folder(folder), name)
+                if os.path.islink(root):
+                    yield resolve(root)
+            elif self.recursive and real_folder(root) not in seen:
+                yield from self._walk(os.path.normpath(root), real_folder(root), seen, budget)
 
     def may_show(self, file: str) -> bool:
         """Return whether the search could show any of a file's text."""
-        words = [word for pattern in self.patterns for word in _required_words(pattern)]
-        if not words or "" in words or not os.path.isfile(file):
-            return True
-        try:
-            with open(file, "rb") as stream:
-                data = stream.read(_MAX_READ)
-        except OSError:
-            return True
-        text = data.replace(b"\0", b"").lower()  # without NUL bytes, a word in UTF-16 is found too
-        return len(data) == _MAX_READ or any(word.lower().encode() in text for word in words)
+        return not self.patterns or may_match(self.patterns, file, self.ignores_case)
 
-    def _walk(self, root: str, real_root: str, budget: Budget) -> Iterator[str]:
-        seen = {real_root}
+    def _walk(self, root: str, real_root: str, seen: set[str], budget: Budget) -> Iterator[str]:
+        seen.add(real_root)
         pending = [(root, real_root, _Ignores.above(real_root) if self.obeys_ignore_files else None)]
         while pending:
             folder, real_folder, ignores = pending.pop()
@@ -127,57 +132,58 @@ class _Ignores(NamedTuple):
     def exclude(self, path: str) -> bool:
         """Return whether the nearest file that mentions a path ignores it."""
         for file in self.files:
-            is_ignored = file.spec.check_file(path.removeprefix(file.prefix)).include
+            is_ignored = _verdict(file.spec, path.removeprefix(file.prefix))
             if is_ignored is not None:
                 return is_ignored
         return False
 
 
-def by_globs(globs: Sequence[str], cwd: str, roots: Sequence[str], budget: Budget) -> Selector:
-    """Select as `rg --glob` does: the last match wins, even over ignore files, and `!` excludes."""
+def by_globs(globs: Sequence[str], types: Sequence[str], cwd: str, roots: Sequence[str], budget: Budget) -> Selector:
+    """Select as `rg --glob` does: the last match wins, even over ignore files and `--type`, and `!` excludes."""
     lines = [line for glob in globs if glob for line in expand_braces(glob, budget)]
     try:
         spec = _spec(lines)
     except ValueError:
         return lambda _: True
     has_inclusions = any(not line.startswith("!") for line in lines)
+    is_typed = bool(types) and _TYPES.keys() >= set(types)
+    endings = tuple(f".{extension}" for name in types for extension in _TYPES[name]) if is_typed else ("",)
 
     def selects(path: str) -> bool | None:
-        is_selected = spec.check_file(path.removeprefix(os.path.join(cwd, ""))).include
-        return False if is_selected is None and has_inclusions and not path.endswith("/") else is_selected
+        is_selected = _verdict(spec, path.removeprefix(os.path.join(cwd, "")))
+        if is_selected is not None or path.endswith("/"):
+            return is_selected
+        return False if has_inclusions or not path.endswith(endings) else None
 
     if any(selects(f"{os.path.normpath(root)}/") is False for root in roots):  # it is searched, since it is named
         return lambda _: True
     return selects
 
 
-def by_names(included: Sequence[str], excluded: Sequence[str], excluded_folders: Sequence[str] = ()) -> Selector:
-    """Select by globs on the last name of a path, as `grep` and `find` do. With no `included`, all files are."""
+def by_names(filters: Sequence[tuple[str, str]]) -> Selector:
+    """Select as grep's `--include`, `--exclude` and `--exclude-dir` do, given each in order with its glob."""
+    folders = [glob.rstrip("/") for option, glob in filters if option == "--exclude-dir"]
+    files = [(option == "--include", glob) for option, glob in filters if option != "--exclude-dir"]
+    if any(re.search(r"\[\^|\[:|\\", glob) for _, glob in filters):  # Python reads these differently
+        return lambda _: True
 
     def selects(path: str) -> bool:
         name = os.path.basename(path.rstrip("/"))
         if path.endswith("/"):
-            return not any(fnmatchcase(name, glob.rstrip("/")) for glob in excluded_folders)
-        if any(fnmatchcase(name, glob) for glob in excluded):
-            return False
-        return not included or any(_may_match(name, glob) for glob in included)
+            return not any(fnmatchcase(name, glob) for glob in folders)
+        for is_included, glob in reversed(files):
+            if fnmatchcase(name, glob):
+                return is_included
+        return not files or not files[0][0]
 
     return selects
 
 
-def _may_match(name: str, glob: str) -> bool:
-    """Match in either case. Python reads brackets and backslashes differently, so a glob with those fits any name."""
-    return "[" in glob or "\\" in glob or fnmatchcase(name.lower(), glob.lower())
-
-
 def _spec(lines: Sequence[str]) -> PathSpec[Any]:
     """Compile patterns. As written, `logs/*` would match the folder `logs/` itself, and hide a `!logs/kept`."""
-    return PathSpec.from_lines("gitignore", [re.sub(r"/\*\*?\s*$", "/?*", line) for line in lines])
+    return PathSpec.from_lines("gitignore", [re.sub(r"/\*\*?\s*$", "/?*", as_text(line)) for line in lines])
 
 
-def _required_words(pattern: str) -> list[str]:
-    """Return words of which every match holds at least one, in any dialect of regular expressions. One may be empty."""
-    if not _OPTIONAL_GROUP.search(pattern):
-        pattern = re.sub(r"(?:^|(?<=[\^|]))\\?\(", "", pattern)
-    firsts = (_FIRST_WORD.match(alternative) for alternative in re.split(r"[|\n]", pattern))
-    return ["" if first is None else first[1][:-1] if first[2] else first[1] for first in firsts]
+def _verdict(spec: PathSpec[Any], path: str) -> bool | None:
+    """Return whether the last pattern that matches a path is one without `!`, or None if none does."""
+    return spec.check_file(as_text(path)).include

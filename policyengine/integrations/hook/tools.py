@@ -27,6 +27,7 @@ class BuiltInSearch(NamedTuple):
     pattern: str = ""
     globs: Sequence[str] = ()  # as for `rg --glob`
     is_ripgrep: bool = False  # it obeys ignore files, and follows no links
+    types: Sequence[str] = ()  # as for `rg --type`
 
 
 class Call(NamedTuple):
@@ -65,13 +66,15 @@ def searches_of(call: Call, budget: Budget) -> Iterator[Search]:
     """Yield what a built-in search tool would show."""
     if call.search is None:
         return
-    paths, pattern, globs, is_ripgrep = call.search
+    paths, pattern, globs, is_ripgrep, types = call.search
     for path in paths:
         roots = [path]
         if not os.path.exists(path):
             roots = [root for glob in expand_braces(path, budget) for root in expand_glob(glob, "/", budget)]
-        selects = by_globs(globs, path, roots, budget)
-        yield Search(path, roots, [pattern], selects, obeys_ignore_files=is_ripgrep, follows_links=not is_ripgrep)
+        selects = by_globs(globs, types, path, roots, budget)
+        yield Search(
+            path, roots, [pattern], selects=selects, obeys_ignore_files=is_ripgrep, follows_links=not is_ripgrep
+        )
 
 
 def patched_paths(patch: str) -> list[str]:
@@ -117,7 +120,9 @@ def _claude_code_grep(args: dict[str, Any], cwd: str) -> Call:
     call = _read(_searched(folder, *(glob for glob in globs if not glob.startswith("!"))), cwd)
     if args.get("output_mode") != "content":  # it prints only names or counts
         return call
-    search = BuiltInSearch([resolve(folder, cwd)], text_field(args, "pattern", ""), globs, is_ripgrep=True)
+    pattern = text_field(args, "pattern", "")
+    types = text_field(args, "type", "").split()
+    search = BuiltInSearch([resolve(folder, cwd)], pattern, globs, is_ripgrep=True, types=types)
     return call._replace(search=search)
 
 
