@@ -18,18 +18,16 @@ class Respeller:
     """Rewrites other spellings of one call's values, wherever they are in a CEL value."""
 
     def __init__(self, spellings: list[Spelling]) -> None:
-        self._by_fold = {_fold(text): one for one in spellings for text in (one.given, one.canonical)}
+        self._rewrites = list(dict.fromkeys(one.rewrite for one in spellings))
+        self._values = {(one.rewrite, one.canonical) for one in spellings}
+        self._folded = {_fold(one.canonical) for one in spellings}
         self._variants: dict[str, list[str]] = {}
         for one in spellings:
             self._variants.setdefault(one.canonical, [one.canonical, one.canonical.upper()]).append(one.given)
 
     def __call__(self, value: Any) -> Any:
         if isinstance(value, str):
-            spelling = self._by_fold.get(_fold(value))
-            with suppress(ValueError):
-                if spelling and spelling.rewrite(value) == spelling.canonical:
-                    return spelling.canonical
-            return value
+            return self._respell_text(value)
         if type(value) is list:
             return [self(item) for item in value]
         if type(value) is dict:
@@ -47,6 +45,16 @@ class Respeller:
     def variants(self, key: Any) -> list[Any]:
         """Return the spellings under which a stored map or set may hold a key."""
         return list(dict.fromkeys(self._variants.get(key, [key]))) if isinstance(key, str) else [key]
+
+    def _respell_text(self, text: str) -> str:
+        if ":" not in text and _fold(text) not in self._folded:  # this spares parsing each item of a long list
+            return text
+        for rewrite in self._rewrites:  # all of them, so that a host name cannot claim one spelling of a UUID
+            with suppress(ValueError):
+                canonical = rewrite(text)
+                if (rewrite, canonical) in self._values:
+                    text = canonical
+        return text
 
     def _look_up(self, source: Callable[[set[str]], set[str]], values: set[str]) -> set[str]:
         found = source({variant for value in values for variant in self.variants(value)})
@@ -76,4 +84,5 @@ class _LazyMap(Mapping[Any, Any]):
 
 
 def _fold(text: str) -> str:
-    return text.lower().replace("-", "")
+    """Return what all spellings of a value share, except those with a colon: IPv6 addresses and `urn:uuid:`."""
+    return text.lower().strip("{}").replace("-", "")

@@ -30,13 +30,13 @@ def respell_value(checked: cel.Checked) -> cel.Checked:
 
 class _Rewriter:
     def __init__(self) -> None:
-        self._from_args: set[str | int] = {"args"}  # and the comprehensions' variables that range over arguments
+        self._variables: set[int] = set()  # those of comprehensions that range over values with a format
+        self._has_format: dict[Typed, bool] = {}
         self._done: dict[Typed, Typed] = {}  # a variable's tree is shared by its uses, and must stay so
 
     def rewrite(self, node: Typed) -> Typed:
         if node not in self._done:
-            if node.kind == "loop" and node.args[0].free & self._from_args:
-                self._from_args.update(node.value[1])
+            self._may_have_format(node)  # this notes a comprehension's variables before its body is rewritten
             args = tuple(map(self.rewrite, node.args))
             if self._compares_argument(node):
                 first = _keys if node.kind == "index" else _whole
@@ -47,7 +47,31 @@ class _Rewriter:
     def _compares_argument(self, node: Typed) -> bool:
         compares = node.kind in ("==", "in", "index") or (node.kind, node.value) == ("call", "cameFrom")
         unknowns = sum(arg.kind != "const" for arg in node.args)
-        return compares and unknowns > 1 and bool(node.free & self._from_args) and node.free != {"args"}
+        return compares and unknowns > 1 and any(map(self._may_have_format, node.args))
+
+    def _may_have_format(self, node: Typed) -> bool:
+        """Return whether a value may hold, or be computed from, an argument that has a canonical form."""
+        if node not in self._has_format:
+            self._has_format[node] = self._find_format(node)
+        return self._has_format[node]
+
+    def _find_format(self, node: Typed) -> bool:
+        match node.kind:
+            case "name":
+                return bool(node.value == "args")
+            case "local":
+                return node.value in self._variables
+            case "select" | "index":
+                return self._may_have_format(node.args[0]) and not _is_free_text(node)
+            case "loop" if self._may_have_format(node.args[0]):
+                self._variables.update(node.value[1])
+        return any(map(self._may_have_format, node.args))
+
+
+def _is_free_text(node: Typed) -> bool:
+    """Return whether this is an argument whose schema says only `string`, or a list of such strings."""
+    text_type = node.type.item if node.type.kinds == {"list"} else node.type
+    return node.kind == "select" and bool(node.argument) and text_type is cel.STRING
 
 
 def _with_args(node: Typed, args: tuple[Typed, ...]) -> Typed:

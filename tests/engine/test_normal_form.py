@@ -37,6 +37,45 @@ def test_facts_and_state_match_an_argument_however_either_is_spelled(local, sent
     assert session.decide("cancel", {"order": LOWER.replace("6", "7")}).effect == "allow"
 
 
+@pytest.mark.parametrize(
+    ("format", "sent", "known"),
+    [
+        ("uuid", LOWER, f"{{{UPPER}}}"),
+        ("uuid", UPPER, f"urn:uuid:{LOWER}"),
+        ("ipv6", "2001:db8::1", "2001:0DB8:0:0:0:0:0:0001"),
+        ("hostname", "db.acme.com", "DB.Acme.com"),
+    ],
+)
+@pytest.mark.parametrize(
+    "when",
+    [
+        "args.id in facts.frozen",
+        "args.id == args.note",
+        "args.either in facts.frozen",
+        "type(args.either) == string && args.either in facts.frozen",
+        "args.row.id in facts.frozen",
+    ],
+)
+def test_every_spelling_in_a_fact_or_another_argument_matches(local, when, format, sent, known):
+    rules = f"facts: {{frozen: {{type: array}}}}\ndeny: {{frozen: {{tools: act, when: {when}}}}}"
+    typed = {**TEXT, "format": format}
+    either = {"anyOf": [typed, {"const": "mine"}, {"type": "null"}]}
+    row = {"type": "object", "properties": {"id": typed}, "required": ["id"]}
+    args = {"id": sent, "note": known, "either": sent, "row": {"id": sent}}
+    act = tool("act", list(args), id=typed, note=TEXT, either=either, row=row)
+    verdicts = local.session(rules, facts={"frozen": [known]}, tools=[act]).explain("act", args).verdicts
+    assert {verdict.result for verdict in verdicts} == {"matches"}
+
+
+def test_a_host_name_that_looks_like_a_uuid_does_not_hide_it(local):
+    rules = "facts: {frozen: {type: array}}\ndeny: {frozen: {tools: act, when: args.id in facts.frozen}}"
+    act = tool("act", ["host", "id"], host={**TEXT, "format": "hostname"}, id={**TEXT, "format": "uuid"})
+    bare = UPPER.replace("-", "")
+    session = local.session(rules, facts={"frozen": [bare]}, tools=[act])
+    for args in ({"host": bare, "id": LOWER}, {"id": LOWER, "host": bare}):
+        assert session.decide("act", args).rule == "deny.frozen"
+
+
 def test_a_user_or_an_approver_matches_an_address_however_its_domain_is_spelled(local):
     rules = "deny: {self: {tools: send, when: args.to == session.user}}\n"
     engine = local.load(rules + "approve: {other: {tools: send, by: approver.id != args.to}}", tools=TYPED)
@@ -56,6 +95,9 @@ def test_a_user_or_an_approver_matches_an_address_however_its_domain_is_spelled(
         "[facts.env].exists(env, env != args.host + '.' && env == 'PROD')",
         "facts.env == args.name",
         "args.name.startsWith(facts.env)",
+        "args.name != facts.env.lowerAscii()",
+        "[args.name].all(name, !(name in [facts.env.lowerAscii()]))",
+        "facts.envs[args.host] != facts.env.lowerAscii()",
     ],
 )
 def test_an_argument_cannot_change_how_other_data_compares(local, when):
