@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 from policyengine.catalog.spelling import Spelling
+from policyengine.dispatch.state import StateMap
 
 
 class Respeller:
@@ -42,6 +43,10 @@ class Respeller:
             return {self(key): item for key, item in container.items()}
         return _LazyMap(container, self, lambda item: item) if isinstance(container, Mapping) else container
 
+    def has_format(self, key: Any) -> bool:
+        """Return whether a key is one of the call's values that can be spelled in several ways."""
+        return isinstance(key, str) and key in self._variants
+
     def variants(self, key: Any) -> list[Any]:
         """Return the spellings under which a stored map or set may hold a key."""
         return list(dict.fromkeys(self._variants.get(key, [key]))) if isinstance(key, str) else [key]
@@ -70,17 +75,23 @@ class _LazyMap(Mapping[Any, Any]):
         self._respell_value = respell_value
 
     def __getitem__(self, key: Any) -> Any:
-        stored = next((variant for variant in self._respell.variants(key) if variant in self._entries), key)
+        stored = next((spelling for spelling in self._spellings(key) if spelling in self._entries), key)
         return self._respell_value(self._entries[stored])
 
     def __contains__(self, key: object) -> bool:
-        return any(variant in self._entries for variant in self._respell.variants(key))
+        return any(spelling in self._entries for spelling in self._spellings(key))
 
     def __iter__(self) -> Iterator[Any]:
         return map(self._respell, self._entries)
 
     def __len__(self) -> int:
         return len(self._entries)
+
+    def _spellings(self, key: Any) -> Iterator[Any]:
+        """Yield the likely spellings of a key first, since finding the others reads the whole map."""
+        yield from self._respell.variants(key)
+        if isinstance(self._entries, StateMap) and self._respell.has_format(key):
+            yield from (stored for stored in self._entries.stored_keys() if self._respell(stored) == key)
 
 
 def _fold(text: str) -> str:

@@ -80,6 +80,7 @@ class StateView:
         self._records: dict[Place, StateRecord] = {}
         self._values: dict[Place, Any] = {}
         self._maps: dict[str, dict[TypedKey, Any]] = {}  # those that have been read whole
+        self._stored_keys: dict[str, list[Any]] = {}
         self._sizes: dict[str, int] = {}
         self.wait: Wait | None = None  # what stopped a read, so that the call must wait and be judged again
         self.found_in_doubt: list[str] = []  # the names that could not be read for that reason
@@ -137,6 +138,13 @@ class StateView:
             self._maps[name] = {(type(key), key): value for key, value in entries if value is not None}
         return [key for _, key in self._maps[name]]
 
+    def stored_keys(self, name: str) -> list[Any]:
+        """Like `keys_of`, but whether or not any entry is in doubt."""
+        if name not in self._stored_keys:
+            entries = (self._records[name, slot].entry for slot in sorted(self._fetch(name, None) - {WHOLE_MAP, ""}))
+            self._stored_keys[name] = [key for key, _ in decode("[" + ",".join(entries) + "]")]
+        return self._stored_keys[name]
+
     def size_of(self, name: str) -> int:
         """Count a map's entries, without reading them unless some may be in doubt."""
         if name not in self._sizes:
@@ -190,7 +198,7 @@ class _Layer(_Entries):
         self._state = state
         self._policy = policy
         self._layer = layer
-        self._maps: dict[str, _Map] = {}
+        self._maps: dict[str, StateMap] = {}
 
     def _read(self, key: Any) -> Any:
         if not isinstance(key, str):
@@ -201,7 +209,7 @@ class _Layer(_Entries):
         if name not in self._policy.state or not self._owns(name):
             return None
         if self._policy.state[name]:
-            return self._maps.setdefault(key, _Map(self._state, name))
+            return self._maps.setdefault(key, StateMap(self._state, name))
         return self._state.value((name, ""))
 
     def __iter__(self) -> Iterator[str]:
@@ -216,13 +224,19 @@ class _Layer(_Entries):
         return (base if slash and base in self._policy.base_facts else "") == self._layer
 
 
-class _Map(_Entries):
+class StateMap(_Entries):
+    """One name under `state` that has keys."""
+
     def __init__(self, state: StateView, name: str) -> None:
         self._state = state
         self._name = name
 
     def _read(self, key: Any) -> Any:
         return self._state.value_at(self._name, key) if isinstance(key, (str, int, float)) else None
+
+    def stored_keys(self) -> list[Any]:
+        """Return every key that has a record, without reading its entry, which may be absent or in doubt."""
+        return self._state.stored_keys(self._name)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._state.keys_of(self._name))

@@ -6,7 +6,8 @@ A UUID, host name or mail domain reaches rules in lower case. A rule that compar
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from functools import partial
+from typing import Any, Literal
 
 from policyengine import cel
 from policyengine.catalog import Tool
@@ -15,6 +16,11 @@ from policyengine.policy.expression import finding_at
 
 _Path = tuple[str | None, ...]  # keys below `args`, with None for any item of a list
 _Locals = Mapping[int, _Path | None]  # comprehension variables
+_Part = Literal["whole", "end", "any"]
+
+_PARTS: dict[str, _Part] = {".endsWith": "end", ".startsWith": "any", ".contains": "any"}
+# A UUID or host name, and an IPv6 address. A format that rewrites either has no upper case anywhere.
+_UPPER_CASE_SAMPLES = ("A" * 32, "A::A")
 
 
 def unmatchable_constants(result: cel.Checked, tool: Tool) -> Iterator[Finding]:
@@ -25,33 +31,55 @@ def unmatchable_constants(result: cel.Checked, tool: Tool) -> Iterator[Finding]:
     if not comparisons or tool.canonical is None:
         return
     compared = {text for _, constant, _ in comparisons for text in _texts(constant)}
-    for path, constant, is_suffix in comparisons:
+    for path, constant, part in comparisons:
         for text in _texts(constant):
-            prefix = ""
-            if is_suffix:  # complete it to a mail address
-                prefix = "a" if "@" in text else "a@a"
-            canonical = _respell(tool.canonical, path, prefix + text).removeprefix(prefix)
+            canonical = _respell_part(partial(_respell, tool.canonical, path), text, part)
             if canonical not in compared:
                 message = f"rules see this argument of `{tool.name}` in canonical form, so it never matches `{text}`"
                 yield finding_at(constant, "never-equal", message, f"write `{canonical}`")
                 break
 
 
-def _comparisons(node: cel.Node, bound: _Locals) -> Iterator[tuple[_Path, cel.Node, bool]]:
-    """Yield each argument path with a constant that it is compared with, and whether that is only a suffix."""
-    is_suffix = node.kind == "call" and node.value == ".endsWith"
-    if node.kind in ("==", "in") or is_suffix:
-        left, right = node.args
-        if _texts(right) and (path := _path(left, bound)):
-            yield path, right, is_suffix
-        elif _texts(left) and not is_suffix and (path := _path(right, bound)):
-            yield (*path, None) if node.kind == "in" else path, left, False
+def _respell_part(respell: Callable[[str], str], text: str, part: _Part) -> str:
+    """Return how the canonical form spells a text that stands for one part of a value."""
+    if part == "whole":
+        return respell(text)
+    if any(respell(sample) != sample for sample in _UPPER_CASE_SAMPLES):
+        return text.lower() if text.isascii() else text
+    if "@" in text:
+        return respell(f"a{text}").removeprefix("a")
+    return respell(f"a@a{text}").removeprefix("a@a") if part == "end" else text  # only a mail domain is in lower case
+
+
+def _comparisons(node: cel.Node, bound: _Locals) -> Iterator[tuple[_Path, cel.Node, _Part]]:
+    """Yield each argument path with a constant that it is compared with, and the part that the constant stands for."""
+    if node.kind == "call" and node.value in _PARTS and len(node.args) == 2:
+        if _texts(node.args[1]) and (path := _path(node.args[0], bound)):
+            yield path, node.args[1], _PARTS[node.value]
+    elif node.kind in ("==", "in", "index"):
+        for value, constant in (node.args, node.args[::-1]):
+            is_field_name = node.kind == "index" and constant is node.args[1]
+            if is_field_name or not _texts(constant):
+                continue
+            if path := _path(value, bound):
+                is_list = value is node.args[1] if node.kind == "in" else isinstance(constant.value, list)
+                yield (*path, None) if is_list else path, constant, "whole"
+            elif (address := _address_of_domain(value)) and (path := _path(address, bound)):
+                yield path, constant, "end"
     elif node.kind == "loop":
         _, variables = node.value
         container = _path(node.args[0], bound)
         bound = {**bound, variables[-1]: (*container, None) if container else None}
     for operand in node.args:
         yield from _comparisons(operand, bound)
+
+
+def _address_of_domain(node: cel.Node) -> cel.Node | None:
+    """Return `address`, if the node is `address.split('@')[1]`."""
+    if node.kind != "index" or (node.args[1].kind, node.args[1].value) != ("const", 1):
+        return None
+    split = node.args[0]
+    return split.args[0] if (split.kind, split.value) == ("call", ".split") and _texts(split.args[1]) == ["@"] else None
 
 
 def _path(node: cel.Node, bound: _Locals) -> _Path | None:

@@ -6,6 +6,7 @@ import pytest
 
 from policyengine import SessionError
 from tests.engine.host import TOOLS, in_processes, in_threads
+from tests.engine.test_store import connect
 
 KEYED = "idempotency: {once: {tools: refund, key: args.order, inject: key}}\n"
 CAPPED = "limits: {cap: {tools: refund, amount: args.amount, max: 10, count: effects}}\n"
@@ -45,10 +46,10 @@ def test_a_ticket_starts_a_call_once_and_then_reports_on_it(host):
 
 
 def test_a_ticket_that_cannot_be_looked_up_says_that_its_call_may_have_run(host):
-    engine = host.load("")
-    session = engine.session(user="ana")
+    session = host.session("")
     session.begin("send", ticket="t")
-    engine.close()
+    with connect(host.store) as connection:
+        connection.execute("DROP TABLE pe_calls")
     retry = session.begin("send", ticket="t")
     assert retry.errored and "may have run" in retry.text
 

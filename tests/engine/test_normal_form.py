@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 from pydantic import BaseModel
 
-from tests.engine.host import NUMBER, TEXT, tool
+from tests.engine.host import NUMBER, TEXT, raising, tool
 
 LOWER = "6f1c0a52-9d3b-4e7a-8c21-abcdef012345"
 UPPER = LOWER.upper()
@@ -109,6 +109,20 @@ def test_an_argument_cannot_change_how_other_data_compares(local, when):
     session = local.load(rules, tools=[ping]).session(user="PROD", facts={"env": "PROD", "envs": {"Prod": "PROD"}})
     verdicts = session.explain("ping", {"host": "prod", "name": "PROD"}).verdicts
     assert {verdict.result for verdict in verdicts} == {"matches"}
+
+
+def test_a_state_key_is_found_in_any_spelling_while_another_entry_is_in_doubt(host):
+    rules = """
+        state: {banned: {tools: ban, key: args.name, value: result}}
+        deny: {banned: {tools: ping, when: args.host in state.banned}}
+    """
+    tools = [tool("ban", ["name"], name=TEXT), tool("ping", ["host"], host={**TEXT, "format": "hostname"})]
+    session = host.session(rules, tools=tools)
+    session.call("ban", {"name": "DB.Corp.com"}, handler=lambda name: True)
+    session.call("ban", {"name": "other"}, handler=raising(TimeoutError()))
+    names = ["db.corp.com", "Db.corp.COM", "web.corp.com"]
+    outcomes = [session.call("ping", {"host": name}, handler=lambda host: "Up.") for name in names]
+    assert [(outcome.status, outcome.errored) for outcome in outcomes] == [("denied", False)] * 2 + [("ok", False)]
 
 
 def test_what_a_result_spells_another_way_is_found_by_a_later_argument(local):

@@ -81,6 +81,12 @@ SEND = tool("send", id={"type": "string", "format": "uuid"}, to=EMAIL, cc={"type
         ("args.to in ['a@b.org', '%s']", "Ana@Example.com", "Ana@example.com"),
         ("args.to.endsWith('%s')", "@Example.com", "@example.com"),
         ("args.to.endsWith('%s')", ".Example.com", ".example.com"),
+        ("args.id.startsWith('%s')", "A1B2", "a1b2"),
+        ("args.id.endsWith('%s')", "A1B2", "a1b2"),
+        ("args.to.contains('%s')", "@Example.", "@example."),
+        ("args.to.split('@')[1] == '%s'", "Example.com", "example.com"),
+        ("{'%s': true}[args.id]", ID.upper(), ID),
+        ("args.cc == ['%s']", "ana@Example.com", "ana@example.com"),
         ("'%s' in args.cc", "ana@Example.com", "ana@example.com"),
         ("args.cc.exists(address, address == '%s')", "ana@Example.com", "ana@example.com"),
     ],
@@ -94,6 +100,11 @@ def test_a_constant_in_a_spelling_that_rules_never_see_is_an_error(when, wrong, 
     assert [(finding.code, finding.hint) for finding in caught.value.findings] == [("never-equal", f"write `{right}`")]
     assert policy(when % right).tools
     assert policy(f"{when % wrong} || {when % right}").tools
+
+
+def test_the_name_in_a_mail_address_keeps_its_case(write):
+    when = "args.to.startsWith('Ana@') || args.to.contains('Ana') || args.to.split('@')[0] == 'Ana'"
+    assert load(write(f'deny:\n  a: {{tools: send, when: "{when}"}}'), [SEND]).tools
 
 
 def test_a_new_format_that_would_switch_a_rule_off_quarantines_the_tool(write):
