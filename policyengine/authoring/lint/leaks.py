@@ -18,7 +18,7 @@ def dropped_values(checked: CheckedDocument) -> Iterator[Finding]:
     for capture in checked.document.rules["state"]:
         for rule in checked.document.rules["results"]:
             if _may_keep(checked, capture, rule):
-                removed_by[capture["into"] or capture.id] = rule
+                removed_by[capture.into] = rule
     if not removed_by:
         return
     for rule in checked.coverage:
@@ -47,7 +47,7 @@ def taint_flags(checked: CheckedDocument) -> Iterator[Finding]:
     rules = [rule for section in ("deny", "approve") for rule in checked.document.rules[section] if rule["when"]]
     for rule in rules:
         restricting = set(_restricting_state(checked.check_alone(rule["when"]).tree))
-        for flag in [flag for flag in flags if (flag["into"] or flag.id) in restricting]:
+        for flag in [flag for flag in flags if flag.into in restricting]:
             flags.remove(flag)
             message = f"`{rule.name}` relies on `{flag.name}`, which a call that fails does not set, whatever it shows"
             yield flag.key.warning("taint-flag", message, "make it a rule under `labels`, which marks before the call")

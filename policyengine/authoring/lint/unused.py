@@ -31,7 +31,7 @@ def labels_and_sources(checked: CheckedDocument) -> Iterator[Finding]:
     """Warn of labels and sources that no rule reads."""
     rules = checked.document.rules
     for rule in rules["sources"]:
-        name = rule["into"] or rule.id
+        name = rule.into
         if f"sources.{name}" not in checked.reads:
             yield rule.key.warning("unused", f"no `cameFrom` names the source `{name}`", "use it, or remove the rule")
     if not rules["labels"]:
