@@ -108,11 +108,11 @@ class Meter:
             self.spend(len(text) // BUILT_PER_STEP)
         return text
 
-    def once(self, slot: Hashable, compute: Callable[[], Any]) -> Any:
+    def once(self, slot: Hashable, compute: Callable[..., Any], *args: Any) -> Any:
         """Compute a value once in this evaluation, and return it or raise its error on every call."""
         if slot not in self.cache:
             try:
-                self.cache[slot] = compute(), None
+                self.cache[slot] = compute(*args), None
             except Exception as failure:
                 self.cache[slot] = None, failure
         value, error = self.cache[slot]

@@ -19,7 +19,7 @@ from policyengine.cel.cost import CONSTANT, Meter
 from policyengine.cel.errors import CelError, CostError
 from policyengine.cel.functions import FUNCTIONS, Function
 from policyengine.cel.spans import quoted
-from policyengine.cel.tree import NOTHING, Node, Path, Typed, walk
+from policyengine.cel.tree import NOTHING, Node, Path, Typed
 from policyengine.cel.types import DYN
 from policyengine.cel.verify import verify, verify_contents
 
@@ -115,21 +115,20 @@ class _Lowering:
         self.strict = strict
         self.globals: dict[str, Any] = {"__builtins__": {}, "Exception": Exception}
         self.loops = 0
-        self.slots: dict[Any, int] = {}
+        self.parts: dict[Any, ast.FunctionDef] = {}  # the functions that `once` has defined
         self.shared: set[Node] = set()  # comprehensions in variables that are used more than once
         self.over_constants: frozenset[int] = frozenset()  # comprehensions' variables that range over constants
         self.metered = False
 
     def program(self, tree: Typed, boolean: bool, new_meter: Callable[[], Meter], recover: Any) -> Program:
-        uses = Counter(node for node in walk(tree) if node.kind == "loop")
-        self.shared = {node for node, count in uses.items() if count > 1}
+        self.shared = _shared_loops(tree)
         result = ast.Return(self.condition(tree) if boolean else self.whole(tree), **_AT)
         body: list[ast.stmt] = [ast.Try([result], [_HANDLER], [], [], **_AT)]
         if self.metered:
             body.insert(0, ast.Assign([_name("meter", _STORE)], self.call(new_meter), **_AT))
         function = ast.FunctionDef("program", _PARAMETERS, body, [], **_AT)
         self.globals["recover"] = recover
-        exec(compile(ast.Module([function], []), "<cel>", "exec"), self.globals)
+        exec(compile(ast.Module([*self.parts.values(), function], []), "<cel>", "exec"), self.globals)
         return self.globals.pop("program")  # type: ignore[no-any-return]
 
     def constant(self, value: Any) -> ast.expr:
@@ -200,11 +199,13 @@ class _Lowering:
 
     def once(self, key: Any, lower: Callable[[], ast.expr]) -> ast.expr:
         """Do work at most once in an evaluation, however many iterations of a loop or uses of a variable need it."""
-        loops, self.loops = self.loops, 0
-        body = lower()
-        self.loops = loops
-        slot = self.slots.setdefault(key, len(self.slots))
-        return self.call(Meter.once, self.meter(), self.constant(slot), _thunk(body))
+        if key not in self.parts:
+            loops, self.loops = self.loops, 0
+            body: list[ast.stmt] = [ast.Return(lower(), **_AT)]
+            self.loops = loops
+            self.parts[key] = ast.FunctionDef(f"f{len(self.parts)}", _parameters("names", "meter"), body, [], **_AT)
+        name = self.parts[key].name
+        return self.call(Meter.once, self.meter(), self.constant(name), _name(name), _NAMES, _METER)
 
     def condition(self, node: Typed) -> ast.expr:
         return self.visit(node) if node.has_kind(_BOOL) else self.call(runtime.as_bool, self.visit(node))
@@ -328,6 +329,18 @@ class _Lowering:
         if builds and not parts[-1].has_kind(_FIXED_SIZE):
             built = self.call(Meter.charge_size, _METER, built)
         return self.call(runtime.merge_maps, built) if macro == "transformMapEntry" else built
+
+
+def _shared_loops(tree: Typed) -> set[Node]:
+    """Return the comprehensions that a tree reaches in more than one way, through the uses of a variable."""
+    uses: Counter[Node] = Counter()
+    pending: list[Node] = [tree]
+    while pending:
+        node = pending.pop()
+        uses[node] += 1
+        if uses[node] <= 2:  # a third visit could add nothing
+            pending += node.args
+    return {node for node, count in uses.items() if count > 1 and node.kind == "loop"}
 
 
 def _is_invariant(node: Typed) -> bool:

@@ -52,7 +52,7 @@ def matches_data(meter: Meter, text: Any, pattern: Any) -> Any:
     if not (isinstance(text, str) and isinstance(pattern, str)):
         return FUNCTIONS["matches"].call(text, pattern)
     try:
-        compiled = meter.once(("pattern", pattern), partial(_compile_metered, meter, pattern))
+        compiled = meter.once(("pattern", pattern), _compile_metered, meter, pattern)
         data = text.encode()
     except UnicodeEncodeError as error:
         raise CelError(f"`matches` failed: {error}") from None
