@@ -116,11 +116,15 @@ class Document(Struct, frozen=True, eq=False, dict=True):
 
     def rule_digest(self, rule: ParsedRule, reads: Collection[str]) -> str:
         """Hash a rule with the declarations that it reads."""
+        return _hash([rule.node.plain(), *self.declarations(reads)])
+
+    def declarations(self, reads: Collection[str]) -> list[dict[str, Any]]:
+        """Return the constants, the variables and the facts among these paths, as they are written."""
         symbols = self.symbols
         constants = {name: value for name, value in symbols.constants.items() if name in reads}
         variables = {name: variable.text for name, variable in symbols.variables.items() if name in reads}
         facts = {name: self.groups["facts"][name].node.plain() for name in self.facts_in(reads)}
-        return _hash([rule.node.plain(), constants, variables, facts])
+        return [constants, variables, facts]
 
     def facts_in(self, reads: Collection[str]) -> frozenset[str]:
         """Return the declared facts among the paths that an expression reads."""

@@ -101,6 +101,9 @@ def test_a_wider_bound_on_a_bases_parameter_fails_the_check(cli, tmp_path):
     assert cli("diff", new, old)[0] == 0
 
 
+COUNTED = "limits: {once: {tools: pay, max: 1, count: effects}}\n"
+
+
 def write_base(write, rules, default=5):
     parameters = f"parameters: {{cap: {{type: integer, default: {default}, minimum: 0, maximum: 99}}}}"
     return write(f"{parameters}\n{rules}", head="name: security\nbase: true")
@@ -117,10 +120,37 @@ def write_base(write, rules, default=5):
             f"variables: {{most: '5'}}\n{denying('args.x > most')}",
         ),
         ("deny: {rule: {tools: '*pay*'}}", "deny: {rule: {tools: pay}}"),
+        ("deny: {rule: {tools: '*pay*'}}", "deny: {renamed: {tools: pay}}"),
+        ("deny: {wide: {tools: '*pay*'}, rule: {tools: pay}}", "deny: {rule: {tools: pay}}"),
+        ("deny: {rule: {tools: '*pay*'}}", "deny: {rule: {tools: '*pay*', when: tool.name != 'repay'}}"),
+        (
+            "categories: {money: {tools: '*pay*'}}\ndeny: {rule: {tools: money}}",
+            "categories: {money: {tools: '*pay*', when: tool.name != 'repay'}}\ndeny: {rule: {tools: money}}",
+        ),
+        (
+            "deny: {rule: {tools: '*pay*'}}",
+            "deny: {rule: {tools: '*pay*'}}\n"
+            "exceptions: {e: {rule: deny.rule, when: tool.name == 'repay', until: 2099-01-01, reason: r}}",
+        ),
+        tuple(f"deny: {{all: {{tools: pay}}, rule: {{tools: '*pay*', when: args.x > {most}}}}}" for most in (1, 9)),
+        (COUNTED, COUNTED + "failures: {free: {tools: pay, when: cap > 50}}"),
     ],
 )
 def test_a_change_to_a_base_that_only_an_extender_would_notice_is_not_compared(cli, write, old, new):
     assert "not_compared: pay" in cli("diff", write_base(write, old), write_base(write, new))[1]
+
+
+def test_a_base_may_rename_a_rule_or_add_one_that_restricts(cli, write):
+    old = write_base(write, "deny: {rule: {tools: '*pay*', when: args.x > 1}}")
+    new = write_base(write, "deny: {renamed: {tools: '*pay*', when: args.x > 1}, more: {tools: '*', when: cap > 50}}")
+    assert cli("diff", old, new)[0] == 0
+
+
+def test_a_default_that_another_parameter_hides_is_not_compared(cli, write):
+    rules = "parameters: {enforce: {type: boolean, default: false}, cap: {type: integer, default: %d}}\n"
+    rules += denying("enforce && args.x > cap")
+    old, new = (write(rules % cap, head="name: security\nbase: true") for cap in (5, 50))
+    assert "not_compared: pay" in cli("diff", old, new)[1]
 
 
 def test_a_lower_default_in_a_base_is_proved_and_a_higher_one_is_looser(cli, write):

@@ -22,6 +22,7 @@ from policyengine.policy.checked import EVERY_NAME, CheckedDocument
 from policyengine.policy.expression import Expression
 from policyengine.policy.link import Document
 from policyengine.policy.parse import ParsedRule
+from policyengine.policy.sections import ONLY_RESTRICT
 
 
 class _Side(NamedTuple):
@@ -33,31 +34,102 @@ class _Side(NamedTuple):
 
 def base_changes(old: CheckedDocument, new: CheckedDocument, start: datetime) -> Iterator[str]:
     """Describe each change that may permit more in a policy that extends the base."""
-    yield from _widened_parameters(old.document, new.document)
-    current = {rule.name: rule for rule in new.document.all_rules()}
-    for before in old.document.all_rules():
-        after = current.get(before.name)
-        if after and _covers_fewer_tools(before, after):
-            yield f"{before.name} changed in `tools`, which may match other tools in the policies that extend it"
-        if before.section == "exceptions":  # these are compared with their rule
+    yield from _parameter_changes(old.document, new.document)
+    previous, current = (
+        {rule.name: _Side(layer, rule) for rule in layer.document.all_rules() if rule.section != "defer"}
+        for layer in (old, new)
+    )
+    for name in dict.fromkeys([*previous, *current]):
+        before, after = previous.get(name), current.get(name)
+        if _may_loosen_other_tools(before, after, list(current.values()), start):
+            yield f"{name} changed, and may match other tools in the policies that extend it"
+        sides = [side for side in (before, after) if side]
+        section = sides[0].rule.section
+        if section == "exceptions":  # these are compared with their rule
             continue
-        parameters = parameters_read(old, before) | (parameters_read(new, after) if after else set())
-        if parameters and not (after and _is_as_strict(_Side(old, before), _Side(new, after), start)):
-            names = listing(sorted(parameters))
-            yield f"{before.name} changed, and may permit more at another value of {names}"
+        parameters = {parameter for side in sides for parameter in parameters_read(*side)}
+        if parameters and not (after and (_is_as_strict(before, after, start) if before else section in ONLY_RESTRICT)):
+            yield f"{name} changed, and may permit more at another value of {listing(sorted(parameters))}"
 
 
-def _widened_parameters(old: Document, new: Document) -> Iterator[str]:
+def _parameter_changes(old: Document, new: Document) -> Iterator[str]:
     for name, definition in new.groups["parameters"].items():
         before = old.groups["parameters"].get(name)
         if before is None or not is_tightening(before.value.schema, definition.value.schema):
             yield f"`parameters.{name}` accepts values that it did not"
+            continue
+        defaults = [value_signature(each.node.plain().get("default")) for each in (before, definition)]
+        values = [value_signature(document.parameters.get(name)) for document in (old, new)]
+        if defaults[0] != defaults[1] and (len(new.groups["parameters"]) > 1 or values != defaults):
+            yield f"the default of `parameters.{name}` changed, which other values of the parameters may hide"
 
 
-def _covers_fewer_tools(old: ParsedRule, new: ParsedRule) -> bool:
-    """Return whether a rule lost a name or glob, or an exception gained one."""
-    narrow, wide = (new, old) if old.section == "exceptions" else (old, new)
-    return "*" not in _selectors(wide) and not _selectors(narrow) <= _selectors(wide)
+def _may_loosen_other_tools(before: _Side | None, after: _Side | None, current: list[_Side], start: datetime) -> bool:
+    """Return whether a rule that was added, edited or removed may permit more to a tool that is not in the sample."""
+    if before and after and _digest(*before) == _digest(*after):
+        return False
+    if before is None:
+        assert after
+        return _reaches_other_tools(after) and not _only_restricts(after)
+    if after is None:
+        is_renamed = any(_is_same(before, each) for each in current)
+        return _reaches_other_tools(before) and before.rule.section != "exceptions" and not is_renamed
+    if not (_reaches_other_tools(before) or _reaches_other_tools(after)):
+        return False
+    if any(path.partition(".")[0] == "tool" for side in (before, after) for path in _reads(*side)):
+        return True
+    if _selectors(before.rule) != _selectors(after.rule):
+        if before.rule.section == "exceptions":
+            return not _covers(before.rule, after.rule) or not _differs_only_in_tools(before, after)
+        if not (_only_restricts(after) and _covers(after.rule, before.rule)):
+            return True
+    if _differs_only_in_tools(before, after):
+        return False
+    if before.rule.section in ("deny", "approve"):  # another rule may hide the change from every sample tool
+        return not _is_as_strict(before, after, start)
+    return before.rule.section == "exceptions" or not before.layer.coverage[before.rule].live
+
+
+def _differs_only_in_tools(old: _Side, new: _Side) -> bool:
+    def fields(side: _Side) -> Hashable:
+        written = side.rule.node.plain()
+        kept = {name: value for name, value in written.items() if name not in ("tools", "description", "reason")}
+        return value_signature(kept), value_signature(side.layer.document.declarations(_declared_reads(*side)))
+
+    return fields(old) == fields(new)
+
+
+def _reaches_other_tools(side: _Side) -> bool:
+    """Return whether a rule may cover a tool that the base's catalog lacks. An exception is limited to its rule's."""
+    layer, rule = side
+    if _selectors(rule) <= layer.tools.definitions.keys():
+        return False
+    if rule.section != "exceptions":
+        return True
+    return all(
+        _reaches_other_tools(_Side(layer, each)) for each in layer.document.all_rules() if each.name == rule["rule"]
+    )
+
+
+def _only_restricts(side: _Side) -> bool:
+    """Return whether covering one more tool can only restrict it. For a category, that depends on who names it."""
+    layer, rule = side
+    if rule.section != "categories":
+        return rule.section in ONLY_RESTRICT
+    users = [each for each in layer.document.all_rules() if each is not rule and rule.id in _selectors(each)]
+    return all(each.section in ONLY_RESTRICT for each in users)
+
+
+def _is_same(old: _Side, new: _Side) -> bool:
+    """Return whether two rules differ only in name, and the new one has no exception."""
+    has_exceptions = bool(_exceptions(*new))
+    return (
+        old.rule.section == new.rule.section != "categories" and _digest(*old) == _digest(*new) and not has_exceptions
+    )
+
+
+def _covers(wide: ParsedRule, narrow: ParsedRule) -> bool:
+    return "*" in _selectors(wide) or _selectors(narrow) <= _selectors(wide)
 
 
 def _selectors(rule: ParsedRule) -> set[str]:
@@ -81,7 +153,11 @@ def parameters_read(layer: CheckedDocument, rule: ParsedRule) -> set[str]:
 
 def _digest(layer: CheckedDocument, rule: ParsedRule) -> str:
     """Hash a rule as it is written, with all that it reads but the parameters' values."""
-    return layer.document.rule_digest(rule, _reads(layer, rule) - layer.document.parameters.keys())
+    return layer.document.rule_digest(rule, _declared_reads(layer, rule))
+
+
+def _declared_reads(layer: CheckedDocument, rule: ParsedRule) -> set[str]:
+    return _reads(layer, rule) - layer.document.parameters.keys()
 
 
 def _is_as_strict(old: _Side, new: _Side, start: datetime) -> bool:
