@@ -12,7 +12,7 @@ import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 ANY = {"type": "object", "additionalProperties": True}
-NAMES = ["reply", "line", "order", "big", "deep", "noise", "poll"]
+NAMES = ["reply", "line", "order", "big", "deep", "noise", "poll", "exit"]
 
 
 def nested(depth, opening='{"a":', closing="}"):
@@ -42,6 +42,8 @@ def call(params):
             return json.dumps({"content": [{"type": "text", "text": "x" * arguments["size"]}]})
         case "deep":
             return f'{{"content": [], "structuredContent": {nested(arguments["depth"])}}}'
+        case "exit":
+            sys.exit(1)
         case "noise":
             for _ in range(5000):
                 print("a log line on stdout", flush=True)
@@ -100,12 +102,16 @@ class HttpServer(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.sessions = set()
         self.unknown_session_status = 404
-        self.next_status = None  # for the next call
+        self.next_status = None  # for the next call; "drop" closes its connection instead
+        self.failed_listings = None  # a number makes listings fail, and counts them
+        self.gate = threading.Event()  # a call with the argument `wait` waits for it
+        self.waiting = 0
         self.orders = 0
         self.events = queue.Queue()
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def server_close(self):
+        self.gate.set()
         self.events.put(None)
         self.shutdown()
         super().server_close()
@@ -147,11 +153,19 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(server.unknown_session_status, json.dumps(error))
         if "id" not in request:
             return self.reply(202)
+        if request["method"] == "tools/list" and server.failed_listings is not None:
+            server.failed_listings += 1
+            return self.reply(503)
         if request["method"] == "tools/call":
             status, server.next_status = server.next_status, None
+            if status == "drop":
+                return None
             if status:
                 return self.reply(status, "<html>", "text/html", Retry_After="7")
             server.orders += request["params"]["name"] == "order"
+            if request["params"]["arguments"].get("wait"):
+                server.waiting += 1
+                server.gate.wait()
         response = answer(request)
         data = "".join(f"data: {line}\r\n" for line in response.split("\n"))
         event = f"event: message\r\n{data}\r\n"

@@ -50,6 +50,10 @@ def test_blocks_pasted_from_clients_load(tmp_path, caplog):
         ("{type: http, command: npx}", "needs `url`"),
         ("{type: websocket, url: 'ws://a.example'}", "'stdio', 'http' or 'sse'"),
         ("{url: a.example/mcp}", "must begin with http"),
+        ("{url: 'http://[::1/mcp'}", "not a valid URL"),
+        ("{url: 'http://localhost:PORT/mcp'}", "not a valid URL"),
+        ("{url: 'http://localhost:87500/mcp'}", "not a valid URL"),
+        ("{url: 'https:///mcp'}", "not a valid URL"),
         ("{command: npx, args: -y server}", "valid list"),
         (
             "{command: npx, env: {KEY: '${NO_SUCH_KEY}'}}",

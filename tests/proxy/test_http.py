@@ -213,3 +213,9 @@ async def test_memory_holds_only_recent_sessions_and_the_store_holds_the_rest(tm
             assert await open_session("busy") is busy
         again = await open_session("first")
     assert again is not first and again.request == first.request
+
+
+def test_a_request_that_offers_to_upgrade_to_http_2_is_served(shared):
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAMAAABk"}
+    response = greet(shared.url, token(), **offer)
+    assert response.status_code == 200 and "serverInfo" in response.text

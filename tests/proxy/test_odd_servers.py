@@ -1,6 +1,8 @@
 """Servers that bend the protocol, refuse requests, restart or write too much, on every transport."""
 
 import json
+import os
+import signal
 import subprocess
 import sys
 import uuid
@@ -8,7 +10,7 @@ import uuid
 import anyio
 import pytest
 
-from tests.proxy.kit import AUTH, HERE, Deployment, running, status, text
+from tests.proxy.kit import AUTH, HERE, Deployment, eventually, running, status, text
 from tests.proxy.raw_server import HttpServer
 
 pytestmark = pytest.mark.anyio
@@ -225,6 +227,15 @@ async def test_after_a_server_error_the_call_may_have_run(remote, client, server
     assert remote.orders == before
 
 
+@pytest.mark.parametrize("server", REMOTE)
+async def test_a_broken_connection_fails_only_its_own_call(remote, proxy, client, server):
+    logged = proxy.read("stderr.txt")
+    remote.next_status = "drop"
+    assert status(await client.call_tool(f"{server}__order", new_order())) == "unknown"
+    assert text(await client.call_tool(f"{server}__order", new_order())) == "ran"
+    assert f"`{server}` is unavailable" not in proxy.read("stderr.txt").removeprefix(logged)
+
+
 @pytest.mark.parametrize("code", [400, 401, 404])
 async def test_a_restarted_server_gets_a_new_session_and_the_call_runs_once(remote, client, code):
     before = remote.orders
@@ -232,6 +243,45 @@ async def test_a_restarted_server_gets_a_new_session_and_the_call_runs_once(remo
     remote.sessions.clear()
     assert text(await client.call_tool("json__order", new_order())) == "ran"
     assert remote.orders == before + 1
+
+
+async def test_a_failed_listing_does_not_end_a_running_call(tmp_path):
+    async def order():
+        assert text(await client.call_tool("up__order", {"wait": True})) == "ran"
+
+    with (
+        HttpServer() as server,
+        Deployment(tmp_path, POLICY, {"up": {"url": f"{server.url}/json"}}, auth=AUTH).http() as proxy,
+    ):
+        async with proxy.client() as client, anyio.create_task_group() as tasks:
+            tasks.start_soon(order)
+            await eventually(lambda: server.waiting)
+            server.failed_listings = 0
+            proxy.process.send_signal(signal.SIGHUP)
+            await eventually(lambda: server.failed_listings)
+            proxy.process.send_signal(signal.SIGHUP)
+            await eventually(lambda: server.failed_listings > 1)
+            server.gate.set()
+
+
+async def test_a_server_that_crashed_on_discovery_is_not_probed_when_it_restarts(proxy, client):
+    await client.call_tool("exits__exit")
+    await eventually(lambda: "`exits` is available" in proxy.read("stderr.txt"))
+    assert proxy.read("stderr.txt").count("`exits` did not connect") == 1
+
+
+async def test_a_servers_helper_neither_hides_its_exit_nor_outlives_it(tmp_path):
+    os.mkfifo(tmp_path / "held")
+    held = os.open(tmp_path / "held", os.O_RDONLY | os.O_NONBLOCK)
+    script = 'sleep 100 3>held & exec "$0" "$@"'  # the helper shares the server's output
+    deployment = Deployment(tmp_path, POLICY, {"up": {"command": "sh", "args": ["-c", script, *command()]}})
+    async with deployment.stdio() as client:
+        assert "connection to the server `up` was lost" in text(await client.call_tool("up__exit"))
+        await eventually(lambda: "`up` is available" in deployment.read("stderr.txt"))
+        assert text(await client.call_tool("up__order", new_order())) == "ran"
+    os.set_blocking(held, True)
+    with os.fdopen(held) as pipe:
+        assert pipe.read() == ""  # it ends when no helper is left
 
 
 def test_a_server_that_refuses_the_credentials_says_so(proxy):

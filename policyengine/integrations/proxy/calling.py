@@ -8,7 +8,6 @@ from typing import Any
 import anyio
 from mcp import MCPError
 from mcp.shared.dispatcher import ProgressFnT
-from mcp.shared.exceptions import ConnectionClosedError
 
 from policyengine.integrations.proxy.compat import Json, tool_result
 from policyengine.integrations.proxy.connection import Connection
@@ -16,6 +15,7 @@ from policyengine.integrations.proxy.failures import (
     NoAnswer,
     SessionRefused,
     call_failure,
+    is_network_failure,
     session_may_be_lost,
     unavailable,
 )
@@ -68,7 +68,7 @@ async def _send(upstream: Upstream, connection: Connection, params: Json) -> Jso
         upstream.suspect_hang()
         raise NoAnswer(f"The server `{server}` gave no answer in {upstream.call_timeout:g} seconds.") from None
     except MCPError as error:
-        if isinstance(error, ConnectionClosedError) or session_may_be_lost(error):
+        if is_network_failure(error) or session_may_be_lost(error):
             upstream.refresh()
         if failure := call_failure(server, error, started="requestState" in params):
             raise failure from None

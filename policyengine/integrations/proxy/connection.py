@@ -62,9 +62,9 @@ class Connection:
         self._may_guess = one_stream  # that a response with no id answers the only call
 
     @property
-    def is_busy(self) -> bool:
-        """Whether any call is waiting for its result."""
-        return bool(self._calls)
+    def running(self) -> set[int]:
+        """The ids of the calls that are waiting for their results."""
+        return set(self._calls)
 
     @asynccontextmanager
     async def open(self, transport: AbstractAsyncContextManager[Any], *, probe: bool) -> AsyncIterator[None]:

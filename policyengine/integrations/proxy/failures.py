@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import httpx2
-from mcp import MCPError
+from mcp import MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError
 
 from policyengine.errors import ToolError
@@ -14,6 +14,10 @@ from policyengine.integrations.proxy.messages import UNREADABLE, excerpt
 
 # The code of an error that the proxy puts in the place of an HTTP failure. Its data is an `HttpFailure`.
 HTTP_FAILED = -39002
+# The codes of those that it puts in the place of a network error over SSE: before a request was sent, and after.
+_NOT_CONNECTED = -39003
+_INTERRUPTED = -39004
+_CONNECT_ERRORS = (httpx2.ConnectError, httpx2.ConnectTimeout)
 # Statuses that refuse a request before it is handled. A gateway may send 408, 409 or any 5xx after it has been.
 _REFUSALS = {400, 401, 402, 403, 404, 405, 406, 407, 410, 411, 413, 414, 415, 421, 426, 428, 429, 431}
 # The specification says 404 for a session that the server does not know. Many servers answer 400 or 401.
@@ -61,6 +65,17 @@ class HttpFailure:
         return f"{text} ({self.detail})" if self.detail else text
 
 
+def network_failure(error: httpx2.TransportError) -> types.ErrorData:
+    """Return the error that stands for a POST's network error."""
+    code = _NOT_CONNECTED if isinstance(error, _CONNECT_ERRORS) else _INTERRUPTED
+    return types.ErrorData(code=code, message=f"HTTP request failed: {type(error).__name__}")
+
+
+def is_network_failure(error: MCPError) -> bool:
+    """Return whether a request failed because a connection could not be made, or was lost."""
+    return isinstance(error, ConnectionClosedError) or error.code in (_NOT_CONNECTED, _INTERRUPTED)
+
+
 def unavailable(server: str) -> ToolError:
     """Return the error for a call that never reached its server."""
     return ToolError(f"The server `{server}` is unavailable, so nothing was run. Try again later.")
@@ -71,7 +86,7 @@ def call_failure(server: str, error: MCPError, *, started: bool) -> Exception | 
 
     Once an earlier round of the call has `started` it, no refusal proves that nothing ran.
     """
-    if isinstance(error, ConnectionClosedError):
+    if is_network_failure(error):
         if _never_arrived(error) and not started:
             return unavailable(server)
         return NoAnswer(f"The connection to the server `{server}` was lost.")
@@ -90,6 +105,11 @@ def session_may_be_lost(error: BaseException) -> bool:
     """Return whether an HTTP server may have restarted, and forgotten the session."""
     http = HttpFailure.of(error)
     return http is not None and http.session_may_be_lost
+
+
+def has_ended(error: BaseException) -> bool:
+    """Return whether the connection itself is closed. The network error of a single request has a cause."""
+    return isinstance(error, ConnectionClosedError) and error.__cause__ is None
 
 
 def is_rate_limit(error: BaseException) -> bool:
@@ -128,8 +148,10 @@ def first_error(error: BaseException) -> BaseException:
 
 def _never_arrived(error: BaseException) -> bool:
     """Return whether a request failed to connect. A GET only resumes a stream, so its POST had arrived."""
+    if isinstance(error, MCPError) and error.code == _NOT_CONNECTED:
+        return True
     cause = error.__cause__
-    return isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout) and cause.request.method == "POST"
+    return isinstance(cause, _CONNECT_ERRORS) and cause.request.method == "POST"
 
 
 def _with_advice(answer: str, status: int) -> str:

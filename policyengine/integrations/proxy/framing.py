@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Self
 
 import anyio
 from anyio.abc import ByteSendStream
@@ -71,7 +72,7 @@ class MessageWriter:
     async def aclose(self) -> None:
         """Leave the pipe open."""
 
-    async def __aenter__(self) -> MessageWriter:
+    async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:

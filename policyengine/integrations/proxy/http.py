@@ -17,6 +17,7 @@ from policyengine._json import MAX_SIZE
 from policyengine.audit import warn
 from policyengine.engine import Engine
 from policyengine.integrations import monitoring
+from policyengine.integrations.http_protocol import HttpProtocol
 from policyengine.integrations.proxy.checks import check_auth
 from policyengine.integrations.proxy.keys import LOOPBACK
 from policyengine.integrations.proxy.oauth import ScopeChallenges
@@ -56,6 +57,8 @@ class Listener:
         check_auth(engine.settings, engine.policy)
         config = uvicorn.Config(
             _with_monitoring(self._app(front), engine),
+            http=HttpProtocol,
+            ws="none",
             log_config=None,
             access_log=False,
             proxy_headers=False,  # nothing reads the caller's address

@@ -30,6 +30,8 @@ from policyengine.integrations.proxy.stderr import STDERR
 EXIT_TIMEOUT = 2.0
 # Seconds that its log is then still read, if a process that it started keeps the pipe open.
 LOG_GRACE = 0.1
+# Seconds between checks that a server is alive, and for which its output is still read once it is not.
+EXIT_POLL = 0.5
 # A longer line of a server's log is split.
 MAX_LOG_LINE = 64 * 1024
 
@@ -40,19 +42,21 @@ _PIPE_CLOSED = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 async def stdio_transport(
     command: list[str], env: dict[str, str], cwd: Path, warn: Callable[[str], None]
 ) -> AsyncIterator[Any]:
-    """Start a server and yield its message streams. On exit, stop it, with its process group if it lingers."""
+    """Start a server and yield its message streams. On exit, stop it and the rest of its process group."""
     with anyio.CancelScope(shield=True):  # cancelled halfway, it would leave a process behind
         process = await _start(command, get_default_environment() | env, cwd)
     assert process.stdin and process.stdout and process.stderr
     async with anyio.create_task_group() as tasks:
         log_scope = anyio.CancelScope(shield=True)  # what a server logs as it fails is what explains the failure
         tasks.start_soon(_relay_log, process.stderr, log_scope)
+        tasks.start_soon(_end_output_at_exit, process)
         try:
             yield _read_messages(process.stdout, warn), MessageWriter(process.stdin)
         finally:
             with anyio.CancelScope(shield=True):
                 await _stop(process)
             log_scope.deadline = anyio.current_time() + LOG_GRACE
+            tasks.cancel_scope.cancel()
 
 
 async def _start(command: list[str], env: dict[str, str], cwd: Path) -> Process:
@@ -93,9 +97,17 @@ class _PosixProcess:
         await _exited(self)
 
 
-async def _exited(process: Process | _PosixProcess) -> None:
+async def _exited(process: Process | _PosixProcess, poll: float = 0.01) -> None:
     while process.returncode is None:  # `wait` would also wait for any grandchild that holds a pipe
-        await anyio.sleep(0.01)
+        await anyio.sleep(poll)
+
+
+async def _end_output_at_exit(process: Process) -> None:
+    """Close the output of a server that has exited. A process that it started may be keeping the pipe open."""
+    assert process.stdout
+    await _exited(process, EXIT_POLL)
+    await anyio.sleep(EXIT_POLL)
+    await process.stdout.aclose()
 
 
 async def _stop(process: Process) -> None:
@@ -104,8 +116,7 @@ async def _stop(process: Process) -> None:
         with suppress(*_PIPE_CLOSED):
             await process.stdin.aclose()
         await _exited(process)
-    if process.returncode is None:
-        await _terminate(process)
+    await _terminate(process)
     with anyio.move_on_after(EXIT_TIMEOUT), suppress(*_PIPE_CLOSED):
         await process.aclose()
 
@@ -113,7 +124,7 @@ async def _stop(process: Process) -> None:
 async def _terminate(process: Process) -> None:
     if os.name == "posix":
         await terminate_posix_process_tree(process, EXIT_TIMEOUT)
-    else:
+    elif process.returncode is None:
         from mcp.os.win32.utilities import terminate_windows_process_tree
 
         await terminate_windows_process_tree(process)

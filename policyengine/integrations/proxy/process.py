@@ -34,12 +34,20 @@ WATCH_POLL = 0.25
 
 def serve(settings: Settings, *, http: bool = False) -> None:
     """Serve until the stdio client disconnects, or until SIGTERM or SIGINT. Raises `PolicyError` if it cannot start."""
+    _open_standard_streams()
     listen = _http_listener(settings) if http else lambda front, _: serve_stdio(front)
     has_uvloop = find_spec("uvloop") is not None
     try:
         anyio.run(lambda: Proxy(settings).run(listen), backend_options={"use_uvloop": has_uvloop})
     finally:
         STDERR.flush()
+
+
+def _open_standard_streams() -> None:
+    """Put the null device in place of any closed standard stream, or another file would get its descriptor."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
 
 
 def _http_listener(settings: Settings) -> Callable[[Front, Engine], Any]:

@@ -16,7 +16,7 @@ from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 from mcp.shared.message import SessionMessage
 
 from policyengine._text import printable
-from policyengine.integrations.proxy.failures import HTTP_FAILED, HttpFailure
+from policyengine.integrations.proxy.failures import HTTP_FAILED, HttpFailure, network_failure
 from policyengine.integrations.proxy.framing import MAX_MESSAGE, MessageBuffer
 from policyengine.integrations.proxy.messages import (
     UNREADABLE,
@@ -82,6 +82,18 @@ class _Client(httpx2.AsyncClient):
         self._deliver = deliver
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        try:
+            return await self._send(request, options)
+        except httpx2.TransportError as error:
+            if self._deliver is None or request.method != "POST":
+                raise
+            sent = json.loads(request.content)
+            if _is_request(sent):  # over SSE, the SDK sends nothing more once a POST has raised
+                reply = types.JSONRPCError(jsonrpc="2.0", id=sent["id"], error=network_failure(error))
+                await self._deliver(SessionMessage(reply))
+            return httpx2.Response(202, request=request)
+
+    async def _send(self, request: httpx2.Request, options: dict[str, Any]) -> httpx2.Response:
         original = await super().send(request, **options)
         if original.is_redirect:
             return original
@@ -96,7 +108,7 @@ class _Client(httpx2.AsyncClient):
     async def _report(self, request: httpx2.Request, response: httpx2.Response) -> httpx2.Response:
         """Replace an error status, which the SDK would discard, with a JSON-RPC error that holds it."""
         sent = json.loads(request.content)
-        if "id" not in sent or "method" not in sent:  # nothing waits for an answer
+        if not _is_request(sent):  # nothing waits for an answer
             await response.aclose()
             return httpx2.Response(202, request=request)
         reply = parse_message(await response.aread())
@@ -115,6 +127,10 @@ class _Client(httpx2.AsyncClient):
         return httpx2.Response(
             200, headers={"content-type": "application/json"}, content=encode(reply), request=request
         )
+
+
+def _is_request(sent: dict[str, Any]) -> bool:
+    return "id" in sent and "method" in sent
 
 
 def _detail(reply: types.JSONRPCMessage | None) -> str:

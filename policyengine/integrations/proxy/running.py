@@ -58,6 +58,12 @@ class RunningCalls:
         for call in self._calls:
             call.scope.cancel()
 
+    def client_left(self) -> None:
+        """Cancel the calls that do not outlive their client, when all calls have the same one."""
+        for call in self._calls:
+            if not call.scope.shield:
+                call.scope.cancel()
+
     @asynccontextmanager
     async def lifespan(self, _server: object) -> AsyncIterator[None]:
         """Stop the calls when the server's task is cancelled, which would otherwise wait for the shielded ones."""

@@ -3,48 +3,122 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import stat
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
 from typing import IO, Any
 
 import anyio
+from anyio.abc import ByteSendStream
 from mcp import types
-from mcp.server import Server
 from mcp.server.stdio import stdio_server
-from mcp.shared.dispatcher import as_request_id
+from mcp.shared.dispatcher import as_request_id, coerce_request_id
+from mcp.shared.jsonrpc_dispatcher import cancelled_request_id_from_params
 from mcp.shared.message import SessionMessage
 
 from policyengine.audit import warn
 from policyengine.integrations.proxy.framing import MAX_MESSAGE, MessageWriter
 from policyengine.integrations.proxy.messages import parse_strictly
 from policyengine.integrations.proxy.pipes import PipeReader, PipeWriter, enlarge
+from policyengine.integrations.proxy.running import RunningCalls
+from policyengine.integrations.proxy.server import Front
+
+# Seconds that requests get to finish when a pipe ends, as after `echo`. Clients send SIGTERM two seconds after that.
+END_GRACE = 1.0
+# Seconds in which the calls that a signal has stopped are answered.
+REPLY_GRACE = 1.0
+
+_ReadLine = Callable[[], Awaitable[bytes]]
 
 
-async def serve_stdio(server: Server[Any]) -> None:
-    """Serve one client until it closes standard input.
+async def serve_stdio(front: Front) -> None:
+    """Serve one client until standard input ends. If cancelled, stop the running calls and answer them.
 
     Pipes are used on the event loop: the SDK waits for each line in a thread, which is slow and cannot be cancelled.
     """
-    options = server.create_initialization_options()
-    if os.name != "posix" or not (_can_poll(0) and _can_poll(1)):
+    options = front.create_initialization_options()
+    if os.name != "posix":
         async with stdio_server() as (read, write):
-            await server.run(read, write, options)
+            await front.run(read, write, options)
         return
     enlarge(1)
-    source = await PipeReader.open(_claim(0, "rb", os.open(os.devnull, os.O_RDONLY)), MAX_MESSAGE)
-    async with PipeWriter(_claim(1, "wb", 2)) as sink:
-        output = MessageWriter(sink)
-        messages: Any = _read_messages(source, output)
-        await server.run(messages, output, options)
-        with suppress(anyio.BrokenResourceError):
-            await sink.send(b"")  # the rest of an answer that was being written when the input ended
+    serving = anyio.CancelScope(shield=True)
+    exited = anyio.Event()
+
+    async def run(replies: _Replies) -> None:
+        messages: Any = _read_messages(front.running, replies)
+        with serving:
+            await front.run(messages, replies, options)
+        exited.set()
+
+    async with PipeWriter(_claim(1, "wb", 2)) as sink, anyio.create_task_group() as tasks:
+        replies = _Replies(sink)
+        tasks.start_soon(run, replies)
+        try:
+            await exited.wait()
+        finally:
+            front.running.stop()
+            with anyio.move_on_after(REPLY_GRACE, shield=True):
+                await replies.all_sent()
+            serving.cancel()
 
 
-def _can_poll(descriptor: int) -> bool:
-    mode = os.fstat(descriptor).st_mode
-    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or os.isatty(descriptor)
+class _Replies(MessageWriter):
+    """Writes to the client, and tracks which of its requests still wait for an answer."""
+
+    def __init__(self, pipe: ByteSendStream) -> None:
+        super().__init__(pipe)
+        self._unanswered: set[types.RequestId] = set()
+
+    def expect(self, message: types.JSONRPCMessage) -> None:
+        """Note a message from the client. A subscription never ends, and a cancelled request gets no answer."""
+        if isinstance(message, types.JSONRPCRequest) and message.method != "subscriptions/listen":
+            self._unanswered.add(coerce_request_id(message.id))
+        elif isinstance(message, types.JSONRPCNotification) and message.method == "notifications/cancelled":
+            self._settle(cancelled_request_id_from_params(message.params))
+
+    async def send(self, item: SessionMessage, /) -> None:
+        try:
+            await super().send(item)
+        finally:
+            if isinstance(item.message, types.JSONRPCResponse | types.JSONRPCError):
+                self._settle(item.message.id)
+
+    async def all_sent(self) -> None:
+        """Wait until every request has been answered."""
+        while self._unanswered:
+            await anyio.sleep(0.01)
+
+    def _settle(self, request_id: types.RequestId | None) -> None:
+        if request_id is not None:
+            self._unanswered.discard(coerce_request_id(request_id))
+
+
+async def _read_messages(running: RunningCalls, replies: _Replies) -> AsyncGenerator[SessionMessage]:
+    """Yield the client's messages. They end only once its requests are answered, or the SDK would drop those."""
+    read_line, end_grace = await _open_input()
+    with suppress(ConnectionError, anyio.BrokenResourceError):  # the client has gone
+        while line := await _next_line(read_line):
+            if message := _parse(line):
+                replies.expect(message)
+                yield SessionMessage(message)
+            elif refusal := _refusal(line):
+                await replies.send(SessionMessage(refusal))
+    with anyio.move_on_after(end_grace):
+        await replies.all_sent()
+    running.client_left()
+    await replies.all_sent()
+
+
+async def _open_input() -> tuple[_ReadLine, float]:
+    """Return a reader of standard input, and the seconds that requests get after its end."""
+    stdin = _claim(0, "rb", os.open(os.devnull, os.O_RDONLY))
+    mode = os.fstat(stdin.fileno()).st_mode
+    if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or stdin.isatty():
+        return (await PipeReader.open(stdin, MAX_MESSAGE)).readline, END_GRACE
+    return anyio.wrap_file(stdin).readline, math.inf  # the end of a file does not mean that a client has left
 
 
 def _claim(descriptor: int, mode: str, replacement: int) -> IO[bytes]:
@@ -54,19 +128,10 @@ def _claim(descriptor: int, mode: str, replacement: int) -> IO[bytes]:
     return os.fdopen(private, mode)
 
 
-async def _read_messages(source: PipeReader, output: MessageWriter) -> AsyncGenerator[SessionMessage]:
-    with suppress(ConnectionError, anyio.BrokenResourceError):  # the client has gone
-        while line := await _read_line(source):
-            if message := _parse(line):
-                yield SessionMessage(message)
-            elif refusal := _refusal(line):
-                await output.send(SessionMessage(refusal))
-
-
-async def _read_line(source: PipeReader) -> str:
+async def _next_line(read_line: _ReadLine) -> str:
     while True:
         try:
-            return (await source.readline()).decode(errors="replace")
+            return (await read_line()).decode(errors="replace")
         except ValueError:
             warn(f"dropped a message from the client: it is over the limit of {MAX_MESSAGE >> 20} MiB")
 

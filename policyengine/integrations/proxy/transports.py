@@ -9,8 +9,8 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
+import httpx2
 from dotenv.parser import parse_stream
 
 from policyengine.audit import warn
@@ -110,9 +110,20 @@ def _remote(settings: Settings, name: str) -> RemoteServer:
     url = field(settings, name, "url")
     if not url.startswith(("http://", "https://")):
         raise settings.error("mcpServers", name, "url", message="it must begin with http:// or https://")
+    address = _parse_url(url)
+    if address is None:  # the message does not quote it, since it may hold a secret
+        raise settings.error("mcpServers", name, "url", message="it is not a valid URL", hint="check its host and port")
     kind = settings.mcpServers[name].type
-    sse = kind == "sse" or (kind is None and urlsplit(url).path.rstrip("/").endswith("/sse"))
+    sse = kind == "sse" or (kind is None and address.path.rstrip("/").endswith("/sse"))
     return RemoteServer(url, _headers(settings, name), sse)
+
+
+def _parse_url(url: str) -> httpx2.URL | None:
+    try:
+        address = httpx2.URL(url)
+    except httpx2.InvalidURL:
+        return None
+    return address if address.host and (address.port or 0) < 2**16 else None
 
 
 def _headers(settings: Settings, name: str) -> dict[str, str]:

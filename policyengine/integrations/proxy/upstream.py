@@ -13,6 +13,7 @@ from policyengine.integrations.proxy.compat import Json
 from policyengine.integrations.proxy.connection import Connection
 from policyengine.integrations.proxy.discovery import read_tools
 from policyengine.integrations.proxy.failures import (
+    has_ended,
     is_rate_limit,
     may_be_caused_by_probe,
     session_may_be_lost,
@@ -25,6 +26,8 @@ from policyengine.settings import Settings
 # Seconds of exponential backoff between attempts to reconnect.
 MIN_BACKOFF = 0.25
 MAX_BACKOFF = 30.0
+# Seconds of backoff that remain if a call is waiting for the server.
+URGENT_BACKOFF = 1.0
 # Seconds that a call waits for a server to come back. Sized for a restart; after it the call fails, having run nothing.
 RECONNECT_WAIT = 3.0
 # Seconds between listings. The minimum throttles a noisy server; the maximum finds one that hangs or changes silently.
@@ -51,7 +54,9 @@ class Upstream:
         self._up = anyio.Event()
         self._stale = anyio.Event()  # set to ask for a listing
         self._checked = anyio.Event()  # set, and replaced, when a listing succeeds or the server goes down
+        self._wanted = anyio.Event()  # set when a call waits for the server
         self._backoff = MIN_BACKOFF
+        self._skips_probe = False  # it last came up without `server/discover`
         self._call_timed_out = False  # since the last listing
         self._warned: set[str] = set()
 
@@ -65,7 +70,10 @@ class Upstream:
                 self._mark_down(error)
             if anyio.current_time() - began > MAX_BACKOFF:
                 self._backoff = MIN_BACKOFF
-            await anyio.sleep(self._backoff)
+            with anyio.move_on_after(self._backoff):
+                await anyio.sleep(URGENT_BACKOFF)
+                await self._wanted.wait()
+            self._wanted = anyio.Event()
             self._backoff = min(self._backoff * 2, MAX_BACKOFF)
 
     def refresh(self) -> None:
@@ -85,22 +93,25 @@ class Upstream:
     async def connection(self) -> Connection | None:
         """Return the connection, or None if the server is down and does not come back in a short time."""
         if self._connection is None:
+            self._wanted.set()
             with anyio.move_on_after(RECONNECT_WAIT):
                 await self._up.wait()
         return self._connection
 
     async def _connect(self) -> None:
         """Run one connection. Some older servers crash on `server/discover`, so they get a second one without it."""
-        if isinstance(self._server, RemoteServer) and self._server.sse:  # that transport predates discovery
-            await self._run_connection(probe=False)
-            return
-        try:
-            await self._run_connection(probe=True)
-        except Exception as error:
-            if not may_be_caused_by_probe(error):
-                raise
+        is_sse = isinstance(self._server, RemoteServer) and self._server.sse  # that transport predates discovery
+        if not (is_sse or self._skips_probe):
+            try:
+                await self._run_connection(probe=True)
+                return
+            except Exception as error:
+                if not may_be_caused_by_probe(error):
+                    raise
             self._warn("did not connect; trying again without `server/discover`, on which some older servers crash")
-            await self._run_connection(probe=False)
+        self._skips_probe = False  # if this fails, the server may have been upgraded
+        await self._run_connection(probe=False)
+        self._skips_probe = True
 
     async def _run_connection(self, *, probe: bool) -> None:
         """Connect and follow the tool list until the server goes down. Raises if it never came up."""
@@ -122,6 +133,7 @@ class Upstream:
 
     async def _follow(self, connection: Connection) -> None:
         """List the tools on request and at intervals. Raises when the server should be reconnected."""
+        spared: set[int] | None = None  # the calls that were running when listings began to fail
         while True:
             await anyio.sleep(MIN_LIST_INTERVAL)
             with anyio.move_on_after(MAX_LIST_INTERVAL):
@@ -130,13 +142,19 @@ class Upstream:
             try:
                 with anyio.fail_after(self._connect_timeout):
                     await self._list(connection)
+                spared = None
             except TimeoutError:
-                if self._call_timed_out or not connection.is_busy:  # otherwise a long call may be holding it up
+                if self._call_timed_out or not connection.running:  # otherwise a long call may be holding it up
                     raise
             except MCPError as error:
                 if session_may_be_lost(error):
                     self._backoff = MIN_BACKOFF
-                if not is_rate_limit(error):  # a rate limit must not end running calls
+                    raise
+                if is_rate_limit(error):
+                    continue
+                if spared is None:
+                    spared = connection.running
+                if has_ended(error) or not spared & connection.running:  # reconnecting would end those calls
                     raise
 
     async def _list(self, connection: Connection) -> None:
