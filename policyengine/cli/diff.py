@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
 import re
-import subprocess
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -19,9 +17,11 @@ from policyengine._text import listing, printable
 from policyengine.authoring.diff import ASSUMPTIONS, ToolDiff, diff
 from policyengine.cli import Misuse
 from policyengine.cli.options import add_format, add_tools, policy_paths, read_parameters, read_tools
+from policyengine.cli.revision import Checkout
 from policyengine.cli.session import add_now
 from policyengine.errors import PolicyError
-from policyengine.policy import Policy, load, read_yaml
+from policyengine.policy import Policy, input_paths, load, read_yaml
+from policyengine.policy.inputs import files_under
 from policyengine.policy.source import ReadError
 
 _WORST_FIRST = ("looser", "unknown", "not_compared", "proved", "unchanged")
@@ -56,8 +56,12 @@ def run(options: argparse.Namespace) -> int:
     if len(options.paths) != (1 if options.since else 2):
         raise Misuse("give OLD and NEW, or --since REV and one PATH")
     with TemporaryDirectory() as folder:
-        old_path = _from_git(options.since, options.paths[0], Path(folder)) if options.since else options.paths[0]
-        verdicts = _compare(_read_side(old_path, options), _read_side(options.paths[-1], options), options)
+        checkout = Checkout(options.since, options.paths[0], Path(folder)) if options.since else None
+        old = _read_side(str(checkout.path) if checkout else options.paths[0], options)
+        if checkout:
+            inputs = input_paths(old.policy)
+            checkout.check_holds([*inputs, *files_under(inputs)])
+        verdicts = _compare(old, _read_side(options.paths[-1], options), options)
     if options.format == "json":
         print(json.dumps({"tools": [verdict.to_json() for verdict in verdicts], "assumes": ASSUMPTIONS}, indent=2))
     else:
@@ -118,36 +122,16 @@ def _named_extenders(policy: Policy) -> list[str]:
 
 def _changed_settings(old: _Side, new: _Side) -> list[str]:
     if old.settings is None or new.settings is None:
-        return []
+        is_same = repr(_parameters_beside(old.policy)) == repr(_parameters_beside(new.policy))
+        return [] if is_same else ["`parameters` changed in the folder's deployment file; compare that file instead"]
     names = sorted((old.settings.keys() | new.settings.keys()) - _HARMLESS_SETTINGS)
     return [f"the setting `{name}` changed" for name in names if old.settings.get(name) != new.settings.get(name)]
 
 
-def _from_git(revision: str, path: str, folder: Path) -> str:
-    """Check out a revision into `folder`, and return `path` there. Bases and catalogs may be anywhere in it."""
-    given = Path(path).absolute()
-    inside = next(parent for parent in (given, *given.parents) if parent.is_dir())
-    root = Path(_git(inside, "rev-parse", "--show-toplevel").decode().rstrip("\n"))
-    commit = _git(root, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}").decode().strip()
-    # An index of its own, so that the repository's index and working tree are left alone.
-    index = {"GIT_INDEX_FILE": str(folder / "index")}
-    _git(root, "read-tree", commit, variables=index)
-    _git(root, "checkout-index", "--all", "--ignore-skip-worktree-bits", f"--prefix={folder}/tree/", variables=index)
-    copy = folder / "tree" / inside.resolve().relative_to(root.resolve()) / given.relative_to(inside)
-    if not copy.exists():
-        raise Misuse(f"{path} does not exist at {revision}, so there is nothing to compare it with")
-    return str(copy)
-
-
-def _git(folder: Path, *words: str, variables: dict[str, str] | None = None) -> bytes:
-    try:
-        done = subprocess.run(["git", *words], cwd=folder, env={**os.environ, **(variables or {})}, capture_output=True)
-    except OSError as error:
-        raise Misuse(f"--since needs git: {error}") from None
-    if done.returncode:
-        cause = printable(done.stderr.decode(errors="replace").strip())
-        raise Misuse(f"--since: git failed: {cause}; PATH must be in a repository that has the revision")
-    return done.stdout
+def _parameters_beside(policy: str) -> list[Any]:
+    """Return what the deployment files in a policy's folder set as `parameters`."""
+    files = sorted(Path(policy).glob("policyengine.*"))
+    return [given for file in files if (given := (_deployment_settings(str(file)) or {}).get("parameters"))]
 
 
 def _summary(verdicts: list[ToolDiff]) -> str:

@@ -39,8 +39,11 @@ def http_server(app: Any, **options: Any) -> uvicorn.Server:
     """Return a server for an ASGI app. `options` are further settings for uvicorn."""
     with needs_extra("serve"):
         import uvicorn
+
+        from policyengine.integrations.http_protocol import HttpProtocol
     config = uvicorn.Config(
         app,
+        http=HttpProtocol,
         proxy_headers=False,  # the peer's own address decides whether it is the sign-on proxy
         access_log=False,  # someone may paste a token into the address bar
         log_level="warning",

@@ -24,10 +24,10 @@ def accepts(
 ) -> bool:
     """Return whether a rule's `by` accepts this person. With a record, it sees the facts that were stored there.
 
-    A `by` that excludes the user does so however their name is spelled. Raises `RuleError`.
+    A `by` that refuses the user does so however their name is spelled. Raises `RuleError`.
     """
     user = call.request.caller.user
-    is_respelled_user = by != user and person(by) == person(user) and accepts_stranger(call, rule, groups, record)
+    is_respelled_user = by != user and person(by) == person(user)
     if is_respelled_user and not _accepts_name(call, rule, user, groups, record):
         return False
     return _accepts_name(call, rule, by, groups, record)

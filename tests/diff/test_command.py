@@ -57,16 +57,49 @@ def test_markdown_keeps_a_policys_text_inside_its_code_block(cli, write):
     assert "\n````text\n" in cli("diff", old, write(""), "--format", "markdown")[1]
 
 
+def commit(folder):
+    for words in ("init -q", "add .", "-c user.name=t -c user.email=t@example.com commit -qm first"):
+        subprocess.run(["git", *words.split()], cwd=folder, check=True, capture_output=True)
+
+
 def test_since_takes_the_policy_and_its_base_from_git(cli, tmp_path):
     folder = Path(shutil.copytree(POLICIES / "company", tmp_path / "company"))
-    for words in ("init -q", "add .", "-c user.name=t -c user.email=t@example.com commit -qm first"):
-        subprocess.run(["git", *words.split()], cwd=folder, check=True)
+    commit(folder)
     assert cli("diff", "--since", "HEAD", folder / "teams/payments")[0] == 0
     edit(folder / "security/policy.yaml", "args.amount <= 5000", "args.amount <= 9000")
     assert "looser: refund_order" in cli("diff", "--since", "HEAD", folder / "teams/payments")[1]
     assert "for the policy `payments`" in cli("diff", "--since", "HEAD", folder / "security")[1]
     code, _, err = cli("diff", "--since", "no-such-branch", folder / "security")
     assert (code, "git failed" in err) == (2, True)
+
+
+def test_since_refuses_rules_that_it_would_read_from_the_working_tree(cli, write, tmp_path):
+    policy = write("")
+    (tmp_path / "rules.yaml").write_text(denying("args.x > 1"))
+    (policy / "rules.yaml").symlink_to(tmp_path / "rules.yaml")
+    commit(tmp_path)
+    code, _, err = cli("diff", "--since", "HEAD", policy)
+    assert (code, "make it relative" in err) == (2, True)
+
+
+def test_since_refuses_rules_in_a_submodule(cli, write):
+    policy = write("")
+    (policy / "shared").mkdir()
+    (policy / "shared/rules.yaml").write_text(denying("args.x > 1"))
+    commit(policy / "shared")
+    commit(policy)
+    code, _, err = cli("diff", "--since", "HEAD", policy)
+    assert (code, "submodule shared" in err) == (2, True)
+
+
+def test_a_parameter_in_the_folders_deployment_file_is_not_overlooked(cli, write):
+    policy = write("parameters: {cap: {type: number, default: 1}}\n" + denying("args.x > cap"))
+    (policy / "policyengine.yaml").write_text("policy: .\nparameters: {cap: 5}\n")
+    commit(policy)
+    assert cli("diff", "--since", "HEAD", policy)[0] == 0
+    edit(policy / "policyengine.yaml", "5", "50")
+    assert "not_compared: pay" in cli("diff", "--since", "HEAD", policy)[1]
+    assert "looser: pay" in cli("diff", "--since", "HEAD", policy / "policyengine.yaml")[1]
 
 
 def test_deployment_files_bring_their_parameters_and_other_settings(cli, write, tmp_path):
@@ -133,6 +166,10 @@ def write_base(write, rules, default=5):
             "exceptions: {e: {rule: deny.rule, when: tool.name == 'repay', until: 2099-01-01, reason: r}}",
         ),
         tuple(f"deny: {{all: {{tools: pay}}, rule: {{tools: '*pay*', when: args.x > {most}}}}}" for most in (1, 9)),
+        tuple(
+            f"approve: {{a: {{tools: pay, by: {by}}}, b: {{tools: pay, when: cap > 50, by: approver.id == 'ben'}}}}"
+            for by in ("approver.id.startsWith('b')", "approver.id == 'ben'")
+        ),
         (COUNTED, COUNTED + "failures: {free: {tools: pay, when: cap > 50}}"),
     ],
 )

@@ -101,6 +101,22 @@ def test_dropping_a_second_approver_is_looser(compare, remaining):
     assert (verdict.verdict, len(verdict.old.rules), len(verdict.new.rules)) == ("looser", 2, 1)
 
 
+REMEMBERING = "approve: {rule: {tools: pay, when: args.x > %d, remember: {key: args.s, for: 1h}}}"
+WRITING = "state: {paid: {tools: pay, value: true}}\n"
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (REMEMBERING % 100, REMEMBERING % 0),
+        (WRITING, WRITING + "idempotency: {rule: {tools: pay, key: args.s}}"),
+        ("", "idempotency: {rule: {tools: pay, key: args.s, shared: true}}"),
+    ],
+)
+def test_a_rule_that_lets_one_call_answer_for_another_is_no_tightening(compare, old, new):
+    assert compare(old, new).verdict == "not_compared"
+
+
 def test_renaming_an_approval_is_proved(compare):
     assert compare(f"approve: {{{LEAD}}}", f"approve: {{re{LEAD}}}").verdict == "proved"
 

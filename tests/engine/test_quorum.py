@@ -52,6 +52,14 @@ def test_another_spelling_of_a_name_is_the_same_person(host):
             host.engine.approvals.approve(id, by=name)
 
 
+def test_the_user_cannot_approve_under_another_spelling_however_narrow_by_is(host):
+    session = host.session("approve: {a: {tools: pay, by: approver.id != session.user && approver.id.endsWith('a')}}")
+    id = session.call("pay", TEN).approval
+    with pytest.raises(ApprovalError):
+        host.engine.approvals.approve(id, by="Ana")
+    assert host.engine.approvals.approve(id, by="eva").status == "approved"
+
+
 def test_a_by_that_errs_for_someone_lets_them_answer_for_another_rule(host):
     session = host.session("""
 constants: {caps: {ben: 50}}

@@ -23,6 +23,7 @@ from policyengine.authoring.diff.values import Value
 from policyengine.catalog.location import Location, closing_schema
 from policyengine.policy import Policy
 from policyengine.policy.link import Document
+from policyengine.policy.parse import ParsedRule
 from policyengine.policy.sections import SECTIONS
 
 # Top-level keys that reach a call only through the checked rules, or that decide only what the model sees.
@@ -156,21 +157,33 @@ class ToolChange:
 
     def _may_remove(self, rule: CheckedRule) -> bool:
         if rule.section == "failures" and rule.is_understood:  # without it, `state` would capture a failed call
-            return self._has_only("scopes", "deny", "approve", "audit", "limits", "idempotency", "failures")
+            return self._sections() <= {*_PROVED_SECTIONS, "approve", "limits", "idempotency", "failures"}
         return rule.is_understood and rule.section in (*_PROVED_SECTIONS, "approve")
 
     def _may_add(self, rule: CheckedRule) -> bool:
         if not rule.is_understood:
             return False
         match rule.section:
-            case "idempotency":  # a retry is not charged to limits again
-                return not rule["retry"] and not any(old.section == "idempotency" for old in self.old_rules.values())
+            case "idempotency":  # a retry is not charged to limits, and a duplicate skips `deny` and writes no state
+                is_first = not any(old.section == "idempotency" for old in self.old_rules.values())
+                return is_first and not (rule["retry"] or rule["shared"] or "state" in self._sections())
+            case "approve" if rule["remember"]:  # a yes that is remembered for this tool may answer for another
+                layers = self.old.checked.layers
+                return not any(old["remember"] for layer in layers for old in layer.document.rules["approve"])
             case "state":
                 return _writes(rule)[0].replace("state.", "", 1) not in self.old.state
         return rule.section in (*_PROVED_SECTIONS, "approve", "limits", "labels")
 
-    def _has_only(self, *sections: str) -> bool:
-        return all(rule.section in sections for rule in self.new_rules.values())
+    def _sections(self) -> set[str]:
+        """Return the sections that may cover the tool in the new policy."""
+        return {rule.section for rule in self._possible_rules(self.new, self.new_rules)} - INDIRECT_SECTIONS
+
+    def _possible_rules(self, policy: Policy, covering: Mapping[str, CheckedRule]) -> list[ParsedRule]:
+        """Return the rules that cover the tool. In a base, a parameter may switch on any that selects it."""
+        if not policy.is_base:
+            return [rule.parsed for rule in covering.values()]
+        checked = policy.checked
+        return [rule for rule in checked.document.all_rules() if self.name in checked.coverage[rule].selected]
 
     def _loosened_fields(self, old: CheckedRule, new: CheckedRule) -> list[str]:
         changed = [name for name in old.signatures if old.signatures[name] != new.signatures.get(name)]
@@ -184,19 +197,24 @@ class ToolChange:
         match old.section, field:
             case section, _ if section in _PROVED_SECTIONS:
                 return True
-            case ("approve", "when" | "exceptions") | ("approve" | "limits", "message"):
+            case "approve", "when" | "exceptions":  # a yes that is remembered for one more call answers for others
+                return not new["remember"]
+            case "approve" | "limits", "message":
                 return True
             case "approve", "by":
                 if old.has_facts_in_by:
                     return False
-                roles = [rule for rule in self.old_rules.values() if rule.section == "approve" and rule["by"]]
+                rules = self._possible_rules(self.old, self.old_rules)
+                roles = [rule for rule in rules if rule.section == "approve" and rule["by"]]
                 if before and len(roles) > 1:  # two roles that become alike can be filled by one person
                     return False
                 return self._never(
                     lambda each: all_of(each.field(new, "by").is_true, negate(each.field(old, "by").is_true))
                 )
-            case ("approve", "quorum") | ("idempotency", "ttl"):
+            case "approve", "quorum":
                 return bool(after >= before)
+            case "idempotency", "ttl":
+                return after >= before and not (new["shared"] or "state" in self._sections())
             case "approve", "timeout":
                 return bool(after <= before)
             case "approve", "remember":

@@ -14,7 +14,8 @@ Verdict = Literal["unchanged", "proved", "looser", "unknown", "not_compared"]
 
 ASSUMPTIONS = (
     "A proof covers one call, at any time from today on, to a tool in the catalog. It assumes that the call repeats no "
-    "earlier one, that both policies see equal facts and state, and that every expression stays within the cost limit."
+    "earlier one, that both policies see equal facts, labels and state, and that every expression stays within the "
+    "cost limit."
 )
 
 

@@ -60,6 +60,8 @@ def _accepts_all(old: Any, new: Any) -> bool:
         return False
     if not old.keys() <= new.keys() <= old.keys() | _ONLY_REFUSE:
         return False
+    if set(new.get("required", ())) - set(old.get("required", ())) - new.get("properties", {}).keys():
+        return False  # requiring a name also declares it, and an undeclared one was refused
     return all(_keyword_accepts_all(keyword, old[keyword], new[keyword]) for keyword in old)
 
 
