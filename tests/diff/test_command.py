@@ -41,6 +41,13 @@ def test_an_example_can_be_pasted_into_explain(cli, loosened):
     assert cli("explain", loosened, *call)[1].startswith("allow")
 
 
+def test_an_example_keeps_no_fact_that_explain_would_refuse(cli, tmp_path):
+    new = Path(shutil.copytree(POLICIES / "airline", tmp_path / "airline"))
+    edit(new / "booking.yaml", "size(args.passengers) > max_passengers", "size(args.passengers) > 50")
+    call = shlex.split(cli("diff", POLICIES / "airline", new)[1].partition("call: ")[2].splitlines()[0])
+    assert cli("explain", new, *call)[1].startswith("allow")
+
+
 def test_a_tightening_exits_with_0(cli, loosened):
     code, out, _ = cli("diff", loosened, POLICIES / "inventory", "--format", "markdown")
     assert (code, out.splitlines()[0]) == (0, "### This change permits nothing new")

@@ -101,10 +101,11 @@ def without_needless_parts(inputs: Inputs, outcome: Callable[[Inputs], Hashable 
 
 
 def _without_parts(inputs: Inputs, works: Callable[[Inputs], bool]) -> Inputs:
+    smaller = inputs
     for path, _ in reversed(list(_parts(inputs))):  # last first, so that the other paths stay valid
-        if _is_removable(path) and works(candidate := _replaced(inputs, path, _REMOVED)):
-            inputs = candidate
-    return inputs
+        if _is_removable(path) and works(candidate := _replaced(smaller, path, _REMOVED)):
+            smaller = candidate
+    return inputs if smaller is inputs else _without_parts(smaller, works)  # a fact may be needless now
 
 
 def _plainest(inputs: Inputs, value: Any, label: str, works: Callable[[Inputs], bool]) -> Inputs:
