@@ -14,7 +14,8 @@ class HttpProtocol(HttpToolsProtocol):
 
     _has_begun = False
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
+        data = bytes(data)
         if not self._has_begun and b"\r\nupgrade:" in data.lower():
             self.connections.discard(self)
             protocol = H11Protocol(self.config, self.server_state, self.app_state)
