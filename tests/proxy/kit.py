@@ -45,7 +45,8 @@ def upstream(*flags):
 
 
 def token(key=SECRET, algorithm="HS256", headers=None, **claims):
-    claims = {"iss": ISSUER, "aud": AUDIENCE, "sub": "ana", "scope": "use", "exp": time.time() + 600, **claims}
+    expiry = time.time() + 86_400  # some tokens are made at collection, and must outlast the whole run
+    claims = {"iss": ISSUER, "aud": AUDIENCE, "sub": "ana", "scope": "use", "exp": expiry, **claims}
     if key is not None and not isinstance(key, jwt.Key):
         key = jwt.Key.load(key, algorithm)
     return jwt.encode({name: value for name, value in claims.items() if value is not None}, key, algorithm, headers)
