@@ -11,6 +11,7 @@ from functools import partial
 
 from policyengine._words import fold_case, has_phrase, joined_addresses, words_in
 from policyengine.dispatch.caller import Caller
+from policyengine.policy.model import layered
 from policyengine.store import sources as records
 
 USER = "user"
@@ -35,13 +36,13 @@ class SourceSets(dict[str, Lookup]):
     def __init__(self, caller: Caller, layer: str) -> None:
         caller.confirm()
         self._caller = caller
-        self._prefix = f"{layer}/" if layer else ""
+        self._layer = layer
 
     def __missing__(self, name: str) -> Lookup:
         caller = self._caller
         if name == USER:
             return lambda values: {value for value in values if _user_said(caller, value)}
-        return partial(records.values_among, caller.runtime.store, caller.key, self._prefix + name)
+        return partial(records.values_among, caller.runtime.store, caller.key, layered(self._layer, name))
 
 
 def _user_said(caller: Caller, value: str) -> bool:

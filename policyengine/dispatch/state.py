@@ -11,7 +11,7 @@ a later success has cleared the mark on the map.
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -53,6 +53,11 @@ def with_suspects(whole: StateRecord, slots: list[str]) -> StateRecord:
     epoch = whole.epoch + 1
     suspects = {**suspects_of(whole), **dict.fromkeys(slots, epoch)}
     return whole._replace(entry=json.dumps([None, suspects]), epoch=epoch)
+
+
+def _decode_all(entries: Iterable[StateRecord]) -> Any:
+    """Return each record's key and value. One parse of them all is quicker than one of each."""
+    return decode("[" + ",".join(record.entry for record in entries) + "]")
 
 
 class _Entries(Mapping[Any, Any]):
@@ -131,18 +136,18 @@ class StateView:
     def keys_of(self, name: str) -> list[Any]:
         """Return a map's keys. Raises `CelError` if any entry is in doubt."""
         if name not in self._maps:
-            slots = sorted(self._fetch(name, None) - {WHOLE_MAP, ""})
+            places = self._fetch_entries(name)
             if self._trusted_since((name, WHOLE_MAP)):
                 raise self._doubt(name, StateRecord())
-            entries = decode("[" + ",".join(self._readable((name, slot)).entry for slot in slots) + "]")
+            entries = _decode_all(map(self._readable, places))
             self._maps[name] = {(type(key), key): value for key, value in entries if value is not None}
         return [key for _, key in self._maps[name]]
 
     def stored_keys(self, name: str) -> list[Any]:
         """Like `keys_of`, but whether or not any entry is in doubt."""
         if name not in self._stored_keys:
-            entries = (self._records[name, slot].entry for slot in sorted(self._fetch(name, None) - {WHOLE_MAP, ""}))
-            self._stored_keys[name] = [key for key, _ in decode("[" + ",".join(entries) + "]")]
+            entries = _decode_all(map(self.record, self._fetch_entries(name)))
+            self._stored_keys[name] = [key for key, _ in entries]
         return self._stored_keys[name]
 
     def size_of(self, name: str) -> int:
@@ -168,6 +173,10 @@ class StateView:
             return whole.epoch
         suspects = suspects_of(whole)
         return max(suspects.get(slot, 0), suspects.get(WHOLE_MAP, 0))
+
+    def _fetch_entries(self, name: str) -> list[Place]:
+        """Read a whole map, and return the places of its entries."""
+        return [(name, slot) for slot in sorted(self._fetch(name, None) - {WHOLE_MAP, ""})]
 
     def _fetch(self, name: str, slots: tuple[str, str] | None) -> set[str]:
         self._check_access()

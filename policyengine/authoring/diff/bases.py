@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
@@ -41,7 +41,7 @@ def base_changes(old: CheckedDocument, new: CheckedDocument, start: datetime) ->
     )
     for name in dict.fromkeys([*previous, *current]):
         before, after = previous.get(name), current.get(name)
-        if _may_loosen_other_tools(before, after, list(current.values()), start):
+        if _may_loosen_other_tools(before, after, current.values(), start):
             yield f"{name} changed, and may match other tools in the policies that extend it"
         sides = [side for side in (before, after) if side]
         section = sides[0].rule.section
@@ -64,16 +64,23 @@ def _parameter_changes(old: Document, new: Document) -> Iterator[str]:
             yield f"the default of `parameters.{name}` changed, which other values of the parameters may hide"
 
 
-def _may_loosen_other_tools(before: _Side | None, after: _Side | None, current: list[_Side], start: datetime) -> bool:
+def _may_loosen_other_tools(
+    before: _Side | None, after: _Side | None, current: Iterable[_Side], start: datetime
+) -> bool:
     """Return whether a rule that was added, edited or removed may permit more to a tool that is not in the sample."""
-    if before and after and _digest(*before) == _digest(*after):
-        return False
-    if before is None:
-        assert after
+    if before and after:
+        return _edit_may_loosen_other_tools(before, after, start)
+    if after:
         return _reaches_other_tools(after) and not _only_restricts(after)
-    if after is None:
-        is_renamed = any(_is_same(before, each) for each in current)
-        return _reaches_other_tools(before) and before.rule.section != "exceptions" and not is_renamed
+    assert before
+    if before.rule.section == "exceptions" or not _reaches_other_tools(before):
+        return False
+    return not any(_is_same(before, each) for each in current)
+
+
+def _edit_may_loosen_other_tools(before: _Side, after: _Side, start: datetime) -> bool:
+    if _digest(*before) == _digest(*after):
+        return False
     if not (_reaches_other_tools(before) or _reaches_other_tools(after)):
         return False
     if any(path.partition(".")[0] == "tool" for side in (before, after) for path in _reads(*side)):
@@ -92,9 +99,8 @@ def _may_loosen_other_tools(before: _Side | None, after: _Side | None, current: 
 
 def _differs_only_in_tools(old: _Side, new: _Side) -> bool:
     def fields(side: _Side) -> Hashable:
-        written = side.rule.node.plain()
-        kept = {name: value for name, value in written.items() if name not in ("tools", "description", "reason")}
-        return value_signature(kept), value_signature(side.layer.document.declarations(_declared_reads(*side)))
+        declarations = side.layer.document.declarations(_declared_reads(*side))
+        return _fields_besides(side.rule, "reason"), value_signature(declarations)
 
     return fields(old) == fields(new)
 
@@ -167,7 +173,10 @@ def _is_as_strict(old: _Side, new: _Side, start: datetime) -> bool:
         return False
     if _digest(*old) == _digest(*new):
         return True
-    if old.rule.section not in ("deny", "approve") or _other_fields(old.rule) != _other_fields(new.rule):
+    if old.rule.section not in ("deny", "approve"):
+        return False
+    may_differ = ("when", "message") if old.rule.section == "deny" else ("when",)
+    if _fields_besides(old.rule, *may_differ) != _fields_besides(new.rule, *may_differ):
         return False
     tools = old.layer.coverage[old.rule].selected
     with suppress(*UNTRANSLATABLE):
@@ -175,9 +184,10 @@ def _is_as_strict(old: _Side, new: _Side, start: datetime) -> bool:
     return False
 
 
-def _other_fields(rule: ParsedRule) -> Hashable:
-    ignored = {"when", "description", "tools", *(["message"] if rule.section == "deny" else [])}
-    return value_signature({name: value for name, value in rule.node.plain().items() if name not in ignored})
+def _fields_besides(rule: ParsedRule, *ignored: str) -> Hashable:
+    """Return a key for a rule as it is written, less its `tools`, its `description` and the `ignored` fields."""
+    left_out = {"tools", "description", *ignored}
+    return value_signature({name: value for name, value in rule.node.plain().items() if name not in left_out})
 
 
 def _is_wider(old: _Side, new: _Side, name: str, start: datetime) -> bool:

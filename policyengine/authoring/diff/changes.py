@@ -171,7 +171,7 @@ class ToolChange:
                 layers = self.old.checked.layers
                 return not any(old["remember"] for layer in layers for old in layer.document.rules["approve"])
             case "state":
-                return _writes(rule)[0].replace("state.", "", 1) not in self.old.state
+                return rule.layer.document.prefix + rule.parsed.into not in self.old.state
         return rule.section in (*_PROVED_SECTIONS, "approve", "limits", "labels")
 
     def _sections(self) -> set[str]:
@@ -264,7 +264,7 @@ def _writes(*rules: CheckedRule) -> list[str]:
     for rule in rules:
         match rule.section:
             case "state":
-                name = f"state.{rule['into'] or rule.parsed.id}"
+                name = f"state.{rule.parsed.into}"
             case "labels":
                 name = "session.labels"
             case "limits":
