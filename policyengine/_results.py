@@ -12,13 +12,13 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
-from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
 from pydantic_core import to_jsonable_python
 
 from policyengine._json import NotJson, dumps, integral, loads
+from policyengine._process import cached_property
 
 _MCP_FIELDS = {"content", "structuredContent", "isError", "resultType", "_meta"}
 _UNCHANGED = {str, bool, type(None)}

@@ -6,13 +6,13 @@ import hashlib
 import json
 import marshal
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 import jsonschema_rs
 from msgspec import Struct
 
 from policyengine._json import dumps
+from policyengine._process import cached_property
 from policyengine.assembly.budget import Plan
 from policyengine.assembly.menu import BUILT_IN
 from policyengine.catalog import CALL, Tool

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import jsonschema_rs
 
 from policyengine._json import digest, dumps, integral
+from policyengine._process import cached_property
 from policyengine.catalog.defaults import nested_filler
 from policyengine.catalog.flat import flatten
 from policyengine.catalog.location import Location, Path, closing_schema

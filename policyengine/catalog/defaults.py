@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 from policyengine._json import dumps, integral
+from policyengine._process import cached_property
 from policyengine.catalog.location import Location, Walker
 from policyengine.catalog.schema import Schema, validator
 

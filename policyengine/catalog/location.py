@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import cached_property
 from typing import Any, Self
 
+from policyengine._process import cached_property
 from policyengine.catalog.schema import Schema, branches, declared
 
 Path = tuple[str, ...]

@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Iterator
-from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import jsonschema_rs
 
+from policyengine._process import cached_property
 from policyengine.catalog.drafts import ANNOTATIONS, upgraded, with_null
 
 if TYPE_CHECKING:

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from functools import cached_property
 from ipaddress import IPv6Address
 from typing import Any, NamedTuple, Protocol
 from uuid import UUID
 
 from policyengine._json import dumps
+from policyengine._process import cached_property
 from policyengine.catalog.location import Location, Walker
 from policyengine.catalog.schema import COMBINATORS, Schema, validator
 

@@ -8,12 +8,12 @@ import math
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import jsonschema_rs
 
 from policyengine._json import dumps
+from policyengine._process import cached_property
 from policyengine.catalog.arguments import InputSchema
 from policyengine.catalog.definitions import HINTS, in_mcp_shape
 from policyengine.catalog.location import Path

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from msgspec import Struct
 
+from policyengine._process import cached_property
 from policyengine.cel.errors import Diagnostic
 from policyengine.cel.objects import ObjectPath, objects_read
 from policyengine.cel.pending import Pending, PendingDiagnostic, resolve

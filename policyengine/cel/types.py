@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
 from typing import Any
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from policyengine._process import cached_property
 from policyengine.cel.runtime import TypeValue, kind_of
 
 _EVERY_KIND = frozenset(TypeValue.__members__)

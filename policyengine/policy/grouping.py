@@ -7,10 +7,10 @@ many kinds of tool it covers, not on how many tools.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from functools import cached_property
 
 from msgspec import Struct
 
+from policyengine._process import cached_property
 from policyengine.policy.symbols import ToolSymbols
 
 

@@ -6,11 +6,11 @@ import hashlib
 import json
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 from msgspec import Struct, field
 
+from policyengine._process import cached_property
 from policyengine.errors import Finding
 from policyengine.policy.parameters import parameter_values
 from policyengine.policy.parse import GROUPS, Definition, ParsedFile, ParsedRule, field_values

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
-from functools import cached_property
 from typing import Any
 
+from policyengine._process import cached_property
 from policyengine.cel.errors import Severity
 from policyengine.errors import Finding
 

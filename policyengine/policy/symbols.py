@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Iterable
-from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from msgspec import Struct, field
 
 from policyengine import cel
+from policyengine._process import cached_property
 from policyengine.catalog import Tool
 from policyengine.catalog.definitions import HINTS
 from policyengine.catalog.schema import normalize

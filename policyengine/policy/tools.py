@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Mapping
-from functools import cached_property
 from typing import Any
 
 from msgspec import Struct, field
 
+from policyengine._process import cached_property
 from policyengine.catalog import Catalog, Tool, read_catalogs
 from policyengine.errors import Finding, PolicyError
 from policyengine.policy.link import Document

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 
+from policyengine._process import cached_property
 from policyengine._text import printable
 from policyengine.authoring.layers import split_layer
 from policyengine.policy import Policy

@@ -3,7 +3,7 @@ import multiprocessing
 import os
 import subprocess
 import sys
-import time
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -235,14 +235,35 @@ def test_awkward_tools_make_a_request_that_the_api_accepts(load, text):
         assert session.call(alias, {}, handler=done).status == "ok"
 
 
-def test_a_worker_that_is_forked_while_the_index_is_built_can_search(load, session):
-    search(session, "refund")  # so that nothing is being imported at the fork
-    tools = [tool(f"tool_{number}", " ".join(f"word{number}x{at}" for at in range(20))) for number in range(500)]
-    large = load(tools, DEFER_ALL).session(user="ana")
-    child = multiprocessing.get_context("fork").Process(target=large.search, args=["tool_1"], daemon=True)
-    with ThreadPoolExecutor() as pool:
-        pool.submit(large.search, "tool_1")
-        time.sleep(0.02)
+def test_a_worker_can_search_wherever_another_thread_was_when_it_was_forked(load):
+    def work(session):
+        session.search("refund")
+        session.decide("billing__refund", {"amount": 5})
+
+    work(load(SHOP, DEFER_ALL).session(user="ana"))  # so that nothing is being imported at a fork
+    session = load(SHOP, DEFER_ALL).session(user="ana")
+    exit_codes = {}
+
+    def fork(function):
+        child = multiprocessing.get_context("fork").Process(target=work, args=[session], daemon=True)
         child.start()
-    child.join(20)
-    assert child.exitcode == 0
+        child.join(20)
+        exit_codes[function] = child.exitcode
+        child.kill()
+
+    def fork_at_each_function(frame, event, argument):
+        module = frame.f_globals["__name__"]
+        function = f"{module}.{frame.f_code.co_qualname}"
+        is_watched = module.startswith(("policyengine.assembly", "policyengine.catalog"))
+        if is_watched and function not in exit_codes and None not in exit_codes.values():
+            other_thread = threading.Thread(target=fork, args=[function])
+            other_thread.start()
+            other_thread.join()
+
+    sys.setprofile(fork_at_each_function)
+    try:
+        work(session)
+    finally:
+        sys.setprofile(None)
+    assert len(exit_codes) > 20
+    assert {function: code for function, code in exit_codes.items() if code != 0} == {}

@@ -6,9 +6,9 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import cached_property
 from typing import Any
 
+from policyengine._process import cached_property
 from policyengine._text import listing
 from policyengine.authoring.diff import functions
 from policyengine.authoring.diff.bases import base_changes, parameters_read

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import z3
 
+from policyengine._process import cached_property
 from policyengine.authoring.diff.containers import Container, Entry, Segment, Span, constant, content_identity
 from policyengine.authoring.diff.problem import MEMBER, SIZE, Problem
 from policyengine.authoring.diff.schemas import JSON_KINDS, Schema

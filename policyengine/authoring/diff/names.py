@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from datetime import UTC, datetime
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
+from policyengine._process import cached_property
 from policyengine.authoring.diff.containers import Field, Record, constant, contains, index
 from policyengine.authoring.diff.inputs import STORED_KINDS, NameSet, Place, Read, StateMap, is_certain, read
 from policyengine.authoring.diff.patterns import length

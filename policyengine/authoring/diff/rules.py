@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from policyengine import cel
+from policyengine._process import cached_property
 from policyengine.authoring.diff.signatures import field_signature, value_signature
 from policyengine.authoring.diff.tightening import essence
 from policyengine.catalog import Tool

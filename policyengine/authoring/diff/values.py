@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import z3
 
+from policyengine._process import cached_property
 from policyengine.authoring.diff.terms import Formula, Term, all_of, any_of, either, negate
 from policyengine.cel import NOT_CONSTANT
 
