@@ -40,6 +40,7 @@ class _Tracer:
     def __init__(self, root: str) -> None:
         self.root = root
         self.objects: set[ObjectPath] = set()
+        self.traced: dict[Typed, set[_Source]] = {}  # the uses of a variable share one tree
 
     def trace(self, node: Typed, scope: _Scope) -> set[_Source]:
         """Record the objects that `node` reads, and return where its own value may come from."""
@@ -48,7 +49,11 @@ class _Tracer:
         if node.kind == "local":
             return scope[node.value]
         if node.kind == "loop":
-            return self._trace_loop(node, scope)
+            if any(isinstance(name, int) for name in node.free):
+                return self._trace_loop(node, scope)
+            if node not in self.traced:
+                self.traced[node] = self._trace_loop(node, scope)
+            return self.traced[node]
         operands = [self.trace(arg, scope) for arg in node.args]
         if node.kind in ("select", "has", "index", "in"):
             position = 1 if node.kind == "in" else 0
