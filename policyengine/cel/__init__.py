@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from policyengine.cel.checker import check
 from policyengine.cel.env import NOT_CONSTANT, Checked, Env, merge
 from policyengine.cel.errors import CODES, CelError, CelSyntaxError, CostError, Diagnostic
-from policyengine.cel.lowering import Program, build
+from policyengine.cel.lowering import Parts, Program, build
 from policyengine.cel.parser import parse
 from policyengine.cel.runtime import TYPE_NAMES, Names, TypeValue, UInt, to_text
 from policyengine.cel.schema import from_schema
@@ -37,6 +37,7 @@ __all__ = [
     "Env",
     "Names",
     "Node",
+    "Parts",
     "Program",
     "Type",
     "TypeValue",
@@ -55,12 +56,15 @@ __all__ = [
 ]
 
 
-def lower(checked: Checked, *, boolean: bool = False, renamed: Mapping[str, str] = {}) -> Program:
+def lower(
+    checked: Checked, *, boolean: bool = False, renamed: Mapping[str, str] = {}, parts: Parts | None = None
+) -> Program:
     """Return a thread-safe function from names to the expression's value. With `boolean`, any other value raises.
 
-    A name that is in `renamed` is looked up under its new name.
+    A name that is in `renamed` is looked up under its new name. Programs that are given the same `parts`, which
+    starts empty, share the compiled code of their variables' comprehensions. They never share a value.
     """
-    return build(checked.tree, boolean, type_tested=checked.type_tested, renamed=renamed)
+    return build(checked.tree, boolean, type_tested=checked.type_tested, renamed=renamed, parts=parts)
 
 
 def compile(text: str) -> Program:

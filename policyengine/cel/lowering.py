@@ -10,8 +10,8 @@ raises, the same tree is lowered once more as the strict path, and run again. Th
 from __future__ import annotations
 
 import ast
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from functools import partial
 from typing import Any
 
 from policyengine.cel import runtime
@@ -19,11 +19,13 @@ from policyengine.cel.cost import CONSTANT, Meter
 from policyengine.cel.errors import CelError, CostError
 from policyengine.cel.functions import FUNCTIONS, Function
 from policyengine.cel.spans import quoted
-from policyengine.cel.tree import NOTHING, Node, Path, Typed
+from policyengine.cel.tree import NOTHING, Path, Typed
 from policyengine.cel.types import DYN
 from policyengine.cel.verify import verify, verify_contents
 
 Program = Callable[[runtime.Names], Any]
+# The functions that compute comprehensions and other work that is done once in an evaluation, by their nodes.
+Parts = dict[Hashable, Callable[[runtime.Names, Meter], Any]]
 
 _AT: dict[str, Any] = {"lineno": 1, "col_offset": 0}
 _LOAD, _STORE = ast.Load(), ast.Store()
@@ -33,6 +35,7 @@ _TEXT = frozenset({"string", "null"})
 _NUMBERS = frozenset({"int", "uint", "double", "number", "null"})  # ordering a null raises
 _HASHED = frozenset({"string", "int", "double", "number"})
 _READS = ("name", "local", "select", "index")
+_WORK = ("call", "apply", "in", "==")  # worth lifting out of a comprehension
 _FIXED_SIZE = _NUMBERS | {"bool", "timestamp", "duration", "type"}
 
 _OPERATIONS: dict[str, Callable[..., Any]] = {
@@ -57,6 +60,7 @@ def build(
     meter: Meter | None = None,
     type_tested: frozenset[Path] = NOTHING,
     renamed: Mapping[str, str] = {},
+    parts: Parts | None = None,
 ) -> Program:
     """Lower a tree. The values at the paths `type_tested` are not verified against their types.
 
@@ -65,8 +69,9 @@ def build(
     if tree.kind == "const" and (not boolean or type(tree.value) is bool):
         value = tree.value
         return lambda names: value
+    lowering = partial(_Lowering, type_tested, renamed, {} if parts is None else parts)
     if meter:
-        return _Lowering(type_tested, renamed, strict=True).program(tree, boolean, meter.reuse, _explain)
+        return lowering(strict=True).program(tree, boolean, meter.reuse, _explain)
     strict: Program | None = None
 
     def recover(names: runtime.Names, error: Exception) -> Any:
@@ -74,10 +79,10 @@ def build(
         if isinstance(error, CostError):
             raise error
         if strict is None:
-            strict = _Lowering(type_tested, renamed, strict=True).program(tree, boolean, Meter, _explain)
+            strict = lowering(strict=True).program(tree, boolean, Meter, _explain)
         return strict(names)
 
-    return _Lowering(type_tested, renamed, strict=False).program(tree, boolean, Meter, recover)
+    return lowering(strict=False).program(tree, boolean, Meter, recover)
 
 
 def _explain(names: runtime.Names, error: Exception) -> Any:
@@ -103,32 +108,37 @@ def _compare(left: ast.expr, operator: ast.cmpop, right: ast.expr) -> ast.expr:
     return ast.Compare(left, [operator], [right], **_AT)
 
 
-_PARAMETERS, _NAMES, _METER = _parameters("names"), _name("names"), _name("meter")
+_NAMES, _METER = _name("names"), _name("meter")
 _RECOVER = ast.Return(ast.Call(_name("recover"), [_NAMES, _name("error")], [], **_AT), **_AT)
 _HANDLER = ast.ExceptHandler(_name("Exception"), "error", [_RECOVER], **_AT)
 
 
 class _Lowering:
-    def __init__(self, type_tested: frozenset[Path], renamed: Mapping[str, str], strict: bool) -> None:
+    """Builds one Python function: a program, or a part."""
+
+    def __init__(self, type_tested: frozenset[Path], renamed: Mapping[str, str], parts: Parts, strict: bool) -> None:
         self.renamed = renamed
         self.type_tested = type_tested
         self.strict = strict
         self.globals: dict[str, Any] = {"__builtins__": {}, "Exception": Exception}
         self.loops = 0
-        self.parts: dict[Any, ast.FunctionDef] = {}  # the functions that `once` has defined
-        self.shared: set[Node] = set()  # comprehensions in variables that are used more than once
+        self.parts = parts
+        self.root: Typed | None = None
         self.over_constants: frozenset[int] = frozenset()  # comprehensions' variables that range over constants
         self.metered = False
 
     def program(self, tree: Typed, boolean: bool, new_meter: Callable[[], Meter], recover: Any) -> Program:
-        self.shared = _shared_loops(tree)
+        self.root = tree
         result = ast.Return(self.condition(tree) if boolean else self.whole(tree), **_AT)
         body: list[ast.stmt] = [ast.Try([result], [_HANDLER], [], [], **_AT)]
         if self.metered:
             body.insert(0, ast.Assign([_name("meter", _STORE)], self.call(new_meter), **_AT))
-        function = ast.FunctionDef("program", _PARAMETERS, body, [], **_AT)
         self.globals["recover"] = recover
-        exec(compile(ast.Module([*self.parts.values(), function], []), "<cel>", "exec"), self.globals)
+        return self.define(body, "names")
+
+    def define(self, body: list[ast.stmt], *parameters: str) -> Callable[..., Any]:
+        function = ast.FunctionDef("program", _parameters(*parameters), body, [], **_AT)
+        exec(compile(ast.Module([function], []), "<cel>", "exec"), self.globals)
         return self.globals.pop("program")  # type: ignore[no-any-return]
 
     def constant(self, value: Any) -> ast.expr:
@@ -160,8 +170,11 @@ class _Lowering:
         return value
 
     def unchecked(self, node: Typed) -> ast.expr:
-        repeats = node in self.shared or (self.loops and node.kind in ("call", "apply", "loop", "in", "=="))
-        return self.once(node, lambda: self.lower(node)) if repeats and _is_invariant(node) else self.lower(node)
+        """Lower a node. Any comprehension but the root may be a variable's, and so have other uses."""
+        may_repeat = node is not self.root if node.kind == "loop" else self.loops and node.kind in _WORK
+        if may_repeat and _is_invariant(node):
+            return self.once(node, lambda part: part.lower(node))
+        return self.lower(node)
 
     def lower(self, node: Typed) -> ast.expr:
         match node.kind:
@@ -197,15 +210,15 @@ class _Lowering:
                 return self.select(node.args[0], self.visit(node.args[1]))
         return self.call(implementation(node), *map(self.visit, node.args))
 
-    def once(self, key: Any, lower: Callable[[], ast.expr]) -> ast.expr:
+    def once(self, work: Hashable, lower: Callable[[_Lowering], ast.expr]) -> ast.expr:
         """Do work at most once in an evaluation, however many iterations of a loop or uses of a variable need it."""
+        key = work, self.strict, self.type_tested, *self.renamed.items()
         if key not in self.parts:
-            loops, self.loops = self.loops, 0
-            body: list[ast.stmt] = [ast.Return(lower(), **_AT)]
-            self.loops = loops
-            self.parts[key] = ast.FunctionDef(f"f{len(self.parts)}", _parameters("names", "meter"), body, [], **_AT)
-        name = self.parts[key].name
-        return self.call(Meter.once, self.meter(), self.constant(name), _name(name), _NAMES, _METER)
+            part = _Lowering(self.type_tested, self.renamed, self.parts, self.strict)
+            function = part.define([ast.Return(lower(part), **_AT)], "names", "meter")
+            self.parts.setdefault(key, function)  # another thread's may be in use, and the meter knows it by identity
+        compute = self.constant(self.parts[key])
+        return self.call(Meter.once, self.meter(), compute, compute, _NAMES, _METER)
 
     def condition(self, node: Typed) -> ast.expr:
         return self.visit(node) if node.has_kind(_BOOL) else self.call(runtime.as_bool, self.visit(node))
@@ -248,15 +261,18 @@ class _Lowering:
             if members.hashed and not self.strict and (only_text or item.has_kind(_HASHED)):
                 return _compare(sought, ast.In(), self.constant(members.hashed))
             return self.call(members.has, sought, *([self.meter()] if self.loops else []))
-        searched = self.whole if "list" in container.type.containers else self.visit  # a map's values are not read
         if self.loops and _is_invariant(container):
-            hashed = self.once(("in", container), lambda: self.call(runtime.Members, searched(container)))
+            hashed = self.once(("in", container), lambda part: part.call(runtime.Members, part.searched(container)))
             return self.call(runtime.Members.has, hashed, sought, self.meter())
         if self.loops:
-            return self.call(runtime.contains_metered, sought, searched(container), self.meter())
+            return self.call(runtime.contains_metered, sought, self.searched(container), self.meter())
         if item.has_kind(_STRING) and container.has_kind(_MAP | {"list"}):
-            return _compare(sought, ast.In(), searched(container))
-        return self.call(runtime.contains, sought, searched(container))
+            return _compare(sought, ast.In(), self.searched(container))
+        return self.call(runtime.contains, sought, self.searched(container))
+
+    def searched(self, container: Typed) -> ast.expr:
+        """Lower the right side of `in`. A map's values are not read, so they are not checked."""
+        return self.whole(container) if "list" in container.type.containers else self.visit(container)
 
     def equality(self, left: Typed, right: Typed) -> ast.expr:
         tests_for_null = any(side.kind == "const" and side.value is None for side in (left, right))
@@ -329,18 +345,6 @@ class _Lowering:
         if builds and not parts[-1].has_kind(_FIXED_SIZE):
             built = self.call(Meter.charge_size, _METER, built)
         return self.call(runtime.merge_maps, built) if macro == "transformMapEntry" else built
-
-
-def _shared_loops(tree: Typed) -> set[Node]:
-    """Return the comprehensions that a tree reaches in more than one way, through the uses of a variable."""
-    uses: Counter[Node] = Counter()
-    pending: list[Node] = [tree]
-    while pending:
-        node = pending.pop()
-        uses[node] += 1
-        if uses[node] <= 2:  # a third visit could add nothing
-            pending += node.args
-    return {node for node, count in uses.items() if count > 1 and node.kind == "loop"}
 
 
 def _is_invariant(node: Typed) -> bool:

@@ -172,6 +172,7 @@ class _RuleCompiler:
         # These two are keyed by the ids of trees, which `checked` keeps alive.
         self._rules: dict[Hashable, Rule] = {}
         self._programs: dict[Hashable, Program] = {}
+        self._parts: cel.Parts = {}
 
     def for_tool(self, name: str) -> ToolRules:
         batches = self._batches.get(name, [])
@@ -197,7 +198,8 @@ class _RuleCompiler:
                 trees |= layer.coverage[exception].trees(name)
             key = rule, respells, *exceptions, *map(id, trees.values())
             if key not in self._rules:
-                self._rules[key] = Translation(layer, trees, self._programs, respells).rule(rule, exceptions)
+                translation = Translation(layer, trees, self._programs, self._parts, respells)
+                self._rules[key] = translation.rule(rule, exceptions)
             sections.setdefault(SECTIONS[rule.section].rule, []).append(self._rules[key])
             if rule.phase != "assemble":
                 reads.update(*(tree.reads for tree in trees.values()))

@@ -23,13 +23,16 @@ _LOOKED_UP = (("state", "key"), ("sources", "values"))  # stored, to be found by
 class Translation:
     """Builds one compiled rule from the trees of its expressions and of its exceptions."""
 
-    def __init__(self, layer: CheckedDocument, trees: Trees, programs: dict[Hashable, Program], respells: bool) -> None:
+    def __init__(
+        self, layer: CheckedDocument, trees: Trees, programs: dict[Hashable, Program], parts: cel.Parts, respells: bool
+    ) -> None:
         """`respells` is for a tool whose arguments have a canonical form."""
         self._respells = respells
         self._layer = layer
         self._prefix = layer.document.prefix
         self._trees = trees
         self._programs = programs
+        self._parts = parts
 
     def rule(self, rule: ParsedRule, exceptions: list[ParsedRule]) -> Rule:
         """Return the rule as its section's class, with the exceptions that cover the tool."""
@@ -101,7 +104,8 @@ class Translation:
             if self._respells:
                 tree = respell_comparisons(tree)
                 tree = respell_value(tree) if is_looked_up and "result" in tree.tree.free else tree
-            self._programs[key] = cel.lower(tree, boolean=boolean, renamed=self._private_names(tree))
+            renamed = self._private_names(tree)
+            self._programs[key] = cel.lower(tree, boolean=boolean, renamed=renamed, parts=self._parts)
         return self._programs[key]
 
     def _private_names(self, tree: cel.Checked) -> dict[str, str]:

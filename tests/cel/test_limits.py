@@ -110,3 +110,14 @@ def test_a_comprehension_in_a_variable_runs_once_however_often_it_is_used():
     env = cel.Env({"l": cel.DYN}, definitions={"odd": cel.parse("l.filter(x, x % 2 == 1)")})
     program = cel.lower(cel.check(cel.parse(" + ".join(["size(odd)"] * 50)), env))
     assert program({"l": LONG}) == 50 * 50_000
+
+
+def test_programs_share_a_variable_s_code_but_neither_its_value_nor_its_names():
+    env = cel.Env({"l": cel.DYN}, definitions={"odd": cel.parse("l.filter(x, x % 2 == 1)")})
+    parts = {}
+    count = cel.lower(cel.check(cel.parse("size(odd)"), env), parts=parts)
+    first = cel.lower(cel.check(cel.parse("odd[0]"), env), parts=parts)
+    assert len(parts) == 1
+    renamed = cel.lower(cel.check(cel.parse("odd[0]"), env), renamed={"l": "base/l"}, parts=parts)
+    names = {"l": [2, 3], "base/l": [5]}
+    assert (count({"l": [1, 7]}), first(names), renamed(names)) == (2, 3, 5)
