@@ -19,9 +19,8 @@ from policyengine.cli import Misuse
 from policyengine.cli.options import add_format, add_tools, policy_paths, read_parameters, read_tools
 from policyengine.cli.revision import Checkout
 from policyengine.cli.session import add_now
-from policyengine.errors import PolicyError
+from policyengine.errors import PolicyEngineError, PolicyError
 from policyengine.policy import Policy, input_paths, load, read_yaml
-from policyengine.policy.inputs import files_under
 from policyengine.policy.source import ReadError
 
 _WORST_FIRST = ("looser", "unknown", "not_compared", "proved", "unchanged")
@@ -52,21 +51,41 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    """Print each tool's verdict. Returns 0 only if every one is `unchanged` or `proved`."""
-    if len(options.paths) != (1 if options.since else 2):
-        raise Misuse("give OLD and NEW, or --since REV and one PATH")
-    with TemporaryDirectory() as folder:
-        checkout = Checkout(options.since, options.paths[0], Path(folder)) if options.since else None
-        old = _read_side(str(checkout.path) if checkout else options.paths[0], options)
-        if checkout:
-            inputs = input_paths(old.policy)
-            checkout.check_holds([*inputs, *files_under(inputs)])
-        verdicts = _compare(old, _read_side(options.paths[-1], options), options)
+    """Print each tool's verdict. Returns 0 if every one is `unchanged` or `proved`, and otherwise 1.
+
+    Any error exits with 2. It is in the report too, so that no earlier report of a pass is left standing.
+    """
+    try:
+        verdicts = _verdicts(options)
+    except PolicyEngineError as error:
+        if options.format == "json":
+            print(json.dumps({"error": str(error)}, indent=2))
+        elif options.format == "markdown":
+            lines = ["### This change could not be compared", "", *_code_block(str(error).splitlines())]
+            print(*map(printable, lines), sep="\n")
+        raise Misuse(str(error)) from None
     if options.format == "json":
         print(json.dumps({"tools": [verdict.to_json() for verdict in verdicts], "assumes": ASSUMPTIONS}, indent=2))
     else:
         print(*map(printable, (_markdown if options.format == "markdown" else _text)(verdicts)), sep="\n")
     return 0 if all(verdict.passes for verdict in verdicts) else 1
+
+
+def _verdicts(options: argparse.Namespace) -> list[ToolDiff]:
+    if len(options.paths) != (1 if options.since else 2):
+        raise Misuse("give OLD and NEW, or --since REV and one PATH")
+    if not options.since:
+        return _compare(_read_side(options.paths[0], options), _read_side(options.paths[1], options), options)
+    with TemporaryDirectory() as folder:
+        checkout = Checkout(options.since, options.paths[0], Path(folder))
+        try:
+            old = _read_side(str(checkout.path), options)
+            checkout.check_holds(old.policy)  # before its files are read for the other paths
+            for path in input_paths(old.policy):
+                checkout.check_holds(path)
+            return _compare(old, _read_side(options.paths[0], options), options)
+        except PolicyError as error:
+            raise Misuse(checkout.without_folder(str(error))) from None
 
 
 def _read_side(path: str, options: argparse.Namespace) -> _Side:
@@ -94,7 +113,7 @@ def _read(path: str) -> Any:
 
 
 def _compare(old: _Side, new: _Side, options: argparse.Namespace) -> list[ToolDiff]:
-    """Compare the policies. A base is compared for no extender, and again for each that an exception names."""
+    """Compare the policies. If a base fails, examples are sought for each extender that an exception names too."""
     tools = read_tools(options)
 
     def load_both(extender: str | None) -> list[Policy]:
@@ -107,11 +126,11 @@ def _compare(old: _Side, new: _Side, options: argparse.Namespace) -> list[ToolDi
         raise Misuse("there are no tools to compare; give the policy a `catalog`, or pass --tools FILE")
     changes = _changed_settings(old, new)
     worst = {verdict.name: verdict for verdict in diff(*policies, now=options.now, other_changes=changes)}
-    for extender in sorted({name for policy in policies for name in _named_extenders(policy)}):
+    failing = not all(verdict.passes for verdict in worst.values())
+    for extender in sorted({name for policy in policies if failing for name in _named_extenders(policy)}):
         for verdict in diff(*load_both(extender), now=options.now, other_changes=changes):
-            if _WORST_FIRST.index(verdict.verdict) < _WORST_FIRST.index(worst[verdict.name].verdict):
-                reason = "; ".join(filter(None, [f"for the policy `{extender}`", verdict.reason]))
-                worst[verdict.name] = replace(verdict, reason=reason)
+            if verdict.example and not worst[verdict.name].example:
+                worst[verdict.name] = replace(verdict, example=replace(verdict.example, extender=extender))
     return list(worst.values())
 
 
@@ -176,7 +195,10 @@ def _markdown(verdicts: list[ToolDiff]) -> Iterator[str]:
     yield "### This change may permit more than before" if failing else "### This change permits nothing new"
     yield from ("", f"Tools: {_summary(verdicts)}.", "")
     for verdict, names in failing:
-        lines = [f"{verdict.verdict}: {', '.join(names)}", *(f"  {line}" for line in _details(verdict))]
-        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", "".join(lines)))])
-        yield from (f"{fence}text", *lines, fence, "")
+        yield from _code_block([f"{verdict.verdict}: {', '.join(names)}", *(f"  {line}" for line in _details(verdict))])
     yield f"<sub>{ASSUMPTIONS}</sub>"
+
+
+def _code_block(lines: list[str]) -> list[str]:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", "".join(lines)))])
+    return [f"{fence}text", *lines, fence, ""]

@@ -75,7 +75,7 @@ def test_since_takes_the_policy_and_its_base_from_git(cli, tmp_path):
     assert cli("diff", "--since", "HEAD", folder / "teams/payments")[0] == 0
     edit(folder / "security/policy.yaml", "args.amount <= 5000", "args.amount <= 9000")
     assert "looser: refund_order" in cli("diff", "--since", "HEAD", folder / "teams/payments")[1]
-    assert "for the policy `payments`" in cli("diff", "--since", "HEAD", folder / "security")[1]
+    assert "--extender payments" in cli("diff", "--since", "HEAD", folder / "security")[1]
     code, _, err = cli("diff", "--since", "no-such-branch", folder / "security")
     assert (code, "git failed" in err) == (2, True)
 
@@ -97,6 +97,54 @@ def test_since_refuses_rules_in_a_submodule(cli, write):
     commit(policy)
     code, _, err = cli("diff", "--since", "HEAD", policy)
     assert (code, "submodule shared" in err) == (2, True)
+
+
+def test_since_refuses_a_path_inside_a_submodule(cli, write, tmp_path):
+    policy = write("")
+    commit(policy)
+    commit(tmp_path)
+    code, _, err = cli("diff", "--since", "HEAD", policy)
+    assert (code, f"in the submodule {policy.name}" in err) == (2, True)
+
+
+@pytest.mark.parametrize("from_inside", [False, True])
+def test_since_follows_the_revisions_own_link(cli, write, tmp_path, monkeypatch, from_inside):
+    strict, lenient = write(denying("args.x > 1")), write("")
+    link = tmp_path / "policy"
+    link.symlink_to(strict.name)
+    commit(tmp_path)
+    link.unlink()
+    link.symlink_to(lenient.name)
+    if from_inside:
+        monkeypatch.chdir(link)
+        monkeypatch.setenv("PWD", str(link))
+    assert "looser: pay" in cli("diff", "--since", "HEAD", "." if from_inside else link)[1]
+
+
+def test_since_refuses_a_deployment_file_that_it_would_read_from_the_working_tree(cli, write, tmp_path):
+    (tmp_path / "production.yaml").write_text(f"policy: {write('').name}\n")
+    (tmp_path / "policyengine.yaml").symlink_to(tmp_path / "production.yaml")
+    commit(tmp_path)
+    code, _, err = cli("diff", "--since", "HEAD", tmp_path / "policyengine.yaml")
+    assert (code, "make it relative" in err) == (2, True)
+
+
+@pytest.mark.parametrize("is_link", [False, True])
+def test_since_refuses_rules_outside_the_repository(cli, write, is_link):
+    base = write("", head="name: security\nbase: true")
+    policy = write("" if is_link else f"extends: {{security: {{policy: ../{base.name}}}}}")
+    if is_link:
+        (policy / "shared").symlink_to(f"../{base.name}")
+    commit(policy)
+    code, _, err = cli("diff", "--since", "HEAD", policy)
+    assert (code, f"reads {base}, which is outside the repository" in err) == (2, True)
+
+
+def test_a_load_error_is_in_the_report_and_names_the_revision(cli, write):
+    policy = write(denying("args.y > 1"))
+    commit(policy)
+    code, out, _ = cli("diff", "--since", "HEAD", policy, "--format", "json")
+    assert (code, json.loads(out)["error"].startswith("HEAD:policy.yaml:")) == (2, True)
 
 
 def test_a_parameter_in_the_folders_deployment_file_is_not_overlooked(cli, write):
@@ -125,11 +173,11 @@ def test_a_policy_with_no_tools_is_refused(cli, tmp_path):
     assert (code, "no tools to compare" in err) == (2, True)
 
 
-@pytest.mark.parametrize("words", [["diff", POLICIES / "inventory"], ["test"]])
-def test_without_z3_the_message_names_the_extra(cli, monkeypatch, words):
+@pytest.mark.parametrize(("words", "status"), [(["diff", POLICIES / "inventory"], 2), (["test"], 1)])
+def test_without_z3_the_message_names_the_extra(cli, monkeypatch, words, status):
     monkeypatch.setitem(sys.modules, "z3", None)
     code, out, err = cli(*words, POLICIES / "inventory")
-    assert (code, 'pip install ".[diff]"' in out + err) == (1, True)
+    assert (code, 'pip install ".[diff]"' in out + err) == (status, True)
 
 
 def test_a_wider_bound_on_a_bases_parameter_fails_the_check(cli, tmp_path):
@@ -137,7 +185,7 @@ def test_a_wider_bound_on_a_bases_parameter_fails_the_check(cli, tmp_path):
     new = Path(shutil.copytree(old, tmp_path / "security"))
     edit(new / "policy.yaml", "maximum: 1000", "maximum: 9000")
     code, out, _ = cli("diff", old, new)
-    assert (code, "`parameters.max_refund` accepts values that it did not" in out) == (1, True)
+    assert (code, "`parameters.max_refund` may accept values that it did not" in out) == (1, True)
     assert cli("diff", new, old)[0] == 0
 
 

@@ -289,7 +289,7 @@ def test_a_bases_rule_is_compared_at_every_value_of_its_parameters(compare_bases
 def test_a_bases_proof_does_not_rely_on_the_default_of_a_parameter(compare_bases):
     capped = "capped: {tools: pay, when: args.x > cap}"
     both = f"deny: {{{capped}, large: {{tools: pay, when: args.x > 50}}}}"
-    assert compare_bases(both, f"deny: {{{capped}}}") == "unknown"
+    assert compare_bases(both, f"deny: {{{capped}}}") == "not_compared"
     off = "deny: {off: {tools: pay, when: cap < 9}}\n"
     assert compare_bases(*(f"{off}limits: {{day: {{tools: pay, max: {most}}}}}" for most in (5, 50))) == "not_compared"
 
@@ -299,6 +299,15 @@ def test_a_rule_that_only_a_narrower_schema_makes_needless_is_not_proved(compare
     narrow = write("", {"i": {"type": "integer", "maximum": 5}})
     verdict = compare(wide, narrow)
     assert (verdict.verdict, "a host that still supplies the old" in verdict.reason) == ("not_compared", True)
+
+
+def test_a_rule_that_only_the_new_definition_would_have_met_is_not_proved(compare, write):
+    old = write(denying("tool.description == 'a'"))
+    new = write("")
+    catalog = new / "tools.json"
+    catalog.write_text(json.dumps([each | {"description": "a"} for each in json.loads(catalog.read_text())]))
+    verdict = compare(old, new)
+    assert (verdict.verdict, "a host that already supplies the new" in verdict.reason) == ("not_compared", True)
 
 
 def test_nothing_else_matters_of_a_tool_that_leaves_every_scope(compare, write):

@@ -42,7 +42,7 @@ def documented_commands(tmp_path):
 
 @pytest.mark.parametrize(
     ("value", "status", "comment"),
-    [("100", 1, "looser: adjust_stock"), ("5", 0, "permits nothing new"), ("[", 1, None)],
+    [("100", 1, "looser: adjust_stock"), ("5", 0, "permits nothing new"), ("[", 2, "could not be compared")],
 )
 def test_the_job_comments_and_fails_unless_the_change_is_proved(tmp_path, value, status, comment):
     checkout = checkout_of_pull_request(tmp_path, "small_change: 10", f"small_change: {value}")
@@ -56,8 +56,5 @@ def test_the_job_comments_and_fails_unless_the_change_is_proved(tmp_path, value,
         for command in documented_commands(tmp_path)
     ]
     assert statuses == [status, 0]
-    if comment:
-        assert posted.read_text().startswith("pr comment 7 --body-file diff.md")
-        assert comment in posted.read_text()
-    else:
-        assert not posted.exists()
+    assert posted.read_text().startswith("pr comment 7 --body-file diff.md")
+    assert comment in posted.read_text()

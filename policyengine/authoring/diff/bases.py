@@ -1,234 +1,180 @@
-"""Changes to a base that a proof would miss, as it sees only the sample tools and one value of each parameter."""
+"""Compares two versions of a base, by an argument that holds for every policy that extends it.
+
+An extender chooses the parameters' values, the tools and their schemas, the members of open categories, and rules of
+its own. So nothing here looks at the sample catalog, or at what a parameter happens to be. The argument is:
+
+1. A call must pass every rule, so the new base is no looser if each old rule has a successor that is no looser by
+   itself. No rule is excused because another one hides it.
+2. A successor stops each call that the old rule stopped, and asks wherever it asked. `AnyExtender` proves this of
+   `tools`, `when` and the exceptions together, for a tool of which nothing is known.
+3. Each of its other fields is the same, or has changed in a way that `_is_harmless` lists.
+4. It still reads the nested arguments that the old rule read, since that is what makes them refuse undeclared keys.
+5. A rule that has no predecessor can only restrict.
+6. The base accepts no value of a parameter or a fact that it refused.
+
+Any other change is reported. The argument covers the extenders and tools that both versions load with.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
-from contextlib import suppress
-from dataclasses import replace
-from datetime import datetime
-from typing import NamedTuple
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
 
-from policyengine import cel
 from policyengine._text import listing
-from policyengine.authoring.diff.decision import Evaluator
-from policyengine.authoring.diff.names import Call
-from policyengine.authoring.diff.problem import UNTRANSLATABLE, Problem
-from policyengine.authoring.diff.rules import facts_signature
-from policyengine.authoring.diff.signatures import tree_signature, value_signature
-from policyengine.authoring.diff.terms import Unsupported, all_of, any_of, negate
+from policyengine.authoring.diff.expansion import Expanded, cannot_fail, expand, reads_nested_fields, without_thresholds
+from policyengine.authoring.diff.extender import NEVER, AnyExtender, Truth, exceptions_to
+from policyengine.authoring.diff.rules import INDIRECT_SECTIONS, KNOWN_FIELDS
+from policyengine.authoring.diff.signatures import value_signature
+from policyengine.authoring.diff.terms import Formula, all_of, any_of, implies, same
 from policyengine.authoring.diff.tightening import is_tightening
-from policyengine.authoring.diff.values import boolean
-from policyengine.policy.checked import EVERY_NAME, CheckedDocument
+from policyengine.policy.checked import CheckedDocument
 from policyengine.policy.expression import Expression
 from policyengine.policy.link import Document
 from policyengine.policy.parse import ParsedRule
-from policyengine.policy.sections import ONLY_RESTRICT
 
-
-class _Side(NamedTuple):
-    """A rule in the old base or in the new."""
-
-    layer: CheckedDocument
-    rule: ParsedRule
+_RESTRICTING = ("deny", "approve", "limits", "labels", "audit")  # matching one more call can only restrict it
+_NAMELESS = ("deny", "approve", "audit")  # these store nothing under the rule's name, so a new name changes nothing
+_COMPARED_APART = {"tools", "when", "description", "observe"}
 
 
 def base_changes(old: CheckedDocument, new: CheckedDocument, start: datetime) -> Iterator[str]:
     """Describe each change that may permit more in a policy that extends the base."""
-    yield from _parameter_changes(old.document, new.document)
-    previous, current = (
-        {rule.name: _Side(layer, rule) for rule in layer.document.all_rules() if rule.section != "defer"}
-        for layer in (old, new)
-    )
-    for name in dict.fromkeys([*previous, *current]):
-        before, after = previous.get(name), current.get(name)
-        if _may_loosen_other_tools(before, after, current.values(), start):
-            yield f"{name} changed, and may match other tools in the policies that extend it"
-        sides = [side for side in (before, after) if side]
-        section = sides[0].rule.section
-        if section == "exceptions":  # these are compared with their rule
+    yield from _declaration_changes(old.document, new.document)
+    comparison = _Comparison(old, new, start)
+    before, after = _enforced_rules(old), _enforced_rules(new)
+    added = [rule for name, rule in after.items() if name not in before]
+    for name, rule in before.items():
+        problem = comparison.problem(rule, after.get(name))
+        if not problem:
             continue
-        parameters = {parameter for side in sides for parameter in parameters_read(*side)}
-        if parameters and not (after and (_is_as_strict(before, after, start) if before else section in ONLY_RESTRICT)):
-            yield f"{name} changed, and may permit more at another value of {listing(sorted(parameters))}"
+        renamed = [each for each in added if each.section == rule.section and rule.section in _NAMELESS]
+        if successor := next((each for each in renamed if not comparison.problem(rule, each)), None):
+            added.remove(successor)  # it succeeds only one, since two rules may need two approvers
+        else:
+            yield f"{name} {problem}"
+    for rule in added:
+        if not _only_restricts(rule, old.document):
+            yield f"{rule.name} is new, and such a rule can permit more"
 
 
-def _parameter_changes(old: Document, new: Document) -> Iterator[str]:
-    for name, definition in new.groups["parameters"].items():
-        before = old.groups["parameters"].get(name)
-        if before is None or not is_tightening(before.value.schema, definition.value.schema):
-            yield f"`parameters.{name}` accepts values that it did not"
-            continue
-        defaults = [value_signature(each.node.plain().get("default")) for each in (before, definition)]
-        values = [value_signature(document.parameters.get(name)) for document in (old, new)]
-        if defaults[0] != defaults[1] and (len(new.groups["parameters"]) > 1 or values != defaults):
-            yield f"the default of `parameters.{name}` changed, which other values of the parameters may hide"
+def _declaration_changes(old: Document, new: Document) -> Iterator[str]:
+    for group in ("parameters", "facts"):
+        for name, before in old.groups[group].items():
+            after = new.groups[group].get(name)
+            if after and not is_tightening(before.value.schema, after.value.schema):
+                yield f"`{group}.{name}` may accept values that it did not"
+            elif not after and group == "facts":
+                yield f"`facts.{name}` is no longer declared, so its value is not checked"
+    for name in sorted(old.parameters.keys() & new.parameters.keys()):
+        values = [value_signature(document.parameters[name]) for document in (old, new)]
+        defaults = [value_signature(document.groups["parameters"][name].value.fact.default) for document in (old, new)]
+        if values[0] != values[1] and values != defaults:
+            yield f"the two sides are given different values of `{name}`"
 
 
-def _may_loosen_other_tools(
-    before: _Side | None, after: _Side | None, current: Iterable[_Side], start: datetime
-) -> bool:
-    """Return whether a rule that was added, edited or removed may permit more to a tool that is not in the sample."""
-    if before and after:
-        return _edit_may_loosen_other_tools(before, after, start)
-    if after:
-        return _reaches_other_tools(after) and not _only_restricts(after)
-    assert before
-    if before.rule.section == "exceptions" or not _reaches_other_tools(before):
+def _enforced_rules(base: CheckedDocument) -> dict[str, ParsedRule]:
+    rules = [rule for rule in base.document.all_rules() if rule.section not in {*INDIRECT_SECTIONS, "scopes"}]
+    return {rule.name: rule for rule in rules if not rule["observe"]}
+
+
+def _only_restricts(rule: ParsedRule, old: Document) -> bool:
+    if not rule.node.keys.keys() <= KNOWN_FIELDS.get(rule.section, set()) | _COMPARED_APART:
         return False
-    return not any(_is_same(before, each) for each in current)
+    return rule.section in _RESTRICTING or (rule.section == "state" and rule.into not in old.symbols.state)
 
 
-def _edit_may_loosen_other_tools(before: _Side, after: _Side, start: datetime) -> bool:
-    if _digest(*before) == _digest(*after):
-        return False
-    if not (_reaches_other_tools(before) or _reaches_other_tools(after)):
-        return False
-    if any(path.partition(".")[0] == "tool" for side in (before, after) for path in _reads(*side)):
-        return True
-    if _selectors(before.rule) != _selectors(after.rule):
-        if before.rule.section == "exceptions":
-            return not _covers(before.rule, after.rule) or not _differs_only_in_tools(before, after)
-        if not (_only_restricts(after) and _covers(after.rule, before.rule)):
-            return True
-    if _differs_only_in_tools(before, after):
-        return False
-    if before.rule.section in ("deny", "approve"):  # another rule may hide the change from every sample tool
-        return not _is_as_strict(before, after, start)
-    return before.rule.section == "exceptions" or not before.layer.coverage[before.rule].live
+@dataclass(frozen=True)
+class _Comparison:
+    """Compares one rule of the old base with one of the new."""
+
+    old: CheckedDocument
+    new: CheckedDocument
+    start: datetime
+
+    def problem(self, before: ParsedRule, after: ParsedRule | None) -> str:
+        """Say why a rule's successor, or its removal, may permit more. The answer is empty if it cannot."""
+        extender = AnyExtender(self.new, self.start)
+        if after is None:
+            is_needless = before.section in _RESTRICTING and not _nested_reads(extender, self.old, before)
+            is_needless = is_needless and not _lost(extender, before.section, extender.applies(self.old, before), NEVER)
+            return "" if is_needless else "is no longer enforced"
+        if problem := self._matching_problem(extender, before, after):
+            return problem
+        fields = [name for name in before.fields if name not in _COMPARED_APART]
+        if loosened := [name for name in fields if not self._is_harmless(extender, name, before, after)]:
+            return f"changed in {listing(loosened)}"
+        reads = _nested_reads(extender, self.new, after)
+        for outline, is_read in _nested_reads(extender, self.old, before).items():
+            if not extender.always(implies(is_read, reads.get(outline, False))):
+                return "may no longer read a nested argument, which would then accept undeclared keys"
+        return ""
+
+    def _matching_problem(self, extender: AnyExtender, before: ParsedRule, after: ParsedRule) -> str:
+        if before.section not in _RESTRICTING:  # how a result is verified depends on the form of `when`
+            is_same = expand(self.old, before["when"]) == expand(self.new, after["when"])
+            covers_same = same(extender.covers(self.old, before), extender.covers(self.new, after))
+            return "" if is_same and extender.always(covers_same) else "may match other calls"
+        old, new = extender.applies(self.old, before), extender.applies(self.new, after)
+        if after["remember"] and not extender.always(implies(new.is_true, old.is_true)):
+            return "may match more calls, and a yes that is remembered for one answers for others"
+        return _lost(extender, before.section, old, new)
+
+    def _is_harmless(self, extender: AnyExtender, field: str, before: ParsedRule, after: ParsedRule) -> bool:
+        """Return whether a field is the same, or has changed in a way that permits no more to any extender."""
+        old, new = before[field], after[field]
+        match before.section, field:
+            case ("deny" | "limits" | "results", "message") | ("audit", "args" | "facts"):
+                return True
+            case "approve", "message":  # a part that cannot be evaluated denies the call
+                kept = _expressions(self.new, after, field)
+                return all(cannot_fail(part) or part in kept for part in _expressions(self.old, before, field))
+            case "approve", "by" if old is None:  # an edited `by` may become a team's role, and spare an approver
+                return True
+            case "approve", "quorum":
+                return bool(new >= old)
+            case "approve", "timeout":
+                return bool(new <= old)
+            case "approve", "remember" if new is None:
+                return True
+            case "limits", "max":
+                return extender.always(extender.is_at_most(expand(self.new, new), expand(self.old, old)))
+            case "limits", "amount":
+                return extender.always(extender.is_at_most(expand(self.old, old), expand(self.new, new)))
+            case "limits", "window":
+                return bool((new or timedelta.max) >= (old or timedelta.max))
+            case "limits", "count" if new == "attempts":
+                return True
+        return _field_key(self.old, before, field) == _field_key(self.new, after, field)
 
 
-def _differs_only_in_tools(old: _Side, new: _Side) -> bool:
-    def fields(side: _Side) -> Hashable:
-        declarations = side.layer.document.declarations(_declared_reads(*side))
-        return _fields_besides(side.rule, "reason"), value_signature(declarations)
-
-    return fields(old) == fields(new)
-
-
-def _reaches_other_tools(side: _Side) -> bool:
-    """Return whether a rule may cover a tool that the base's catalog lacks. An exception is limited to its rule's."""
-    layer, rule = side
-    if _selectors(rule) <= layer.tools.definitions.keys():
-        return False
-    if rule.section != "exceptions":
-        return True
-    return all(
-        _reaches_other_tools(_Side(layer, each)) for each in layer.document.all_rules() if each.name == rule["rule"]
-    )
+def _lost(extender: AnyExtender, section: str, old: Truth, new: Truth) -> str:
+    """Say how a rule may restrict a call less than it did. An error denies the call, or in `labels` sets the label."""
+    if section != "audit" and not extender.always(implies(new.is_false, old.is_false)):
+        verb = "label" if section == "labels" else "stop"
+        return f"may {verb} fewer calls, with some extender's tools and parameters"
+    if section not in ("deny", "labels") and not extender.always(implies(old.errs, new.errs)):
+        return "may stop denying a call for which its `when` cannot be evaluated"
+    return ""
 
 
-def _only_restricts(side: _Side) -> bool:
-    """Return whether covering one more tool can only restrict it. For a category, that depends on who names it."""
-    layer, rule = side
-    if rule.section != "categories":
-        return rule.section in ONLY_RESTRICT
-    users = [each for each in layer.document.all_rules() if each is not rule and rule.id in _selectors(each)]
-    return all(each.section in ONLY_RESTRICT for each in users)
+def _nested_reads(extender: AnyExtender, base: CheckedDocument, rule: ParsedRule) -> dict[Hashable, Formula]:
+    """Return the outline of each expression that may read a nested argument, and when it is compiled for the tool."""
+    when = without_thresholds(expand(base, rule["when"]))  # a rule is dropped for a tool if this folds to false
+    found: dict[Hashable, Formula] = {}
+    for each in (rule, *exceptions_to(base, rule)) if rule.section != "audit" else ():
+        for _, expression in each.expressions():
+            if reads_nested_fields(base, expression):
+                outline = when, without_thresholds(expand(base, expression))
+                is_compiled = all_of(extender.covers(base, rule), extender.covers(base, each))
+                found[outline] = any_of(found.get(outline, False), is_compiled)
+    return found
 
 
-def _is_same(old: _Side, new: _Side) -> bool:
-    """Return whether two rules differ only in name, and the new one has no exception."""
-    has_exceptions = bool(_exceptions(*new))
-    return (
-        old.rule.section == new.rule.section != "categories" and _digest(*old) == _digest(*new) and not has_exceptions
-    )
+def _expressions(base: CheckedDocument, rule: ParsedRule, field: str) -> list[Expanded]:
+    return [expand(base, each) for name, each in rule.expressions() if name.partition(".")[0] == field]
 
 
-def _covers(wide: ParsedRule, narrow: ParsedRule) -> bool:
-    return "*" in _selectors(wide) or _selectors(narrow) <= _selectors(wide)
-
-
-def _selectors(rule: ParsedRule) -> set[str]:
-    written = rule.node.plain().get("tools", "*")
-    return {written} if isinstance(written, str) else set(written)
-
-
-def _exceptions(layer: CheckedDocument, rule: ParsedRule) -> list[ParsedRule]:
-    return [each for each in layer.document.rules["exceptions"] if each["rule"] == rule.name]
-
-
-def _reads(layer: CheckedDocument, rule: ParsedRule) -> set[str]:
-    return {path for _, expression in rule.expressions() for path in layer.reads_of(expression)}
-
-
-def parameters_read(layer: CheckedDocument, rule: ParsedRule) -> set[str]:
-    """Return the parameters that a rule or its exceptions read."""
-    reads = {path for each in (rule, *_exceptions(layer, rule)) for path in _reads(layer, each)}
-    return reads & layer.document.parameters.keys()
-
-
-def _digest(layer: CheckedDocument, rule: ParsedRule) -> str:
-    """Hash a rule as it is written, with all that it reads but the parameters' values."""
-    return layer.document.rule_digest(rule, _declared_reads(layer, rule))
-
-
-def _declared_reads(layer: CheckedDocument, rule: ParsedRule) -> set[str]:
-    return _reads(layer, rule) - layer.document.parameters.keys()
-
-
-def _is_as_strict(old: _Side, new: _Side, start: datetime) -> bool:
-    """Return whether a rule stops as much at every value of the parameters, and has no new or changed exception."""
-    known = {_digest(old.layer, each) for each in _exceptions(*old)}
-    if any(_digest(new.layer, each) not in known for each in _exceptions(*new)):
-        return False
-    if _digest(*old) == _digest(*new):
-        return True
-    if old.rule.section not in ("deny", "approve"):
-        return False
-    may_differ = ("when", "message") if old.rule.section == "deny" else ("when",)
-    if _fields_besides(old.rule, *may_differ) != _fields_besides(new.rule, *may_differ):
-        return False
-    tools = old.layer.coverage[old.rule].selected
-    with suppress(*UNTRANSLATABLE):
-        return bool(tools) and all(_is_wider(old, new, name, start) for name in sorted(tools))
-    return False
-
-
-def _fields_besides(rule: ParsedRule, *ignored: str) -> Hashable:
-    """Return a key for a rule as it is written, less its `tools`, its `description` and the `ignored` fields."""
-    left_out = {"tools", "description", *ignored}
-    return value_signature({name: value for name, value in rule.node.plain().items() if name not in left_out})
-
-
-def _is_wider(old: _Side, new: _Side, name: str, start: datetime) -> bool:
-    """Return whether it is proved, for one tool, that only the rule's `when` changed and that it matches no less."""
-    if name not in new.layer.coverage[new.rule].selected:
-        return False
-    tool = new.layer.visible_tool(name)
-    if tool.canonical or value_signature(tool.definition) != value_signature(old.layer.visible_tool(name).definition):
-        return False
-    if old.rule.section == "approve" and _other_expressions(old, name) != _other_expressions(new, name):
-        return False
-    problem = Problem()
-    evaluator = Evaluator(Call(problem, tool, start))
-    before, after = (
-        evaluator.evaluate(layer, tool, _with_open_parameters(layer, rule["when"], name))
-        if rule["when"]
-        else boolean(True)
-        for layer, rule in (old, new)
-    )
-    if old.rule.section == "deny":
-        return problem.is_impossible(all_of(after.is_false, negate(before.is_false)))
-    is_lost = any_of(negate(before.has_kind("bool")), all_of(before.is_true, after.is_false))
-    return problem.is_impossible(all_of(after.has_kind("bool"), is_lost))
-
-
-def _other_expressions(side: _Side, tool: str) -> Hashable:
-    others = [expression for field, expression in side.rule.expressions() if field != "when"]
-    trees = [_with_open_parameters(side.layer, expression, tool).tree for expression in others]
-    return facts_signature(side.layer), *map(tree_signature, trees)
-
-
-def _with_open_parameters(layer: CheckedDocument, expression: Expression, tool: str) -> cel.Checked:
-    """Check an expression with the parameters as names. Raises `Unsupported` where that may change its meaning."""
-    env = layer.document.symbols.env(layer.symbols[tool], EVERY_NAME)
-    constants = {name: value for name, value in env.constants.items() if name not in env.constant_types}
-    names = {**env.names, **env.constant_types}
-    validated = (*env.validated, *env.constant_types)
-    checked = cel.check(expression.tree, replace(env, names=names, constants=constants, validated=validated))
-    # How a number is divided or widened depends on whether it is a constant.
-    if any(node.kind == "apply" or (node.kind, node.value) == ("call", "/") for node in cel.walk(checked.tree)):
-        raise Unsupported
-    if any(problem.severity == "error" for problem in checked.problems):
-        raise Unsupported
-    return checked
+def _field_key(base: CheckedDocument, rule: ParsedRule, field: str) -> Hashable:
+    written = None if isinstance(rule[field], Expression) else rule.node.plain().get(field)
+    return value_signature(written), *_expressions(base, rule, field)

@@ -11,7 +11,6 @@ from typing import Any
 from policyengine._process import cached_property
 from policyengine._text import listing
 from policyengine.authoring.diff import functions
-from policyengine.authoring.diff.bases import base_changes, parameters_read
 from policyengine.authoring.diff.decision import Evaluator
 from policyengine.authoring.diff.names import Call
 from policyengine.authoring.diff.problem import UNTRANSLATABLE, Problem
@@ -23,7 +22,6 @@ from policyengine.authoring.diff.values import Value
 from policyengine.catalog.location import Location, closing_schema
 from policyengine.policy import Policy
 from policyengine.policy.link import Document
-from policyengine.policy.parse import ParsedRule
 from policyengine.policy.sections import SECTIONS
 
 # Top-level keys that reach a call only through the checked rules, or that decide only what the model sees.
@@ -43,6 +41,8 @@ class Change:
 
 class ToolChange:
     """One tool under the old policy and under the new, which can call it."""
+
+    parametric_rules: frozenset[str] = frozenset()  # `bases` compares a base at every value of its parameters
 
     def __init__(self, old: Policy, new: Policy, name: str, start: datetime) -> None:
         self.old = old
@@ -74,16 +74,9 @@ class ToolChange:
         )
 
     @cached_property
-    def parametric_rules(self) -> set[str]:
-        """The rules of a base that read a parameter. `bases` compares these at the other values."""
-        rules = [*self.old_rules.values(), *self.new_rules.values()] if self.new.is_base else []
-        return {rule.name for rule in rules if parameters_read(rule.layer, rule.parsed)}
-
-    @cached_property
     def is_closed(self) -> bool:
         """Whether it is proved that the new policy denies every call, so that nothing else about the tool matters."""
         rules = [rule for rule in self.new_rules.values() if rule.section in ("scopes", "deny")]
-        rules = [rule for rule in rules if rule.name not in self.parametric_rules]
         return self._never(lambda each: each.decide(self.new, self.name, rules).permits, outline=True)
 
     @cached_property
@@ -175,15 +168,8 @@ class ToolChange:
         return rule.section in (*_PROVED_SECTIONS, "approve", "limits", "labels")
 
     def _sections(self) -> set[str]:
-        """Return the sections that may cover the tool in the new policy."""
-        return {rule.section for rule in self._possible_rules(self.new, self.new_rules)} - INDIRECT_SECTIONS
-
-    def _possible_rules(self, policy: Policy, covering: Mapping[str, CheckedRule]) -> list[ParsedRule]:
-        """Return the rules that cover the tool. In a base, a parameter may switch on any that selects it."""
-        if not policy.is_base:
-            return [rule.parsed for rule in covering.values()]
-        checked = policy.checked
-        return [rule for rule in checked.document.all_rules() if self.name in checked.coverage[rule].selected]
+        """Return the sections that cover the tool in the new policy."""
+        return {rule.section for rule in self.new_rules.values()}
 
     def _loosened_fields(self, old: CheckedRule, new: CheckedRule) -> list[str]:
         changed = [name for name in old.signatures if old.signatures[name] != new.signatures.get(name)]
@@ -204,8 +190,7 @@ class ToolChange:
             case "approve", "by":
                 if old.has_facts_in_by:
                     return False
-                rules = self._possible_rules(self.old, self.old_rules)
-                roles = [rule for rule in rules if rule.section == "approve" and rule["by"]]
+                roles = [rule for rule in self.old_rules.values() if rule.section == "approve" and rule["by"]]
                 if before and len(roles) > 1:  # two roles that become alike can be filled by one person
                     return False
                 return self._never(
@@ -281,12 +266,12 @@ def depends_on(rule: CheckedRule, change: Change) -> bool:
     return change.writes == rule.name or not rule.reads.isdisjoint({change.writes, whole})
 
 
-def policy_changes(old: Policy, new: Policy, start: datetime) -> Iterator[Change]:
+def policy_changes(old: Policy, new: Policy) -> Iterator[Change]:
     """Yield the changes that concern every tool."""
     if old.name != new.name:
         yield Change(f"the name changed from `{old.name}`, which starts every key, limit and session afresh")
-    if new.is_base:
-        yield from map(Change, base_changes(old.checked, new.checked, start))
+    if old.is_base != new.is_base:
+        yield Change("only one side is a base")
     layers = {layer.document.layer: layer.document for layer in new.checked.layers}
     for document in (layer.document for layer in old.checked.layers):
         if document.layer not in layers:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from policyengine._text import listing
+from policyengine.authoring.diff.bases import base_changes
 from policyengine.authoring.diff.changes import Change, ToolChange, depends_on, policy_changes
 from policyengine.authoring.diff.loosening import is_proved
 from policyengine.authoring.diff.results import ToolDiff
@@ -18,36 +19,65 @@ from policyengine.policy import Policy
 
 
 def compare_tools(old: Policy, new: Policy, start: datetime, other_changes: Sequence[str]) -> list[ToolDiff]:
-    """Return a verdict for each tool of either policy, in order of name.
+    """Return a verdict for each tool of either policy, in order of name."""
+    general = [*other_changes, *(change.description for change in policy_changes(old, new))]
+    if old.is_base and new.is_base:
+        return _compare_bases(old, new, start, [*general, *base_changes(old.checked, new.checked, start)])
+    verdicts = _compare_all(old, new, start, general)
+    doubts = _doubts_about_hosts(old, new, start, {verdict.name for verdict in verdicts if verdict.passes})
+    return [
+        ToolDiff(each.name, "not_compared", doubts[each.name]) if each.name in doubts else each for each in verdicts
+    ]
 
-    A host's own definitions replace the catalog's, and it may not have changed them. So a tool whose definition
-    changed passes only if the new rules are no looser with the old definition too.
+
+def _compare_bases(old: Policy, new: Policy, start: datetime, reasons: list[str]) -> list[ToolDiff]:
+    """A base passes if `bases` has found no reason against it. Its sample tools serve only to find examples."""
+    verdicts = []
+    with Trial(old, start) as old_trial, Trial(new, start) as new_trial:
+        for name in sorted(old.tools.keys() | new.tools.keys()):
+            is_shared = name in old.tools and name in new.tools and not _differs(old.tools[name], new.tools[name])
+            tool = ToolChange(old, new, name, start)
+            if not reasons:
+                verdicts.append(ToolDiff(name, "unchanged" if tool.has_same_rules else "proved"))
+            elif is_shared:
+                verdicts.append(_compare(tool, reasons, old_trial, new_trial))
+            else:
+                verdicts.append(ToolDiff(name, "not_compared", "; ".join(reasons)))
+    return verdicts
+
+
+def _doubts_about_hosts(old: Policy, new: Policy, start: datetime, passing: set[str]) -> dict[str, str]:
+    """Return a reason for each passing tool that may be looser where a host's definition replaces the catalogs'.
+
+    Such a host gives both policies the same definition, which may be the old one or the new.
     """
-    verdicts = _compare_all(old, new, start, other_changes)
     before, after = old.checked.tools.definitions, new.checked.tools.definitions
-    redefined = {
-        verdict.name
-        for verdict in verdicts
-        if verdict.passes and verdict.name in before and _differs(before[verdict.name], after[verdict.name])
-    }
+    redefined = {name for name in passing if name in before and _differs(before[name], after[name])}
     if not redefined:
-        return verdicts
-    as_hosted = new.with_tools(
-        Catalog({name: before[name] if name in redefined else after[name] for name in sorted(new.tools)}, {}, {})
-    )
-    passing = {verdict.name for verdict in _compare_all(old, as_hosted, start, ()) if verdict.passes}
-    reason = "it passes only with its new definition; a host that still supplies the old one may permit more"
-    doubtful = redefined - passing
-    return [ToolDiff(each.name, "not_compared", reason) if each.name in doubtful else each for each in verdicts]
+        return {}
+
+    def hosted(policy: Policy, supplied: Mapping[str, Tool]) -> Policy:
+        own = policy.checked.tools.definitions
+        tools = {name: supplied[name] if name in redefined else own[name] for name in sorted(policy.tools)}
+        return policy.with_tools(Catalog(tools, {}, {}))
+
+    hosts = {
+        "already supplies the new": (hosted(old, after), new),
+        "still supplies the old": (old, hosted(new, before)),
+    }
+    doubts: dict[str, str] = {}
+    for host, policies in hosts.items():
+        failing = redefined - {verdict.name for verdict in _compare_all(*policies, start, []) if verdict.passes}
+        doubts |= dict.fromkeys(failing, f"its definition changed, and a host that {host} one may permit more")
+    return doubts
 
 
 def _differs(old: Tool, new: Tool) -> bool:
     return repr(old.definition) != repr(new.definition)
 
 
-def _compare_all(old: Policy, new: Policy, start: datetime, other_changes: Sequence[str]) -> list[ToolDiff]:
+def _compare_all(old: Policy, new: Policy, start: datetime, general: list[str]) -> list[ToolDiff]:
     changes = {name: ToolChange(old, new, name, start) for name in sorted(new.tools)}
-    general = [*other_changes, *(change.description for change in policy_changes(old, new, start))]
     shared = [change for tool in changes.values() for change in tool.rule_changes if change.writes]
     gone = "it is no longer in the catalog, but a host that supplies it may still run it"
     verdicts = [ToolDiff(name, "not_compared", gone) for name in old.tools.keys() - new.tools.keys()]
@@ -80,7 +110,7 @@ def _compare(tool: ToolChange, reasons: list[str], old: Trial, new: Trial) -> To
     passed = ToolDiff(name, "unchanged" if is_same else "proved")
     if reasons:
         passed = ToolDiff(name, "not_compared", "; ".join(reasons))
-    if is_same or (is_modelled and is_proved(tool, quickly=True)):
+    if is_same or (is_modelled and not tool.is_large and is_proved(tool, quickly=True)):
         return passed
     search = Search(tool, old, new)
     example = search.likely()

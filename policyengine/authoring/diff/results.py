@@ -42,6 +42,7 @@ class Example:
     state: dict[str, Any] = field(default_factory=dict)  # a base's names begin with the base's, as in `security/seen`
     now: datetime | None = None
     assumes: dict[str, Any] = field(default_factory=dict)  # other values, such as `session.labels`, by CEL's name
+    extender: str | None = None  # for a base: the policy whose exceptions apply
 
     def to_json(self) -> dict[str, Any]:
         """Return it as JSON data, without the parts that do not matter."""
@@ -60,6 +61,7 @@ class Example:
         words += [word for name, value in self.state.items() for word in ("--state", f"{name}={_json(value)}")]
         words += [word for name, value in self.assumes.items() for word in _option(name, value)]
         words += ["--now", to_text(self.now)] if self.now else []
+        words += ["--extender", self.extender] if self.extender else []
         return shlex.join(words)
 
     def other_assumptions(self) -> list[str]:

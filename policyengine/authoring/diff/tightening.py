@@ -65,6 +65,11 @@ def _accepts_all(old: Any, new: Any) -> bool:
     return all(_keyword_accepts_all(keyword, old[keyword], new[keyword]) for keyword in old)
 
 
+def _types(written: str | list[str]) -> set[str]:
+    names = {written} if isinstance(written, str) else set(written)
+    return names | {"integer"} if "number" in names else names
+
+
 def _keyword_accepts_all(keyword: str, old: Any, new: Any) -> bool:
     if keyword in _LOWER_BOUNDS:
         return bool(new >= old)
@@ -73,6 +78,8 @@ def _keyword_accepts_all(keyword: str, old: Any, new: Any) -> bool:
     match keyword:
         case "enum":
             return set(map(_text, new)) <= set(map(_text, old))
+        case "type":
+            return _types(new) <= _types(old)
         case "required":
             return set(new) >= set(old)
         case "items":
