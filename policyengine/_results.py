@@ -12,6 +12,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
+from itertools import repeat
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -23,6 +24,7 @@ from policyengine._process import cached_property
 _MCP_FIELDS = {"content", "structuredContent", "isError", "resultType", "_meta"}
 _UNCHANGED = {str, bool, type(None)}
 _PLAIN = {str, int, float, bool, list, type(None)}
+_CONTAINERS = (dict, list)
 _MAX_INT_BITS = 14_000  # Python refuses to print an integer of more than 4,300 digits
 
 
@@ -159,11 +161,11 @@ class _Converter:
         return to_jsonable_python(value, serialize_unknown=True)
 
     def _dump_model(self, model: Any) -> Any:
-        """Return a Pydantic model's own JSON form, with the numbers that it would turn into text or null restored."""
+        """Return a Pydantic model's own JSON form, with its numbers and named tuples restored."""
         dump = type(model).__pydantic_serializer__.to_python
         options = {"by_alias": True, "exclude_none": type(model).__name__ == "CallToolResult", "warnings": False}
         sent = dump(model, mode="json", fallback=lambda value: _as_json(self.convert(value)), **options)
-        return _with_field_names(_with_numbers(sent, dump(model, **options)), model)
+        return _restored(sent, dump(model, **options), model)
 
 
 def _payload(value: Any) -> Any:
@@ -184,35 +186,43 @@ def _fits(fits_schema: Callable[[Any], bool], value: Any) -> bool:
         return True
 
 
-def _with_numbers(sent: Any, source: Any) -> Any:
-    if isinstance(source, Decimal):
-        return source if sent == str(source) else sent
-    if isinstance(source, float) and not math.isfinite(source):
-        return source
-    if isinstance(sent, dict) and isinstance(source, dict) and len(sent) == len(source):
-        return dict(zip(sent, map(_with_numbers, sent.values(), source.values()), strict=True))
-    if isinstance(sent, list) and isinstance(source, Collection) and len(sent) == len(source):
-        return list(map(_with_numbers, sent, source))
-    return sent
+def _restored(sent: Any, dumped: Any, source: Any) -> Any:
+    """Put back what Pydantic's JSON form loses: numbers from its Python form, and named tuples from the `source`.
+
+    A named tuple becomes an object, so that `mask` and `drop` can find a field.
+    """
+    if isinstance(dumped, Decimal):
+        return dumped if sent == str(dumped) else sent
+    if isinstance(dumped, float) and not math.isfinite(dumped):
+        return dumped
+    if not isinstance(sent, _CONTAINERS):
+        return sent
+    while getattr(type(source), "__pydantic_root_model__", False):
+        source = source.root
+    unknown = repeat(None)
+    dumped_items = _matching_items(sent, dumped) or unknown
+    source_items = _matching_items(sent, source)
+    if isinstance(sent, dict):
+        items = map(_restored, sent.values(), dumped_items, source_items or _attributes(sent, source))
+        return dict(zip(sent, items, strict=True))
+    items = map(_restored, sent, dumped_items, source_items or unknown)
+    is_named = source_items and hasattr(type(source), "_fields")
+    return dict(zip(source._fields, items, strict=True)) if is_named else list(items)
 
 
-def _with_field_names(sent: Any, source: Any) -> Any:
-    """Turn the lists that Pydantic made of named tuples into objects, so that `mask` and `drop` can find a field."""
-    if not isinstance(sent, dict | list):
-        return sent
-    kind = type(source)
-    if getattr(kind, "__pydantic_root_model__", False):
-        return _with_field_names(sent, source.root)
-    if isinstance(source, Collection) and len(sent) == len(source):
-        if isinstance(sent, list):
-            items = list(map(_with_field_names, sent, source))
-            return dict(zip(kind._fields, items, strict=True)) if hasattr(kind, "_fields") else items
-        if isinstance(source, Mapping):
-            return dict(zip(sent, map(_with_field_names, sent.values(), source.values()), strict=True))
-    if isinstance(sent, list):
-        return sent
-    names = {field.serialization_alias: name for name, field in getattr(kind, "__pydantic_fields__", {}).items()}
-    return {key: _with_field_names(item, getattr(source, names.get(key, key), None)) for key, item in sent.items()}
+def _matching_items(sent: dict[str, Any] | list[Any], other: Any) -> Iterator[Any] | None:
+    """Return the items of `other` that stand where those of `sent` do, or None if a serializer changed its shape."""
+    if isinstance(sent, dict):
+        return iter(other.values()) if isinstance(other, Mapping) and len(sent) == len(other) else None
+    return iter(other) if isinstance(other, Collection) and len(sent) == len(other) else None
+
+
+def _attributes(sent: dict[str, Any], source: Any) -> Iterator[Any]:
+    """Yield the attribute behind each item of `sent` that may hold a named tuple, and None for the others."""
+    fields = getattr(type(source), "__pydantic_fields__", {})
+    names = {field.serialization_alias: name for name, field in fields.items()}
+    for key, item in sent.items():
+        yield getattr(source, names.get(key, key), None) if isinstance(item, _CONTAINERS) else None
 
 
 def _decode(data: bytes) -> str:
