@@ -201,7 +201,8 @@ class _Bound(dict[str, Any]):
         self._parent = parent
 
     def __missing__(self, name: str) -> Any:
-        return self._parent[name]
+        value = self[name] = self._parent[name]
+        return value
 
 
 def activate(request: Request, context: Context = DRY_RUN) -> Activation | Deny:

@@ -354,3 +354,13 @@ def test_async_facts_that_make_calls_cannot_exhaust_the_worker_threads(local):
         return {outcome.status for outcome in await asyncio.gather(*calls)}
 
     assert asyncio.run(main()) == {"ok"}
+
+
+@pytest.mark.parametrize("count", [2, 40])
+def test_few_or_many_deny_rules_on_a_tool_read_a_fact_once_and_only_when_needed(local, count):
+    asked = []
+    rules = "".join(f"  r{i}: {{tools: pay, when: args.amount > {i} && facts.blocked == {i}}}\n" for i in range(count))
+    facts = {"blocked": lambda call: asked.append(call) or count - 1}
+    session = local.session(f"facts: {{blocked: {{type: integer}}}}\ndeny:\n{rules}", facts=facts)
+    assert (session.decide("pay", {"amount": 0}).effect, asked) == ("allow", [])
+    assert (session.decide("pay", {"amount": 99}).rule, len(asked)) == (f"deny.r{count - 1}", 1)
