@@ -41,6 +41,7 @@ class Toolset:
         self._snapshot = snapshot
         self.warm = warm
         self.restriction = restriction
+        self.is_child = bool(warm.view)  # whether this is a sub-agent's toolset
 
     @classmethod
     def open(cls, caller: Caller, snapshot: CatalogSnapshot) -> Toolset:
@@ -59,11 +60,6 @@ class Toolset:
     def for_caller(self, caller: Caller) -> Toolset:
         """Return the same toolset for another caller of the same session."""
         return Toolset(caller, self._snapshot, self.warm, self.restriction)
-
-    @property
-    def is_child(self) -> bool:
-        """Whether this is a sub-agent's toolset."""
-        return bool(self.warm.view)
 
     def tools(self, format: str, deferral: str | None, fixed: bool) -> list[dict[str, Any]]:
         """Return `tools[]` in one provider's format."""

@@ -10,7 +10,7 @@ from policyengine._json import copies
 from policyengine.dispatch.activation import Activation
 from policyengine.dispatch.effects import Effects
 from policyengine.dispatch.request import Request
-from policyengine.dispatch.steps import idempotency, reads_result
+from policyengine.dispatch.steps import idempotency
 from policyengine.dispatch.steps.approve import approval_of
 from policyengine.dispatch.transactions import Commit
 from policyengine.dispatch.verdicts import Deny, NeedsApproval, Verdict
@@ -50,7 +50,7 @@ class Attempt(Struct, frozen=True):
         assert call
         committed = self.effects.one(Commit)
         # What is recorded afterwards must describe the call that was judged, whatever the tool does to its arguments.
-        arguments: dict[str, Any] = copies(call.sent)[0] if committed or call.rules.derive(reads_result) else call.sent
+        arguments: dict[str, Any] = copies(call.sent)[0] if committed or call.rules.reads_result else call.sent
         if call.rules.tool.hidden:
             return arguments | idempotency.injected_arguments(call, committed.key if committed else None)
         return arguments

@@ -11,7 +11,7 @@ import inspect
 import io
 import os
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from concurrent import futures
 from contextlib import suppress
 from functools import cache, partial
@@ -26,6 +26,7 @@ Lane = Callable[["SyncExecutor"], Coroutine[Any, Any, None]]
 # Threads start on demand. Sized for many slow sync handlers at once; past it, further work queues.
 MAX_THREADS = 512
 
+_JSON_TYPES = frozenset({str, dict, list, int, float, bool, type(None)})  # the usual results, which are complete
 _IN_POOL = contextvars.ContextVar("in_pool", default=False)
 
 
@@ -40,7 +41,7 @@ class SyncExecutor:
         """Like `run`, for work that must be done even if the caller is cancelled before it starts."""
         return function(*args)
 
-    async def invoke(self, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+    async def invoke(self, function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         """Call the host's code, sync or async."""
         return self.resolve(_guarded(function, args, keywords))
 
@@ -65,7 +66,7 @@ class SyncExecutor:
 
     async def consult(self, approver: Callable[[Any], Any], record: Any, settled: Callable[[], bool]) -> Any:
         """Ask an approver. An executor that can do so gives up once the record is `settled` some other way."""
-        return await self.invoke(approver, record)
+        return await self.invoke(approver, [record], {})
 
     def finished_work(self) -> futures.Future[Any] | None:
         """Return the sync handler's work, if it went on in its thread after a cancellation and has now ended."""
@@ -101,7 +102,7 @@ class _Threaded(SyncExecutor):
         futures.wait([future, self.abandoned], timeout, futures.FIRST_COMPLETED)
 
     async def consult(self, approver: Callable[[Any], Any], record: Any, settled: Callable[[], bool]) -> Any:
-        [answer] = _in_new_threads(partial(run_sync, self.invoke(approver, record)))
+        [answer] = _in_new_threads(partial(run_sync, self.invoke(approver, [record], {})))
         futures.wait([answer, self.abandoned], return_when=futures.FIRST_COMPLETED)
         return await self.run(answer.result)
 
@@ -122,7 +123,7 @@ class AsyncExecutor(SyncExecutor):
     async def complete(self, function: Callable[..., T], *args: Any) -> T:
         return await asyncio.shield(asyncio.wrap_future(_submit(function, *args)))
 
-    async def invoke(self, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+    async def invoke(self, function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         if inspect.iscoroutinefunction(function):
             value = function(*args, **keywords)
         else:
@@ -131,7 +132,7 @@ class AsyncExecutor(SyncExecutor):
         return await _awaited(value) if _is_async(value) else value
 
     async def consult(self, approver: Callable[[Any], Any], record: Any, settled: Callable[[], bool]) -> Any:
-        answer = asyncio.ensure_future(AsyncExecutor().invoke(approver, record))
+        answer = asyncio.ensure_future(AsyncExecutor().invoke(approver, [record], {}))
         try:
             while not (await asyncio.wait([answer], timeout=0.5))[0]:
                 if await self.run(settled):
@@ -179,7 +180,7 @@ class AsyncExecutor(SyncExecutor):
         await asyncio.gather(*(lane(AsyncExecutor()) for lane in lanes))
 
 
-def _guarded(function: Callable[..., Any], args: Any, keywords: Any) -> Any:
+def _guarded(function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """Call the host's sync code, whose work is not done until a generator has been read to its end."""
     try:
         return _drained(function(*args, **keywords))
@@ -188,13 +189,15 @@ def _guarded(function: Callable[..., Any], args: Any, keywords: Any) -> Any:
 
 
 def _drained(value: Any) -> Any:
-    is_lazy = hasattr(type(value), "__next__") and not isinstance(value, io.IOBase)
+    kind = type(value)
+    is_lazy = kind not in _JSON_TYPES and hasattr(kind, "__next__") and not isinstance(value, io.IOBase)
     return list(value) if is_lazy else value
 
 
 def _is_async(value: Any) -> bool:
     """Return whether a value must be awaited. This asks the type, since some results answer for any attribute."""
-    return hasattr(type(value), "__await__") or type(value) is AsyncGeneratorType
+    kind = type(value)
+    return kind not in _JSON_TYPES and (hasattr(kind, "__await__") or kind is AsyncGeneratorType)
 
 
 async def _awaited(value: Any) -> Any:

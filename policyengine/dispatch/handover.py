@@ -68,7 +68,7 @@ class Handover(Struct, frozen=True, kw_only=True):
         if self.tool in policy.tools:
             rules = policy.rules[self.tool]
         else:
-            rules = ToolRules(tool=Tool.parse({"name": self.tool}), sections={}, reads=frozenset())
+            rules = ToolRules(tool=Tool.parse({"name": self.tool}), sections={}, reads=frozenset(), reads_result=False)
         request = Request(caller, policy, self.tool, self.args, (), self.request, id=id, seq=self.seq)
         return with_arguments(request, rules, context)
 

@@ -10,6 +10,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import ContextVar
+from typing import Any
+
+from msgspec import Struct
 
 from policyengine.dispatch.caller import Caller
 from policyengine.dispatch.executor import SyncExecutor
@@ -22,23 +25,21 @@ from policyengine.store.keys import KeyRecord
 _ENCLOSING: ContextVar[tuple[SessionLock, ...]] = ContextVar("enclosing", default=())
 
 
-class SessionLock:
+class SessionLock(Struct, eq=False):
     """One call's handle on the lock that serializes the calls of a session that read or write `state`.
 
     The lock is re-entrant for calls made inside a handler: those share an inner lock among themselves.
     """
 
-    held = False
+    caller: Caller
+    call: str
+    held: bool = False
     at_head: Future[StoreError | None] | None = None  # completes when this process has no earlier call in line
     _error: StoreError | None = None
     _holders: Sequence[SessionLock] = ()  # of the calls that enclose this one and hold the session's lock
-    _name = ""
-    _place = ""
-    _queued = False  # in the store, behind another process
-
-    def __init__(self, caller: Caller, call: str) -> None:
-        self.caller = caller
-        self.call = call
+    _name: str = ""
+    _place: str = ""
+    _queued: bool = False  # in the store, behind another process
 
     def try_acquire(self) -> bool:
         """Take the lock if it is this call's turn. Otherwise keep a place in the queue, and return False."""
@@ -114,14 +115,14 @@ class SessionLock:
             self.renew(sql)
 
 
-class HostCode:
+class HostCode(Struct):
     """A block in which a call's handler or fact function runs, and may make calls of its own."""
 
-    def __init__(self, lock: SessionLock | None) -> None:
-        self._lock = lock
+    lock: SessionLock | None
+    _token: Any = None
 
     def __enter__(self) -> None:
-        self._token = _ENCLOSING.set((*_ENCLOSING.get(), self._lock) if self._lock else _ENCLOSING.get())
+        self._token = _ENCLOSING.set((*_ENCLOSING.get(), self.lock) if self.lock else _ENCLOSING.get())
 
     def __exit__(self, *_: object) -> None:
         _ENCLOSING.reset(self._token)

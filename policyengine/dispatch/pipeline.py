@@ -2,6 +2,7 @@
 
 `judge` runs a tool's steps and changes nothing, so `decide` stops there. `admit` judges a call and commits its effects,
 and `finalize` records how its handler ended. `dispatch` joins those two halves, and waits between attempts.
+What each rule section does is in `steps/`. `admission.py` and `recording.py` call their parts outside `judge`.
 """
 
 from __future__ import annotations
@@ -9,13 +10,12 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from msgspec import structs
 
 from policyengine._results import Result
-from policyengine.dispatch import approvals, duplicates, events, leases, outcomes, transactions, waiting
+from policyengine.dispatch import admission, duplicates, events, leases, outcomes, recording, transactions, waiting
 from policyengine.dispatch.activation import DRY_RUN, Activation, Context, activate
 from policyengine.dispatch.attempt import Attempt, Invocation
 from policyengine.dispatch.effects import Effects
@@ -25,25 +25,12 @@ from policyengine.dispatch.request import Request
 from policyengine.dispatch.rollback import cancel, roll_back
 from policyengine.dispatch.runtime import Handler, unique_id
 from policyengine.dispatch.state import NEEDS_LOCK
-from policyengine.dispatch.steps import (
-    Step,
-    approve,
-    audit,
-    check_sections,
-    failures,
-    labels,
-    reads_result,
-    results,
-    sources,
-    state,
-    steps_of,
-)
+from policyengine.dispatch.steps import Step, approve, state, steps_of
 from policyengine.dispatch.transactions import Commit
 from policyengine.dispatch.types import ALLOW, Decision, Outcome
 from policyengine.dispatch.verdicts import (
     FAILURES,
     Deny,
-    Duplicate,
     NeedsApproval,
     Verdict,
     Wait,
@@ -51,17 +38,17 @@ from policyengine.dispatch.verdicts import (
     fail_closed,
 )
 from policyengine.errors import StoreError
-from policyengine.policy.model import OWN_LAYER, ToolRules
+from policyengine.policy.model import ToolRules
 
 
 def compile_steps(rules: ToolRules, resuming: bool = False) -> tuple[Step, ...]:
     """Return a tool's steps in order. Within a phase, sections run in the order of `policy.sections.SECTIONS`."""
     steps = [
-        *steps_of("authorize", rules),  # scopes, labels
-        approve.check_resumed if resuming else None,
-        *steps_of("deduplicate", rules),  # idempotency, so that a repeat is answered whatever has changed since
-        state.require_lock if state.needs_lock(rules) else None,
-        *steps_of("check", rules),  # deny, limits, state, audit
+        *steps_of("authorize", rules),
+        approve.check_resumed if resuming else None,  # a paused call resumes at most once
+        *steps_of("deduplicate", rules),  # early, so that a repeat is answered whatever has changed since
+        state.require_lock if state.needs_lock(rules) else None,  # the session lock
+        *steps_of("check", rules),
         *steps_of("approve", rules),  # last, so that nobody is asked about a call that cannot run
     ]
     return tuple(step for step in steps if step)
@@ -111,8 +98,11 @@ async def dispatch(
         while True:
             run = handler or runtime.handlers.get(request.tool)
             can_run = run is not None or hand_over is not None
-            store_executor = executor if executor is not SYNC and request.may_block() else SYNC
-            await store_executor.run(lambda *args: attempts.append(admit(*args)), request, context, can_run)
+            needs_thread = executor is not SYNC and request.may_block()
+            if needs_thread:
+                await executor.run(lambda *args: attempts.append(admit(*args)), request, context, can_run)
+            else:
+                attempts.append(admit(request, context, can_run))
             attempt = attempts[-1]
             if attempt.verdict is None:
                 break
@@ -128,7 +118,9 @@ async def dispatch(
         raise
     if hand_over:
         return await executor.complete(hand_over, attempt)
-    return await store_executor.complete(finalize, attempt, invocation)
+    if needs_thread:
+        return await executor.complete(finalize, attempt, invocation)
+    return finalize(attempt, invocation)
 
 
 def admit(request: Request, context: Context, has_handler: bool) -> Attempt:
@@ -144,7 +136,9 @@ def admit(request: Request, context: Context, has_handler: bool) -> Attempt:
         if attempt.call and attempt.verdict is NEEDS_LOCK and lock.try_acquire():
             context = structs.replace(context, fact_results=attempt.call.fact_results)
             attempt = make_attempt(attempt.call.repeated(), context)
-        verdict = _commit(attempt, has_handler)
+        verdict = admission.apply_verdict(attempt, has_handler)
+        if verdict is None:
+            verdict = events.log_admission(attempt)
     except FAILURES as error:
         verdict = fail_closed(error)
     except BaseException:
@@ -160,42 +154,13 @@ def admit(request: Request, context: Context, has_handler: bool) -> Attempt:
 def make_attempt(request: Request, context: Context) -> Attempt:
     """Judge a call that is to be run or logged."""
     effects = Effects()
-    call = activate(request, context)
+    call = admission.identify(request, context)
     if not isinstance(call, Activation):
         return Attempt(request, None, effects, call)
-    if resumption := approve.resolve_ticket(call):
-        return make_attempt(resumption, context)
     verdict = judge(call, effects)
-    if verdict is not None and not isinstance(verdict, Wait):
-        audit.select_for_refusal(call, effects)
-        if isinstance(verdict, Duplicate):
-            verdict = duplicates.guard(call, effects, verdict)
-    return Attempt(request, call, effects, call.state_wait or verdict)  # a verdict on unreadable state is void
-
-
-def _commit(attempt: Attempt, has_handler: bool) -> Verdict | None:
-    """Make the writes that the verdict calls for, and return the verdict that then stands."""
-    call, effects, verdict = attempt.call, attempt.effects, attempt.verdict
-    if call is None:
-        return verdict
-    runtime = call.request.caller.runtime
-    if verdict is None:
-        verdict = transactions.commit(call, effects) if has_handler else _no_handler(call)
-    if verdict is None:
-        labels.mark(call, effects)
-        if (committed := effects.one(Commit)) and committed.key:
-            leases.hold_key(runtime, committed.key)
-        return events.log_admission(attempt)
-    if isinstance(verdict, NeedsApproval):
-        can_run = has_handler or waiting.may_gain_handler(runtime)
-        return approvals.ask(call, verdict) if can_run else _no_handler(call)
-    if isinstance(verdict, Duplicate):
-        return duplicates.answer(call, effects, verdict)
-    return verdict
-
-
-def _no_handler(call: Activation) -> Deny:
-    return Deny("unknown_tool", f"The host has no handler for {call.request.tool}, so it was not run.", status="failed")
+    if verdict is not None:
+        verdict = admission.review(call, effects, verdict)
+    return Attempt(call.request, call, effects, call.state_wait or verdict)  # a verdict on unreadable state is void
 
 
 async def wait(attempt: Attempt, context: Context, consulted: set[str]) -> bool:
@@ -219,7 +184,7 @@ async def invoke(attempt: Attempt, handler: Handler) -> Invocation:
     started = time.perf_counter()
     try:
         with HostCode(call.context.lock):
-            value = await call.context.executor.invoke(handler, **arguments)
+            value = await call.context.executor.invoke(handler, (), arguments)
     except Exception as raised:
         error = outcomes.explain_error(handler, arguments, raised)
     return Invocation(value, error, time.perf_counter() - started)
@@ -233,9 +198,9 @@ def finalize(attempt: Attempt, invocation: Invocation) -> Outcome:
     result, error = Result(invocation.value), invocation.error
     committed = attempt.effects.one(Commit)
     details: dict[str, Any] = {}
-    if committed or (lock and lock.held) or call.rules.derive(reads_result):
+    if committed or (lock and lock.held) or call.rules.reads_result:
         try:
-            outcome, details = _record(call, committed, result, error)
+            outcome, details = recording.record_ending(call, committed, result, error)
         except BaseException:  # such as Ctrl-C: the leases expire, and the outcome counts as unknown
             leases.abandon(runtime, call.request.id, lock)
             raise
@@ -243,22 +208,6 @@ def finalize(attempt: Attempt, invocation: Invocation) -> Outcome:
         outcome = outcomes.ran(result, error, outcomes.ending_of(result, error))
     events.log_outcome(call, outcome, invocation.seconds, details)
     return outcome
-
-
-def _record(
-    call: Activation, committed: Commit | None, result: Result, error: BaseException | None
-) -> tuple[Outcome, dict[str, Any]]:
-    """Apply the rules that read the result, and record the ending. Returns the outcome, and fields for its event."""
-    writes = committed.state if committed else None
-    filtered = results.apply(call, result, error)
-    matches = failures.match(call, filtered.seen_by, writes) if filtered.error is None else {}
-    endings = outcomes.classify(filtered.result, filtered.error, matches, committed)
-    captured = state.settle(call, writes, endings, filtered.seen_by)
-    collected = sources.collect(call, endings, filtered.seen_by)
-    recorded = transactions.record(call, committed, endings, filtered.result, captured.changes)
-    outcome = outcomes.ran(filtered.result, filtered.error, endings.of(OWN_LAYER), matches.get(OWN_LAYER), committed)
-    details = filtered.event_fields() | collected | captured.event_fields()
-    return (outcome if recorded else replace(outcome, recorded=False)), details
 
 
 def _interrupted(attempts: list[Attempt], context: Context, during_handler: BaseException | None) -> None:
@@ -271,6 +220,3 @@ def _interrupted(attempts: list[Attempt], context: Context, during_handler: Base
         finalize(attempts[-1], Invocation(None if error else work.result(), error))
     else:
         finalize(attempts[-1], Invocation(error=during_handler))
-
-
-check_sections(finalized_by=(results, failures, sources))

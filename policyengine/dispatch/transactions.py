@@ -62,8 +62,6 @@ def commit(call: Activation, effects: Effects) -> Verdict | None:
     runtime = call.request.caller.runtime
     lock = call.context.lock
     is_locked = lock is not None and lock.held
-    if not effects and not is_locked:
-        return None
     approval = approval_of(effects)
     claim = effects.one(Claim) or _claim_for(runtime, approval)
     charges = effects.all(Charge)

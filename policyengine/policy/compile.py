@@ -156,6 +156,7 @@ class _RuleSet:
 
     sections: dict[type[Rule], tuple[Rule, ...]]
     reads: frozenset[str]
+    reads_result: bool
     objects: frozenset[tuple[str, ...]]  # the nested objects in the arguments that enforced rules read
 
 
@@ -183,8 +184,13 @@ class _RuleCompiler:
             rules = sorted((rule for batch in batches for rule in batch.rules), key=self._order.__getitem__)
             self._rule_sets[key] = self._rule_set(rules, name, respells)
         rule_set = self._rule_sets[key]
-        # A tool may accept a field under a second, undeclared name, which a rule on the first name would not see.
-        return ToolRules(tool=tool.closing(rule_set.objects), sections=rule_set.sections, reads=rule_set.reads)
+        return ToolRules(
+            # A tool may accept a field under a second, undeclared name, which a rule on the first name would not see.
+            tool=tool.closing(rule_set.objects),
+            sections=rule_set.sections,
+            reads=rule_set.reads,
+            reads_result=rule_set.reads_result,
+        )
 
     def _rule_set(self, rules: list[ParsedRule], name: str, respells: bool) -> _RuleSet:
         sections: dict[type[Rule], list[Rule]] = {}
@@ -208,7 +214,8 @@ class _RuleCompiler:
             if SECTIONS[rule.section].restrains and not rule["observe"]:
                 objects.update(*(tree.objects for tree in trees.values()))
         frozen = {section: tuple(compiled) for section, compiled in sections.items()}
-        return _RuleSet(frozen, _run_time_reads(reads), frozenset(objects))
+        reads_result = any(rule.phase == "finalize" for rule in rules)
+        return _RuleSet(frozen, _run_time_reads(reads), reads_result, frozenset(objects))
 
 
 def _batches_by_tool(rules: _Layered) -> dict[str, list[_Batch]]:

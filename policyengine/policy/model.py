@@ -72,6 +72,7 @@ class ToolRules:
     tool: Tool  # as the model sees it: without injected arguments
     sections: Mapping[type[Rule], tuple[Rule, ...]]  # only those that have a rule, each in order of id
     reads: frozenset[str]  # what the dispatch sections read: roots and their first field, as `state`, `session.request`
+    reads_result: bool  # whether a section that is evaluated after the handler covers the tool
     _derived: dict[object, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def of(self, section: type[R]) -> tuple[R, ...]:

@@ -41,12 +41,7 @@ def check_sections(finalized_by: Iterable[ModuleType]) -> None:
         if section.phase in STEP_PHASES:
             _module(name)
         elif section.phase == "finalize" and f"{__name__}.{name}" not in finalized:
-            raise NotImplementedError(f"`pipeline.finalize` does not evaluate the section `{name}`")
-
-
-def reads_result(rules: ToolRules) -> bool:
-    """Return whether a section that is evaluated after the handler covers the tool."""
-    return rules.has(*(section.rule for section in SECTIONS.values() if section.phase == "finalize"))
+            raise NotImplementedError(f"`recording.record_ending` does not evaluate the section `{name}`")
 
 
 def applies(rule: Observable, call: Activation, effects: Effects) -> bool:

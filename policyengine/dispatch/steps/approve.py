@@ -120,9 +120,9 @@ def approval_of(effects: Effects) -> ApprovalRecord | None:
 
 
 def resolve_ticket(call: Activation) -> Request | None:
-    """Return the call as a resumption, if an earlier one with the same ticket left a record."""
+    """Return the call as a resumption, if an earlier one with its ticket left a record."""
     request = call.request
-    if request.resumes or not request.ticket or not call.rules.has(Approve):
+    if request.resumes or not call.rules.has(Approve):
         return None
     record = approvals.get(request.caller.runtime.store, request.policy.name, ticket_id(call))
     return request.resuming(record) if record else None

@@ -17,7 +17,7 @@ from policyengine.dispatch.codec import encode
 from policyengine.dispatch.effects import Effects
 from policyengine.dispatch.endings import Endings
 from policyengine.dispatch.state import NEEDS_LOCK, UNCLEARABLE, Place, StateView, slot_of, with_suspects
-from policyengine.dispatch.steps import Step, reads_result
+from policyengine.dispatch.steps import Step
 from policyengine.dispatch.verdicts import Wait
 from policyengine.policy.model import ToolRules
 from policyengine.policy.sections import Capture
@@ -60,7 +60,7 @@ _NOTHING = Captured({}, [])
 
 def needs_lock(rules: ToolRules) -> bool:
     """Return whether a tool's calls use state after the handler, when it is too late to wait for the session lock."""
-    return rules.has(Capture) or (reads_result(rules) and "state" in rules.reads)
+    return rules.has(Capture) or (rules.reads_result and "state" in rules.reads)
 
 
 def require_lock(call: Activation, effects: Effects) -> Wait | None:
