@@ -91,7 +91,11 @@ def serve_stdio(quirk=None):
             quirk = "stateless"
             continue
         if "id" in request:
-            print(answer(request, stateless=quirk == "stateless"), flush=True)
+            first, pause, rest = answer(request, stateless=quirk == "stateless").partition("PAUSE")
+            if pause:
+                print(first, end="", flush=True)
+                time.sleep(1.5)  # longer than the proxy waits after a malformed reply
+            print(rest or first, flush=True)
 
 
 class HttpServer(ThreadingHTTPServer):

@@ -18,7 +18,7 @@ from policyengine import Engine, PolicyError, Settings
 from policyengine.integrations.proxy import sessions
 from policyengine.integrations.proxy.http import Listener
 from policyengine.integrations.proxy.tokens import Tokens
-from tests.proxy.kit import AUDIENCE, AUTH, ISSUER, Deployment, eventually, text, token
+from tests.proxy.kit import AUDIENCE, AUTH, ERAS, ISSUER, Deployment, eventually, text, token
 
 pytestmark = pytest.mark.anyio
 HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
@@ -219,3 +219,11 @@ def test_a_request_that_offers_to_upgrade_to_http_2_is_served(shared):
     offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAMAAABk"}
     response = greet(shared.url, token(), **offer)
     assert response.status_code == 200 and "serverInfo" in response.text
+
+
+@pytest.mark.parametrize("mode", ERAS)
+async def test_a_request_over_the_size_limit_is_refused_and_the_next_is_served(shared, mode):
+    async with shared.client(mode=mode) as client:
+        with pytest.raises(MCPError, match="the limit on size is 16 MiB"):
+            await client.call_tool("up__echo", {"text": "x" * 2**24})
+        assert text(await client.call_tool("up__echo")) == "done"

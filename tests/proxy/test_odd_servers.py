@@ -30,6 +30,12 @@ TRANSPORTS = ["stdio", *REMOTE]
 RAN = '{"jsonrpc": "2.0", "id": ID, "result": {"content": [{"type": "text", "text": "ran"}]}}'
 
 
+def indented(*keys):
+    """Return a reply on many lines, with its keys in this order."""
+    reply = {"jsonrpc": "2.0", "id": "ID", "result": {"content": [{"type": "text", "text": "ran"}] * 20}}
+    return json.dumps({key: reply[key] for key in keys}, indent=2).replace('"ID"', "ID")
+
+
 def command():
     return [sys.executable, str(HERE / "raw_server.py")]
 
@@ -160,14 +166,37 @@ async def test_a_malformed_reply_fails_its_call_without_waiting_for_the_timeout(
     assert text(await client.call_tool(f"{server}__order", new_order())) == "ran"
 
 
-async def test_a_body_that_answers_another_request_fails_the_call(client):
-    result = await client.call_tool("json__line", {"text": '{"jsonrpc": "2.0", "id": 0, "result": {"content": []}}'})
+@pytest.mark.parametrize("server", ["stdio", "json", "sse"])
+@pytest.mark.parametrize("id", ["1", '"other"', "ID0"])
+async def test_a_result_with_a_wrong_id_fails_the_call(client, server, id):
+    result = await client.call_tool(f"{server}__line", {"text": RAN.replace("ID", id)})
     assert result.is_error and "does not have the request's id" in text(result)
+
+
+@pytest.mark.parametrize("reply", [indented("jsonrpc", "id", "result"), indented("result", "jsonrpc", "id")])
+async def test_a_reply_on_several_lines_over_stdio_fails_the_call(client, reply):
+    result = await client.call_tool("stdio__line", {"text": f"Starting\n{reply}"})
+    assert result.is_error and "spread over several lines" in text(result)
+
+
+async def test_other_json_rpc_in_a_servers_log_does_not_cut_a_slow_call_short(client):
+    earlier = text(await client.call_tool("stdio__line", {"text": RAN.replace('"ran"', '"ID"')}))
+    request = json.dumps({"jsonrpc": "2.0", "id": "ID", "method": "tools/call", "params": {}}, indent=2)
+    logged = [request.replace('"ID"', "ID"), '{"jsonrpc": "2.0", "id": 9, "result": {}}', RAN.replace("ID", earlier)]
+    result = await client.call_tool("stdio__line", {"text": "\n".join([*logged, f"PAUSE{RAN}"])})
+    assert (result.is_error, text(result)) == (False, "ran")
 
 
 @pytest.mark.parametrize(
     "logged",
-    [f"Sending {RAN}", '{"level": "error", "id": ID, "error": "slow"}', '{"result": 5}', '{"result": {"rows": 3'],
+    [
+        f"Sending {RAN}",
+        '{"level": "error", "id": ID, "error": "slow"}',
+        '{"result": 5}',
+        '{"result": {"rows": 3',
+        indented("jsonrpc", "id", "result"),
+        RAN.replace("ID", "3"),
+    ],
 )
 async def test_a_log_line_that_resembles_a_reply_does_not_fail_the_call(client, logged):
     result = await client.call_tool("stdio__line", {"text": f"{logged}\n{RAN}"})

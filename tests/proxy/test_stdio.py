@@ -79,3 +79,23 @@ async def test_sigterm_answers_running_calls_even_when_the_output_is_a_file(depl
 
 def test_closed_standard_streams_do_not_crash_the_proxy(deployment):
     assert subprocess.run(["sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh", *deployment.command]).returncode == 0
+
+
+@pytest.mark.parametrize("source", ["pipe", "file"])
+def test_a_request_over_the_size_limit_is_refused_and_the_next_is_served(deployment, tmp_path, source):
+    params = {"name": "up__plain", "arguments": {"id": 0, "gate": "x" * 2**26}}
+    messages = [
+        {"jsonrpc": "2.0", "id": "first", "method": "tools/call", "params": params},
+        {"method": "tools/call", "params": params, "jsonrpc": "2.0", "id": 2},  # as the TypeScript SDK orders them
+        {"jsonrpc": "2.0", "method": "notifications/progress", "params": params},
+        params["arguments"]["gate"],
+        {"jsonrpc": "2.0", "id": 3, "method": "initialize", "params": HELLO},
+    ]
+    (tmp_path / "requests").write_text("".join(json.dumps(message) + "\n" for message in messages))
+    script = 'cat requests | "$@"' if source == "pipe" else '"$@" < requests'
+    done = subprocess.run(["sh", "-c", script, "sh", *deployment.command], cwd=tmp_path, capture_output=True)
+    (tmp_path / "requests").unlink()
+    *refusals, greeting = map(json.loads, done.stdout.splitlines())
+    assert [refusal["id"] for refusal in refusals] == ["first", 2, None]
+    assert all("over the limit of 64 MiB" in refusal["error"]["message"] for refusal in refusals)
+    assert greeting["id"] == 3 and "result" in greeting

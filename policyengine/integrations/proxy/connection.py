@@ -9,14 +9,13 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass
-from itertools import count
 from typing import Any
 
 import anyio
 from mcp import ClientSession, MCPError, types
 from mcp.client.subscriptions import SubscriptionLost, listen
 from mcp.shared import inbound
-from mcp.shared.dispatcher import CallOptions, ProgressFnT
+from mcp.shared.dispatcher import CallOptions, ProgressFnT, coerce_request_id
 from mcp.shared.exceptions import ConnectionClosedError
 from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 from mcp.shared.message import SessionMessage
@@ -57,9 +56,9 @@ class Connection:
         self._info = types.Implementation(name="policyengine", version=release())
         self._envelope: Json = {}  # each request's `_meta`, in the stateless revision
         self._header_names: dict[str, dict[tuple[str, ...], str]] = {}  # by tool, for arguments sent as headers too
-        self._ids = count(_FIRST_CALL_ID)
+        self._next_id = _FIRST_CALL_ID
         self._calls: dict[int, _Call] = {}
-        self._may_guess = one_stream  # that a response with no id answers the only call
+        self._may_guess = one_stream  # that a response with no id, or a wrong one, answers the only call
 
     @property
     def running(self) -> set[int]:
@@ -70,7 +69,7 @@ class Connection:
     async def open(self, transport: AbstractAsyncContextManager[Any], *, probe: bool) -> AsyncIterator[None]:
         """Connect for the length of a block. Without `probe`, the server is not asked for the stateless revision."""
         async with transport as (read, write):
-            messages: Any = _WatchedStream(read, self._on_stray_error, self._on_end)
+            messages: Any = _WatchedStream(read, self._on_message, self._on_end)
             self._dispatcher = JSONRPCDispatcher(messages, write)
             self._session = ClientSession(
                 dispatcher=self._dispatcher,
@@ -106,7 +105,8 @@ class Connection:
 
     async def call(self, params: Json, deadline: float, on_progress: ProgressFnT | None) -> Json:
         """Return one `tools/call` result, unchecked. Raises `MCPError`, or `TimeoutError` at the deadline."""
-        request_id = next(self._ids)
+        request_id = self._next_id
+        self._next_id += 1
         options: CallOptions = {"request_id": request_id}
         if on_progress:
             options["on_progress"] = on_progress
@@ -174,26 +174,39 @@ class Connection:
         if isinstance(message, types.ToolListChangedNotification):
             self._on_change()
 
-    def _on_stray_error(self, error: types.ErrorData) -> None:
-        """Cut short the call that an error without an id probably answers: the one it hints at, or the only one."""
-        is_malformed = error.code == UNREADABLE
-        if is_malformed and isinstance(error.data, int):
-            call = self._calls.get(error.data)
-        elif len(self._calls) == 1 and self._may_guess:
-            [call] = self._calls.values()
-        else:
-            call = None
+    def _on_message(self, message: types.JSONRPCMessage) -> None:
+        """Cut short the call that a stray response probably answers: the one it hints at, or the only one."""
+        if isinstance(message, types.JSONRPCResponse):
+            if "content" in message.result and not self._was_called(message.id):  # only a tool's result has content
+                self._cut_short(self._only_call(), "its response does not have the request's id")
+        elif isinstance(message, types.JSONRPCError) and message.id is None:
+            error = message.error
+            if error.code != UNREADABLE:
+                self._cut_short(self._only_call(), f"its error has no id ({excerpt(error.message)})")
+            elif isinstance(error.data, int):
+                self._cut_short(self._calls.get(error.data), error.message)
+            else:
+                self._cut_short(self._only_call(), error.message)
+
+    def _was_called(self, request_id: types.RequestId) -> bool:
+        number = coerce_request_id(request_id)
+        return isinstance(number, int) and _FIRST_CALL_ID <= number < self._next_id
+
+    def _only_call(self) -> _Call | None:
+        return next(iter(self._calls.values())) if len(self._calls) == 1 and self._may_guess else None
+
+    def _cut_short(self, call: _Call | None, problem: str) -> None:
         if call:
-            call.problem = error.message if is_malformed else f"its error has no id ({excerpt(error.message)})"
+            call.problem = problem
             call.scope.deadline = min(call.scope.deadline, anyio.current_time() + MALFORMED_GRACE)
 
 
 @dataclass
 class _WatchedStream:
-    """A transport's read stream. Reports what the SDK does not: errors without an id, and that the server has gone."""
+    """A transport's read stream, observed. The SDK reports neither a stray response nor that the server has gone."""
 
     stream: Any
-    on_stray_error: Callable[[types.ErrorData], None]
+    on_message: Callable[[types.JSONRPCMessage], None]
     on_end: Callable[[], None]
 
     def __aiter__(self) -> _WatchedStream:
@@ -201,12 +214,8 @@ class _WatchedStream:
 
     async def __anext__(self) -> Any:
         item = await anext(self.stream)
-        if (
-            isinstance(item, SessionMessage)
-            and isinstance(item.message, types.JSONRPCError)
-            and item.message.id is None
-        ):
-            self.on_stray_error(item.message.error)
+        if isinstance(item, SessionMessage):
+            self.on_message(item.message)
         return item
 
     async def __aenter__(self) -> _WatchedStream:

@@ -8,12 +8,14 @@ from typing import Any
 
 import anyio
 import uvicorn
+from mcp import types
 from mcp.server.auth.settings import AuthSettings
 from mcp.server.transport_security import TransportSecuritySettings
 from starlette.middleware.cors import CORSMiddleware
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from policyengine._json import MAX_SIZE
+from policyengine._json import MAX_SIZE, TOO_LARGE
 from policyengine.audit import warn
 from policyengine.engine import Engine
 from policyengine.integrations import monitoring
@@ -102,6 +104,7 @@ class Listener:
             transport_security=security,
             max_request_body_size=MAX_SIZE,
         )
+        app = _explain_size_limit(app)
         if self._auth and self._auth.resource_server_url:
             app = ScopeChallenges(app, self._auth, lambda: front.policy)
         if origins:
@@ -130,6 +133,27 @@ def _with_monitoring(app: ASGIApp, engine: Engine) -> ASGIApp:
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:
         route = routes.get(scope["path"]) if scope["type"] == "http" else None
         await (route.handle if route else app)(scope, receive, send)
+
+    return serve
+
+
+def _explain_size_limit(app: ASGIApp) -> ASGIApp:
+    """Give the SDK's 413 a JSON-RPC error that names the limit. Some clients show no other kind of body."""
+    error = {"code": types.INVALID_REQUEST, "message": f"The request is too large, so nothing was run: {TOO_LARGE}."}
+    body = {"jsonrpc": "2.0", "id": None, "error": error}
+
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        replaced = False
+
+        async def send_or_replace(message: Message) -> None:
+            nonlocal replaced
+            if message.get("status") == 413:
+                replaced = True
+                await JSONResponse(body, 413)(scope, receive, send)
+            elif not replaced:
+                await send(message)
+
+        await app(scope, receive, send_or_replace)
 
     return serve
 

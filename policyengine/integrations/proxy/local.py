@@ -21,8 +21,8 @@ from mcp.client.stdio import get_default_environment
 from mcp.os.posix.utilities import terminate_posix_process_tree
 from mcp.shared.message import SessionMessage
 
-from policyengine.integrations.proxy.framing import MessageBuffer, MessageWriter
-from policyengine.integrations.proxy.messages import parse_message
+from policyengine.integrations.proxy.framing import MessageWriter, response_buffer
+from policyengine.integrations.proxy.messages import SkippedLines, parse_message
 from policyengine.integrations.proxy.pipes import PipeReader, PipeWriter, enlarge
 from policyengine.integrations.proxy.stderr import STDERR
 
@@ -131,7 +131,8 @@ async def _terminate(process: Process) -> None:
 
 
 async def _read_messages(stdout: ByteReceiveStream, warn: Callable[[str], None]) -> AsyncGenerator[SessionMessage]:
-    buffer = MessageBuffer()
+    buffer = response_buffer()
+    skipped = SkippedLines()
     with suppress(*_PIPE_CLOSED):
         async for chunk in stdout:
             for line in buffer.lines(chunk):
@@ -139,6 +140,8 @@ async def _read_messages(stdout: ByteReceiveStream, warn: Callable[[str], None])
                     yield SessionMessage(message)
                 elif line.strip():
                     warn("writes lines that are not MCP messages to stdout; they are ignored")
+                    if error := skipped.add(line):
+                        yield SessionMessage(error)
 
 
 async def _relay_log(stderr: ByteReceiveStream, scope: anyio.CancelScope) -> None:

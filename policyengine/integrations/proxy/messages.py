@@ -58,6 +58,11 @@ def _given_fields(model: BaseModel) -> dict[str, Any]:
     return {name: value for name, value in vars(model).items() if name in model.model_fields_set}
 
 
+def ends(data: bytes) -> bytes:
+    """Return data without its middle. A message's id is in what remains."""
+    return data[:EDGE] + data[EDGE:][-EDGE:]
+
+
 def excerpt(text: str) -> str:
     """Return the start of a server's own text, safe to put in a log or a message."""
     return printable(masked(text)[:200])
@@ -83,6 +88,19 @@ def unreadable_text(data: bytes, problem: str) -> types.JSONRPCError | None:
     if found:
         return unreadable(problem, int(found[1]))
     return unreadable(problem) if _CUT_RESPONSE.match(data) else None
+
+
+class SkippedLines:
+    """Finds a response that is spread over several lines, among the lines of a stream that are not messages."""
+
+    _text = b""
+
+    def add(self, line: bytes) -> types.JSONRPCError | None:
+        """Add a line. Returns an error if it may end a response, which could also be a copy in the server's log."""
+        self._text = ends(line if line.startswith(b"{") else self._text + line)
+        problem = "is spread over several lines"
+        error = unreadable_text(self._text, problem) if line.rstrip().endswith(b"}") else None
+        return unreadable(problem, suspected_id=error.id) if error and isinstance(error.id, int) else None
 
 
 def _unreadable_value(value: dict[str, Any]) -> types.JSONRPCError | None:

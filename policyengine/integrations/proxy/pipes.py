@@ -5,15 +5,18 @@ from __future__ import annotations
 import asyncio
 import os
 import sys
+from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import IO
+from typing import IO, cast
 
 import anyio
-from anyio.abc import ByteReceiveStream, ByteSendStream
+from anyio.abc import ByteSendStream
 
 # Bytes that a pipe holds and that one read takes. A large message costs a turn of the event loop for each such part.
 # Linux shrinks a user's new pipes once they hold 64 MiB in all, so this leaves room for hundreds of servers.
 PIPE_SIZE = 2**18
+# Reads that may wait for their consumer. Past it the pipe fills, which makes its writer wait.
+MAX_UNREAD = 8
 
 
 def enlarge(descriptor: int) -> None:
@@ -25,26 +28,36 @@ def enlarge(descriptor: int) -> None:
             fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, PIPE_SIZE)
 
 
-class PipeReader(ByteReceiveStream):
-    """Owns a pipe, and reads it as data arrives."""
+class PipeReader(asyncio.Protocol):
+    """Owns a pipe, and yields its data as it arrives. `asyncio.StreamReader` would copy each byte twice more."""
 
-    def __init__(self, reader: asyncio.StreamReader, transport: asyncio.ReadTransport) -> None:
-        self.readline = reader.readline
-        self._reader = reader
-        self._transport = transport
+    _transport: asyncio.ReadTransport
+
+    def __init__(self) -> None:
+        self._unread: asyncio.Queue[bytes] = asyncio.Queue()
 
     @classmethod
-    async def open(cls, pipe: IO[bytes], max_line: int = PIPE_SIZE) -> PipeReader:
-        """Start reading. `readline` raises `ValueError` for a line of more than `max_line` bytes."""
-        reader = asyncio.StreamReader(max_line)
-        loop = asyncio.get_running_loop()
-        transport, _ = await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), pipe)
-        return cls(reader, transport)
+    async def open(cls, pipe: IO[bytes]) -> PipeReader:
+        """Start reading."""
+        _, reader = await asyncio.get_running_loop().connect_read_pipe(cls, pipe)
+        return reader
 
-    async def receive(self, max_bytes: int = PIPE_SIZE) -> bytes:
-        if data := await self._reader.read(max_bytes):
-            return data
-        raise anyio.EndOfStream
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.ReadTransport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        self._unread.put_nowait(data)
+        if self._unread.qsize() >= MAX_UNREAD:
+            self._transport.pause_reading()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._unread.put_nowait(b"")
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        while data := await self._unread.get():
+            if not self._transport.is_closing():
+                self._transport.resume_reading()
+            yield data
 
     async def aclose(self) -> None:
         self._transport.close()

@@ -17,7 +17,7 @@ from mcp.shared.message import SessionMessage
 
 from policyengine._text import printable
 from policyengine.integrations.proxy.failures import HTTP_FAILED, HttpFailure, network_failure
-from policyengine.integrations.proxy.framing import MAX_MESSAGE, MessageBuffer
+from policyengine.integrations.proxy.framing import MAX_MESSAGE, response_buffer
 from policyengine.integrations.proxy.messages import (
     UNREADABLE,
     encode,
@@ -160,7 +160,7 @@ class _Body(httpx2.AsyncByteStream):
             async for part in _repaired_events(chunks):
                 yield part
             return
-        body = MessageBuffer()
+        body = response_buffer()
         async for chunk in chunks:
             body.add(chunk)
         yield encode(self._answer(body.take()))
@@ -181,8 +181,8 @@ class _Body(httpx2.AsyncByteStream):
 
 async def _repaired_events(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
     """Pass an event stream on. An event's data, which may take several lines, is held until the event ends."""
-    stream = MessageBuffer()
-    data = MessageBuffer()
+    stream = response_buffer()
+    data = response_buffer()
     async for chunk in chunks:
         for line in stream.lines(chunk):
             if line.startswith(b"data:"):

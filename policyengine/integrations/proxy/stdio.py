@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-import json
 import math
 import os
 import stat
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterable
 from contextlib import suppress
-from typing import IO, Any
+from typing import Any, BinaryIO, Literal
 
 import anyio
 from anyio.abc import ByteSendStream
+from anyio.streams.file import FileReadStream
 from mcp import types
 from mcp.server.stdio import stdio_server
-from mcp.shared.dispatcher import as_request_id, coerce_request_id
+from mcp.shared.dispatcher import coerce_request_id
 from mcp.shared.jsonrpc_dispatcher import cancelled_request_id_from_params
 from mcp.shared.message import SessionMessage
 
-from policyengine.audit import warn
-from policyengine.integrations.proxy.framing import MAX_MESSAGE, MessageWriter
-from policyengine.integrations.proxy.messages import parse_strictly
+from policyengine.integrations.proxy.framing import MessageWriter
 from policyengine.integrations.proxy.pipes import PipeReader, PipeWriter, enlarge
+from policyengine.integrations.proxy.requests import Refusal, read_requests
 from policyengine.integrations.proxy.running import RunningCalls
 from policyengine.integrations.proxy.server import Front
 
@@ -29,8 +28,6 @@ from policyengine.integrations.proxy.server import Front
 END_GRACE = 1.0
 # Seconds in which the calls that a signal has stopped are answered.
 REPLY_GRACE = 1.0
-
-_ReadLine = Callable[[], Awaitable[bytes]]
 
 
 async def serve_stdio(front: Front) -> None:
@@ -98,65 +95,31 @@ class _Replies(MessageWriter):
 
 async def _read_messages(running: RunningCalls, replies: _Replies) -> AsyncGenerator[SessionMessage]:
     """Yield the client's messages. They end only once its requests are answered, or the SDK would drop those."""
-    read_line, end_grace = await _open_input()
-    with suppress(ConnectionError, anyio.BrokenResourceError):  # the client has gone
-        while line := await _next_line(read_line):
-            if message := _parse(line):
+    chunks, end_grace = await _open_input()
+    with suppress(anyio.BrokenResourceError):  # the client has gone
+        async for message in read_requests(chunks):
+            if isinstance(message, Refusal):
+                await replies.send(SessionMessage(message.reply))
+            else:
                 replies.expect(message)
                 yield SessionMessage(message)
-            elif refusal := _refusal(line):
-                await replies.send(SessionMessage(refusal))
     with anyio.move_on_after(end_grace):
         await replies.all_sent()
     running.client_left()
     await replies.all_sent()
 
 
-async def _open_input() -> tuple[_ReadLine, float]:
+async def _open_input() -> tuple[AsyncIterable[bytes], float]:
     """Return a reader of standard input, and the seconds that requests get after its end."""
     stdin = _claim(0, "rb", os.open(os.devnull, os.O_RDONLY))
     mode = os.fstat(stdin.fileno()).st_mode
     if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or stdin.isatty():
-        return (await PipeReader.open(stdin, MAX_MESSAGE)).readline, END_GRACE
-    return anyio.wrap_file(stdin).readline, math.inf  # the end of a file does not mean that a client has left
+        return await PipeReader.open(stdin), END_GRACE
+    return FileReadStream(stdin), math.inf  # the end of a file does not mean that a client has left
 
 
-def _claim(descriptor: int, mode: str, replacement: int) -> IO[bytes]:
+def _claim(descriptor: int, mode: Literal["rb", "wb"], replacement: int) -> BinaryIO:
     """Return a private copy of a standard stream for the protocol. A stray `print` then goes to `replacement`."""
     private = os.dup(descriptor)
     os.dup2(replacement, descriptor)
     return os.fdopen(private, mode)
-
-
-async def _next_line(read_line: _ReadLine) -> str:
-    while True:
-        try:
-            return (await read_line()).decode(errors="replace")
-        except ValueError:
-            warn(f"dropped a message from the client: it is over the limit of {MAX_MESSAGE >> 20} MiB")
-
-
-def _parse(line: str) -> types.JSONRPCMessage | None:
-    try:
-        message = parse_strictly(line.encode())
-    except ValueError:
-        return None
-    if isinstance(message, types.JSONRPCNotification) and not message.method.startswith("notifications/"):
-        return None  # a request with an invalid id, such as null, parses as a notification
-    return message
-
-
-def _refusal(line: str) -> types.JSONRPCError | None:
-    """Return the answer to an invalid line, if it is a request. Python's parser takes more than the SDK's does."""
-    try:
-        sent = json.loads(line)
-    except json.JSONDecodeError:
-        return None
-    except (ValueError, RecursionError):  # past its limits too, so it may be a request
-        sent = {"method": None, "id": None}
-    if not isinstance(sent, dict) or not sent.keys() >= {"method", "id"}:
-        return None
-    request_id = as_request_id(sent["id"]) if str(sent["id"]).isprintable() else None
-    problem = "Invalid request: it is not JSON-RPC, is nested too deeply, or holds half of a surrogate pair"
-    error = types.ErrorData(code=types.INVALID_REQUEST, message=problem)
-    return types.JSONRPCError(jsonrpc="2.0", id=request_id, error=error)
