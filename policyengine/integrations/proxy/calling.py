@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from contextvars import ContextVar
 from typing import Any
 
 import anyio
 from mcp import MCPError
-from mcp.shared.dispatcher import ProgressFnT
 
 from policyengine.integrations.proxy.compat import Json, tool_result
 from policyengine.integrations.proxy.connection import Connection
@@ -19,11 +17,9 @@ from policyengine.integrations.proxy.failures import (
     session_may_be_lost,
     unavailable,
 )
+from policyengine.integrations.proxy.progress import PROGRESS
 from policyengine.integrations.proxy.running import mark_started
 from policyengine.integrations.proxy.upstream import Upstream
-
-# The calling client's progress callback, if it asked for progress.
-PROGRESS: ContextVar[ProgressFnT | None] = ContextVar("progress", default=None)
 
 # Seconds of exponential backoff while a server answers a call with only a `requestState`.
 MIN_POLL = 0.05

@@ -11,7 +11,6 @@ from mcp import MCPError, types
 from mcp.server import NotificationOptions, Server
 from mcp.server.models import InitializationOptions
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
-from mcp.shared.dispatcher import ProgressFnT
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from policyengine import Outcome
@@ -22,10 +21,10 @@ from policyengine.errors import PolicyEngineError
 from policyengine.fleet.report import release
 from policyengine.integrations.adapter import filters_results
 from policyengine.integrations.proxy.asking import Asker
-from policyengine.integrations.proxy.calling import PROGRESS
 from policyengine.integrations.proxy.failures import NoAnswer
 from policyengine.integrations.proxy.listing import find_tool, list_tools, output_schema
 from policyengine.integrations.proxy.oauth import request_step_up, token_scopes
+from policyengine.integrations.proxy.progress import PROGRESS, Progress
 from policyengine.integrations.proxy.results import with_notice
 from policyengine.integrations.proxy.running import RunningCalls
 from policyengine.integrations.proxy.sessions import TEXT_KEY, Context, Sessions, meta_text
@@ -105,10 +104,14 @@ class Front(Server[Any]):
         policy = self.policy
         tool = _called_tool(policy, params)
         is_filtered = tool is not None and filters_results(policy, tool.name)
-        PROGRESS.set(_progress_reporter(context, is_filtered))
+        wants_progress = "progress_token" in (context.meta or {})
+        progress = Progress(context.session.report_progress, is_filtered=is_filtered) if wants_progress else None
+        PROGRESS.set(progress)
         records_outcome = tool is not None and policy.rules[tool.name].has(Idempotency, Capture)
         with self.running.track(outlives_client=records_outcome) as call:
             outcome = await self._dispatch(context, params, tool)
+        if progress:
+            await progress.flush()
         await checkpoint_if_cancelled()  # a client that cancelled gets no reply
         if call.scope.cancelled_caught:
             outcome = _stopped_by_shutdown(call.started)
@@ -153,14 +156,6 @@ def _called_tool(policy: Policy, params: types.CallToolRequestParams) -> Tool | 
     """Return the tool that a request names, directly or inside `tool_call`."""
     name = (params.arguments or {}).get("name") if params.name == CALL else params.name
     return find_tool(policy, name) if isinstance(name, str) else None
-
-
-def _progress_reporter(context: Context, is_filtered: bool) -> ProgressFnT | None:
-    """Return the function that forwards a server's progress. No rule reads its messages, so a filtered tool's go."""
-    if "progress_token" not in (context.meta or {}):
-        return None
-    report = context.session.report_progress
-    return (lambda progress, total=None, message=None: report(progress, total)) if is_filtered else report
 
 
 async def _refuse_unprompted(session: Session, params: types.CallToolRequestParams, tool: Tool) -> Outcome:
