@@ -1,9 +1,25 @@
-"""The HTTP/1.1 protocol class that policyengine's servers give to uvicorn."""
+"""How policyengine's servers have uvicorn speak HTTP/1.1."""
 
 from __future__ import annotations
 
+from typing import Any
+
+from uvicorn import Config
 from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+
+def server_config(app: Any, **options: Any) -> Config:
+    """Return uvicorn's settings for an ASGI app. `options` are further ones."""
+    return Config(
+        app,
+        http=HttpProtocol,
+        proxy_headers=False,  # the peer's own address decides whether it is the sign-on proxy
+        access_log=False,  # someone may paste a token into the address bar
+        server_header=False,
+        ws="none",
+        **options,
+    )
 
 
 class HttpProtocol(HttpToolsProtocol):

@@ -7,7 +7,8 @@ whose handler in `calling` sends it over an `upstream`'s `connection`.
 from policyengine._extras import needs_extra
 
 with needs_extra("proxy"):
-    from policyengine.integrations.proxy.process import list_tools, serve
+    from policyengine.integrations.proxy.process import serve
     from policyengine.integrations.proxy.stderr import StderrHandler
+    from policyengine.integrations.proxy.upstreams import list_tools
 
 __all__ = ["StderrHandler", "list_tools", "serve"]

@@ -10,6 +10,10 @@ from policyengine.policy import Policy
 from policyengine.settings import Settings
 from policyengine.settings.proxy import expanded
 
+# The hosts for which authentication and TLS may be left out. It is narrower than `is_loopback`, which takes all of
+# 127.0.0.0/8, because the SDK checks an anonymous caller's `Host` header against a list of names.
+LOCAL_HOSTS = ("127.0.0.1", "localhost", "::1")
+
 
 def require_key_ttls(settings: Settings, policy: Policy) -> Policy:
     """Refuse an idempotency key that reads `session.request` and has no `ttl`.

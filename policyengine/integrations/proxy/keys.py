@@ -9,10 +9,10 @@ import jwt
 from anyio.to_thread import run_sync
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
+from policyengine.integrations.proxy.checks import LOCAL_HOSTS
 from policyengine.settings import Settings
 from policyengine.settings.proxy import TokenSettings
 
-LOOPBACK = ("127.0.0.1", "localhost", "::1")
 # The two kinds are never accepted together, so a public key cannot be used as a shared secret.
 _PUBLIC_KEY_ALGORITHMS = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
 _SECRET_ALGORITHMS = ["HS256", "HS384", "HS512"]
@@ -46,7 +46,7 @@ class Keys:
 
 def _key_set_client(settings: Settings, url: str) -> jwt.PyJWKClient:
     address = urlsplit(url)
-    if address.scheme != "https" and not (address.scheme == "http" and address.hostname in LOOPBACK):
+    if address.scheme != "https" and not (address.scheme == "http" and address.hostname in LOCAL_HOSTS):
         raise settings.error("proxy", "auth", "jwks_url", message="it must begin with https://")
     return jwt.PyJWKClient(url, timeout=5)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import signal
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, closing
+from contextlib import closing
 from importlib.util import find_spec
 from typing import Any
 
@@ -15,16 +15,15 @@ from anyio.to_thread import run_sync
 from policyengine._extras import needs_extra
 from policyengine.audit import warn
 from policyengine.engine import Engine
-from policyengine.errors import PolicyEngineError, PolicyError
+from policyengine.errors import PolicyEngineError
 from policyengine.integrations.display import inert
 from policyengine.integrations.proxy.asking import Asker
 from policyengine.integrations.proxy.catalog import LiveCatalog
 from policyengine.integrations.proxy.checks import check_session, require_key_ttls
-from policyengine.integrations.proxy.failures import first_error
 from policyengine.integrations.proxy.server import Front
 from policyengine.integrations.proxy.stderr import STDERR
 from policyengine.integrations.proxy.stdio import serve_stdio
-from policyengine.integrations.proxy.upstream import Upstream
+from policyengine.integrations.proxy.upstreams import all_tried, configured, connected
 from policyengine.policy import Policy, load
 from policyengine.settings import Settings
 
@@ -57,26 +56,6 @@ def _http_listener(settings: Settings) -> Callable[[Front, Engine], Any]:
     return Listener(settings).serve
 
 
-def list_tools(settings: Settings) -> dict[str, list[dict[str, Any]]]:
-    """Return each server's tool definitions. Raises `PolicyError` if any server cannot be listed."""
-    try:
-        return anyio.run(_list_tools, settings)
-    finally:
-        STDERR.flush()
-
-
-async def _list_tools(settings: Settings) -> dict[str, list[dict[str, Any]]]:
-    upstreams = _upstreams(settings, lambda: None)
-    async with _connected(upstreams):
-        await _all_tried(upstreams)
-    if down := [upstream for upstream in upstreams if upstream.problem]:
-        errors = [
-            settings.error("mcpServers", server.name, message=f"cannot list it: {server.problem}") for server in down
-        ]
-        raise PolicyError(finding for error in errors for finding in error.findings)
-    return {upstream.name: upstream.tools for upstream in upstreams}
-
-
 class _ProxyEngine(Engine):
     """An engine that holds every reloaded policy to the proxy's own requirements."""
 
@@ -95,17 +74,17 @@ class Proxy:
         self._settings = settings
         self._changed = anyio.Event()
         self._reload_requested = False
-        self._upstreams = _upstreams(settings, lambda: self._changed.set())
+        self._upstreams = configured(settings, lambda: self._changed.set())
         self._quarantined: dict[str, str] = {}
 
     async def run(self, listen: Callable[[Front, Engine], Any]) -> None:
         """Serve with `listen`. The servers stop after it, so calls can finish; signals are handled until the end."""
         handled = (signal.SIGHUP, signal.SIGTERM, signal.SIGINT) if os.name == "posix" else ()
         with anyio.open_signal_receiver(*handled) as signals:
-            async with _connected(self._upstreams), anyio.create_task_group() as tasks:
+            async with connected(self._upstreams), anyio.create_task_group() as tasks:
                 tasks.start_soon(self._handle_signals, signals, tasks.cancel_scope)
                 with anyio.move_on_after(self._settings.proxy.startup_wait.total_seconds()):
-                    await _all_tried(self._upstreams)
+                    await all_tried(self._upstreams)
                 with self._open(), closing(self._front.sessions):
                     tasks.start_soon(self._follow)
                     if self._settings.watch:
@@ -180,31 +159,6 @@ class Proxy:
             for upstream in self._upstreams:
                 upstream.refresh()
         serving.cancel()
-
-
-def _upstreams(settings: Settings, on_change: Callable[[], None]) -> list[Upstream]:
-    names = sorted(name for name, server in settings.mcpServers.items() if not server.disabled)
-    if not names:
-        hint = "name the deployment file with --config, and give each server a `command` or a `url` there"
-        raise settings.error("mcpServers", message="there is no server", hint=hint)
-    return [Upstream(settings, name, on_change) for name in names]
-
-
-@asynccontextmanager
-async def _connected(upstreams: list[Upstream]) -> AsyncIterator[None]:
-    try:
-        async with anyio.create_task_group() as tasks:
-            for upstream in upstreams:
-                tasks.start_soon(upstream.keep_connected)
-            yield
-            tasks.cancel_scope.cancel()
-    except ExceptionGroup as group:
-        raise first_error(group) from None
-
-
-async def _all_tried(upstreams: list[Upstream]) -> None:
-    for upstream in upstreams:
-        await upstream.tried.wait()
 
 
 def _slack(settings: Settings) -> Any:

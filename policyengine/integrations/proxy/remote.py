@@ -87,9 +87,9 @@ class _Client(httpx2.AsyncClient):
         except httpx2.TransportError as error:
             if self._deliver is None or request.method != "POST":
                 raise
-            sent = json.loads(request.content)
-            if _is_request(sent):  # over SSE, the SDK sends nothing more once a POST has raised
-                reply = types.JSONRPCError(jsonrpc="2.0", id=sent["id"], error=network_failure(error))
+            request_id = _request_id(request)
+            if request_id is not None:  # over SSE, the SDK sends nothing more once a POST has raised
+                reply = types.JSONRPCError(jsonrpc="2.0", id=request_id, error=network_failure(error))
                 await self._deliver(SessionMessage(reply))
             return httpx2.Response(202, request=request)
 
@@ -107,12 +107,12 @@ class _Client(httpx2.AsyncClient):
 
     async def _report(self, request: httpx2.Request, response: httpx2.Response) -> httpx2.Response:
         """Replace an error status, which the SDK would discard, with a JSON-RPC error that holds it."""
-        sent = json.loads(request.content)
-        if not _is_request(sent):  # nothing waits for an answer
+        request_id = _request_id(request)
+        if request_id is None:  # nothing waits for an answer
             await response.aclose()
             return httpx2.Response(202, request=request)
         reply = parse_message(await response.aread())
-        if not _is_protocol_error(reply, sent, response.status_code):
+        if not _is_protocol_error(reply, request_id, response.status_code):
             failure = HttpFailure(
                 status=response.status_code,
                 retry_after=printable(response.headers.get("retry-after", "")[:40]),
@@ -120,7 +120,7 @@ class _Client(httpx2.AsyncClient):
                 had_session=MCP_SESSION_ID in request.headers or self._deliver is not None,
             )
             error = types.ErrorData(code=HTTP_FAILED, message=str(failure), data=asdict(failure))
-            reply = types.JSONRPCError(jsonrpc="2.0", id=sent["id"], error=error)
+            reply = types.JSONRPCError(jsonrpc="2.0", id=request_id, error=error)
         assert reply
         if self._deliver:
             await self._deliver(SessionMessage(reply))
@@ -129,8 +129,10 @@ class _Client(httpx2.AsyncClient):
         )
 
 
-def _is_request(sent: dict[str, Any]) -> bool:
-    return "id" in sent and "method" in sent
+def _request_id(request: httpx2.Request) -> types.RequestId | None:
+    """Return the id of the JSON-RPC request in an HTTP request's body, if there is one."""
+    sent = json.loads(request.content or b"{}")
+    return sent.get("id") if "method" in sent else None
 
 
 def _detail(reply: types.JSONRPCMessage | None) -> str:
@@ -139,13 +141,13 @@ def _detail(reply: types.JSONRPCMessage | None) -> str:
     return ""
 
 
-def _is_protocol_error(reply: types.JSONRPCMessage | None, sent: dict[str, Any], status: int) -> bool:
+def _is_protocol_error(reply: types.JSONRPCMessage | None, request_id: types.RequestId, status: int) -> bool:
     """Return whether the body is the server's own answer. The stateless revision sends those with 400 and 404."""
     if not isinstance(reply, types.JSONRPCError) or status not in (400, 404):
         return False
     if reply.error.code == types.UNSUPPORTED_PROTOCOL_VERSION:
         return True
-    return reply.id == sent["id"] and reply.error.code not in _TRANSPORT_CODES
+    return reply.id == request_id and reply.error.code not in _TRANSPORT_CODES
 
 
 class _Body(httpx2.AsyncByteStream):
@@ -170,8 +172,7 @@ class _Body(httpx2.AsyncByteStream):
         message = parse_message(body) or unreadable("is not valid JSON-RPC")
         if isinstance(message, types.JSONRPCError):  # the SDK gives it the request's id
             return message
-        sent = json.loads(self._response.request.content or b"{}")
-        if isinstance(message, types.JSONRPCResponse) and str(message.id) == str(sent.get("id")):
+        if isinstance(message, types.JSONRPCResponse) and str(message.id) == str(_request_id(self._response.request)):
             return message
         return unreadable("does not have the request's id")
 

@@ -6,13 +6,10 @@ tool's output schema. So the notice is added to the structured content too, or e
 
 from __future__ import annotations
 
-from typing import Any
-
 from policyengine import Outcome
 from policyengine._json import dumps
 from policyengine._results import is_mcp
-
-Json = dict[str, Any]
+from policyengine.integrations.proxy.compat import Json
 
 OUTCOME_KEY = "policyengine/outcome"  # in the `_meta` of a result that is not simply the upstream's
 NOTICE_KEY = "policyengine_notice"  # in its structured content
