@@ -23,6 +23,7 @@ COMMAND = [sys.executable, "-m", "policyengine"]
 SECRET, ISSUER, AUDIENCE = "s" * 32, "https://issuer.example", "https://proxy.example/mcp"
 AUTH = {"issuer": ISSUER, "audience": AUDIENCE, "secret": SECRET}
 ERAS = ["legacy", "auto"]
+HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
 
 POLICY = """
 version: 1
@@ -36,7 +37,7 @@ approve:
   own: {tools: up__send}
   other: {tools: up__pay, by: approver.id != session.user}
 idempotency:
-  once: {tools: [up__order, up__die, up__freeze, up__sleep, up__num*], key: call.digest, shared: true}
+  once: {tools: [up__order, up__die, up__sleep, up__num*], key: call.digest, shared: true}
 """
 
 
@@ -76,14 +77,16 @@ async def eventually(check):
     return value
 
 
-async def until_it_answers(client):
+async def until_it_answers(client, tool="up__echo"):
     with anyio.fail_after(60):
-        while (await client.call_tool("up__echo")).is_error:
+        while (await client.call_tool(tool)).is_error:
             await anyio.sleep(0.05)
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+    """Return a port in TIME_WAIT. A server can ask for it, but for a minute the system gives it to nothing else."""
+    with socket.create_server(("127.0.0.1", 0)) as listener, socket.create_connection(listener.getsockname()):
+        listener.accept()[0].close()
         return listener.getsockname()[1]
 
 

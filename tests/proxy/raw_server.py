@@ -44,6 +44,9 @@ def call(params):
             return f'{{"content": [], "structuredContent": {nested(arguments["depth"])}}}'
         case "exit":
             sys.exit(1)
+        case "order" if arguments.get("freeze"):
+            print("frozen", file=sys.stderr, flush=True)
+            time.sleep(1000)
         case "noise":
             for _ in range(5000):
                 print("a log line on stdout", flush=True)

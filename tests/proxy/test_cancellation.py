@@ -11,7 +11,7 @@ import anyio
 import httpx2
 import pytest
 
-from tests.proxy.kit import AUTH, ERAS, HERE, Deployment, eventually, running, status, text, token
+from tests.proxy.kit import AUTH, ERAS, HELLO, HERE, Deployment, eventually, running, status, text, token
 
 pytestmark = pytest.mark.anyio
 
@@ -111,9 +111,8 @@ async def test_a_keyed_call_that_has_not_started_is_withdrawn(proxy, mode, gate)
 @asynccontextmanager
 async def stdio_call_left_running(deployment, gate):
     """Start a keyed call and a plain one, and close the proxy's input."""
-    hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
     calls = [{"name": "up__keyed", "arguments": {"gate": gate}}, {"name": "up__plain", "arguments": {"gate": "never"}}]
-    requests = [("initialize", hello), *(("tools/call", call) for call in calls)]
+    requests = [("initialize", HELLO), *(("tools/call", call) for call in calls)]
     with running(deployment.command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
         for id, (method, params) in enumerate(requests):
             message = {"jsonrpc": "2.0", "id": id, "method": method, "params": params}

@@ -246,7 +246,7 @@ def test_catalog_saves_the_lists_for_lint_and_reports_drift(tmp_path, capsys):
 
     deployment, file = Deployment(tmp_path, POLICY + "catalog: saved/tools.json\n"), tmp_path / "saved/tools.json"
     code, output = catalog()
-    assert code == 0 and f"Saved 15 tools to {file}." in output
+    assert code == 0 and f"Saved 14 tools to {file}." in output
     assert main(["lint", str(deployment.policy)]) == 0
     assert catalog("--check") == (0, f"Up to date: {file}.\n")
 

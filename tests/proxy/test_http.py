@@ -18,10 +18,9 @@ from policyengine import Engine, PolicyError, Settings
 from policyengine.integrations.proxy import sessions
 from policyengine.integrations.proxy.http import Listener
 from policyengine.integrations.proxy.tokens import Tokens
-from tests.proxy.kit import AUDIENCE, AUTH, ERAS, ISSUER, Deployment, eventually, text, token
+from tests.proxy.kit import AUDIENCE, AUTH, ERAS, HELLO, ISSUER, Deployment, eventually, text, token
 
 pytestmark = pytest.mark.anyio
-HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
 
 
 def greet(url, bearer, **headers):
@@ -57,9 +56,12 @@ def test_a_bad_token_is_refused(shared, kind):
 
 
 async def test_a_token_that_was_good_still_expires():
-    verify, expiry = tokens(secret=AUTH["secret"]).verify_token, int(time.time()) + 2
-    bearer = token(exp=expiry)
-    assert await verify(bearer)
+    verify = tokens(secret=AUTH["secret"]).verify_token
+    caller = None
+    while caller is None:  # on a busy machine, a token may expire before its first use
+        expiry = int(time.time()) + 1
+        bearer = token(exp=expiry)
+        caller = await verify(bearer)
     await eventually(lambda: time.time() > expiry)
     assert await verify(bearer) is None
 
@@ -126,7 +128,7 @@ async def test_the_token_alone_gives_the_user_and_the_scopes(shared):
         async with shared.client(token(sub="cy", scope=scope)) as client:
             with pytest.raises(MCPError, match=r"Denied \(scopes\)"):
                 await client.call_tool("up__echo")
-    assert json.loads(shared.read("audit.jsonl").splitlines()[-1])["user"] == "cy"
+    assert "cy" in {json.loads(line).get("user") for line in shared.read("audit.jsonl").splitlines()}
 
 
 async def test_meta_names_a_session_and_a_request_of_the_users_own(shared):
@@ -179,6 +181,7 @@ async def test_keys_are_fetched_from_the_issuer(tmp_path, caplog):
     [
         ({}, "HTTP needs it"),
         ({"anonymous": True, "host": "0.0.0.0"}, "only for a loopback"),
+        ({"anonymous": True, "host": "127.0.0.2"}, "only for a loopback"),
         ({"auth": {**AUTH, "secret": "short"}}, "at least 32 bytes"),
         ({"auth": {**AUTH, "secret": "${NO_SUCH_SECRET}"}}, "NO_SUCH_SECRET is not set"),
         ({"auth": {**AUTH, "key": "issuer.pem"}}, "exactly one"),

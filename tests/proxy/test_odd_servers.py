@@ -10,7 +10,7 @@ import uuid
 import anyio
 import pytest
 
-from tests.proxy.kit import AUTH, HERE, Deployment, eventually, running, status, text
+from tests.proxy.kit import AUTH, HERE, Deployment, eventually, running, status, text, until_it_answers
 from tests.proxy.raw_server import HttpServer
 
 pytestmark = pytest.mark.anyio
@@ -85,9 +85,22 @@ async def test_a_server_can_open_its_standard_streams_by_name(client):
     assert text(await client.call_tool("wrapped__order", new_order())) == "ran"
 
 
-def test_a_server_that_hangs_on_discovery_gets_a_fresh_process(tmp_path):
-    done = Deployment(tmp_path, POLICY, {"up": raw("hangs")}, connect_timeout="3s").run("catalog", "tools.json")
-    assert done.returncode == 0 and "up__order" in done.stdout, done.stderr
+async def test_a_server_that_hangs_on_discovery_gets_a_fresh_process(tmp_path):
+    async with Deployment(tmp_path, POLICY, {"up": raw("hangs")}, connect_timeout="3s").stdio() as client:
+        await until_it_answers(client, "up__php")
+        assert text(await client.call_tool("up__order")) == "ran"
+
+
+async def test_a_server_that_hangs_in_a_call_is_restarted_and_the_call_is_not_repeated(tmp_path):
+    deployment = Deployment(tmp_path, POLICY, {"up": raw()}, call_timeout="1s", connect_timeout="3s")
+    async with deployment.stdio() as client:
+        await until_it_answers(client, "up__php")
+        lost = await client.call_tool("up__order", {"freeze": True})
+        assert status(lost) == "unknown" and "may or may not have taken effect" in text(lost)
+        await until_it_answers(client, "up__php")
+        assert status(await client.call_tool("up__order", {"freeze": True})) == "unknown"
+    assert deployment.read("stderr.txt").count("frozen") == 1
+    assert "Traceback" not in deployment.read("stderr.txt")
 
 
 @pytest.mark.parametrize("mode", ["legacy", "auto"])
@@ -213,12 +226,25 @@ async def test_a_reply_with_no_id_fails_neither_of_two_calls(tmp_path):
         results.append(text(await client.call_tool("up__line", {"text": line})))
 
     results = []
-    async with Deployment(tmp_path, POLICY, {"up": raw()}, call_timeout="3s").stdio() as client:
-        await client.list_tools()
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(call, "")
-            tasks.start_soon(call, '{"jsonrpc": "2.0", "result": {}}')
+    deployment = Deployment(tmp_path, POLICY, {"up": raw()}, call_timeout="3s")
+    async with deployment.stdio() as client, anyio.create_task_group() as tasks:
+        tasks.start_soon(call, "The first call has arrived.")
+        await eventually(lambda: "not MCP messages" in deployment.read("stderr.txt"))
+        tasks.start_soon(call, '{"jsonrpc": "2.0", "result": {}}')
     assert all("gave no answer in 3 seconds" in result for result in results)
+
+
+@pytest.mark.parametrize("mode", ["legacy", "auto"])
+async def test_progress_that_arrives_with_the_result_is_passed_on_in_order(proxy, mode):
+    async def on_progress(progress, *_):
+        steps.append(progress)
+
+    steps = []
+    step = '{"jsonrpc": "2.0", "method": "notifications/progress", "params": {"progressToken": ID, "progress": N}}\n'
+    lines = "".join(step.replace("N", str(number)) for number in range(30))
+    async with proxy.client(mode=mode) as client:
+        await client.call_tool("stdio__line", {"text": lines + RAN}, progress_callback=on_progress)
+    assert steps == list(range(30))
 
 
 async def test_large_concurrent_calls_share_one_pipe(client):

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.proxy.kit import HERE, Deployment, eventually, running
+from tests.proxy.kit import HELLO, HERE, Deployment, eventually, running
 
 pytestmark = pytest.mark.anyio
 
@@ -19,7 +19,6 @@ idempotency:
   once: {tools: up__keyed, key: call.digest}
 """
 SERVERS = {"up": {"command": sys.executable, "args": [str(HERE / "gated_server.py")]}}
-HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
 
 
 @pytest.fixture

@@ -62,15 +62,14 @@ async def test_pages_a_repeated_cursor_and_a_change_during_a_call(tmp_path, mode
     assert log.count("repeats a cursor") == log.count("`up__malformed` is quarantined") == 1
 
 
-async def test_a_server_that_dies_or_hangs_is_restarted_and_the_call_is_not_repeated(tmp_path):
-    deployment = Deployment(tmp_path, call_timeout="1s", connect_timeout="5s")
+async def test_a_server_that_dies_is_restarted_and_the_call_is_not_repeated(tmp_path):
+    deployment = Deployment(tmp_path)
     async with deployment.stdio() as client:
-        for tool in ("die", "freeze"):
-            lost = await client.call_tool(f"up__{tool}")
-            assert status(lost) == "unknown" and "may or may not have taken effect" in text(lost)
-            await until_it_answers(client)
-            assert status(await client.call_tool(f"up__{tool}")) == "unknown"
-            assert deployment.calls(tool) == 1
+        lost = await client.call_tool("up__die")
+        assert status(lost) == "unknown" and "may or may not have taken effect" in text(lost)
+        await until_it_answers(client)
+        assert status(await client.call_tool("up__die")) == "unknown"
+        assert deployment.calls("die") == 1
     assert "Traceback" not in deployment.read("stderr.txt")
 
 

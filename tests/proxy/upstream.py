@@ -5,7 +5,6 @@ It lists two tools a page, and notes each call in `calls.txt` in its working fol
 
 import argparse
 import os
-import time
 from pathlib import Path
 
 import anyio
@@ -31,7 +30,7 @@ ORDER = {
     "required": ["text"],
     "additionalProperties": False,
 }
-NAMES = ["echo", "picture", "count", "sleep", "freeze", "die", "grow", "refuse", "fail", "environment", "send", "pay"]
+NAMES = ["echo", "picture", "count", "sleep", "die", "grow", "refuse", "fail", "environment", "send", "pay"]
 tools = [types.Tool(name=name, description=f"The {name} tool.", input_schema=TEXT) for name in NAMES]
 tools.append(types.Tool(name="dotted.name", input_schema=TEXT))
 tools.append(types.Tool(name="order", input_schema=TEXT, output_schema=ORDER))
@@ -75,15 +74,12 @@ async def call_tool(context, params):
         case "count":
             for step in (1, 2):
                 await context.session.report_progress(step, 2, f"step {step}")
-                await anyio.sleep(0.05)
         case "sleep":
             try:
                 await anyio.sleep(float(given or 1000))
             except anyio.get_cancelled_exc_class():
                 note("cancelled")
                 raise
-        case "freeze":
-            time.sleep(1000)
         case "die":
             os._exit(1)
         case "grow":
@@ -101,6 +97,13 @@ async def call_tool(context, params):
 
 async def refuse_discovery(context, params):
     raise MCPError(types.METHOD_NOT_FOUND, "Method not found")
+
+
+async def refuse_handshake(context, proceed):
+    """Bring back to the stateless revision a proxy that gave up on a slow `server/discover`."""
+    if context.method == "initialize":
+        raise MCPError(types.UNSUPPORTED_PROTOCOL_VERSION, "No handshake", {"supported": ["2026-07-28"]})
+    return await proceed(context)
 
 
 async def add_a_malformed_tool(context, proceed):
@@ -129,6 +132,8 @@ async def serve(transport):
 server = Server("test", on_list_tools=list_tools, on_call_tool=call_tool, on_subscriptions_listen=ListenHandler(bus))
 if options.legacy:
     server.add_request_handler("server/discover", types.RequestParams, refuse_discovery)
+else:
+    server.middleware.append(refuse_handshake)
 if options.loop:
     server.middleware.append(add_a_malformed_tool)
 if options.sse:
