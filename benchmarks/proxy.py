@@ -116,7 +116,7 @@ def over_stdio(stack, revision, tools):
 
 
 def over_http(stack, revision, tools):
-    ports = {route: free_port() for route in (OURS, *FASTMCP, *([NPM] if NPM_PROGRAM else []))}
+    ports = free_ports([OURS, *FASTMCP, *([NPM] if NPM_PROGRAM else [])])
     processes = {route: start(stack, route, tools, port) for route, port in ports.items()}
     claims = {"iss": AUTH["issuer"], "aud": AUTH["audience"], "sub": "ana", "scope": "use", "exp": time.time() + 3600}
     token = jwt.encode(claims, jwt.Key.load(AUTH["secret"], "HS256"), "HS256")
@@ -128,9 +128,11 @@ def over_http(stack, revision, tools):
     return clients
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+def free_ports(routes):
+    """Return a port for each route. All are held until the last is chosen, or two routes could get the same one."""
+    with ExitStack() as stack:
+        listeners = {route: stack.enter_context(socket.create_server(("127.0.0.1", 0))) for route in routes}
+        return {route: listener.getsockname()[1] for route, listener in listeners.items()}
 
 
 def wait_for_port(process, port):
