@@ -51,12 +51,14 @@ class MessageBuffer(Generic[T]):
         if self._after_return:
             chunk = chunk.removeprefix(b"\n")
         self._after_return = chunk.endswith(b"\r")
-        has_ending = b"\n" in chunk or b"\r" in chunk  # many times quicker than `splitlines`
-        for piece in chunk.splitlines(keepends=True) if has_ending else [chunk]:
-            text = piece.rstrip(b"\r\n")
-            self.add(text)
-            if len(text) < len(piece):
-                yield self.take()
+        if b"\r" in chunk:
+            chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        start = 0
+        while (end := chunk.find(b"\n", start)) >= 0:  # many times quicker than `splitlines` on a long line
+            self.add(chunk[start:end])
+            yield self.take()
+            start = end + 1
+        self.add(chunk[start:])
 
 
 def response_buffer() -> MessageBuffer[bytes]:
