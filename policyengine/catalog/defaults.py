@@ -19,6 +19,17 @@ def nested_filler(schema: Schema) -> Callable[[dict[str, Any]], dict[str, Any]] 
     return _Filler(Location.root(schema), {}).fill_fields
 
 
+def is_filled_in(field: Any, definitions: Schema) -> bool:
+    """Return whether a nested field has a default that is used: one that is valid and not null."""
+    if not isinstance(field, dict) or field.get("default") is None:
+        return False
+    return _test(field, definitions)(field["default"])
+
+
+def _test(schema: Schema, definitions: Schema) -> Callable[[Any], bool]:
+    return validator({"allOf": [schema], "$defs": definitions}).is_valid
+
+
 class _Filler(Walker):
     def fill_fields(self, value: dict[str, Any]) -> dict[str, Any]:
         return {key: self.field(key).fill(item) for key, item in value.items()}
@@ -40,17 +51,10 @@ class _Filler(Walker):
     def _shapes(self) -> list[tuple[dict[str, Any], Callable[[Any], bool]]]:
         """The valid defaults of each subschema here, with a test of whether an object is of that shape."""
         shapes = []
+        definitions = self.location.definitions
         for part in self.location.parts:
-            fields = part.get("properties", {})
-            given = {name: field.get("default") for name, field in fields.items() if isinstance(field, dict)}
-            defaults = {
-                name: integral(default)
-                for name, default in given.items()
-                if default is not None and self._test(fields[name])(default)
-            }
+            fields = part.get("properties", {}).items()
+            defaults = {name: integral(field["default"]) for name, field in fields if is_filled_in(field, definitions)}
             if defaults:
-                shapes.append((defaults, self._test(part)))
+                shapes.append((defaults, _test(part, definitions)))
         return shapes
-
-    def _test(self, schema: Schema) -> Callable[[Any], bool]:
-        return validator({"allOf": [schema], "$defs": self.location.definitions}).is_valid

@@ -101,8 +101,9 @@ def _field(visitor: Visitor, node: Node, place: Node, owner: Typed, name: str) -
         if name in owner.type.null_defaults:
             present = True  # it can be read, although `has` may be false
         typed.cannot_fail = bool(present) and owner.cannot_fail and owner.has_kind(_MAP)
-        if found and present is None and owner.type.shape and name in owner.type.shape.fields:
-            diagnostic = diagnostics.unguarded(place, node.args[0], owner.type.shape, name)
+        shape = owner.type.shape
+        if found and present is None and shape and name in shape.fields and name not in shape.defaulted:
+            diagnostic = diagnostics.unguarded(place, node.args[0], shape, name)
             visitor.pending.append(PendingDiagnostic(diagnostic, unless=guard))
     typed.path = path
     typed.argument = name if _holds_arguments(owner) else ""

@@ -30,19 +30,26 @@ _OBJECT_KEYWORDS = {"properties", "required", "additionalProperties", "patternPr
 
 
 def from_schema(
-    schema: Any, *, label: str, noun: str = "field", closed: bool = False, filled: Iterable[str] = ()
+    schema: Any,
+    *,
+    label: str,
+    noun: str = "field",
+    closed: bool = False,
+    filled: Iterable[str] = (),
+    has_default: Callable[[Any], bool] = lambda field: False,
 ) -> Type:
     """Return the type of the values that fit a schema.
 
     `closed` says that undeclared top-level keys are refused, and `filled` names those that are always present.
+    `has_default` says, given the schema of a nested field, whether it is filled in when it is absent.
     """
-    reader = _Reader(schema)
+    reader = _Reader(schema, has_default)
     found = reader.read(schema)
     closed = closed and not reader.truncated  # a part that was not read may declare more keys
     if not found.shape and not closed:
         return found
     shape = found.shape or Shape(keys=STRING)
-    shape = replace(shape, required=shape.required.union(filled), label=label, noun=noun)
+    shape = replace(shape, required=shape.required.union(filled), defaulted=frozenset(), label=label, noun=noun)
     if closed:
         return replace(found, kinds=SIMPLE["map"].kinds, shape=replace(shape, rest=None, listed=True, closed=True))
     return replace(found, shape=shape)
@@ -54,8 +61,9 @@ def _part(schema: dict[str, Any], keyword: str, kind: type) -> Any:
 
 
 class _Reader:
-    def __init__(self, root: Any) -> None:
+    def __init__(self, root: Any, has_default: Callable[[Any], bool]) -> None:
         self.root = root
+        self.has_default = has_default
         self.known: dict[int, Type] = {}
         self.nullable: dict[int, bool] = {}
         self.truncated = False
@@ -113,7 +121,12 @@ class _Reader:
         closed = others is False and not rest
         listed = bool(properties) or closed
         null_defaults = frozenset(name for name, each in properties.items() if self._defaults_to_null(each))
-        return Shape(fields, frozenset(required), rest, STRING, listed, closed, null_defaults=null_defaults)
+        defaulted = frozenset(
+            name for name in properties if schema is not self.root and self.has_default(properties[name])
+        )
+        return Shape(
+            fields, frozenset(required), rest, STRING, listed, closed, null_defaults=null_defaults, defaulted=defaulted
+        )
 
     def _defaults_to_null(self, schema: Any) -> bool:
         """Whether a property has `default: null`, and accepts null. A default that breaks its schema is ignored."""
@@ -179,4 +192,5 @@ def _intersect_shapes(left: Shape, right: Shape) -> Shape:
         listed=left.listed or right.listed,
         closed=closed,
         null_defaults=left.null_defaults | right.null_defaults,
+        defaulted=left.defaulted | right.defaulted,
     )

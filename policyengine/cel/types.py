@@ -41,6 +41,7 @@ class Shape(Struct, frozen=True, eq=False):
     label: str = ""
     noun: str = "field"
     null_defaults: frozenset[str] = frozenset()  # fields that read as null when they are absent
+    defaulted: frozenset[str] = frozenset()  # optional fields that are given a default when they are absent
     absent_when: str = ""  # why an optional field is absent, where that means unknown and a rule should match
 
 
@@ -187,4 +188,5 @@ def _join_shapes(shapes: list[Shape]) -> Shape:
         listed=all(shape.listed for shape in shapes),
         closed=all(shape.closed for shape in shapes),
         null_defaults=frozenset.intersection(*(shape.null_defaults for shape in shapes)),
+        defaulted=frozenset.intersection(*(shape.defaulted for shape in shapes)),
     )

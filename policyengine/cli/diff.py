@@ -7,7 +7,9 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from textwrap import wrap
@@ -24,6 +26,7 @@ from policyengine.policy import Policy, input_paths, load, read_yaml
 from policyengine.policy.source import ReadError
 
 _WORST_FIRST = ("looser", "unknown", "not_compared", "proved", "unchanged")
+_MAX_EXTENDERS = 16  # tried in the search for a base's example; each costs one comparison
 # Settings that are compared through the loaded policy, or that cannot change what a call may do.
 _HARMLESS_SETTINGS = {"policy", "parameters", "$schema", "audit", "audit_key", "metrics", "watch"}
 _HARMLESS_SETTINGS |= {"search", "search_model", "store_pool", "store_timeout"}
@@ -113,30 +116,45 @@ def _read(path: str) -> Any:
 
 
 def _compare(old: _Side, new: _Side, options: argparse.Namespace) -> list[ToolDiff]:
-    """Compare the policies. If a base fails, examples are sought for each extender that an exception names too."""
+    """Compare the policies. If a base fails with no example, look for one as various extenders would load it."""
     tools = read_tools(options)
 
-    def load_both(extender: str | None) -> list[Policy]:
+    def load_both(extender: str | None, values: dict[str, Any]) -> list[Policy]:
         return [
-            load(side.policy, tools, parameters=side.parameters, alone=True, extender=extender) for side in (old, new)
+            load(side.policy, tools, parameters=side.parameters | values, alone=True, extender=extender)
+            for side in (old, new)
         ]
 
-    policies = load_both(None)
+    policies = load_both(None, {})
     if not any(policy.tools for policy in policies):
         raise Misuse("there are no tools to compare; give the policy a `catalog`, or pass --tools FILE")
-    changes = _changed_settings(old, new)
-    worst = {verdict.name: verdict for verdict in diff(*policies, now=options.now, other_changes=changes)}
-    failing = not all(verdict.passes for verdict in worst.values())
-    for extender in sorted({name for policy in policies if failing for name in _named_extenders(policy)}):
-        for verdict in diff(*load_both(extender), now=options.now, other_changes=changes):
-            if verdict.example and not worst[verdict.name].example:
-                worst[verdict.name] = replace(verdict, example=replace(verdict.example, extender=extender))
-    return list(worst.values())
+    verdicts = diff(*policies, now=options.now, other_changes=_changed_settings(old, new))
+    if all(verdict.passes for verdict in verdicts) or not all(policy.is_base for policy in policies):
+        return verdicts
+    found = {verdict.name: verdict for verdict in verdicts if verdict.example}
+    for extender, values in islice(_extenders(policies, given=new.parameters), _MAX_EXTENDERS):
+        if found:
+            break
+        with suppress(PolicyError):  # one side does not accept the value
+            for verdict in diff(*load_both(extender, values), now=options.now):
+                if verdict.example:
+                    example = replace(verdict.example, extender=extender, parameters=values)
+                    found[verdict.name] = replace(verdict, example=example)
+    return [found.get(verdict.name, verdict) for verdict in verdicts]
 
 
-def _named_extenders(policy: Policy) -> list[str]:
-    exceptions = policy.checked.document.rules["exceptions"] if policy.is_base else []
-    return [item.value for exception in exceptions for item in exception["policies"] or ()]
+def _extenders(bases: list[Policy], given: dict[str, Any]) -> Iterator[tuple[str | None, dict[str, Any]]]:
+    """Yield each policy that an exception names, then each listed or extreme value of a parameter that is not given."""
+    documents = [base.checked.document for base in bases]
+    exceptions = [exception for document in documents for exception in document.rules["exceptions"]]
+    for name in sorted({item.value for exception in exceptions for item in exception["policies"] or ()}):
+        yield name, {}
+    for name, definition in documents[-1].groups["parameters"].items():
+        schema = definition.value.schema
+        values = [True, False] if schema.get("type") == "boolean" else [*schema.get("enum", ())]
+        values += [schema[bound] for bound in ("maximum", "minimum") if bound in schema]
+        if name not in given:
+            yield from ((None, {name: value}) for value in values if value != schema.get("default"))
 
 
 def _changed_settings(old: _Side, new: _Side) -> list[str]:

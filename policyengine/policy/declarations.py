@@ -37,10 +37,14 @@ def _read(noun: str, node: Node, findings: list[Finding]) -> Declaration:
     except UnusableTool as error:
         raise ReadError(node.finding("bad-value", f"the {noun} cannot be used: {error}")) from None
     for key in node.keys.keys() - schema.keys():
-        hint = suggest(key, set(_KEYWORDS) - {key})
-        if noun == "parameter" and not is_keyword(key):  # it may have been meant as a bound
+        if key in ("minimum", "maximum") and node.value[key].value is None:
+            findings.append(node.keys[key].finding("bad-value", f"`{key}` is null", "give a number, or remove it"))
+        if is_keyword(key):  # the normal form spells it another way
+            continue
+        hint = suggest(key, _KEYWORDS)
+        if noun == "parameter":  # it may have been meant as a bound
             hint = hint or "for a bound, write `minimum`, `maximum`, `enum` or `pattern`"
-        if hint and not key.startswith("$") and key != "definitions":
+        if hint and not key.startswith("$"):
             findings.append(node.keys[key].finding("unknown-key", f"JSON Schema has no keyword `{key}`", hint))
 
     def problem(value: Any) -> str | None:

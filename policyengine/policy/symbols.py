@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Iterable
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
@@ -12,6 +13,7 @@ from msgspec import Struct, field
 from policyengine import cel
 from policyengine._process import cached_property
 from policyengine.catalog import Tool
+from policyengine.catalog.defaults import is_filled_in
 from policyengine.catalog.definitions import HINTS
 from policyengine.catalog.schema import normalize
 from policyengine.errors import Finding
@@ -79,7 +81,10 @@ class ToolSymbols:
         if not (tool := self.tool):
             return cel.DYN
         label = f"`{tool.name}`"
-        return cel.from_schema(tool.normal, label=label, noun="argument", closed=tool.closed, filled=tool.defaults)
+        has_default = partial(is_filled_in, definitions=tool.normal.get("$defs", {}))
+        return cel.from_schema(
+            tool.normal, label=label, noun="argument", closed=tool.closed, filled=tool.defaults, has_default=has_default
+        )
 
     @cached_property
     def result(self) -> cel.Type:

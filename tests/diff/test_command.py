@@ -48,6 +48,41 @@ def test_an_example_keeps_no_fact_that_explain_would_refuse(cli, tmp_path):
     assert cli("explain", new, *call)[1].startswith("allow")
 
 
+STATE = "state: {s: {tools: read, key: args.i, value: now}}\n"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "condition"),
+    [
+        (
+            STATE,
+            STATE,
+            "!(args.i in state.s) || now - state.s[args.i] < duration('1m') || now - state.s[args.i] > duration('2m')",
+        ),
+        ("", STATE, "!(args.i in state.s)"),
+        ("", "sources: {known: {tools: read, values: result}}\n", r"!cameFrom(args.s, ['known']) || args.s != 'a\nb'"),
+        ("", "facts: {m: {type: boolean}}\n", "!facts.m"),
+        *[
+            ("facts: {m: {type: [string, integer, 'null']}}\n",) * 2 + (f"facts.m != {it}",)
+            for it in ("null", 5, r"'a\nb'")
+        ],
+        ("", "", "session.user != '-x'"),
+    ],
+)
+def test_an_awkward_example_reproduces_through_a_shell(cli, write, old, new, condition):
+    sides = write(old + denying("true")), write(new + denying(condition))
+    line = cli("diff", *sides)[1].partition("call: ")[2].splitlines()[0]
+    words = subprocess.check_output(["bash", "-c", f"printf '%s\\0' {line}"], text=True).split("\0")[:-1]
+    assert [cli("explain", side, *words)[1].split()[:1] for side in sides] == [["deny"], ["allow"]]
+
+
+def test_a_bases_example_may_set_a_parameter(cli, write):
+    sides = [write_base(write, denying(when)) for when in ("args.x > cap", "args.x > 5")]
+    call = shlex.split(cli("diff", *sides)[1].partition("call: ")[2].splitlines()[0])
+    assert call[-2:] == ["--set", "cap=0"]
+    assert [cli("explain", side, *call)[1].split()[0] for side in sides] == ["deny", "allow"]
+
+
 def test_a_tightening_exits_with_0(cli, loosened):
     code, out, _ = cli("diff", loosened, POLICIES / "inventory", "--format", "markdown")
     assert (code, out.splitlines()[0]) == (0, "### This change permits nothing new")
@@ -228,8 +263,8 @@ def write_base(write, rules, default=5):
         (COUNTED, COUNTED + "failures: {free: {tools: pay, when: cap > 50}}"),
     ],
 )
-def test_a_change_to_a_base_that_only_an_extender_would_notice_is_not_compared(cli, write, old, new):
-    assert "not_compared: pay" in cli("diff", write_base(write, old), write_base(write, new))[1]
+def test_a_change_to_a_base_that_only_an_extender_would_notice_fails(cli, write, old, new):
+    assert cli("diff", write_base(write, old), write_base(write, new))[0] == 1
 
 
 def test_a_base_may_rename_a_rule_or_add_one_that_restricts(cli, write):
@@ -238,11 +273,26 @@ def test_a_base_may_rename_a_rule_or_add_one_that_restricts(cli, write):
     assert cli("diff", old, new)[0] == 0
 
 
-def test_a_default_that_another_parameter_hides_is_not_compared(cli, write):
+def test_a_default_that_another_parameter_hides_is_looser(cli, write):
     rules = "parameters: {enforce: {type: boolean, default: false}, cap: {type: integer, default: %d}}\n"
     rules += denying("enforce && args.x > cap")
     old, new = (write(rules % cap, head="name: security\nbase: true") for cap in (5, 50))
-    assert "not_compared: pay" in cli("diff", old, new)[1]
+    assert "--set enforce=true" in cli("diff", old, new)[1]
+
+
+def test_a_parameter_may_have_an_exclusive_bound_in_the_old_form(cli, write):
+    old, new = (
+        write(f"parameters: {{cap: {{type: number, default: 5, maximum: 9{more}}}}}", head="name: b\nbase: true")
+        for more in ("", ", exclusiveMaximum: true")
+    )
+    assert cli("diff", old, new)[0] == 0
+
+
+@pytest.mark.parametrize(("default", "warns"), [(1, False), ("invalid", True)])
+def test_lint_knows_that_a_nested_default_is_filled_in(cli, write, default, warns):
+    items = {"type": "object", "properties": {"q": {"type": "integer", "default": default}}}
+    policy = write(denying("args.xs.exists(x, x.q > 5)"), {"xs": {"type": "array", "items": items}})
+    assert ("unguarded-optional" in cli("lint", policy)[1]) == warns
 
 
 def test_a_lower_default_in_a_base_is_proved_and_a_higher_one_is_looser(cli, write):

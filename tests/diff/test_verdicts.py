@@ -255,6 +255,30 @@ def test_a_tool_with_a_nested_default_can_be_proved(compare, write):
     assert compare(strict, loose).verdict == "looser"
 
 
+def with_default(most=50, **fields):
+    items = {"type": "object", "properties": {"q": {"type": "integer", "default": 9, **fields}}}
+    return {"xs": {"type": "array", "maxItems": most, "items": items}}
+
+
+def beside_uuid(most=50, **fields):
+    return {"s": {"type": "string", "format": "uuid", **fields}, "note": {"type": "string", "maxLength": most}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "edit", "passes"),
+    [
+        (with_default, {"most": 5}, True),
+        (with_default, {"description": "How many."}, True),
+        (with_default, {"maximum": 9}, True),
+        (with_default, {"maximum": 8}, False),  # the default is no longer valid, so it is not filled in
+        (beside_uuid, {"most": 5}, True),
+        (beside_uuid, {"maxLength": 32}, False),  # it no longer fits the canonical form, so it is left as it is
+    ],
+)
+def test_a_narrower_schema_passes_if_rules_see_the_same_values(compare, write, schema, edit, passes):
+    assert compare(write("", schema()), write("", schema(**edit))).passes == passes
+
+
 def test_a_nested_default_may_break_another_part_of_the_schema(compare, write):
     parts = [{"properties": {"depth": {"type": "integer", "default": 9}}}, {"properties": {"depth": {"maximum": 5}}}]
     options = {"options": {"type": "object", "allOf": parts}}

@@ -17,8 +17,9 @@ from policyengine.authoring.diff.problem import UNTRANSLATABLE, Problem
 from policyengine.authoring.diff.rules import INDIRECT_SECTIONS, CheckedRule, rules_of, unique_nodes
 from policyengine.authoring.diff.signatures import field_signature, value_signature
 from policyengine.authoring.diff.terms import Formula, all_of, any_of, negate
-from policyengine.authoring.diff.tightening import essence, has_nested_default, is_tightening
+from policyengine.authoring.diff.tightening import essence, has_nested_default, is_tightening, prepares_alike
 from policyengine.authoring.diff.values import Value
+from policyengine.catalog import Tool
 from policyengine.catalog.location import Location, closing_schema
 from policyengine.policy import Policy
 from policyengine.policy.link import Document
@@ -93,9 +94,11 @@ class ToolChange:
         if self.name not in self.old.tools:
             return False
         old, new = self.old.tools[self.name], self.new.tools[self.name]
-        if has_nested_default(old.normal) or has_nested_default(new.normal):
-            return old.hidden == new.hidden and repr(old.normal) == repr(new.normal)
-        return old.hidden == new.hidden and (old.schema == new.schema or essence(old.normal) == essence(new.normal))
+        if old.hidden != new.hidden or (
+            old.input.text != new.input.text and essence(old.normal) != essence(new.normal)
+        ):
+            return False
+        return not any(has_nested_default(tool.normal) for tool in (old, new)) or prepares_alike(old.normal, new.normal)
 
     @cached_property
     def schema_changes(self) -> list[Change]:
@@ -103,9 +106,7 @@ class ToolChange:
         if self.name not in self.old.tools or (self.has_same_schema and self.has_same_rules):
             return []
         old, new = self.old.rules[self.name].tool, self.new.rules[self.name].tool
-        is_comparable = old.hidden == new.hidden and old.closed == new.closed and not (old.canonical or new.canonical)
-        is_comparable = is_comparable and not (has_nested_default(old.normal) or has_nested_default(new.normal))
-        if not (self.has_same_schema or (is_comparable and is_tightening(old.normal, new.normal))):
+        if not (self.has_same_schema or _is_narrower(old, new)):
             return [] if self.is_closed else [Change("its schema changed")]
         root = Location.root(new.normal)
         opened = [
@@ -224,6 +225,14 @@ class ToolChange:
         with suppress(*UNTRANSLATABLE):
             return problem.is_impossible(build(self.evaluator(problem)))
         return False
+
+
+def _is_narrower(old: Tool, new: Tool) -> bool:
+    """Return whether the new definition accepts no more arguments, and rules see those that it accepts as before."""
+    if old.hidden != new.hidden or old.closed != new.closed or not is_tightening(old.normal, new.normal):
+        return False
+    is_rewritten = any(tool.canonical or has_nested_default(tool.normal) for tool in (old, new))
+    return not is_rewritten or prepares_alike(old.normal, new.normal)
 
 
 def _signatures(rules: Mapping[str, CheckedRule]) -> list[Hashable]:

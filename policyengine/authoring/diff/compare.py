@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 
 from policyengine._text import listing
 from policyengine.authoring.diff.bases import base_changes
 from policyengine.authoring.diff.changes import Change, ToolChange, depends_on, policy_changes
 from policyengine.authoring.diff.loosening import is_proved
-from policyengine.authoring.diff.results import ToolDiff
+from policyengine.authoring.diff.results import Example, ToolDiff
 from policyengine.authoring.diff.rules import facts_read
 from policyengine.authoring.diff.search import Search
 from policyengine.authoring.diff.tightening import is_tightening
-from policyengine.authoring.diff.trial import Trial
+from policyengine.authoring.diff.trial import Trial, declares
 from policyengine.catalog import Catalog, Tool
 from policyengine.policy import Policy
 
@@ -118,10 +119,19 @@ def _compare(tool: ToolChange, reasons: list[str], old: Trial, new: Trial) -> To
         return passed
     example = example or search.remaining()
     if example:
+        example = _reproducible(example, tool)
         return ToolDiff(name, "looser", "; ".join(reasons), example, old.judge(name, example), new.judge(name, example))
     if reasons := reasons + _changed_facts(tool):
         return ToolDiff(name, "not_compared", "; ".join(reasons))
     return ToolDiff(name, "unknown", f"found neither a proof nor an example for the change to {_changed_rules(tool)}")
+
+
+def _reproducible(example: Example, tool: ToolChange) -> Example:
+    """Add what `explain` needs to judge an example as the trial did, under either policy."""
+    rules = [*tool.old_rules.values(), *tool.new_rules.values()]
+    reads_clock = any(rule.exceptions or rule.layer.document.prefix + "now" in rule.reads for rule in rules)
+    is_declared = all(declares(policy, example) for policy in (tool.old, tool.new))
+    return replace(example, now=example.now or (tool.start if reads_clock else None), is_one_sided=not is_declared)
 
 
 def _changed_facts(tool: ToolChange) -> list[str]:

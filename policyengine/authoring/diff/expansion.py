@@ -120,7 +120,7 @@ def reads_nested_fields(base: CheckedDocument, expression: Expression) -> bool:
 
 def without_thresholds(node: Expanded) -> Expanded:
     """Blank each constant that an argument is compared with. No such constant can fold a read away at load time."""
-    compares = node.kind == "in" or (node.kind == "call" and node.value in ORDERINGS)
+    compares = (node.kind == "in" and is_data(node.args[1])) or (node.kind == "call" and node.value in ORDERINGS)
     if compares and any(map(_needs_argument, node.args)):
         return node._replace(args=tuple(TRUE if is_data(arg) else arg for arg in node.args))
     return node._replace(args=tuple(map(without_thresholds, node.args)))

@@ -5,11 +5,16 @@ from __future__ import annotations
 import json
 from typing import Any
 
-_IGNORED = {"title", "description", "examples", "deprecated", "$comment", "default"}  # defaults are compared apart
+from policyengine.catalog.defaults import is_filled_in
+from policyengine.catalog.location import Location
+
+_ANNOTATIONS = frozenset({"title", "description", "examples", "deprecated", "$comment"})
+_IGNORED = _ANNOTATIONS | {"default"}  # defaults are compared apart
 _BY_NAME = {"properties", "patternProperties", "dependentSchemas", "$defs"}
-_DATA = {"const", "enum", "dependentRequired"}
+_DATA = {"const", "enum", "default", "dependentRequired"}
 _LOWER_BOUNDS = {"minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties"}
 _UPPER_BOUNDS = {"maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties"}
+_STRICT_BOUNDS = {"minimum": "exclusiveMinimum", "maximum": "exclusiveMaximum"}  # each value implies its key
 # Adding one of these refuses more values, and changes the meaning of no other keyword.
 _ONLY_REFUSE = {*_LOWER_BOUNDS, *_UPPER_BOUNDS, "type", "enum", "const", "required", "pattern", "uniqueItems"}
 
@@ -22,6 +27,34 @@ def essence(schema: Any) -> str:
 def is_tightening(old: Any, new: Any) -> bool:
     """Return True only if `old` accepts every value that `new` does."""
     return _accepts_all(_without_annotations(old), _without_annotations(new))
+
+
+def prepares_alike(old: Any, new: Any) -> bool:
+    """Return True only if arguments that fit a schema and its tightening get the same nested defaults and spellings."""
+    before, after = (_without_annotations(each, _ANNOTATIONS) for each in (old, new))
+    return _prepares_alike(before, after, Location.root(new), 0)
+
+
+def _prepares_alike(old: Any, new: Any, location: Location, depth: int) -> bool:
+    if repr(old) == repr(new):
+        return True
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return False
+    changed = {keyword for keyword in old.keys() | new.keys() if repr(old.get(keyword)) != repr(new.get(keyword))}
+    if depth <= 1:  # an argument's own default is compared with the rules that read it
+        changed.discard("default")
+    elif is_filled_in(old, location.definitions) != is_filled_in(new, location.definitions):
+        return False
+    if not changed <= {*_ONLY_REFUSE, "properties", "items"} or any("format" in part for part in location.parts):
+        return not changed  # a limit on text decides which spelling is used
+    if "items" in changed and (
+        location.tuple_length or not _prepares_alike(old.get("items"), new.get("items"), location.item(0), depth + 1)
+    ):
+        return False
+    before, after = old.get("properties", {}), new.get("properties", {})
+    return list(before) == list(after) and all(
+        _prepares_alike(before[name], after[name], location.field(name), depth + 1) for name in before
+    )
 
 
 def has_nested_default(schema: Any, depth: int = 0) -> bool:
@@ -39,17 +72,17 @@ def _text(value: Any) -> str:
     return json.dumps(value, sort_keys=True)  # unlike `==`, this tells `true` from 1
 
 
-def _without_annotations(schema: Any) -> Any:
+def _without_annotations(schema: Any, ignored: frozenset[str] = _IGNORED) -> Any:
     if isinstance(schema, list):
-        return [_without_annotations(part) for part in schema]
+        return [_without_annotations(part, ignored) for part in schema]
     if not isinstance(schema, dict):
         return schema
     result = {}
     for keyword, value in schema.items():
         if keyword in _BY_NAME and isinstance(value, dict):
-            result[keyword] = {name: _without_annotations(part) for name, part in value.items()}
-        elif keyword not in _IGNORED:
-            result[keyword] = value if keyword in _DATA else _without_annotations(value)
+            result[keyword] = {name: _without_annotations(part, ignored) for name, part in value.items()}
+        elif keyword not in ignored:
+            result[keyword] = value if keyword in _DATA else _without_annotations(value, ignored)
     return result
 
 
@@ -58,6 +91,7 @@ def _accepts_all(old: Any, new: Any) -> bool:
         return True
     if not (isinstance(old, dict) and isinstance(new, dict)):
         return False
+    new = {bound: new[strict] for bound, strict in _STRICT_BOUNDS.items() if strict in new} | new
     if not old.keys() <= new.keys() <= old.keys() | _ONLY_REFUSE:
         return False
     if set(new.get("required", ())) - set(old.get("required", ())) - new.get("properties", {}).keys():

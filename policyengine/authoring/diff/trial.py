@@ -71,3 +71,17 @@ class Trial:
     def __exit__(self, *_: object) -> None:
         if self._engine:
             self._engine.close()
+
+
+def declares(policy: Policy, example: Example) -> bool:
+    """Return whether a policy has all the state, labels and sources that an example assumes, in the same form."""
+    for name, value in example.state.items():
+        if name not in policy.state or (policy.state[name] and not isinstance(value, dict)):
+            return False
+    for path, values in example.assumes.items():
+        prefix, slash, name = path.rpartition("/")
+        if name == "session.labels" and not {prefix + slash + label for label in values} <= policy.labels:
+            return False
+        if name.startswith("sources.") and name not in policy.reads:
+            return False
+    return True
