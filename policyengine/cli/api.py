@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 from policyengine._extras import needs_extra
 from policyengine.audit import warn
 from policyengine.cli.deployment import add_deployment, open_engine
-from policyengine.cli.server import add_address, address_of, handle_signals, http_server, listen, read_address
+from policyengine.cli.server import add_address, handle_signals, http_server, listen, read_address
 from policyengine.engine import Engine
+from policyengine.integrations.sockets import address_of
 from policyengine.settings.serve import is_loopback
 
 if TYPE_CHECKING:

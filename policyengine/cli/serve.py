@@ -11,8 +11,9 @@ from urllib.parse import urlsplit
 from policyengine._extras import needs_extra
 from policyengine.cli import Misuse
 from policyengine.cli.deployment import add_deployment, open_engine
-from policyengine.cli.server import add_address, address_of, handle_signals, http_server, listen, read_address
+from policyengine.cli.server import add_address, handle_signals, http_server, listen, read_address
 from policyengine.engine import Engine
+from policyengine.integrations.sockets import address_of
 from policyengine.settings.serve import is_loopback, page_url
 
 if TYPE_CHECKING:

@@ -13,6 +13,7 @@ from policyengine._extras import needs_extra
 from policyengine.cli import Misuse
 from policyengine.engine import Engine
 from policyengine.errors import PolicyError
+from policyengine.integrations.sockets import bind
 from policyengine.settings import Settings
 from policyengine.settings.serve import filled
 
@@ -40,35 +41,16 @@ def http_server(app: Any, **options: Any) -> uvicorn.Server:
     with needs_extra("serve"):
         import uvicorn
 
-        from policyengine.integrations.http_protocol import HttpProtocol
-    config = uvicorn.Config(
-        app,
-        http=HttpProtocol,
-        proxy_headers=False,  # the peer's own address decides whether it is the sign-on proxy
-        access_log=False,  # someone may paste a token into the address bar
-        log_level="warning",
-        server_header=False,
-        ws="none",
-        **options,
-    )
-    return uvicorn.Server(config)
+        from policyengine.integrations.http_protocol import server_config
+    return uvicorn.Server(server_config(app, log_level="warning", **options))
 
 
 def listen(host: str, port: int) -> socket.socket:
     """Return a listening socket. Raises `Misuse` if the address cannot be used."""
     try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        return bind(host, port)
     except (OSError, OverflowError) as error:
         raise Misuse(f"cannot listen on {host}:{port}: {error}; choose another with --host or --port") from None
-    # asyncio leaves Nagle's algorithm on for such a socket, which would delay each response's body by 40 ms.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
-
-
-def address_of(listener: socket.socket) -> str:
-    """Return a listening socket's URL."""
-    host, port = listener.getsockname()[:2]
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 def handle_signals(engine: Engine) -> None:
