@@ -34,7 +34,6 @@ WATCH_POLL = 0.25
 def serve(settings: Settings, *, http: bool = False) -> None:
     """Serve until the stdio client disconnects, or until SIGTERM or SIGINT. Raises `PolicyError` if it cannot start."""
     _open_standard_streams()
-    _reuse_large_buffers()
     listen = _http_listener(settings) if http else lambda front, _: serve_stdio(front)
     has_uvloop = find_spec("uvloop") is not None
     try:
@@ -48,14 +47,6 @@ def _open_standard_streams() -> None:
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(descriptor)
-
-
-def _reuse_large_buffers() -> None:
-    """Have glibc keep freed buffers of up to 8 MiB, or each large result pays for hundreds of page faults.
-
-    It keeps those no larger than the largest that it has freed: see the dynamic mmap threshold in mallopt(3).
-    """
-    bytes(8 * 2**20)
 
 
 def _http_listener(settings: Settings) -> Callable[[Front, Engine], Any]:
