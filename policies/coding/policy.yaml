@@ -57,31 +57,33 @@ deny:
   secret-file:
     tools: [read, write, shell]
     when: >-
-      (tool.name == 'shell' ? opened : args.paths).exists(path, path.matches(secret_file) && !path.matches(not_secret))
+      (tool.name == 'shell' ? opened : [args.paths]).exists(paths, paths.exists(path,
+        path.matches(secret_file) && !path.matches(not_secret)))
     message: This names a file that may hold secrets. Ask the user for what you need from it.
 
 approve:
   write-outside:
     tools: [write, shell]
     when: >-
-      (tool.name == 'shell' ? changed : files).exists(path,
+      (tool.name == 'shell' ? changed : [files]).exists(paths, paths.exists(path,
         !pathWithin(path, facts.workspace)
-        && (pathWithin(path, facts.home) || !scratch.exists(folder, pathWithin(path, folder))))
+        && (pathWithin(path, facts.home) || !scratch.exists(folder, pathWithin(path, folder)))))
     message: This may change files outside the workspace.
   startup-file:
     tools: [write, shell]
     when: >-
-      (tool.name == 'shell' ? changed : files).exists(path, startup_files.exists(glob, pathMatches(path, glob)))
+      (tool.name == 'shell' ? changed : [files]).exists(paths, paths.exists(path,
+        startup_files.exists(glob, pathMatches(path, glob))))
     message: This changes git's own files, a hook or an agent's settings.
   private-read:
     description: A search of the whole home folder, or a read of its hidden files, reaches secrets that no list names.
     tools: [read, shell]
     when: >-
-      (tool.name == 'shell' ? searched : files).exists(path, !pathWithin(path, facts.workspace) && (
+      (tool.name == 'shell' ? searched : [files]).exists(paths, paths.exists(path, !pathWithin(path, facts.workspace) && (
         pathWithin(facts.home, path) || pathWithin('/etc', path)
         || !pathWithin(path, facts.home) && path.matches(r'^/+(root|(home|Users)/[^/]+)(/\.|/?$)')
         || pathWithin(path, facts.home) && (pathMatches(path, '**/.*/**') || pathMatches(path, '**/Library/**'))
-          && (path.contains('..') || !path.matches('/(' + public_in_home.join('|') + ')(/|$)'))))
+          && (path.contains('..') || !path.matches('/(' + public_in_home.join('|') + ')(/|$)')))))
     message: This reads the home folder's private files, or searches a folder that holds them.
   unusual-address:
     tools: fetch

@@ -55,16 +55,14 @@ variables:
         .map(path, (path + '/').startsWith(link) ? facts.workspace + path.substring(size(link) - 1) : path)
         .map(path, path.replace('\\', '_').replace('$', '_').replace('%', '_').replace('`', '_'))})
 
-  # What the rules in policy.yaml judge. CEL cannot flatten lists, so these join and split them.
+  # What the rules in policy.yaml judge: for each command, a list of paths.
   changed: >-
     run.map(c, c.paths.transformList(i, path,
         (c.kind in ['changes', 'runs'] || i > 0 && i <= c.redirects) && !path.matches(r'^/dev/(null|std(in|out|err))$'),
-        path).join('\n'))
-      .join('\n').split('\n').filter(path, path != '')
+        path))
   searched: >-
     run.map(c, c.paths.transformList(i, path, c.kind == 'reads' && (i == 0 || i > c.redirects)
-        || i > 0 && c.kind == 'lists' && feeds_names, path).join('\n'))
-      .join('\n').split('\n').filter(path, path != '')
+        || i > 0 && c.kind == 'lists' && feeds_names, path))
   # Some command takes the names of files from another, or from a variable.
   feeds_names: >-
     run.exists(c, c.kind != 'harmless' && c.command.expansions.exists(word, word.matches(r'\$|\{\}')))
@@ -76,7 +74,7 @@ variables:
         + (feeds_names ? c.command.assignments : [])
         + (has(c.command.redirects_in) ? c.command.redirects_in : [])
         + (has(c.command.redirects_out) ? c.command.redirects_out : [])
-      ).filter(word, !word.contains('\n') && !word.matches('^https?://')).join('\n')).join('\n').split('\n')
+      ).filter(word, !word.contains('\n') && !word.matches('^https?://')))
 
   # Variables that the line sets only to plain relative names, as in `for f in src/*.py`.
   assigned: parsed.map(c, c.assignments.join('\n')).join('\n').split('\n')
@@ -97,6 +95,11 @@ variables:
       && has(c.command.redirects_out) && c.command.redirects_out.exists(path, path != '/dev/null'))
 
 deny:
+  no-workspace:
+    description: A missing fact denies every line, and not only those that happen to reach a test of it.
+    tools: shell
+    when: facts.workspace == ''
+    message: The host has not said which folder the project is in.
   force-push:
     tools: shell
     when: run.exists(c, c.text.matches(r'^git (.* )?push (.* )?(-[a-zA-Z]*f|--for|--mi|\+)'))
