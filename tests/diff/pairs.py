@@ -65,6 +65,7 @@ GRAMMAR = {
         *["'seen' in session.labels", "cameFrom(<string>, <sources>)", "cameFrom([<string>, <strings>], <sources>)"],
         *["<string> in session.scopes", "<string> == session.user", "now.getHours() <order> <number>"],
         "pathWithin(<string>, <folder>)",
+        "pathMatches(<string>, <glob>)",
         "isCommand(<string>, <command>)",
         "<numbers>.<quantifier>(v, v <order> <number>)",
         "<strings>.<quantifier>(v, v.matches(<pattern>))",
@@ -119,6 +120,7 @@ GRAMMAR = {
     "commands": ["commands(args.line)", "(parses(args.line) ? commands(args.line) : [])"],
     "about_command": [
         *["c.piped", "has(c.operands)", "c.program == <string>", "c.words[0] == c.program", "size(c.redirects_in) > 0"],
+        *["c.program == ''", "c.words[<number>] == <string>"],
         *["c.words.<quantifier>(w, w.matches(<pattern>))", "(<about_command> && <about_command>)"],
     ],
     "map": ["args.m", "state.k", "args.d", "{'a': 1}", "{'a': <number>}", "args.m.transformMap(k, v, v + <number>)"],
@@ -132,6 +134,7 @@ GRAMMAR = {
     "search": ["contains", "startsWith", "endsWith"],
     "rewrite": ["lowerAscii()", "upperAscii()", "trim()", "replace('a', 'b')", "substring(1)", "substring(0, 1)"],
     "type": ["int", "double", "string", "list", "null_type"],
+    "glob": ["'**/a'", "'**/b/**'", "'**'", "'/a/*'", "'./a/*'", "'**/[a-b]'"],
     "folder": ["'/a'", "'/a/b'", "'/'", "'a'"],
     "sources": ["['known']", "['user', 'known']", "['user']"],
     "command": ["'ls'", "'ls -l'"],

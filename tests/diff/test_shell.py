@@ -32,6 +32,24 @@ def test_a_wider_pattern_is_proved_and_a_narrower_one_has_a_command_line(tmp_pat
     assert "git shortlog" in looser.example.args["command"]
 
 
+def edited(tmp_path, file, old, new):
+    folder = shutil.copytree(POLICIES / "coding", tmp_path / "coding")
+    text = (folder / file).read_text()
+    assert text.count(old) == 1
+    (folder / file).write_text(text.replace(old, new))
+    return {tool.name: tool for tool in diff(load(POLICIES / "coding"), load(folder))}
+
+
+def test_taking_a_program_off_the_list_of_build_tools_is_proved(tmp_path):
+    assert edited(tmp_path, "programs.yaml", " gradle,", "")["shell"].verdict == "proved"
+
+
+def test_an_example_has_the_facts_that_a_host_supplies(tmp_path):
+    shell = edited(tmp_path, "programs.yaml", " gradle,", " gradle, terraform,")["shell"]
+    assert (shell.old.effect, shell.new.effect, shell.example.args["command"]) == ("approve", "allow", "terraform")
+    assert shell.example.facts == {"workspace": shell.example.args["cwd"], "home": "/home"}
+
+
 def test_a_small_change_beside_the_shell_rules_has_an_example(tmp_path):
     folder = shutil.copytree(POLICIES / "coding", tmp_path / "coding")
     (folder / "extra.yaml").write_text("version: 1\ndeny: {extra: {tools: shell, when: call.seq > 40}}")

@@ -62,6 +62,18 @@ def test_a_wider_denial_is_proved(compare, old, new):
     assert compare(denying(old), denying(new)).verdict == "proved"
 
 
+@pytest.mark.parametrize(
+    ("condition", "narrow", "wide"),
+    [
+        ("%s.exists(glob, pathMatches(args.s, glob))", "['**/.git/**']", "['**/.git/**', '**/.hooks/**']"),
+        ("commands(args.s).exists(c, c.program != '' && c.words[0] in %s)", "['rm']", "['rm', 'dd']"),
+    ],
+)
+def test_a_wider_approval_is_proved_where_it_can_hide_no_error(compare, condition, narrow, wide):
+    old, new = (f"approve: {{ask: {{tools: pay, when: {json.dumps(condition % each)}}}}}" for each in (narrow, wide))
+    assert (compare(old, new).verdict, compare(new, old).verdict) == ("proved", "looser")
+
+
 def test_a_constant_that_is_only_named_changes_nothing(compare):
     assert compare(denying("args.x > 5"), f"constants: {{cap: 5}}\n{denying('args.x > cap')}").verdict == "unchanged"
 

@@ -3,7 +3,7 @@
 | Modules                                 | Job                                                                  |
 |-----------------------------------------|----------------------------------------------------------------------|
 | `rules`, `signatures`, `changes`        | Find each tool's rules, and the changes that the proof cannot model  |
-| `bases`                                 | Find the changes to a base that reach only the policies extending it |
+| `bases`, `expansion`, `extender`        | Compare a base for every policy that may extend it                   |
 | `terms`, `problem`                      | Build and solve a question for z3                                    |
 | `values`, `containers`, `translate`     | Turn checked CEL into symbolic values, errors included               |
 | `summaries`                             | Keep chains of comprehensions small                                  |
@@ -11,8 +11,8 @@
 | `names`, `inputs`, `schemas`            | Model a call's inputs                                                |
 | `decision`                              | Model dispatch                                                       |
 | `examples`, `variants`, `trial`         | Find a call, confirm it with the real engine, and tidy it            |
-| `fuzzing`, `tracing`                    | Find a call that the solver cannot, such as a shell line             |
-| `fragments`, `mutation`                 | Write the text of such calls                                         |
+| `fuzzing`, `tracing`, `corpus`          | Find a call that the solver cannot, such as a shell line             |
+| `fragments`, `mutation`, `lines`        | Write the text of such calls                                         |
 | `loosening`, `search`, `compare`        | Put those together: a proof, an example, and the verdict             |
 | `invariants`, `guarantees`              | Do the same for an invariant                                         |
 

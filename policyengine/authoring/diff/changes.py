@@ -43,8 +43,6 @@ class Change:
 class ToolChange:
     """One tool under the old policy and under the new, which can call it."""
 
-    parametric_rules: frozenset[str] = frozenset()  # `bases` compares a base at every value of its parameters
-
     def __init__(self, old: Policy, new: Policy, name: str, start: datetime) -> None:
         self.old = old
         self.new = new

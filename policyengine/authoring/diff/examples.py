@@ -47,12 +47,12 @@ def find_example(
         try:
             goal = build(problem)
             define_strings(problem)
-            found = _confirmed(problem, goal, outcome, constants)
+            candidates = _candidates(problem, goal, outcome)
         except UNTRANSLATABLE:
             return None
-        if found:
+        if found := _confirmed(candidates, outcome, constants):
             return example_of(variants.simplest(found, outcome, texts))
-        if not problem.is_truncated:
+        if candidates or not problem.is_truncated:  # longer lists help only where short ones leave no answer
             break
     return None
 
@@ -97,19 +97,25 @@ def _limits(schema: Any) -> list[Any]:
     return [value if keyword in ("enum", "const") else _limits(value) for keyword, value in schema.items()]
 
 
-def _confirmed(
-    problem: Problem, goal: Formula, outcome: Callable[[Inputs], Hashable | None], constants: list[Any]
-) -> Inputs | None:
+def _candidates(problem: Problem, goal: Formula, outcome: Callable[[Inputs], Hashable | None]) -> list[Inputs]:
+    """Return the solver's answers, as it is corrected about the functions, up to one that is confirmed."""
     candidates = []
     for _ in range(_MAX_CORRECTIONS):
         model = problem.solve(goal)
         if model is None:
             break
         candidates.append(_inputs(problem, model))
-        if outcome(candidates[-1]):
-            return candidates[-1]
-        if not _correct(problem, model):
+        if outcome(candidates[-1]) or not _correct(problem, model):
             break
+    return candidates
+
+
+def _confirmed(
+    candidates: list[Inputs], outcome: Callable[[Inputs], Hashable | None], constants: list[Any]
+) -> Inputs | None:
+    """Return the last candidate, or a variant of the first or the last, if one is confirmed."""
+    if candidates and outcome(candidates[-1]):
+        return candidates[-1]
     for candidate in candidates[:1] + candidates[1:][-1:]:
         for variant in islice(variants.nearby(candidate, constants), _MAX_VARIANTS):
             if outcome(variant):

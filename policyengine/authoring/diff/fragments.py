@@ -18,7 +18,8 @@ from policyengine.cel.tree import Typed
 
 # How often a fragment is one that the change added or removed, and how often it comes from near the change.
 _CHANGED_SHARE = 0.2
-_NEAR_SHARE = 0.5
+_NEAR_SHARE = 0.6
+_FOCUS_SHARE = 0.7
 # Of each step away from the change, the chance of stopping there.
 _STOP_CHANCE = 0.3
 _LARGE_LIST = 100  # nodes of a comprehension whose literals say little about a test of its result
@@ -30,8 +31,10 @@ class Fragments:
     """Draws fragments at random, and favours those near a change."""
 
     def __init__(self, random: Random, trees: Sequence[Typed], changes: Sequence[Difference]) -> None:
+        self.focus: Typed | None = None  # how far up the call that is being edited has carried the change
         self._random = random
         self._literals = cache(self._find_literals)
+        self._added = cache(self._find_added)
         self._texts = cache(_texts)
         self._parents: dict[Typed, list[Typed]] = defaultdict(list)
         for node in unique_nodes(trees):
@@ -61,10 +64,19 @@ class Fragments:
         return texts[int(len(texts) * random.random() ** 2)]  # the first samples of a pattern are the plainest
 
     def _near(self) -> list[_Literal]:
-        node = self._random.choice(self._edited)
-        while self._parents[node] and not (self._literals(node) and self._random.random() < _STOP_CHANCE):
-            node = self._random.choice(self._parents[node])
-        return self._literals(node)
+        """Return the literals in a node, or those that one of the nodes above it adds, which may stand in its way."""
+        random = self._random
+        node = self.focus if self.focus and random.random() < _FOCUS_SHARE else random.choice(self._edited)
+        found = self._literals(node)
+        while self._parents[node] and not (found and random.random() < _STOP_CHANCE):
+            parent = random.choice(self._parents[node])
+            found = self._added(parent, node) or found
+            node = parent
+        return found
+
+    def _find_added(self, parent: Typed, child: Typed) -> list[_Literal]:
+        below = set(self._literals(child))
+        return [literal for literal in self._literals(parent) if literal not in below]
 
     def _find_literals(self, node: Typed) -> list[_Literal]:
         """Return the literals in a tree, but not those that only compute the list which a test goes through."""

@@ -6,27 +6,33 @@ carries the change's effect further up towards a rule's verdict. The search is s
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from enum import IntEnum
 from random import Random
 from typing import NamedTuple
 
 from policyengine import cel
 from policyengine.authoring.diff.changes import ToolChange
+from policyengine.authoring.diff.corpus import Corpus, length
 from policyengine.authoring.diff.fragments import Fragments
 from policyengine.authoring.diff.mutation import Mutator
 from policyengine.authoring.diff.rules import CheckedRule
 from policyengine.authoring.diff.signatures import tree_signature
 from policyengine.authoring.diff.tracing import Difference, Tracer, differences
 from policyengine.authoring.diff.variants import Inputs
+from policyengine.catalog.schema import Schema
 from policyengine.cel.tree import Typed
 
-# The work for one tool, as `Tracer` counts it. It takes a few seconds.
-_MAX_STEPS = 1_700_000
-_MAX_STEPS_AFTER_SOLVER = 800_000  # for rules that are small enough to have been given to the solver first
 # Calls that look like examples and that the real engine rejects, before the search gives up.
 _MAX_REJECTIONS = 50
-_MAX_LENGTH = 80  # characters added to the first call
+# Characters added to the first call. The limit rises with the calls tried, so that short ones come first.
+_FIRST_LENGTH = 30
+_CALLS_PER_CHARACTER = 100
+_GROWTH = 8  # of a call that is past the limit
+_MAX_EDITS = 7
+# Calls tried before any fact is changed. An example that needs a missing or odd fact tells a reviewer less.
+_CALLS_WITH_FIRST_FACTS = 150
 
 
 class _Pair(NamedTuple):
@@ -37,131 +43,148 @@ class _Pair(NamedTuple):
     new: Typed
 
 
-class _Verdicts(NamedTuple):
-    """A feature: how whole rules came out, and with which facts."""
+class _Stage(IntEnum):
+    """How far a call carries the change's effect."""
 
-    outcomes: Hashable
+    UNREACHED = 0
+    REACHED = 1  # an edited part is evaluated
+    VALUE_DIFFERS = 2
+    RULE_DIFFERS = 3
+    RULE_IS_LOOSER = 4  # but another rule denies the call
+    LOOSER = 5
+
+
+class _Outcome(NamedTuple):
+    """How a changed rule came out in each policy, where None is an error, and with which facts."""
+
+    rule: int
+    old: bool | None
+    new: bool | None
     facts: str
+
+
+class _Reach(NamedTuple):
+    """That a changed node was evaluated and, where its values differed, whether it was ever true on each side."""
+
+    at: int
+    old: bool | None = None
+    new: bool | None = None
 
 
 class _Trace(NamedTuple):
     """What one call shows."""
 
-    progress: int  # how far the change's effect goes towards a looser verdict
-    features: list[Hashable]
-    is_looser: bool = False
+    stage: _Stage
+    effects: list[Hashable]
 
 
 class Fuzzer:
     """The search for one tool."""
 
-    def __init__(self, tool: ToolChange, first: Inputs) -> None:
-        """`first` is a valid call that is in scope, with every argument and fact."""
+    def __init__(self, tool: ToolChange, call: Inputs, facts: Mapping[str, Schema]) -> None:
+        """`call` is valid and in scope, and has every argument. `facts` has the schemas of those that rules read."""
         self._tool = tool
-        self._first = first
         self._random = Random(0)
         pairs = list(_pairs(tool))
         self._changed = [pair for pair in pairs if tree_signature(pair.old) != tree_signature(pair.new)]
         self._unchanged = [pair for pair in pairs if pair not in self._changed]
         seen: set[Difference] = set()
         changes = [change for pair in self._changed for change in differences(pair.old, pair.new, seen)]
-        self._watched = [(tree_signature(old), tree_signature(new)) for old, new in changes if old.args and new.args]
+        operations = [(old, new) for old, new in changes if old.args and new.args]
+        self._watched = [(tree_signature(old), tree_signature(new)) for old, new in operations]
+        self._places = [old for old, _ in operations]
         self._tracer = Tracer([node for change in changes for node in change])
         trees = [pair.old for pair in self._changed] + [pair.new for pair in pairs]
-        fragments = Fragments(self._random, trees, changes)
-        self._mutator = Mutator(self._random, fragments, first, tool.shell_lines)
-        # By progress, then by feature: the shortest call that has it.
-        self._kept: dict[int, dict[Hashable, Inputs]] = defaultdict(dict)
-        self._lengths: dict[Hashable, int] = {}
-        self._parents: dict[int, list[list[Inputs]]] = {}
+        self._fragments = Fragments(self._random, trees, changes)
+        self._mutator = Mutator(self._random, self._fragments, tool, call, facts)
+        self._corpus = Corpus(self._random)
+        self._erring: dict[int, dict[str, Inputs]] = defaultdict(dict)  # by rule, then by facts
+        self._newly_matched: dict[int, dict[str, Inputs]] = defaultdict(dict)
+        self._queue = deque([self._mutator.first])  # calls to try before any random one
+        self._tried: set[str] = set()
+        self._furthest = _Stage.UNREACHED
+        self._rejections = 0
 
-    def search(self, confirm: Callable[[Inputs], Hashable | None]) -> Inputs | None:
-        """Return a short call that `confirm` accepts, if one is found."""
-        rejections = 0
-        budget = _MAX_STEPS if self._tool.is_large else _MAX_STEPS_AFTER_SOLVER
-        best = -1
-        inputs = self._first
-        while self._changed and self._mutator.has_work and self._tracer.steps < budget:
-            trace = self._trace(inputs)
-            if trace.progress > best or trace.is_looser:
-                best = max(best, trace.progress)
-                inputs = self._shortened(inputs, trace.progress)
-            if trace.is_looser:
+    def search(self, confirm: Callable[[Inputs], Hashable | None], steps: int) -> Inputs | None:
+        """Go on until the work, as `Tracer` counts it, reaches `steps`. Returns a short call that `confirm` accepts."""
+        has_work = self._changed and self._mutator.has_work
+        while has_work and self._tracer.steps < steps and self._rejections < _MAX_REJECTIONS:
+            inputs = self._queue.popleft() if self._queue else self._mutated()
+            stage = self._try(inputs)
+            if stage > self._furthest or stage == _Stage.LOOSER:
+                self._furthest = max(self._furthest, stage)
+                inputs = self._shortened(inputs, stage)
+            if stage == _Stage.LOOSER:
                 if confirm(inputs):
                     return inputs
-                rejections += 1
-                if rejections == _MAX_REJECTIONS:
-                    break
-            inputs = self._next()
+                self._rejections += 1
         return None
 
-    def _next(self) -> Inputs:
-        """Edit a call that was kept: half of the time, one of those that have made the most progress."""
-        random = self._random
-        levels = sorted(self._kept)
-        inputs = self._choose(random.choice([levels[-1], random.choice(levels)]))
-        for _ in range(random.choice((1, 1, 2, 3))):
-            edited = self._mutator.mutate(inputs, self._choose(random.choice(levels)))
-            if _length(edited) < _MAX_LENGTH + _length(self._first):
+    def _mutated(self) -> Inputs:
+        """Edit a call that was kept, and go on editing while the result is one that has been tried."""
+        inputs, effect = self._corpus.choose()
+        self._fragments.focus = self._places[effect.at] if isinstance(effect, _Reach) else None
+        edits = self._random.choice((1, 1, 1, 2, 3))
+        varies_facts = len(self._tried) > _CALLS_WITH_FIRST_FACTS
+        longest = length(self._mutator.first) + _FIRST_LENGTH + len(self._tried) // _CALLS_PER_CHARACTER
+        for number in range(1, _MAX_EDITS + 1):
+            edited = self._mutator.mutate(inputs, self._corpus.choose_any(), varies_facts)
+            if length(edited) <= max(longest, length(inputs) + _GROWTH):
                 inputs = edited
+            if number >= edits and repr(inputs) not in self._tried:
+                break
         return inputs
 
-    def _choose(self, progress: int) -> Inputs:
-        """Return a call that was kept: half of the time, one for which the rules' verdicts were new."""
-        if progress not in self._parents:
-            kept = self._kept[progress]
-            by_verdicts = [inputs for feature, inputs in kept.items() if isinstance(feature, _Verdicts)]
-            self._parents[progress] = [
-                list({id(each): each for each in group}.values()) for group in (by_verdicts, kept.values())
-            ]
-        return min(self._random.choices(self._random.choice(self._parents[progress]), k=2), key=_length)
-
-    def _shortened(self, inputs: Inputs, progress: int) -> Inputs:
+    def _shortened(self, inputs: Inputs, stage: _Stage) -> Inputs:
         for simpler in self._mutator.simpler(inputs):
-            if self._trace(simpler).progress >= progress:
-                return self._shortened(simpler, progress)
+            if self._try(simpler) >= stage:
+                return self._shortened(simpler, stage)
         return inputs
 
-    def _trace(self, inputs: Inputs) -> _Trace:
-        """Run the conditions on a call, and keep it if no shorter one has shown all that it does."""
-        trace = self._run(inputs)
-        length = _length(inputs)
-        for feature in trace.features:
-            if length < self._lengths.get((trace.progress, feature), length + 1):
-                self._lengths[trace.progress, feature] = length
-                self._kept[trace.progress][feature] = inputs
-                self._parents.pop(trace.progress, None)
-        return trace
+    def _try(self, inputs: Inputs) -> _Stage:
+        """Run the conditions on a call, and offer it to the corpus."""
+        self._tried.add(repr(inputs))
+        stage, effects = self._run(inputs)
+        tests = [(key, True in values, False in values) for key, values in self._tracer.values.items()]
+        for effect in self._corpus.add(inputs, stage, effects, tests):
+            if isinstance(effect, _Outcome):
+                self._combine(effect, inputs)
+        return stage
+
+    def _combine(self, outcome: _Outcome, inputs: Inputs) -> None:
+        """Join a call on which a rule errs to one that it newly matches: `exists` and `||` then hide the error."""
+        erring, matched = self._erring[outcome.rule], self._newly_matched[outcome.rule]
+        if (outcome.old, outcome.new) == (None, None):
+            erring[outcome.facts] = inputs
+            self._queue += [call for other in matched.values() for call in self._mutator.joined(other, inputs)]
+        elif (outcome.old, outcome.new) == (False, True):
+            matched[outcome.facts] = inputs
+            self._queue += [call for other in erring.values() for call in self._mutator.joined(inputs, other)]
 
     def _run(self, inputs: Inputs) -> _Trace:
         tracer = self._tracer
         tracer.start(self._names(inputs))
-        outcomes = tuple((pair.denies, tracer.outcome(pair.old), tracer.outcome(pair.new)) for pair in self._changed)
-        features: list[Hashable] = [(key, True in values, False in values) for key, values in tracer.values.items()]
-        facts = repr(sorted(item for item in inputs["facts"].items() if type(item[1]) is str))
-        features.append(_Verdicts(outcomes, facts))
-        # Progress counts the changed nodes that were evaluated, then those that differ, then the rules that pass.
-        stage = len(self._watched) + 1
-        if all(old == new for _, old, new in outcomes):
-            values = [(tracer.values.get(old), tracer.values.get(new)) for old, new in self._watched]
-            differing = sum(old != new for old, new in values)
-            return _Trace(stage + differing if differing else sum(old is not None for old, _ in values), features)
-        if not any(_is_looser(*each) for each in outcomes):
-            return _Trace(2 * stage, features)
-        stops = [_stops(denies, new) for denies, _, new in outcomes]
-        stops += [_stops(pair.denies, tracer.outcome(pair.new)) for pair in self._unchanged]
-        features.append(_Verdicts(tuple(stops), facts))
-        return _Trace(2 * stage + 1 + stops.count(False), features, not any(stops))
+        facts = repr(sorted(item for item in inputs["facts"].items() if type(item[1]) is not list))
+        outcomes = [(pair.denies, tracer.outcome(pair.old), tracer.outcome(pair.new)) for pair in self._changed]
+        effects: list[Hashable] = [_Outcome(at, old, new, facts) for at, (_, old, new) in enumerate(outcomes)]
+        if any(_is_looser(*each) for each in outcomes):
+            stops = [_stops(denies, new) for denies, _, new in outcomes]
+            stops += [_stops(pair.denies, tracer.outcome(pair.new)) for pair in self._unchanged]
+            return _Trace(_Stage.RULE_IS_LOOSER if any(stops) else _Stage.LOOSER, [*effects, (*stops, facts)])
+        values = [(tracer.values.get(old, ()), tracer.values.get(new, ())) for old, new in self._watched]
+        differing = [_Reach(at, True in old, True in new) for at, (old, new) in enumerate(values) if old != new]
+        if any(old != new for _, old, new in outcomes):
+            return _Trace(_Stage.RULE_DIFFERS, [*effects, *differing])
+        if differing:
+            return _Trace(_Stage.VALUE_DIFFERS, [*effects, *differing])
+        reached = [_Reach(at) for at, (old, _) in enumerate(values) if old]
+        return _Trace(_Stage.REACHED if _Reach(0) in reached else _Stage.UNREACHED, [*effects, *reached])
 
     def _names(self, inputs: Inputs) -> dict[str, object]:
         policy = self._tool.new
         defaults = {name: fact.default for name, fact in policy.facts.items() if fact.has_default}
         args = policy.tools[self._tool.name].with_defaults(inputs["args"])
         return {"args": args, "facts": defaults | inputs.get("facts", {})}
-
-
-def _length(inputs: Inputs) -> int:
-    return len(repr(inputs["args"]))
 
 
 def _stops(denies: bool, outcome: bool | None) -> bool:

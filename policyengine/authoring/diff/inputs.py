@@ -23,6 +23,7 @@ from policyengine.authoring.diff.terms import (
     Unsupported,
     all_of,
     any_of,
+    function,
     implies,
     negate,
     same,
@@ -37,9 +38,10 @@ _SORTS = {
     **dict.fromkeys(["int", "uint", "nonfinite", "timestamp", "duration"], INT),
 }
 EVERY_KIND = ("null", *_SORTS, *CONTAINERS)
-_KIND = z3.Function("kind", REF, INT)
-_ITEM = z3.Function("item", REF, INT, REF)
-_KEY = z3.Function("key", REF, INT, REF)
+_CODES = {kind: z3.IntVal(code) for code, kind in enumerate(EVERY_KIND)}
+_KIND = function("kind", REF, INT)
+_ITEM = function("item", REF, INT, REF)
+_KEY = function("key", REF, INT, REF)
 
 _MAX_SIZE = 2**53  # no list of this size fits in memory, and so adding to a size cannot overflow
 # In an example: the longest list that no rule loops over, and how deep required fields are filled in.
@@ -75,7 +77,7 @@ def read(problem: Problem, place: Place) -> Value:
         kinds = [kind for kind in kinds if kind in (*JSON_KINDS, "timestamp")]
     schemas = {kind: schema for kind in kinds if (schema := place.schema.for_kind(kind, guess=not problem.is_proof))}
     actual = _KIND(place.ref)
-    tests = {kind: same(actual, z3.IntVal(EVERY_KIND.index(kind))) for kind in schemas}
+    tests = {kind: same(actual, _CODES[kind]) for kind in schemas}
     facts = [any_of(*tests.values())]
     cases = []
     for kind, schema in schemas.items():
@@ -185,7 +187,9 @@ class Input(Container):
         if key.kind in self._key_kinds:
             present, value = self._look_up(key)
             return value.where(present)
-        return ERROR if self.place.is_json else self._unknown("index", key, EVERY_KIND)
+        if self.place.is_json:
+            return ERROR
+        return self._unknown("index", key, EVERY_KIND).where(self._unknown("in", key, ["bool"]).is_true)
 
     @property
     def _key_kinds(self) -> tuple[str, ...]:
@@ -246,7 +250,7 @@ class Input(Container):
             position = self._position(key)
             ref = _KEY(self.ref, position)
             is_there = (
-                same(_KIND(ref), z3.IntVal(EVERY_KIND.index(key.kind))),
+                same(_KIND(ref), _CODES[key.kind]),
                 same(_content(problem, key.kind, ref), key.content),
             )
             within = MEMBER(self.ref, position), position >= 0, position < SIZE(self.ref)

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import re
-import shlex
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from random import Random
 from typing import Any
 
+from policyengine.authoring.diff.changes import ToolChange
 from policyengine.authoring.diff.fragments import Fragments
+from policyengine.authoring.diff.lines import LineEditor
 from policyengine.authoring.diff.variants import Inputs
+from policyengine.catalog.schema import Schema
 
-_SEPARATORS = (";", ";", "&&", "&&", "|")
-_PROGRAM = re.compile(r"[\w./:\[]")
-_SHELL_WORDS = (">", "<", "$x", '"$x"', "$(x)", "x", "x", "x/x", "./x", "..", "*", "-x", "x=x", "x=x ;", "]", "]]")
-_WRAPPERS = ("xargs COMMAND", "find . -exec COMMAND {} +", "x=x COMMAND", "./COMMAND")
 _MAX_ITEMS = 3
 _MAX_FOLDERS = 3
 
@@ -22,84 +19,96 @@ _MAX_FOLDERS = 3
 class Mutator:
     """Makes one small edit at a time."""
 
-    def __init__(self, random: Random, fragments: Fragments, first: Inputs, lines: Collection[str]) -> None:
-        """`first` has every argument and fact that may be edited. The arguments named in `lines` are shell lines."""
+    def __init__(
+        self, random: Random, fragments: Fragments, tool: ToolChange, call: Inputs, facts: Mapping[str, Schema]
+    ) -> None:
+        """`call` is valid, and has every argument that may be edited."""
         self._random = random
         self._fragment = fragments.draw
-        self._first = first
-        self._lines = sorted(name for name in lines if type(first["args"].get(name)) is str)
-        self._facts: dict[str, Any] = first.get("facts", {})
-        self._folders = [value for value in self._facts.values() if type(value) is str] + ["~", "..", ".", ""]
-        self._folders += fragments.folders[:_MAX_FOLDERS]
-        texts = [name for name, value in first["args"].items() if _is_text(value)]
-        self._arguments = texts + [name for name in texts if name in self._lines] * 7
+        self._line_editor = LineEditor(random, fragments.draw, self._path)
+        self._facts = _usual_facts(facts)
+        own_folders = [value for value in self._facts.values() if type(value) is str and value.startswith("/")]
+        self._folders = [*own_folders, "~", "..", ".", "", *fragments.folders[:_MAX_FOLDERS]]
+        args = call["args"]
+        is_valid = tool.new.tools[tool.name].is_valid
+        strings = [name for name, value in args.items() if type(value) is str]
+        self._lines = [name for name in strings if name in tool.shell_lines]
+        # Beside a shell line, any free text is most likely the working folder.
+        beside_lines = [name for name in strings if self._lines and name not in self._lines]
+        self._working_folders = [name for name in beside_lines if is_valid(args | {name: "/x"})]
+        texts = [name for name, value in args.items() if _is_text(value) and name not in beside_lines]
+        self._arguments = texts + self._working_folders + self._lines * 7
+        plain = dict.fromkeys(self._working_folders, [*own_folders, "/x"][0]) | dict.fromkeys(self._lines, "x")
+        required = {name: value for name, value in self._facts.items() if "default" not in facts[name]}
+        self.first = call | {"args": args | plain, "facts": required | call.get("facts", {})}
 
     @property
     def has_work(self) -> bool:
         """Whether the call has any text to edit."""
         return bool(self._arguments)
 
-    def mutate(self, inputs: Inputs, other: Inputs) -> Inputs:
+    def mutate(self, inputs: Inputs, other: Inputs, varies_facts: bool) -> Inputs:
         """Return a copy with one edit, which may bring in a part of `other`."""
         random = self._random
-        if self._lines and random.random() < 0.1:  # both lines, with the other's facts and other arguments
-            lines = {name: f"{inputs['args'][name]} ; {other['args'][name]}" for name in self._lines}
-            return {**other, "args": other["args"] | lines}
-        if self._facts and random.random() < 0.1:
-            return {**inputs, "facts": self._other_facts(inputs)}
+        if self._lines and random.random() < 0.05:
+            return next(self.joined(inputs, other))
+        if varies_facts and self._facts and random.random() < 0.1:
+            return self._other_fact(inputs)
         name = random.choice(self._arguments)
         value, others = inputs["args"][name], other["args"][name]
         if name in self._lines:
-            value = self._line(value, others)
+            value = self._line_editor.edited(value, others)
+        elif name in self._working_folders:
+            value = random.choice([self._path(), *[folder for folder in self._folders if folder.startswith("/")]])
         elif type(value) is str:
             value = self._text(value)
         else:
             value = self._list(value, others)
         return _with_argument(inputs, name, value)
 
+    def joined(self, inputs: Inputs, other: Inputs) -> Iterator[Inputs]:
+        """Yield calls that have the shell lines of both, and the other's facts."""
+        for line in self._lines:
+            first, second = inputs["args"][line], other["args"][line]
+            yield _with_argument(other, line, f"{first} ; {second}")
+            for name in self._working_folders:
+                if inputs["args"][name] != other["args"][name]:
+                    both = f"{first} ; cd {other['args'][name]} && {second}"
+                    yield {**other, "args": inputs["args"] | {line: both}}
+
     def simpler(self, inputs: Inputs) -> Iterator[Inputs]:
-        """Yield the call with a fact put back, an argument as it first was, or some words or items left out."""
-        for name, value in self._facts.items():
-            if inputs["facts"].get(name) != value:
-                yield {**inputs, "facts": {**inputs["facts"], name: value}}
+        """Yield the call with a fact put back, an argument as it first was, or less text."""
+        for name in self._facts:
+            if inputs["facts"].get(name) != self.first["facts"].get(name):
+                yield _with_fact(inputs, name, self.first["facts"].get(name))
         for name in dict.fromkeys(self._arguments):
             value = inputs["args"][name]
-            if value == self._first["args"][name]:
+            if value == self.first["args"][name]:
                 continue
-            yield _with_argument(inputs, name, self._first["args"][name])
-            parts = value.split(" ") if type(value) is str else value
-            for size in (4, 2, 1):
-                for at in range(len(parts) - size + 1) if size < len(parts) else ():
-                    rest = parts[:at] + parts[at + size :]
-                    yield _with_argument(inputs, name, " ".join(rest) if type(value) is str else rest)
+            yield _with_argument(inputs, name, self.first["args"][name])
+            for parts in _shorter(value.split(" ") if type(value) is str else value):
+                yield _with_argument(inputs, name, " ".join(parts) if type(value) is str else parts)
 
-    def _other_facts(self, inputs: Inputs) -> dict[str, Any]:
-        """Change one fact: put it back, fill a list with the call's words, or make a rule err on it."""
-        facts = inputs["facts"]
+    def _other_fact(self, inputs: Inputs) -> Inputs:
+        """Change one fact: give it its usual value, fill a list with the call's words, or make a rule err on it."""
         name = self._random.choice(list(self._facts))
-        if self._facts[name] == []:
-            return {
-                **facts,
-                name: [word for text in inputs["args"].values() if type(text) is str for word in text.split()],
-            }
-        if facts.get(name) != self._facts[name]:
-            return {**facts, name: self._facts[name]}
-        if type(facts.get(name)) is str and self._random.random() < 0.3:
-            return {**facts, name: name}  # no absolute path
-        return {key: value for key, value in facts.items() if key != name}
+        words = [word for text in inputs["args"].values() if type(text) is str for word in text.split()]
+        usual = self._facts[name] or words
+        failing = [None] if name in self.first["facts"] else [0]  # a fact with a default fails only if it is mistyped
+        relative_path = [name] if type(usual) is str else []
+        options = [value for value in (usual, *failing, *relative_path) if value != inputs["facts"].get(name)]
+        return _with_fact({**inputs, "facts": self.first["facts"]}, name, self._random.choice(options))
 
     def _list(self, items: list[str], others: list[str]) -> list[str]:
         random = self._random
         at = random.randrange(len(items))
         if len(items) < _MAX_ITEMS and random.random() < 0.3:
-            return [*items, random.choice([self._path(), *others])]
+            return [*items, random.choice([self._text(items[at]), *others])]
         return [*items[:at], self._text(items[at]), *items[at + 1 :]]
 
     def _text(self, text: str) -> str:
-        if self._lines:  # beside a shell line, a text is most likely the working folder
-            return self._random.choice([self._path(), *[folder for folder in self._folders if folder.startswith("/")]])
         fragment = self._fragment()
-        return self._random.choice([fragment, self._path(), self._path(), text + fragment, f"{text}/{fragment}"])
+        return self._random.choice([fragment, self._path(), self._path(), text + fragment, f"{text}/{fragment}", ""])
 
     def _path(self) -> str:
         random = self._random
@@ -109,54 +118,29 @@ class Mutator:
         )
         return folder + ending or "/"
 
-    def _words(self) -> str:
-        """Return a fragment, a path or a piece of shell syntax."""
-        random = self._random
-        chance = random.random()
-        if chance < 0.15:
-            return random.choice(_SHELL_WORDS)
-        text = self._path() if chance < 0.4 else self._fragment().strip(" ")
-        if random.random() < 0.25:
-            return " ".join(map(shlex.quote, text.split(" ")))
-        return text
 
-    def _command(self) -> str:
-        """Return a fragment that can start a command, if one soon turns up."""
-        starts = (self._fragment().strip(" ") for _ in range(5))
-        command = next(filter(_PROGRAM.match, starts), "x")
-        return self._random.choice(_WRAPPERS).replace("COMMAND", command) if self._random.random() < 0.1 else command
+def _shorter(parts: list[str]) -> Iterator[list[str]]:
+    """Yield the words or items with some left out, or with one cut down to the name at its end."""
+    for size in (4, 2, 1):
+        for at in range(len(parts) - size + 1) if size < len(parts) else ():
+            yield parts[:at] + parts[at + size :]
+    for at, part in enumerate(parts):
+        name = part.strip("'").rpartition("/")[2]
+        if name not in ("", part):
+            yield [*parts[:at], name, *parts[at + 1 :]]
 
-    def _line(self, line: str, other: str) -> str:
-        random = self._random
-        words = line.split(" ")
-        at = random.randrange(len(words))
-        starts = [0] + [place for place in range(1, len(words)) if words[place - 1] in _SEPARATORS]
-        match random.randrange(14):
-            case 0:
-                words = [self._command(), self._words()][: random.randint(1, 2)]
-            case 1 | 2:
-                words[random.choice(starts)] = self._command()
-            case 3:
-                words[at] = self._words()
-            case 4:
-                words.append(self._words())
-            case 5:
-                words.insert(at + 1, self._words())
-            case 6:
-                words.insert(at + 1, f"> {self._path()}" if random.random() < 0.5 else self._path())
-            case 7:
-                parts = [words[at], self._words()]
-                words[at] = random.choice(("", "", "=", "/")).join(parts if random.random() < 0.7 else parts[::-1])
-            case 8:
-                del words[at : at + random.randint(1, 3)]
-            case 9:
-                others = other.split(" ")
-                words[at + 1 :] = others[random.randrange(len(others)) :]
-            case kind:
-                parts = [line, other if kind > 10 else self._command()]
-                random.shuffle(parts)
-                return f" {random.choice(_SEPARATORS)} ".join(parts)
-        return " ".join(words) or "x"
+
+def _usual_facts(schemas: Mapping[str, Schema]) -> dict[str, Any]:
+    """Return a value for each fact that is a text or a list. A free text is taken for a folder."""
+    texts = {name: schema for name, schema in schemas.items() if schema.get("type") == "string"}
+    usual: dict[str, Any] = {name: (schema.get("enum") or [f"/{name}"])[0] for name, schema in texts.items()}
+    return usual | {name: [] for name, schema in schemas.items() if schema.get("type") == "array"}
+
+
+def _with_fact(inputs: Inputs, name: str, value: Any) -> Inputs:
+    """Set a fact, or with None leave it out."""
+    facts = {key: each for key, each in (inputs["facts"] | {name: value}).items() if each is not None}
+    return {**inputs, "facts": facts}
 
 
 def _with_argument(inputs: Inputs, name: str, value: Any) -> Inputs:

@@ -19,7 +19,6 @@ from policyengine.authoring.diff.terms import BOOL, INT, REF, Formula, Term, all
 from policyengine.authoring.diff.tightening import essence, has_nested_default, is_tightening
 from policyengine.authoring.diff.values import ERROR, Value, boolean, choose, scalar
 from policyengine.catalog import Tool
-from policyengine.catalog.schema import normalize
 from policyengine.cel.times import SECOND, nanos
 from policyengine.policy.checked import CheckedDocument
 
@@ -106,10 +105,6 @@ class Call:
                 return self._input((name,), _APPROVER)
             case "sources":
                 return self._input((prefix + name,), _SOURCES)
-        if name in layer.document.parameters:  # only `bases` leaves one unresolved
-            return self._input(
-                (prefix, "parameter", name), normalize(layer.document.groups["parameters"][name].value.schema)
-            )
         return read(problem, Place(self._ref((prefix, name)), is_json=False))
 
     def _argument(self, name: str, default: Any) -> Field:

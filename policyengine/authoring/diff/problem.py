@@ -22,6 +22,7 @@ from policyengine.authoring.diff.terms import (
     Term,
     Unsupported,
     all_of,
+    function,
     implies,
     negate,
     same,
@@ -37,8 +38,8 @@ EXAMPLE_BUDGET = 3_000_000
 # Operations translated for one problem: many times what a large policy needs for one tool. Past it, there is no answer.
 MAX_OPERATIONS = 30_000
 
-SIZE = z3.Function("size", REF, INT)
-MEMBER = z3.Function("member", REF, INT, BOOL)  # whether a position is within a list or map; it triggers quantifiers
+SIZE = function("size", REF, INT)
+MEMBER = function("member", REF, INT, BOOL)  # whether a position is within a list or map; it triggers quantifiers
 _PATTERNS_DEFINED = z3.Bool("patterns defined")
 
 
@@ -147,7 +148,7 @@ class Problem:
         """Apply the uninterpreted function that has this name. The name must not depend on a term."""
         terms = [term(arg) for arg in args]
         if name not in self._symbols:
-            self._symbols[name] = z3.Function(f"s{len(self._symbols)}", *[each.sort() for each in terms], sort)
+            self._symbols[name] = function(f"s{len(self._symbols)}", *[each.sort() for each in terms], sort)
         return self._symbols[name](*terms)
 
     def local_symbol(self, name: Hashable, sort: Any, *args: Term) -> Term:
@@ -166,7 +167,7 @@ class Problem:
         alias = self.local_symbol(("alias", self.identify(container)), REF)  # a trigger may not contain a conditional
         self.assume(same(alias, container))
         if not (self.is_outline and self.is_quantified):  # this triggers every quantifier over the container
-            self.assume(same(MEMBER(alias, 0), SIZE(alias) > 0))
+            self.assume(same(MEMBER(alias, z3.IntVal(0)), SIZE(alias) > 0))
         position = z3.Int(f"i{len(self._variables)}")
         member = MEMBER(alias, position)
         self._variables.append(position)

@@ -113,6 +113,8 @@ def _samples(node: _Node) -> list[str]:
         case "character":
             found = _characters(node.source)
             codes = [code for code in _PREFERRED if code in found.ascii] or [first for first, _ in found.others or ()]
+            if len({chr(code).lower() for code in codes}) == 1:  # one letter in either case
+                return [chr(codes[0])]
             return list(dict.fromkeys(chr(code) for code in (*codes[:1], *codes[-1:], *codes[1:4]))) or ["é"]
         case "choice":
             options = [_samples(part) for part in node.parts]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable
 from functools import partial
-from typing import Any
 
+from policyengine._process import cached_property
 from policyengine.authoring.diff.changes import ToolChange
 from policyengine.authoring.diff.containers import constant, index
 from policyengine.authoring.diff.examples import BOUNDS, any_inputs, constants_in, example_of, find_example
@@ -13,17 +13,23 @@ from policyengine.authoring.diff.fuzzing import Fuzzer
 from policyengine.authoring.diff.loosening import loosening
 from policyengine.authoring.diff.problem import Problem
 from policyengine.authoring.diff.results import Example, Judgement
-from policyengine.authoring.diff.rules import facts_read
+from policyengine.authoring.diff.rules import facts_read, unique_nodes
 from policyengine.authoring.diff.terms import Formula, all_of, negate
 from policyengine.authoring.diff.trial import Trial
 from policyengine.authoring.diff.values import Value, integer
 from policyengine.authoring.diff.variants import Inputs, without_needless_parts
 
+_PATH_FUNCTIONS = ("commands", "pathMatches", "pathWithin")
 _RANKS = {"deny": 0, "approve": 1, "allow": 2}
 # How deep optional arguments are filled in, in the search for a call that only the new schema accepts.
 _MAX_FILLED_DEPTH = 4
-# Nodes in the changed rules of a large policy, up to which the solver is tried on those rules alone.
+# In a large policy, the solver is tried on the changed rules and the short ones, if they have few enough nodes.
+_MAX_KEPT_SIZE = 20
 _MAX_SOLVED_SIZE = 300
+# The fuzzer's work for one tool: before a proof is tried, in all, and for rules that the solver was given first.
+_FIRST_STEPS = 40_000
+_MAX_STEPS = 3_500_000
+_MAX_STEPS_AFTER_SOLVER = 500_000
 
 
 class Search:
@@ -39,35 +45,49 @@ class Search:
         self._constants = constants_in([*tool.new_rules.values(), *tool.old_rules.values()], schemas)
 
     def likely(self) -> Example | None:
-        """Try the way that finds most examples: the solver, or fuzzing where the rules are too large for it."""
-        return self._fuzz() if self._tool.is_large else self._solve()
+        """Try the quick ways: brief fuzzing where the solver is slow, and the solver unless the rules are large."""
+        if self._tool.is_large:
+            return self._fuzz(_FIRST_STEPS)
+        return (self._fuzz(_FIRST_STEPS) if self._reads_paths else None) or self._solve()
 
     def remaining(self) -> Example | None:
         """Try the other ways."""
         tool = self._tool
         if not tool.is_large:  # a boundary value may show a change of schema, or rounding
-            return find_example(self._full_call, self._confirm, self._constants, BOUNDS[:1]) or self._fuzz()
-        unchanged = tool.unchanged("deny", "approve")
-        changed = [rule for name, rule in (tool.old_rules | tool.new_rules).items() if name not in unchanged]
-        return self._solve(unchanged) if sum(rule.size for rule in changed) < _MAX_SOLVED_SIZE else None
+            example = find_example(self._full_call, self._confirm, self._constants, BOUNDS[:1])
+            return example or self._fuzz(_MAX_STEPS_AFTER_SOLVER)
+        if example := self._fuzz(_MAX_STEPS):
+            return example
+        rules = tool.old_rules | tool.new_rules
+        left_out = {name for name in tool.unchanged("deny", "approve") if rules[name].size > _MAX_KEPT_SIZE}
+        size = sum(rule.size for name, rule in rules.items() if name not in left_out)
+        return self._solve(left_out) if size < _MAX_SOLVED_SIZE else None
+
+    @property
+    def _reads_paths(self) -> bool:
+        rules = [*self._tool.old_rules.values(), *self._tool.new_rules.values()]
+        nodes = unique_nodes(checked.tree for rule in rules for checked in rule.trees.values())
+        return any(node.kind == "call" and node.value in _PATH_FUNCTIONS for node in nodes)
 
     def _solve(self, left_out: Collection[str] = ()) -> Example | None:
         return find_example(partial(loosening, self._tool, left_out=left_out), self._confirm, self._constants)
 
-    def _fuzz(self) -> Example | None:
-        first = any_inputs(partial(self._full_call, only_scopes=True), self._constants)
-        if first is None:
-            return None
-        schemas = {path.rpartition(".")[2]: schema for path, schema in self._facts.items()}
-        texts = {name: f"/{name}" for name, schema in schemas.items() if schema.get("type") == "string"}
-        lists: dict[str, Any] = {name: [] for name, schema in schemas.items() if schema.get("type") == "array"}
-        first["facts"] = texts | lists | first.get("facts", {})
-
+    def _fuzz(self, steps: int) -> Example | None:
         def outcome(inputs: Inputs) -> Hashable | None:
             return self._confirm(example_of(inputs))
 
-        found = Fuzzer(self._tool, first).search(outcome)
-        return example_of(without_needless_parts(found, outcome)) if found else None
+        found = self._fuzzer.search(outcome, steps) if self._fuzzer else None
+        if found is None:
+            return None
+        facts = {"facts": found["facts"]}  # a host supplies these whether or not the call needs them
+        rest = {name: value for name, value in found.items() if name not in facts}
+        return example_of(without_needless_parts(rest, lambda inputs: outcome(inputs | facts)) | facts)
+
+    @cached_property
+    def _fuzzer(self) -> Fuzzer | None:
+        first = any_inputs(partial(self._full_call, only_scopes=True), self._constants)
+        schemas = {path.rpartition(".")[2]: schema for path, schema in self._facts.items()}
+        return Fuzzer(self._tool, first, schemas) if first else None
 
     def _full_call(self, problem: Problem, only_scopes: bool = False) -> Formula:
         """Return when the new policy lets a call through, and prefer one that sets every argument."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
@@ -27,6 +28,20 @@ class Unsupported(Exception):
 def term(formula: Formula) -> Term:
     """Return a formula as a z3 term."""
     return z3.BoolVal(formula) if isinstance(formula, bool) else formula
+
+
+def function(name: str, *sorts: Any) -> Callable[..., Term]:
+    """Declare an uninterpreted function, whose last sort is its result's. Like `_connect`, it calls the C API."""
+    declaration = z3.Function(name, *sorts)
+    wrap = type(z3.Const(name, sorts[-1]))
+    array = z3.Ast * (len(sorts) - 1)
+
+    def apply(*args: Term) -> Term:
+        return wrap(
+            z3.Z3_mk_app(_CONTEXT.ref(), declaration.ast, len(args), array(*[arg.ast for arg in args])), _CONTEXT
+        )
+
+    return apply
 
 
 def all_of(*formulas: Formula) -> Formula:

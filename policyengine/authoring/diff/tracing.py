@@ -6,17 +6,19 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from copy import copy
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from policyengine import cel
 from policyengine.authoring.diff.signatures import tree_signature
+from policyengine.cel.functions import FUNCTIONS
 from policyengine.cel.lowering import Program, build
 from policyengine.cel.tree import Typed
 
 Difference = tuple[Typed, Typed]  # what stands at one place in the old tree and in the new
 
 _STEPS_PER_INPUT = 100  # a step is one recorded value; preparing an input costs about this many
+_HASHED = frozenset({"string", "int"})
 
 
 def differences(old: Typed, new: Typed, seen: set[Difference]) -> Iterator[Difference]:
@@ -43,6 +45,7 @@ class Tracer:
         self._watched = set(map(tree_signature, watched))
         self._trees: dict[str, Typed] = {}
         self._programs: dict[str, Program] = {}
+        self._functions = cache(lambda name: cache(FUNCTIONS[name].call))  # inputs have most of their text in common
         self._names: dict[str, Any] = {}
         self.steps = 0  # the work done so far, which does not depend on the machine
         self.values: dict[str, list[Any]] = defaultdict(list)  # by node's signature, for the current input
@@ -75,6 +78,8 @@ class Tracer:
             return node
         probed = copy(node)
         probed.args = tuple(self._reference(arg) if _is_shared(arg) else self._probed(arg) for arg in node.args)
+        if _is_worth_remembering(node):
+            probed.kind, probed.value = "apply", self._functions(node.value)
         key = tree_signature(node)
         if key in self._watched or (node.type.kinds == {"bool"} and node.kind != "!"):
             return Typed(node, "apply", partial(self._record, key), (probed,), node.type, node.type_is_exact)
@@ -90,6 +95,11 @@ class Tracer:
     def knows(self, key: str) -> bool:
         """Return whether a name is the signature of a tree."""
         return key in self._trees
+
+
+def _is_worth_remembering(node: Typed) -> bool:
+    is_function = node.kind == "call" and not (FUNCTIONS[node.value].concatenates or FUNCTIONS[node.value].comparison)
+    return is_function and all(arg.has_kind(_HASHED) for arg in node.args)
 
 
 def _is_shared(node: Typed) -> bool:

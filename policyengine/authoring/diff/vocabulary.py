@@ -144,7 +144,7 @@ def _samples(function: _Function, problem: Problem, constants: Iterable[str]) ->
         case "urlHost":
             hosts = [word.strip(".") for word in words if word.replace(".", "").replace("-", "").isalnum()]
             yield from (f"https://{start}{host}" for host in ["test", *hosts] for start in ("example.", "", "x"))
-            yield from (f"ftp://example.{host}" for host in hosts)
+            yield from (f"{scheme}://example.{host}" for host in hosts for scheme in ("ftp", "xhttps"))
             yield from (f"https://example.{host}.test" for host in hosts)
         case "isCommand":
             yield from (*words, *[f"{word} x" for word in words])

@@ -22,6 +22,7 @@ _COMMAND = record(
     label="a command",
     absent_when="a word expands at run time",
 )
+COMMANDS = list_of(_COMMAND)
 _COST = Cost(per_call=500, per_character=20, always=True)
 _INSTALL = 'install it: pip install ".[shell]"'
 
@@ -52,7 +53,7 @@ def _parses(line: str) -> bool:
 
 
 def _typed(call: Typed) -> Typed:
-    call.type = list_of(_COMMAND)
+    call.type = COMMANDS
     return call
 
 

@@ -77,6 +77,12 @@ def model(names: str, *signatures: str) -> Callable[[Model], Model]:
     return register
 
 
+def require_proof(problem: Problem) -> None:
+    """Leave an operation to `vocabulary`, unless the problem has real strings."""
+    if not problem.is_proof:
+        raise Unsupported
+
+
 def finite_entries(items: Case) -> list[Entry]:
     """Return the entries of a list, or raise `Unsupported` if it may have any number of them."""
     segments = items.content.segments()

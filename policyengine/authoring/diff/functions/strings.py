@@ -9,7 +9,7 @@ from itertools import product
 import z3
 
 from policyengine.authoring.diff import patterns, regex
-from policyengine.authoring.diff.functions.registry import Model, model, run, unmodelled
+from policyengine.authoring.diff.functions.registry import Model, model, require_proof, run, unmodelled
 from policyengine.authoring.diff.inputs import unknown
 from policyengine.authoring.diff.problem import SIZE, Problem
 from policyengine.authoring.diff.schemas import is_pattern
@@ -52,12 +52,6 @@ for _name in ("<", "<=", ">", ">="):
     model(_name, "string string")(_ascending if "<" in _name else partial(_swapped, _ascending))
 
 
-def _require_proof(problem: Problem) -> None:
-    """Leave an operation to `vocabulary`, unless the problem has real strings."""
-    if not problem.is_proof:
-        raise Unsupported
-
-
 @model("+", "string string")
 def _join_strings(problem: Problem, left: Case, right: Case) -> Value:
     if not problem.is_proof:
@@ -68,7 +62,7 @@ def _join_strings(problem: Problem, left: Case, right: Case) -> Value:
 
 def _find(template: str, test: Callable[[Term, Term], Formula], problem: Problem, whole: Case, part: Case) -> Value:
     if part.constant is NOT_CONSTANT:
-        _require_proof(problem)
+        require_proof(problem)
         return boolean(test(whole.content, part.content))
     return boolean(patterns.search(problem, whole.content, template.format(regex.escape(part.constant))))
 
@@ -95,7 +89,7 @@ model(".upperAscii", "string")(partial(_change_case, ".upperAscii", str.upper))
 
 @model(".substring", "string int", "string int int")
 def _substring(problem: Problem, whole: Case, start: Case, end: Case | None = None) -> Value:
-    _require_proof(problem)
+    require_proof(problem)
     length = z3.Length(whole.content)
     stop = end.content if end else length
     is_within = all_of(start.content >= 0, start.content <= stop, stop <= length)
@@ -104,7 +98,7 @@ def _substring(problem: Problem, whole: Case, start: Case, end: Case | None = No
 
 def _rewritten(problem: Problem, name: str, args: Sequence[Case], affected: str) -> Value:
     """Model a function that cannot fail, and that changes only the strings in which `affected` is found."""
-    _require_proof(problem)
+    require_proof(problem)
     subject = args[0].content
     result = problem.symbol(name, STRING, *[arg.content for arg in args])
     is_unchanged = negate(patterns.search(problem, subject, affected))
@@ -125,7 +119,7 @@ def _trim(problem: Problem, whole: Case) -> Value:
 
 @model(".join", "list", "list string")
 def _join_items(problem: Problem, items: Case, *separator: Case) -> Value:
-    _require_proof(problem)
+    require_proof(problem)
     [joined] = unknown(problem, (".join", len(separator)), [items, *separator], ["string"]).cases
     has_other = items.content.some(lambda entry: negate(entry.value.has_kind("string")))
     return scalar("string", joined.content, negate(has_other))
@@ -133,7 +127,7 @@ def _join_items(problem: Problem, items: Case, *separator: Case) -> Value:
 
 @model(".split", "string string")
 def _split(problem: Problem, whole: Case, separator: Case) -> Value:
-    _require_proof(problem)
+    require_proof(problem)
     parts = unmodelled(problem, ".split", [whole, separator])
     problem.assume(parts.ok)
     if separator.constant not in (NOT_CONSTANT, ""):
@@ -156,6 +150,16 @@ def _nested_test(name: str, problem: Problem, subject: Case, prefix: Case) -> Va
         if run(problem, name, [inner[0], outer[0]]).is_true is True:
             problem.assume(implies(inner[1].is_true, outer[1].is_true))
             problem.assume(implies(outer[1].is_false, inner[1].is_false))
+    return result
+
+
+@model("pathMatches", "string string")
+def _path_matches(problem: Problem, path: Case, glob: Case) -> Value:
+    """A valid glob that may start anywhere fails only on a malformed path, as every other such glob does."""
+    result = unmodelled(problem, "pathMatches", [path, glob])
+    starts_anywhere = glob.constant is not NOT_CONSTANT and glob.constant.startswith("**/")
+    if starts_anywhere and run(problem, "pathMatches", ["x", glob.constant]).ok is True:
+        problem.assume(same(result.ok, problem.symbol("is a path", BOOL, path.content)))
     return result
 
 
