@@ -9,35 +9,25 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from textwrap import wrap
-from typing import Any, NamedTuple
+from typing import Any
 
 from policyengine._text import listing, printable
 from policyengine.authoring.diff import ASSUMPTIONS, ToolDiff, diff
 from policyengine.cli import Misuse
-from policyengine.cli.options import add_format, add_tools, policy_paths, read_parameters, read_tools
+from policyengine.cli.options import add_format, add_parameters, add_tools, read_parameters
 from policyengine.cli.revision import Checkout
 from policyengine.cli.session import add_now
+from policyengine.cli.sides import GIVEN, Side, changed_settings, read_old_side, read_side
 from policyengine.errors import PolicyEngineError, PolicyError
-from policyengine.policy import Policy, input_paths, load, read_yaml
-from policyengine.policy.source import ReadError
+from policyengine.policy import Policy, declared_parameters, load, parameters_by_policy
 
 _WORST_FIRST = ("looser", "unknown", "not_compared", "proved", "unchanged")
 _MAX_EXTENDERS = 16  # tried in the search for a base's example; each costs one comparison
-# Settings that are compared through the loaded policy, or that cannot change what a call may do.
-_HARMLESS_SETTINGS = {"policy", "parameters", "$schema", "audit", "audit_key", "metrics", "watch"}
-_HARMLESS_SETTINGS |= {"search", "search_model", "store_pool", "store_timeout"}
-
-
-class _Side(NamedTuple):
-    """OLD or NEW: a policy's path, and what its deployment file sets."""
-
-    policy: str
-    parameters: dict[str, Any]
-    settings: dict[str, Any] | None  # None unless it is a deployment file
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -46,9 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", metavar="PATH", help="a policy file or folder, or a deployment file")
     parser.add_argument("--since", metavar="REV", help="take OLD from this git revision of PATH")
     add_tools(parser)
-    parser.add_argument(
-        "--set", action="append", default=[], metavar="NAME=VALUE", help="a parameter's value on both sides; repeatable"
-    )
+    add_parameters(parser)
     add_now(parser)
     add_format(parser, "markdown")
 
@@ -77,66 +65,61 @@ def run(options: argparse.Namespace) -> int:
 def _verdicts(options: argparse.Namespace) -> list[ToolDiff]:
     if len(options.paths) != (1 if options.since else 2):
         raise Misuse("give OLD and NEW, or --since REV and one PATH")
+    new = read_side(options.paths[-1], options)
     if not options.since:
-        return _compare(_read_side(options.paths[0], options), _read_side(options.paths[1], options), options)
+        return _compare(read_side(options.paths[0], options), new, options)
     with TemporaryDirectory() as folder:
         checkout = Checkout(options.since, options.paths[0], Path(folder))
         try:
-            old = _read_side(str(checkout.path), options)
-            checkout.check_holds(old.policy)  # before its files are read for the other paths
-            for path in input_paths(old.policy):
-                checkout.check_holds(path)
-            return _compare(old, _read_side(options.paths[0], options), options)
-        except PolicyError as error:
+            return _compare(read_old_side(checkout, options), new, options)
+        except PolicyEngineError as error:
             raise Misuse(checkout.without_folder(str(error))) from None
 
 
-def _read_side(path: str, options: argparse.Namespace) -> _Side:
-    settings = _deployment_settings(path)
-    given = argparse.Namespace(config=None if settings is None else path, set=options.set)
-    [policy] = policy_paths(given, [path] if settings is None else [])
-    return _Side(policy, read_parameters(given), settings)
+def _compare(old: Side, new: Side, options: argparse.Namespace) -> list[ToolDiff]:
+    """Compare the sides as given. If that passes, try the parameters of their folders' own deployment files."""
+    sides = [old, new]
+    overrides = read_parameters(argparse.Namespace(config=None, set=options.set))
+    other_changes = list(changed_settings(old, new, overrides))
+    verdicts = _compare_policies(sides, [side.values(GIVEN, overrides) for side in sides], other_changes, options.now)
+    for file in sorted((old.deployments.keys() | new.deployments.keys()) - {GIVEN}):
+        if all(verdict.passes for verdict in verdicts) and any(side.parameters(file) for side in sides):
+            declared = declared_parameters(old.policy) | declared_parameters(new.policy)  # it may serve others too
+            values = [side.values(file, overrides) for side in sides]
+            values = [{name: each[name] for name in each.keys() & declared} for each in values]
+            note = f"with the `parameters` of {file}"
+            verdicts = [
+                verdict if verdict.passes else replace(verdict, reason=f"{verdict.reason}, {note}".removeprefix(", "))
+                for verdict in _compare_policies(sides, values, [], options.now)
+            ]
+    return verdicts
 
 
-def _deployment_settings(path: str) -> dict[str, Any] | None:
-    """Return a deployment file's settings as they are written, or None if the path is not such a file."""
-    try:
-        settings = _read(path) if Path(path).is_file() else {}
-    except (PolicyError, ReadError):  # loading it as a policy reports the mistake
-        return None
-    return settings if isinstance(settings, dict) and "policy" in settings else None
-
-
-def _read(path: str) -> Any:
-    if ".json" not in Path(path).suffix.lower():
-        return read_yaml(path).plain()
-    from policyengine.settings.jsonc import read_jsonc  # only a JSON file pays for importing the parser
-
-    return read_jsonc(path).plain()
-
-
-def _compare(old: _Side, new: _Side, options: argparse.Namespace) -> list[ToolDiff]:
+def _compare_policies(
+    sides: list[Side], given: list[dict[str, Any]], other_changes: list[str], now: datetime | None
+) -> list[ToolDiff]:
     """Compare the policies. If a base fails with no example, look for one as various extenders would load it."""
-    tools = read_tools(options)
+    paths = [side.policy for side in sides]
+    parameters = [parameters_by_policy(paths, values)[path] for path, values in zip(paths, given, strict=True)]
 
     def load_both(extender: str | None, values: dict[str, Any]) -> list[Policy]:
         return [
-            load(side.policy, tools, parameters=side.parameters | values, alone=True, extender=extender)
-            for side in (old, new)
+            load(side.policy, side.tools, parameters=own | values, alone=True, extender=extender)
+            for side, own in zip(sides, parameters, strict=True)
         ]
 
     policies = load_both(None, {})
-    if not any(policy.tools for policy in policies):
+    verdicts = diff(*policies, now=now, other_changes=other_changes)
+    if not verdicts:
         raise Misuse("there are no tools to compare; give the policy a `catalog`, or pass --tools FILE")
-    verdicts = diff(*policies, now=options.now, other_changes=_changed_settings(old, new))
     if all(verdict.passes for verdict in verdicts) or not all(policy.is_base for policy in policies):
         return verdicts
     found = {verdict.name: verdict for verdict in verdicts if verdict.example}
-    for extender, values in islice(_extenders(policies, given=new.parameters), _MAX_EXTENDERS):
+    for extender, values in islice(_extenders(policies, given=parameters[-1]), _MAX_EXTENDERS):
         if found:
             break
         with suppress(PolicyError):  # one side does not accept the value
-            for verdict in diff(*load_both(extender, values), now=options.now):
+            for verdict in diff(*load_both(extender, values), now=now):
                 if verdict.example:
                     example = replace(verdict.example, extender=extender, parameters=values)
                     found[verdict.name] = replace(verdict, example=example)
@@ -155,20 +138,6 @@ def _extenders(bases: list[Policy], given: dict[str, Any]) -> Iterator[tuple[str
         values += [schema[bound] for bound in ("maximum", "minimum") if bound in schema]
         if name not in given:
             yield from ((None, {name: value}) for value in values if value != schema.get("default"))
-
-
-def _changed_settings(old: _Side, new: _Side) -> list[str]:
-    if old.settings is None or new.settings is None:
-        is_same = repr(_parameters_beside(old.policy)) == repr(_parameters_beside(new.policy))
-        return [] if is_same else ["`parameters` changed in the folder's deployment file; compare that file instead"]
-    names = sorted((old.settings.keys() | new.settings.keys()) - _HARMLESS_SETTINGS)
-    return [f"the setting `{name}` changed" for name in names if old.settings.get(name) != new.settings.get(name)]
-
-
-def _parameters_beside(policy: str) -> list[Any]:
-    """Return what the deployment files in a policy's folder set as `parameters`."""
-    files = sorted(Path(policy).glob("policyengine.*"))
-    return [given for file in files if (given := (_deployment_settings(str(file)) or {}).get("parameters"))]
 
 
 def _summary(verdicts: list[ToolDiff]) -> str:

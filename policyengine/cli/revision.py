@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import subprocess
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from policyengine._text import printable
@@ -16,6 +17,8 @@ from policyengine.cli import Misuse
 
 _SUBMODULE_MODE = b"160000 "
 _MAX_LINKS = 40  # in one path, as on Linux
+# Git sets these for a hook. With them, it would take any folder that it is run in for the repository's root.
+_LOCATING_VARIABLES = {"GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_IMPLICIT_WORK_TREE", "GIT_INDEX_FILE"}
 _ADVICE = "check out the old version yourself, and give OLD and NEW"
 
 
@@ -23,7 +26,7 @@ class Checkout:
     """One revision of the repository that holds `path`. It is all checked out, since a base may be anywhere in it."""
 
     def __init__(self, revision: str, path: str, folder: Path) -> None:
-        inside, rest = _split_at_first_link(_working_folder() / path)
+        inside, rest = _split_at_first_link(_working_folder() / path, revision)
         root = Path(_git(inside, "rev-parse", "--show-toplevel").decode().rstrip("\n"))
         if _git(root, "rev-parse", "--show-superproject-working-tree") and not Path.cwd().is_relative_to(root):
             raise Misuse(f"--since: {path} is in the submodule {root.name}, which has revisions of its own; {_ADVICE}")
@@ -41,10 +44,24 @@ class Checkout:
         self._submodules = {
             self._tree / os.fsdecode(each.partition(b"\t")[2]) for each in entries if each.startswith(_SUBMODULE_MODE)
         }
-        self.path = self._tree / inside.relative_to(root) / rest
-        self._check_route(self.path)
-        if not self.path.exists():
-            raise Misuse(f"{path} does not exist at {revision}, so there is nothing to compare it with")
+        self.path = self._find(path, inside / rest)
+
+    def old_version(self, file: str) -> str:
+        """Return the revision's copy of a file. One that the repository does not track stands for itself."""
+        inside, rest = _split_at_first_link(_working_folder() / file, self._revision)
+        if not inside.is_relative_to(self._root):
+            return file
+        is_own = _repository_of(inside) == self._root  # in a submodule, git would answer for that
+        if is_own and not _is_tracked(inside / rest.parts[0], self._revision):
+            return file
+        return str(self._find(file, inside / rest))
+
+    def _find(self, name: str, place: Path) -> Path:
+        copy = self._tree / place.relative_to(self._root)
+        self._check_route(copy)
+        if not copy.exists():
+            raise Misuse(f"{name} does not exist at {self._revision}, so there is nothing to compare it with")
+        return copy
 
     def check_holds(self, path: str) -> None:
         """Refuse a file, or a folder with anything in it, whose content would not be the revision's."""
@@ -85,18 +102,32 @@ def _working_folder() -> Path:
     return named if named.is_absolute() and named.exists() and named.samefile(".") else Path.cwd()
 
 
-def _split_at_first_link(path: Path) -> tuple[Path, Path]:
+def _split_at_first_link(path: Path, revision: str) -> tuple[Path, Path]:
     """Return the last real folder on a path before any link that a repository holds, and the rest of the path."""
     folder, rest = Path(path.anchor), path.relative_to(path.anchor)
     for place, after in _route(folder, rest):
         if place.is_symlink():
-            if any((parent / ".git").exists() for parent in place.parents):
+            repository = _repository_of(place.parent)
+            if repository and (
+                repository == _repository_of(Path(os.path.realpath(path))) or _is_tracked(place, revision)
+            ):
                 return place.parent, place.name / after
         elif not place.is_dir():
             return place.parent, place.name / after
         else:
             folder, rest = place, after
     return folder, rest
+
+
+def _repository_of(path: Path) -> Path | None:
+    return next((folder for folder in (path, *path.parents) if (folder / ".git").exists()), None)
+
+
+def _is_tracked(place: Path, revision: str) -> bool:
+    """Return whether the repository around a file or link holds it, now or at the revision."""
+    with suppress(Misuse):
+        return bool(_git(place.parent, "rev-parse", "--verify", "--end-of-options", f"{revision}:./{place.name}"))
+    return bool(_git(place.parent, "--literal-pathspecs", "ls-files", "--", place.name))
 
 
 def _route(start: Path, path: Path) -> Iterator[tuple[Path, Path]]:
@@ -117,8 +148,9 @@ def _route(start: Path, path: Path) -> Iterator[tuple[Path, Path]]:
 
 
 def _git(folder: Path, *words: str, variables: dict[str, str] | None = None) -> bytes:
+    inherited = {name: value for name, value in os.environ.items() if name not in _LOCATING_VARIABLES}
     try:
-        done = subprocess.run(["git", *words], cwd=folder, env={**os.environ, **(variables or {})}, capture_output=True)
+        done = subprocess.run(["git", *words], cwd=folder, env=inherited | (variables or {}), capture_output=True)
     except OSError as error:
         raise Misuse(f"--since needs git: {error}") from None
     if done.returncode:

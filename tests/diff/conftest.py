@@ -5,6 +5,7 @@ from itertools import count
 import pytest
 
 from policyengine.authoring.diff import diff
+from policyengine.cli import main
 from policyengine.policy import load
 
 NOW = datetime(2026, 1, 5, 12, tzinfo=UTC)
@@ -16,6 +17,14 @@ ARGUMENTS = {
     "options": {"type": "object", "properties": {"force": {"type": "boolean"}}, "required": ["force"]},
     "note": {"type": "string"},
 }
+
+
+@pytest.fixture
+def cli(capsys):
+    def run(*words):
+        return main([str(word) for word in words]), *capsys.readouterr()
+
+    return run
 
 
 @pytest.fixture

@@ -192,23 +192,23 @@ def test_an_everyday_edit_passes(write_base, edit):
 @pytest.mark.parametrize(
     ("edit", "reason"),
     [
-        ({"cap": 2}, "deny.large may stop fewer"),  # `deny.orders` hides it from the sample
-        ({"is_large": 2}, "deny.large may stop fewer"),
-        ({"large": 1}, "deny.large may stop fewer"),  # the sample requires `amount`
-        ({"large_tools": 2}, "deny.large may stop fewer"),
-        ({"open": 1}, "deny.large may stop fewer"),
+        ({"cap": 2}, "deny.large is not proved to stop"),  # `deny.orders` hides it from the sample
+        ({"is_large": 2}, "deny.large is not proved to stop"),
+        ({"large": 1}, "deny.large is not proved to stop"),  # the sample requires `amount`
+        ({"large_tools": 2}, "deny.large is not proved to stop"),
+        ({"open": 1}, "deny.large is not proved to stop"),
         ({"observe": 1}, "deny.large is no longer enforced"),
-        ({"risky": 2}, "deny.freeze may stop fewer"),  # it is off at the default
-        ({"urgent": 1}, "deny.freeze may stop fewer"),
-        ({"until": 2}, "deny.freeze may stop fewer"),
-        ({"policies": 2}, "deny.freeze may stop fewer"),
-        ({"secret": 1}, "labels.secret may label fewer"),  # its only sample tool is denied
+        ({"risky": 2}, "deny.freeze is not proved to stop"),  # it is off at the default
+        ({"urgent": 1}, "deny.freeze is not proved to stop"),
+        ({"until": 2}, "deny.freeze is not proved to stop"),
+        ({"policies": 2}, "deny.freeze is not proved to stop"),
+        ({"secret": 1}, "labels.secret is not proved to label"),  # its only sample tool is denied
         ({"max": 2}, "limits.exports changed in `max`"),
         ({"by": 1}, "approve.ask changed in `by`"),  # it becomes the team's own role
         ({"question": 2}, "approve.ask changed in `message`"),  # a call with no note was denied
         ({"ask": 3}, "approve.ask may stop denying"),
         ({"forced": 2}, "deny.forced may no longer read a nested argument"),
-        ({"most": 2}, "`parameters.cap` may accept"),
+        ({"most": 2}, "`parameters.cap` is not proved to refuse"),
     ],
     ids=str,
 )
@@ -247,3 +247,44 @@ def test_the_comparison_knows_every_field_of_categories_and_exceptions():
     common = {"tools", "when", "description"}
     assert SECTIONS["categories"].fields.keys() - common == {"open"}
     assert SECTIONS["exceptions"].fields.keys() - common == {"rule", "policies", "until", "reason"}
+
+
+ENTRY = "{properties: {status: {type: [string, 'null']%s}}}"
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        f"additionalProperties: {ENTRY}",
+        f"allOf: [{{additionalProperties: {ENTRY}}}]",
+        f"additionalProperties: {{$ref: '#/$defs/entry'}}, $defs: {{entry: {ENTRY}}}",
+    ],
+)
+def test_a_null_default_anywhere_in_a_parameter_fails(write, schema):
+    rules = f"parameters: {{table: {{type: object, default: {{a: {{status: b}}}}, {schema}}}}}\n"
+    rules += "deny: {rule: {tools: pay, when: \"table[args.s].status == 'frozen'\"}}"
+    old, new = (write(rules % more, head="name: b\nbase: true") for more in ("", ", default: null"))
+    assert failures(old, new)
+
+
+LISTED = "parameters: {names: {type: array, items: {type: string}, default: %s}}\n"
+
+
+@pytest.mark.parametrize(
+    ("rules", "lenient", "strict"),
+    [
+        (LISTED + "deny: {rule: {tools: pay, when: args.s in names}}", "[]", "[a]"),
+        (LISTED + "deny: {rule: {tools: pay, when: 'names.exists(n, args.s.endsWith(n))'}}", "[a]", "[a, b]"),
+        (LISTED + "deny: {rule: {tools: pay, when: 'names.all(n, !args.s.endsWith(n))'}}", "[a, b]", "[a]"),
+        ("parameters: {cap: {type: number, default: 20%s}}", "", ", multipleOf: 10"),
+    ],
+)
+def test_a_tightening_passes_and_its_reverse_does_not(write, rules, lenient, strict):
+    old, new = (write(rules % each, head="name: b\nbase: true") for each in (lenient, strict))
+    assert (bool(failures(old, new)), bool(failures(new, old))) == (False, True)
+
+
+def test_a_default_may_be_written_out(write):
+    rule = "state: {s: {tools: pay, value: args.s%s}}"
+    old, same, other = (write(rule % at, head="name: b\nbase: true") for at in ("", ", at: success", ", at: attempt"))
+    assert (bool(failures(old, same)), bool(failures(old, other))) == (False, True)

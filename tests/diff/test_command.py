@@ -7,18 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from policyengine.cli import main
 from tests.diff.test_verdicts import denying
 
 POLICIES = Path(__file__).parents[2] / "policies"
-
-
-@pytest.fixture
-def cli(capsys):
-    def run(*words):
-        return main([str(word) for word in words]), *capsys.readouterr()
-
-    return run
 
 
 def edit(file, old, new):
@@ -188,7 +179,7 @@ def test_a_parameter_in_the_folders_deployment_file_is_not_overlooked(cli, write
     commit(policy)
     assert cli("diff", "--since", "HEAD", policy)[0] == 0
     edit(policy / "policyengine.yaml", "5", "50")
-    assert "not_compared: pay" in cli("diff", "--since", "HEAD", policy)[1]
+    assert "with the `parameters` of policyengine.yaml" in cli("diff", "--since", "HEAD", policy)[1]
     assert "looser: pay" in cli("diff", "--since", "HEAD", policy / "policyengine.yaml")[1]
 
 
@@ -220,7 +211,7 @@ def test_a_wider_bound_on_a_bases_parameter_fails_the_check(cli, tmp_path):
     new = Path(shutil.copytree(old, tmp_path / "security"))
     edit(new / "policy.yaml", "maximum: 1000", "maximum: 9000")
     code, out, _ = cli("diff", old, new)
-    assert (code, "`parameters.max_refund` may accept values that it did not" in out) == (1, True)
+    assert (code, "`parameters.max_refund` is not proved to refuse" in out) == (1, True)
     assert cli("diff", new, old)[0] == 0
 
 

@@ -3,6 +3,7 @@
 | Modules                                 | Job                                                                  |
 |-----------------------------------------|----------------------------------------------------------------------|
 | `rules`, `signatures`, `changes`        | Find each tool's rules, and the changes that the proof cannot model  |
+| `gaps`                                  | Find what comparing the callable tools would leave out               |
 | `bases`, `expansion`, `extender`        | Compare a base for every policy that may extend it                   |
 | `terms`, `problem`                      | Build and solve a question for z3                                    |
 | `values`, `containers`, `translate`     | Turn checked CEL into symbolic values, errors included               |

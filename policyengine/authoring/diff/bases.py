@@ -63,7 +63,7 @@ def _declaration_changes(old: Document, new: Document) -> Iterator[str]:
         for name, before in old.groups[group].items():
             after = new.groups[group].get(name)
             if after and not is_tightening(before.value.schema, after.value.schema):
-                yield f"`{group}.{name}` may accept values that it did not"
+                yield f"`{group}.{name}` is not proved to refuse every value that it did"
             elif not after and group == "facts":
                 yield f"`facts.{name}` is no longer declared, so its value is not checked"
     for name in sorted(old.parameters.keys() & new.parameters.keys()):
@@ -152,7 +152,7 @@ def _lost(extender: AnyExtender, section: str, old: Truth, new: Truth) -> str:
     """Say how a rule may restrict a call less than it did. An error denies the call, or in `labels` sets the label."""
     if section != "audit" and not extender.always(implies(new.is_false, old.is_false)):
         verb = "label" if section == "labels" else "stop"
-        return f"may {verb} fewer calls, with some extender's tools and parameters"
+        return f"is not proved to {verb} every call that it did, for any extender's tools and parameters"
     if section not in ("deny", "labels") and not extender.always(implies(old.errs, new.errs)):
         return "may stop denying a call for which its `when` cannot be evaluated"
     return ""
@@ -176,5 +176,7 @@ def _expressions(base: CheckedDocument, rule: ParsedRule, field: str) -> list[Ex
 
 
 def _field_key(base: CheckedDocument, rule: ParsedRule, field: str) -> Hashable:
+    if isinstance(rule[field], str | int | timedelta):  # a default is the same whether or not it is written out
+        return value_signature(rule[field])
     written = None if isinstance(rule[field], Expression) else rule.node.plain().get(field)
     return value_signature(written), *_expressions(base, rule, field)

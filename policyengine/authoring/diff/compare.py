@@ -9,6 +9,7 @@ from datetime import datetime
 from policyengine._text import listing
 from policyengine.authoring.diff.bases import base_changes
 from policyengine.authoring.diff.changes import Change, ToolChange, depends_on, policy_changes
+from policyengine.authoring.diff.gaps import replaced_tools, unmatched_edits, unusable_tools, with_whole_catalog
 from policyengine.authoring.diff.loosening import is_proved
 from policyengine.authoring.diff.results import Example, ToolDiff
 from policyengine.authoring.diff.rules import facts_read
@@ -21,14 +22,18 @@ from policyengine.policy import Policy
 
 def compare_tools(old: Policy, new: Policy, start: datetime, other_changes: Sequence[str]) -> list[ToolDiff]:
     """Return a verdict for each tool of either policy, in order of name."""
+    replaced = replaced_tools(old, new)
+    old, new = with_whole_catalog(old), with_whole_catalog(new)
     general = [*other_changes, *(change.description for change in policy_changes(old, new))]
     if old.is_base and new.is_base:
         return _compare_bases(old, new, start, [*general, *base_changes(old.checked, new.checked, start)])
-    verdicts = _compare_all(old, new, start, general)
-    doubts = _doubts_about_hosts(old, new, start, {verdict.name for verdict in verdicts if verdict.passes})
-    return [
-        ToolDiff(each.name, "not_compared", doubts[each.name]) if each.name in doubts else each for each in verdicts
-    ]
+    verdicts = {verdict.name: verdict for verdict in _compare_all(old, new, start, general)}
+    passing = {name for name, verdict in verdicts.items() if verdict.passes}
+    unmatched = "; ".join(unmatched_edits(old, new))
+    doubts = {name: reason for name in passing if (reason := replaced.get(name, unmatched))}
+    doubts |= _doubts_about_hosts(old, new, start, passing) | unusable_tools(old, new)
+    verdicts |= {name: ToolDiff(name, "not_compared", reason) for name, reason in doubts.items()}
+    return [verdicts[name] for name in sorted(verdicts)]
 
 
 def _compare_bases(old: Policy, new: Policy, start: datetime, reasons: list[str]) -> list[ToolDiff]:
@@ -86,7 +91,7 @@ def _compare_all(old: Policy, new: Policy, start: datetime, general: list[str]) 
         for tool in changes.values():
             reasons = [*general, *_reasons(tool, shared, changes)]
             verdicts.append(_compare(tool, list(dict.fromkeys(reasons)), old_trial, new_trial))
-    return sorted(verdicts, key=lambda verdict: verdict.name)
+    return verdicts
 
 
 def _reasons(tool: ToolChange, shared: list[Change], tools: dict[str, ToolChange]) -> list[str]:

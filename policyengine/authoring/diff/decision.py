@@ -102,8 +102,8 @@ class Evaluator:
                     denied.append(matches)
                 elif rule.section == "approve":
                     decision.asks[rule.name] = matches
-                    denied.append(all_of(matches, negate(self._renders(rule))))
-                    if rule.has_facts_in_by:
+                    denied.append(all_of(matches, self._message_fails(rule)))
+                    if rule.by_may_deny:
                         decision.may_be_stopped[rule.name] = matches
             elif not rule.is_understood:
                 if SECTIONS[rule.section].phase != "finalize":
@@ -135,14 +135,15 @@ class Evaluator:
         grant_errs = all_of(matches, negate(is_given), negate(granted.has_kind("bool")))
         return all_of(matches, any_of(is_given, granted.is_true)), any_of(errs, grant_errs)
 
-    def _renders(self, rule: CheckedRule) -> Formula:
-        """Return when an approval's message can be written."""
+    def _message_fails(self, rule: CheckedRule) -> Formula:
+        """Return when an approval's message cannot be written. It is not written if a stored answer covers the call."""
         conditions = []
         for part in rule["message"].parts if rule["message"] else ():
             if isinstance(part, Expression):
                 value = self.evaluate(rule.layer, rule.tool, rule.trees[part])
                 conditions.append(value.ok if is_readable_whole(value) else self._holds_of(value, "renders"))
-        return all_of(*conditions)
+        was_approved = self.problem.is_proof and self.problem.symbol("was approved", BOOL)
+        return negate(any_of(all_of(*conditions), was_approved, self.is_waived(rule)))
 
     def _never_fits(self, rule: CheckedRule) -> Formula:
         """Return when a call cannot be charged to a limit, even one that is unused."""

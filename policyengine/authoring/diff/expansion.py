@@ -5,7 +5,6 @@ Unlike a checked tree, this form depends on no tool's schema and on no value tha
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from dataclasses import replace
 from math import isfinite
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple
 from policyengine import cel
 from policyengine.authoring.diff.rules import facts_signature
 from policyengine.authoring.diff.signatures import value_signature
+from policyengine.authoring.diff.tightening import structure
 from policyengine.policy.checked import EVERY_NAME, CheckedDocument
 from policyengine.policy.expression import Expression
 from policyengine.policy.symbols import ToolSymbols
@@ -40,7 +40,7 @@ class Parameter(NamedTuple):
 
     name: str
     kinds: frozenset[str]
-    inner_types: Hashable
+    structure: str  # the rest of its schema, which decides how its parts are read
 
 
 def literal(value: Any) -> Expanded:
@@ -83,9 +83,8 @@ def _name(base: CheckedDocument, name: str, field: str = "*") -> Expanded:
         return expand(base, symbols.variables[name])
     if name in document.groups["parameters"]:
         declared = document.groups["parameters"][name].value
-        inner_types = value_signature([declared.schema.get("items"), declared.schema.get("properties")])
         default = (literal(declared.fact.default),) if declared.fact.has_default else ()
-        return Expanded("parameter", Parameter(name, declared.type.kinds, inner_types), default)
+        return Expanded("parameter", Parameter(name, declared.type.kinds, structure(declared.schema)), default)
     if name in symbols.constants:
         return literal(symbols.constants[name])
     if name == "facts":

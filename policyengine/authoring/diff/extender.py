@@ -1,6 +1,6 @@
 """Any call to any tool of any policy that extends a base, as symbols for the solver.
 
-Little is known of such a call, so the model is small. It knows CEL's logic, the order of numbers, and membership of a
+Little is known of such a call, so the model is small. It knows CEL's logic, the order of numbers, and searches of a
 constant list. Any other expression is true, false or an error, and is known only to agree with an equal expression.
 """
 
@@ -85,9 +85,9 @@ class AnyExtender:
             return True
         matches = self._flag("tool", pattern)
         for other in sorted(self._patterns - {pattern}):
-            if _includes(pattern, other):
+            if includes(pattern, other):
                 self._problem.assume(implies(self._flag("tool", other), matches))
-            if _includes(other, pattern):
+            if includes(other, pattern):
                 self._problem.assume(implies(matches, self._flag("tool", other)))
         self._patterns.add(pattern)
         return matches
@@ -102,10 +102,7 @@ class AnyExtender:
             case Expanded("!", _, (operand,)):
                 return Truth(*reversed(self._truth(operand)))
             case Expanded("&&" | "||" as connective, _, operands):
-                trues, falses = zip(*map(self._truth, operands), strict=True)
-                if connective == "&&":
-                    return Truth(all_of(*trues), any_of(*falses))
-                return Truth(any_of(*trues), all_of(*falses))
+                return _joined(list(map(self._truth, operands)), needs_all=connective == "&&")
             case Expanded("?:", _, operands):
                 test, yes, no = map(self._truth, operands)
                 return _choose(test.errs, Truth(False, False), _choose(test.is_true, yes, no))
@@ -114,8 +111,14 @@ class AnyExtender:
             case Expanded("in", _, (item, Expanded("parameter", parameter, (default,)) as container)):
                 given, otherwise = (node._replace(args=(item, each)) for each in (_as_given(container), default))
                 return _choose(self._flag("given", parameter.name), self._truth(given), self._truth(otherwise))
-            case Expanded("in", _, (item, Expanded("list", _, options))) if options and all(map(is_data, options)):
+            case Expanded("in", _, (item, Expanded("list", _, options))) if all(map(is_data, options)):
                 return self._membership(item, options)
+            case Expanded("loop", _, (Expanded("parameter", parameter, (default,)) as container, body)):
+                given, otherwise = (node._replace(args=(each, body)) for each in (_as_given(container), default))
+                return _choose(self._flag("given", parameter.name), self._truth(given), self._truth(otherwise))
+            case Expanded("loop", ("exists" | "all" as macro, (name,)), (Expanded("list", _, items), body)):
+                if all(map(_is_text, items)):  # the type of a list of numbers depends on all its items
+                    return _joined([self._unknown((name, item, body)) for item in items], needs_all=macro == "all")
             case Expanded("call", operator, (left, right)) if operator in ORDERINGS:
                 if (limit := self._number(right)) is not None:
                     return self._ordering(left, operator, limit)
@@ -171,7 +174,7 @@ def _items(rule: ParsedRule, field: str) -> list[str]:
     return [item.value for item in rule[field] or ()]
 
 
-def _includes(wide: str, narrow: str) -> bool:
+def includes(wide: str, narrow: str) -> bool:
     """Return True only if a glob matches every name that another name or glob does."""
     return set("?[").isdisjoint(wide + narrow) and fnmatchcase(narrow, wide)  # only a `*` can match the other's `*`
 
@@ -184,6 +187,16 @@ def _is_always_bool(node: Expanded) -> bool:
     if node.kind == "parameter":
         return bool(node.value.kinds == {"bool"})
     return node.kind in ("has", "in", "==") and cannot_fail(node)
+
+
+def _is_text(node: Expanded) -> bool:
+    return node.kind == "const" and node.value[0] == "str"
+
+
+def _joined(parts: list[Truth], needs_all: bool) -> Truth:
+    """Join conditions as `&&` or `||` does: one that decides the result outweighs another's error."""
+    trues, falses = [part.is_true for part in parts], [part.is_false for part in parts]
+    return Truth(all_of(*trues), any_of(*falses)) if needs_all else Truth(any_of(*trues), all_of(*falses))
 
 
 def _choose(test: Formula, yes: Truth, no: Truth) -> Truth:

@@ -93,7 +93,9 @@ class _Claim:
         return InvariantResult("unknown", self._tool.name, reason=reason)
 
     def _is_unmodelled(self, rule: CheckedRule) -> bool:
-        may_deny = rule.section == "limits" or rule.has_facts_in_by
+        may_deny = rule.section == "limits" or rule.by_may_deny
+        if rule.section == "approve" and rule["message"] and "pending" not in self._expect:
+            return True
         return not rule.is_understood or bool(rule["remember"]) or (may_deny and "denied" not in self._expect)
 
     def _applies(self, evaluator: Evaluator) -> Formula:

@@ -34,6 +34,9 @@ KNOWN_FIELDS = {
 _NOT_COMPARED_FIELDS = {"tools", "description"}  # the first decides which tools have the rule at all
 # These affect a call only through the rules that refer to them, or not at all.
 INDIRECT_SECTIONS = {"categories", "defer", "exceptions"}
+# Given equal declarations, every layer sees the same value for these. Any other name may be a layer's own.
+_SHARED_BY_LAYERS = {"args", "approver", "facts", "now"}
+_SHARED_FIELDS = {"session", "session.id", "session.user", "session.request", "session.scopes", "call", "call.seq"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,9 +100,14 @@ class CheckedRule:
         """Whether its `by` reads a fact. One that fails denies the call, though `by` is not evaluated until later."""
         return "facts" in self.layer.reads_of(self["by"])
 
+    @property
+    def by_may_deny(self) -> bool:
+        """Whether its `by` can deny a call: through a fact, or by erring when a remembered answer is checked."""
+        return self.has_facts_in_by or bool(self["by"] and self["remember"])
+
     @cached_property
     def signatures(self) -> dict[str, Hashable]:
-        """A key for each field. That of an expression includes the defaults and schemas of what it reads."""
+        """A key for each field. That of an expression includes the layer, defaults and schemas of what it reads."""
         inputs: dict[str, set[str]] = {}
         for field, expression in self.parsed.expressions():
             checked = self.trees[expression]  # its `reads` include those of the rule's `when`
@@ -126,6 +134,8 @@ class CheckedRule:
     def _input_signatures(self, reads: set[str]) -> Iterator[Hashable]:
         for path in sorted(reads):
             root, _, field = path.partition(".")
+            if root not in _SHARED_BY_LAYERS and path not in _SHARED_FIELDS:
+                yield path, self.layer.document.layer
             if root == "args" and self.tool.defaults and field in ("*", *self.tool.defaults):
                 yield path, value_signature(self.tool.defaults if field == "*" else self.tool.defaults.get(field))
             elif root == "facts" and field:

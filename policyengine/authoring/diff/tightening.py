@@ -16,12 +16,19 @@ _LOWER_BOUNDS = {"minimum", "exclusiveMinimum", "minLength", "minItems", "minPro
 _UPPER_BOUNDS = {"maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties"}
 _STRICT_BOUNDS = {"minimum": "exclusiveMinimum", "maximum": "exclusiveMaximum"}  # each value implies its key
 # Adding one of these refuses more values, and changes the meaning of no other keyword.
-_ONLY_REFUSE = {*_LOWER_BOUNDS, *_UPPER_BOUNDS, "type", "enum", "const", "required", "pattern", "uniqueItems"}
+_CONSTRAINTS = {*_LOWER_BOUNDS, *_UPPER_BOUNDS, "type", "enum", "const", "pattern", "uniqueItems", "multipleOf"}
+_ONLY_REFUSE = {*_CONSTRAINTS, "required"}
 
 
 def essence(schema: Any) -> str:
     """Return a text that is equal for two schemas that differ only in their annotations."""
     return _text(_without_annotations(schema))
+
+
+def structure(schema: dict[str, Any]) -> str:
+    """Return a text for all of a schema but its annotations, and the default and constraints of the value itself."""
+    kept = {keyword: value for keyword, value in schema.items() if keyword not in {*_CONSTRAINTS, "default"}}
+    return _text(_without_annotations(kept, _ANNOTATIONS))
 
 
 def is_tightening(old: Any, new: Any) -> bool:

@@ -1,0 +1,101 @@
+"""Finds the tools and rules that a comparison of the callable tools would leave out, so that none passes unseen."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+
+from policyengine.authoring.diff.extender import includes
+from policyengine.authoring.diff.rules import INDIRECT_SECTIONS
+from policyengine.authoring.diff.signatures import value_signature
+from policyengine.catalog import Catalog, Tool
+from policyengine.policy import Policy
+from policyengine.policy.checked import CheckedDocument
+from policyengine.policy.parse import ParsedRule
+
+
+def with_whole_catalog(policy: Policy) -> Policy:
+    """Add the tools of a policy's own catalog that the definitions which it was loaded with leave out."""
+    tools = policy.checked.tools
+    if tools.catalog is None or tools.saved.keys() <= tools.catalog.tools.keys():
+        return policy
+    unusable = {name: _quarantine_reason(policy, name) for name in tools.known - tools.definitions.keys()}
+    return policy.with_tools(Catalog(dict(sorted(tools.definitions.items())), unusable, {}))
+
+
+def unusable_tools(old: Policy, new: Policy) -> dict[str, str]:
+    """Return a reason for each quarantined tool. A host may supply a definition with which it runs."""
+    return {
+        name: f"it is quarantined, so its rules were not compared: {_quarantine_reason(policy, name)}"
+        for policy in (old, new)
+        for name in {*policy.quarantined, *policy.checked.tools.known} - new.tools.keys()
+    }
+
+
+def replaced_tools(old: Policy, new: Policy) -> dict[str, str]:
+    """Return a reason for each tool whose change in the catalog is hidden by a definition that was given instead."""
+    sides = [policy.checked.tools for policy in (old, new)]
+    if all(side.catalog is None or side.catalog.tools is side.saved for side in sides):
+        return {}
+    reasons = {}
+    for name in sides[1].definitions:
+        saved = [_definition(side.saved.get(name)) for side in sides]
+        if saved[0] != saved[1] and saved != [_definition(side.definitions.get(name)) for side in sides]:
+            reasons[name] = "its definition changed in the catalog, but another was compared; leave out --tools"
+    return reasons
+
+
+def unmatched_edits(old: Policy, new: Policy) -> Iterator[str]:
+    """Describe each edit that may permit more to tools that the catalog lacks. A base's rules often miss a team's."""
+    before, after = ({rule.name: rule for rule in side.checked.document.all_rules()} for side in (old, new))
+    advice = "add the tools that it is for to the catalog"
+    for name, rule in (before | after).items():
+        if rule.section in INDIRECT_SECTIONS:
+            continue
+        sides = [(old, before.get(name)), (new, after.get(name))]
+        (policy, own), (other_policy, other) = sides[::-1] if rule.section == "scopes" else sides  # a scope permits
+        if own is None:
+            continue
+        if _is_unmatched(policy, own) and _written(policy.checked, own) != _written(other_policy.checked, other):
+            yield f"{name} changed, but selects none of the tools; {advice}"
+            continue
+        kept = _globs(other_policy.checked, other) if other else set()
+        for glob in sorted(_globs(policy.checked, own) - kept):
+            if not policy.select(glob) and not any(includes(wider, glob) for wider in kept):
+                yield f"{name} changed in `{glob}`, which selects none of the tools; {advice}"
+
+
+def _is_unmatched(policy: Policy, rule: ParsedRule) -> bool:
+    coverage = policy.checked.coverage[rule]
+    if coverage.live:
+        return False
+    return not coverage.selected or "tool" in policy.checked.reads_of(rule["when"])  # or else it is off for any tool
+
+
+def _written(checked: CheckedDocument, rule: ParsedRule | None) -> Hashable:
+    """Return a key for a rule's text, with that of the declarations, categories and exceptions that it depends on."""
+    if rule is None:
+        return None
+    reads = {path for _, expression in rule.expressions() for path in checked.reads_of(expression)}
+    fields = {name: value for name, value in rule.node.plain().items() if name != "description"}
+    related = [_written(checked, each) for each in (*_categories(checked, rule), *checked.exceptions_of(rule))]
+    return value_signature([fields, checked.document.declarations(reads)]), *related
+
+
+def _globs(checked: CheckedDocument, rule: ParsedRule) -> set[str]:
+    """Return the names and globs in a rule's `tools`, and in the categories there."""
+    categories = _categories(checked, rule)
+    own = {item.value for item in rule["tools"] or ()} - {category.id for category in categories}
+    return own.union(*(_globs(checked, category) for category in categories))
+
+
+def _categories(checked: CheckedDocument, rule: ParsedRule) -> list[ParsedRule]:
+    declared = {} if rule.section == "categories" else checked.document.groups["categories"]
+    return [declared[item.value].value for item in rule["tools"] or () if item.value in declared]
+
+
+def _quarantine_reason(policy: Policy, name: str) -> str:
+    return policy.quarantined.get(name, "its definition in the catalog cannot be used")
+
+
+def _definition(tool: Tool | None) -> str:
+    return repr(tool and tool.definition)
