@@ -86,8 +86,9 @@ class Mutator:
             if value == self.first["args"][name]:
                 continue
             yield _with_argument(inputs, name, self.first["args"][name])
-            for parts in _shorter(value.split(" ") if type(value) is str else value):
-                yield _with_argument(inputs, name, " ".join(parts) if type(value) is str else parts)
+            if name not in self._working_folders:
+                for parts in _shorter(value.split(" ") if type(value) is str else value):
+                    yield _with_argument(inputs, name, " ".join(parts) if type(value) is str else parts)
 
     def _other_fact(self, inputs: Inputs) -> Inputs:
         """Change one fact: give it its usual value, fill a list with the call's words, or make a rule err on it."""

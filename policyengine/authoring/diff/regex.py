@@ -115,7 +115,8 @@ def _samples(node: _Node) -> list[str]:
             codes = [code for code in _PREFERRED if code in found.ascii] or [first for first, _ in found.others or ()]
             if len({chr(code).lower() for code in codes}) == 1:  # one letter in either case
                 return [chr(codes[0])]
-            return list(dict.fromkeys(chr(code) for code in (*codes[:1], *codes[-1:], *codes[1:4]))) or ["é"]
+            first_digit = [code for code in codes if chr(code) in digits][:1]
+            return list(dict.fromkeys(map(chr, [*codes[:1], *codes[-1:], *first_digit, *codes[1:3]]))) or ["é"]
         case "choice":
             options = [_samples(part) for part in node.parts]
             return [sample for row in zip_longest(*options) for sample in row if sample is not None]

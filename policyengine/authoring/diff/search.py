@@ -53,6 +53,8 @@ class Search:
     def remaining(self) -> Example | None:
         """Try the other ways."""
         tool = self._tool
+        if self._reads_paths and tool.has_same_schema and not tool.is_large:
+            return self._fuzz(_MAX_STEPS_AFTER_SOLVER)
         if not tool.is_large:  # a boundary value may show a change of schema, or rounding
             example = find_example(self._full_call, self._confirm, self._constants, BOUNDS[:1])
             return example or self._fuzz(_MAX_STEPS_AFTER_SOLVER)
