@@ -9,6 +9,7 @@ a missing proof too.
 """
 
 import argparse
+import gc
 import statistics
 import sys
 import time
@@ -79,7 +80,10 @@ def measure_mutants(scratch, count, seed, skip):
         if verdicts["all"].total() % 25 == 0:
             print(dict(verdicts["all"]), file=sys.stderr, flush=True)
         examples[old] += [(tool.name, tool.example) for tool in tools if tool.example]
-        to_check.append((description, folder, old, new, tools, worst.verdict))
+        if worst.verdict != "looser" or any(tool.verdict == "proved" for tool in tools):
+            to_check.append((description, folder, old, new, tools, worst.verdict))
+        gc.collect()
+        gc.freeze()  # the policies that are kept must not slow the next diff's garbage collection
 
     witnesses = cache(lambda folder, old: Witnesses(old, [*written_calls(folder), *examples[old]]))
     wrong = missed = 0
@@ -122,7 +126,7 @@ def measure_pairs(scratch, count, seed):
 
 def main():
     parser = argparse.ArgumentParser()
-    parser.add_argument("--mutants", type=int, default=300)
+    parser.add_argument("--mutants", type=int, default=300, help="with 3000 it tries every one, in half an hour")
     parser.add_argument("--pairs", type=int, default=0, help="10,000 take about a quarter of an hour")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--skip", action="append", default=[], help="a policy to leave out")
