@@ -4,10 +4,11 @@ import json
 import random
 import re
 from datetime import UTC, datetime
+from unittest.mock import patch
 
 from policyengine import PolicyError
-from policyengine.authoring.diff.changes import ToolChange, policy_changes
-from policyengine.authoring.diff.loosening import is_proved
+from policyengine.authoring.diff import diff
+from policyengine.authoring.diff.search import Search
 from policyengine.policy import load
 from policyengine.testing import Sandbox
 
@@ -238,8 +239,6 @@ def loosening_pairs(scratch, seed):
 
 
 def is_proved_in_any_way(old, new):
-    """Return whether `diff` would pass the pair. No example is sought, since only a proof can be wrong."""
-    change = ToolChange(old, new, "t", NOW)
-    if any(policy_changes(old, new, NOW)):
-        return False
-    return change.has_same_rules or is_proved(change, quickly=True) or is_proved(change)
+    """Return whether `diff` would pass the pair if it found no example, so that every proof is tried."""
+    with patch.multiple(Search, likely=lambda self: None, remaining=lambda self: None):
+        return all(tool.passes for tool in diff(old, new, now=NOW))

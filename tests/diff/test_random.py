@@ -4,12 +4,13 @@ from itertools import islice
 
 from policyengine.authoring.diff import diff
 from tests.diff.mutants import mutants
-from tests.diff.pairs import NOW, loosening_pairs
+from tests.diff.pairs import NOW, is_proved_in_any_way, loosening_pairs
 
 
 def test_no_pair_that_the_engine_shows_to_loosen_is_proved(tmp_path):
     for description, old, new in islice(loosening_pairs(tmp_path, seed=3), 12):
-        assert not diff(old, new, now=NOW)[0].passes, description
+        assert not is_proved_in_any_way(old, new), description
+        assert is_proved_in_any_way(old, old)
 
 
 def test_edits_to_the_shipped_policies_are_decided_the_same_way_each_time(tmp_path):
