@@ -101,11 +101,13 @@ def _builtin(item: Any) -> Any:
     raise NotJson(f"a {type(item).__name__} is not a JSON value")
 
 
-def leaves(value: Any) -> Iterator[Any]:
-    """Yield the strings, numbers, booleans and nulls in a JSON value, at any depth. Keys are left out."""
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from leaves(item)
+def leaves(value: Any, with_keys: bool = False) -> Iterator[Any]:
+    """Yield the strings, numbers, booleans and nulls in a JSON value, at any depth."""
+    if isinstance(value, dict):
+        value = [*value, *value.values()] if with_keys else list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            yield from leaves(item, with_keys)
     else:
         yield value
 

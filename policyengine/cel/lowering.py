@@ -172,7 +172,7 @@ class _Lowering:
     def unchecked(self, node: Typed) -> ast.expr:
         """Lower a node. Any comprehension but the root may be a variable's, and so have other uses."""
         may_repeat = node is not self.root if node.kind == "loop" else self.loops and node.kind in _WORK
-        if may_repeat and _is_invariant(node):
+        if may_repeat and node.is_invariant:
             return self.once(node, lambda part: part.lower(node))
         return self.lower(node)
 
@@ -261,7 +261,7 @@ class _Lowering:
             if members.hashed and not self.strict and (only_text or item.has_kind(_HASHED)):
                 return _compare(sought, ast.In(), self.constant(members.hashed))
             return self.call(members.has, sought, *([self.meter()] if self.loops else []))
-        if self.loops and _is_invariant(container):
+        if self.loops and container.is_invariant:
             hashed = self.once(("in", container), lambda part: part.call(runtime.Members, part.searched(container)))
             return self.call(runtime.Members.has, hashed, sought, self.meter())
         if self.loops:
@@ -345,10 +345,6 @@ class _Lowering:
         if builds and not parts[-1].has_kind(_FIXED_SIZE):
             built = self.call(Meter.charge_size, _METER, built)
         return self.call(runtime.merge_maps, built) if macro == "transformMapEntry" else built
-
-
-def _is_invariant(node: Typed) -> bool:
-    return all(isinstance(name, str) for name in node.free)
 
 
 def _may_be_nan(node: Typed) -> bool:

@@ -49,7 +49,7 @@ class _Tracer:
         if node.kind == "local":
             return scope[node.value]
         if node.kind == "loop":
-            if any(isinstance(name, int) for name in node.free):
+            if not node.is_invariant:
                 return self._trace_loop(node, scope)
             if node not in self.traced:
                 self.traced[node] = self._trace_loop(node, scope)

@@ -98,6 +98,11 @@ class Typed(Node):
         return self.value if self.kind == "const" and type(self.value) is bool else None
 
     @property
+    def is_invariant(self) -> bool:
+        """Whether it reads no comprehension's variable, and so has one value throughout an evaluation."""
+        return all(isinstance(name, str) for name in self.free)
+
+    @property
     def literals(self) -> list[str]:
         """The constant strings that it may be: its own value, or those that a comprehension gives it."""
         return [each for each in ([self.value] if self.kind == "const" else self.ranges_over) if type(each) is str]

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from policyengine import Outcome
+from policyengine._json import leaves
 from policyengine._text import listing
 from policyengine.testing import format
 
@@ -82,15 +83,9 @@ class ActualCall:
         return f"{verdict}: {_truncate(self.outcome.message)}" if self.outcome.message else verdict
 
 
-def _texts_in(data: Any) -> Iterator[str]:
-    """Yield every key and every scalar of JSON data as text."""
-    if isinstance(data, dict):
-        data = [*data, *data.values()]
-    if isinstance(data, list):
-        for item in data:
-            yield from _texts_in(item)
-    elif data is not None:
-        yield str(data)
+def _texts_in(data: Any) -> list[str]:
+    """Return every key and every scalar of JSON data as text."""
+    return [str(leaf) for leaf in leaves(data, with_keys=True) if leaf is not None]
 
 
 def _check_names(key: str, expected: list[str] | None, actual: Iterable[str]) -> None:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from copy import deepcopy
 from itertools import islice
 from typing import Any
 
 from policyengine import cel
+from policyengine._json import leaves
 from policyengine.authoring.diff import functions, variants
 from policyengine.authoring.diff.containers import constant, equal
 from policyengine.authoring.diff.problem import SIZE, UNTRANSLATABLE, Application, Problem
@@ -75,17 +76,8 @@ def constants_in(
     trees = list(conditions)
     trees += [tree for rule in rules for each in (rule, *rule.exceptions) for tree in each.trees.values()]
     values = [node.value for node in unique_nodes(tree.tree for tree in trees) if node.kind == "const"]
-    return list(dict.fromkeys([*_scalars(values), *_scalars(list(map(_limits, schemas)))]))
-
-
-def _scalars(value: Any) -> Iterator[Any]:
-    if isinstance(value, dict):
-        yield from _scalars([*value, *value.values()])
-    elif isinstance(value, list):
-        for item in value:
-            yield from _scalars(item)
-    elif type(value) in (str, int, float):
-        yield value
+    found = leaves([*values, *map(_limits, schemas)], with_keys=True)
+    return list(dict.fromkeys(value for value in found if type(value) in (str, int, float)))
 
 
 def _limits(schema: Any) -> list[Any]:

@@ -103,7 +103,7 @@ def _is_worth_remembering(node: Typed) -> bool:
 
 
 def _is_shared(node: Typed) -> bool:
-    return node.kind == "loop" and bool(node.free) and all(isinstance(name, str) for name in node.free)
+    return node.kind == "loop" and bool(node.free) and node.is_invariant
 
 
 class _Names(dict[str, Any]):

@@ -50,7 +50,7 @@ class Translator:
 
     def visit(self, node: Typed, scope: Locals) -> Value:
         """Return a node's value. One that reads no comprehension's variable is translated once."""
-        if any(isinstance(name, int) for name in node.free):
+        if not node.is_invariant:
             return self._translate(node, scope)
         if node not in self._closed:
             with self._problem.unquantified():
