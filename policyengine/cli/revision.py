@@ -52,7 +52,10 @@ class Checkout:
         if not inside.is_relative_to(self._root):
             return file
         is_own = _repository_of(inside) == self._root  # in a submodule, git would answer for that
-        if is_own and not _is_tracked(inside / rest.parts[0], self._revision):
+        first = inside / rest.parts[0]
+        if is_own and not _is_tracked(first, self._revision):
+            if first.is_symlink():  # what it leads to may be tracked
+                return self.old_version(str(inside.joinpath(first.readlink(), *rest.parts[1:])))
             return file
         return str(self._find(file, inside / rest))
 

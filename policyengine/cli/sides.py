@@ -7,22 +7,22 @@ from __future__ import annotations
 
 import argparse
 import os
-import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from policyengine._json import leaves
 from policyengine.cli import Misuse
 from policyengine.cli.options import read_tools
 from policyengine.cli.revision import Checkout
 from policyengine.errors import PolicyError
 from policyengine.policy import input_paths, read_yaml
 from policyengine.policy.source import ReadError
+from policyengine.settings.variables import is_literal
 
 GIVEN = ""  # stands for the deployment file on the command line, or for the lack of one
 
 _OWN_FILES = [f"policyengine.{suffix}" for suffix in ("yaml", "yml", "json", "jsonc", "json5")]
-_MAY_BE_VARIABLE = re.compile(r"\$[{A-Za-z]")
 # Settings that are compared through the loaded policy, or that cannot change what a call may do.
 _HARMLESS_SETTINGS = {"parameters", "$schema", "audit", "audit_key", "metrics", "watch"}
 _HARMLESS_SETTINGS |= {"search", "search_model", "store_pool", "store_timeout"}
@@ -45,7 +45,7 @@ class Side(NamedTuple):
     def values(self, file: str, overrides: dict[str, Any]) -> dict[str, Any]:
         """Return the parameters of one deployment file and of `--set`, which must give any that holds a variable."""
         for name, value in self.parameters(file).items():
-            if name not in overrides and _MAY_BE_VARIABLE.search(repr(value)):
+            if name not in overrides and not all(is_literal(str(leaf)) for leaf in leaves(value)):
                 cause = f"`parameters.{name}` in {_shown(file)} depends on an environment variable"
                 raise Misuse(f"{cause}; give the value that is deployed, with --set {name}=VALUE")
         return self.parameters(file) | overrides
@@ -64,7 +64,7 @@ def read_side(path: str, options: argparse.Namespace) -> Side:
         raise Misuse(f"{path} is a deployment file, and so is --config; give only one")
     if not isinstance(policy, str):
         raise Misuse(f"{path} names no `policy`; {advice}")
-    if _MAY_BE_VARIABLE.search(policy):
+    if not is_literal(policy):
         raise Misuse(f"`policy` in {path} depends on an environment variable; {advice}")
     return Side(os.path.join(os.path.dirname(path), os.path.expanduser(policy)), tools, {GIVEN: settings})
 

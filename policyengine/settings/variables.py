@@ -17,6 +17,11 @@ _NAME_AND_DEFAULT = re.compile(r"(?:env:)?(\w+)(?::-(.*))?", re.DOTALL)
 _EDITOR_FOLDERS = {".vscode", ".cursor", ".roo", ".gemini", ".zed"}
 
 
+def is_literal(text: str) -> bool:
+    """Return whether `expand` leaves a text as it is, in any environment."""
+    return not _VARIABLE.search(text)
+
+
 def expand(text: str, folder: Path, *, shell_script: bool = False) -> str:
     """Replace the variables in `text`. Raises `ValueError` for one that is unset or unsupported.
 

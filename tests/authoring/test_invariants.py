@@ -96,3 +96,19 @@ exceptions: {trial: {rule: deny.large, until: 2026-02-01, reason: A trial.}}
 """
     (tmp_path / "policy_test.yaml").write_text(f"now: {now}\nparameters: {{cap: 100}}\n{invariant(tools='re*')}")
     assert cli("test", write_policy(tmp_path, rules)).code == code
+
+
+@pytest.mark.parametrize("amount", [{"type": "number"}, {"$ref": "other.json"}], ids=["left out", "quarantined"])
+def test_an_invariant_fails_if_it_covers_a_tool_that_cannot_be_checked(cli, tmp_path, amount):
+    def tool(name, amount):
+        return {"name": name, "inputSchema": {"properties": {"amount": amount}, "required": ["amount"]}}
+
+    refund = tool("refund", {"type": "number"})
+    folder = tmp_path / "policy"
+    folder.mkdir()
+    (tmp_path / "live.json").write_text(json.dumps([refund]))
+    (folder / "tools.json").write_text(json.dumps([refund, tool("refund_all", amount)]))
+    (folder / "policy.yaml").write_text("version: 1\nname: shop\ncatalog: tools.json\n")
+    (folder / "policy_test.yaml").write_text(invariant(tools="'refund*'"))
+    result = cli("test", folder, "--tools", tmp_path / "live.json")
+    assert (result.code, "it covers `refund_all`" in result.out) == (1, True)

@@ -109,6 +109,48 @@ def test_a_glob_that_selects_no_tool_may_only_restrict(cli, write, rule, statuse
     assert [cli("diff", narrow, wide)[0], cli("diff", wide, narrow)[0]] == statuses
 
 
+READS = "categories: {reads: {tools: '*', when: tool.annotations.readOnlyHint}}\n"
+EXCEPTION = "\nexceptions: {e: {rule: deny.rule, tools: 'bank__*', until: 2099-01-01, reason: r}}"
+
+
+@pytest.mark.parametrize(
+    ("rules", "more"),
+    [
+        (READS + "scopes: {s: {tools: [pay, reads%s]}}", ", 'bank__*'"),
+        ("deny: {rule: {tools: [pay, 'bank__*'], when: \"args.x > 1%s\"}}", " && tool.server != 'bank'"),
+        ("deny: {rule: {tools: '*'}}%s", EXCEPTION),
+    ],
+)
+def test_no_other_edit_permits_a_tool_that_the_catalog_lacks(cli, write, rules, more):
+    old, new = (write(rules % each, head="name: p") for each in ("", more))
+    assert [cli("diff", new, new)[0], cli("diff", old, new)[0]] == [0, 1]
+    assert "selects none of the tools" in cli("diff", old, new)[1]
+
+
+def test_a_glob_stays_in_the_open_category_of_a_base(cli, write):
+    rules = "categories: {out: {tools: 'send_*', open: true}}\ndeny: {rule: {tools: out}}"
+    base = write(rules, head="name: b\nbase: true")
+    extends = f"extends: {{b: {{policy: ../{base.name}%s}}}}"
+    wide, narrow = (write(extends % more) for more in (", categories: {out: ['bank__*']}", ""))
+    assert [cli("diff", narrow, wide)[0], cli("diff", wide, narrow)[0]] == [0, 1]
+
+
+def test_a_dollar_that_starts_no_variable_is_text(cli, write):
+    config = write("parameters: {word: {type: string, default: a}}\n" + denying("args.s == word")) / "policyengine.yaml"
+    config.write_text("policy: .\nparameters: {word: pa$word}\n")
+    assert cli("diff", config, config)[0] == 0
+
+
+def test_since_follows_an_untracked_link_to_a_tracked_file(cli, write, tmp_path):
+    policy = write(CAPPED)
+    (tmp_path / "production").mkdir()
+    (tmp_path / "production/policyengine.yaml").write_text("parameters: {cap: 5}\n")
+    commit(tmp_path)
+    edit(tmp_path / "production/policyengine.yaml", "5", "50")
+    (tmp_path / "current").symlink_to("production")
+    assert "looser: pay" in since(cli, policy, "--config", tmp_path / "current/policyengine.yaml")[1]
+
+
 def test_since_takes_a_tracked_tools_file_from_the_revision(cli, write):
     policy = write("")
     tracked = tools_file(policy, other={"type": "object", "properties": {"x": {"type": "number", "maximum": 5}}})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
+from typing import NamedTuple
 
 from policyengine.authoring.diff.extender import includes
 from policyengine.authoring.diff.rules import INDIRECT_SECTIONS
@@ -11,6 +12,20 @@ from policyengine.catalog import Catalog, Tool
 from policyengine.policy import Policy
 from policyengine.policy.checked import CheckedDocument
 from policyengine.policy.parse import ParsedRule
+
+_PERMITTING = {"scopes", "exceptions"}  # these permit more when they select more
+
+
+class _Glob(NamedTuple):
+    """A name or a glob, and the conditions that choose among the tools which it selects."""
+
+    pattern: str
+    conditions: frozenset[Hashable]
+
+    def includes(self, other: _Glob) -> bool:
+        return self.conditions <= other.conditions and (
+            self.pattern == other.pattern or includes(self.pattern, other.pattern)
+        )
 
 
 def with_whole_catalog(policy: Policy) -> Policy:
@@ -49,19 +64,37 @@ def unmatched_edits(old: Policy, new: Policy) -> Iterator[str]:
     before, after = ({rule.name: rule for rule in side.checked.document.all_rules()} for side in (old, new))
     advice = "add the tools that it is for to the catalog"
     for name, rule in (before | after).items():
-        if rule.section in INDIRECT_SECTIONS:
+        if rule.section in INDIRECT_SECTIONS - _PERMITTING:
             continue
         sides = [(old, before.get(name)), (new, after.get(name))]
-        (policy, own), (other_policy, other) = sides[::-1] if rule.section == "scopes" else sides  # a scope permits
+        (policy, own), (other_policy, other) = sides[::-1] if rule.section in _PERMITTING else sides
         if own is None:
             continue
         if _is_unmatched(policy, own) and _written(policy.checked, own) != _written(other_policy.checked, other):
             yield f"{name} changed, but selects none of the tools; {advice}"
             continue
         kept = _globs(other_policy.checked, other) if other else set()
-        for glob in sorted(_globs(policy.checked, own) - kept):
-            if not policy.select(glob) and not any(includes(wider, glob) for wider in kept):
-                yield f"{name} changed in `{glob}`, which selects none of the tools; {advice}"
+        for glob in _unmatched(policy, _globs(policy.checked, own), kept):
+            yield f"{name} changed in `{glob}`, which selects none of the tools; {advice}"
+    added, still_added = _added_globs(old), _added_globs(new)
+    for category, globs in added.items():
+        for glob in _unmatched(old, globs, still_added.get(category, set())):
+            yield f"`{glob}` is no longer added to {category}, but selects none of the tools; {advice}"
+
+
+def _unmatched(policy: Policy, globs: set[_Glob], kept: set[_Glob]) -> list[str]:
+    """Return the globs that select no tool, and that none of the kept ones includes."""
+    lost = [glob for glob in globs - kept if not any(wider.includes(glob) for wider in kept)]
+    return sorted({glob.pattern for glob in lost if not policy.select(glob.pattern)})
+
+
+def _added_globs(policy: Policy) -> dict[str, set[_Glob]]:
+    """Return what a policy adds to each open category of its bases."""
+    return {
+        f"{base.prefix}categories.{category}": {_Glob(item.value, frozenset()) for item in items}
+        for base in policy.checked.document.bases
+        for category, items in base.added.items()
+    }
 
 
 def _is_unmatched(policy: Policy, rule: ParsedRule) -> bool:
@@ -81,11 +114,16 @@ def _written(checked: CheckedDocument, rule: ParsedRule | None) -> Hashable:
     return value_signature([fields, checked.document.declarations(reads)]), *related
 
 
-def _globs(checked: CheckedDocument, rule: ParsedRule) -> set[str]:
+def _globs(checked: CheckedDocument, rule: ParsedRule) -> set[_Glob]:
     """Return the names and globs in a rule's `tools`, and in the categories there."""
     categories = _categories(checked, rule)
     own = {item.value for item in rule["tools"] or ()} - {category.id for category in categories}
-    return own.union(*(_globs(checked, category) for category in categories))
+    globs = {_Glob(pattern, frozenset()) for pattern in own}.union(*(_globs(checked, each) for each in categories))
+    reads = checked.reads_of(rule["when"])
+    if not rule["when"] or not ("tool" in reads or rule.section == "categories"):
+        return globs
+    condition = value_signature([rule["when"].text, checked.document.declarations(reads)])
+    return {_Glob(pattern, conditions | {condition}) for pattern, conditions in globs}
 
 
 def _categories(checked: CheckedDocument, rule: ParsedRule) -> list[ParsedRule]:
