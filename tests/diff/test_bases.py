@@ -216,6 +216,27 @@ def test_an_edit_that_only_an_extender_would_notice_fails(write_base, edit, reas
     assert reason in failures(write_base({}), write_base(edit))[0].reason
 
 
+@pytest.mark.parametrize(
+    ("weaker", "stronger"),
+    [
+        ("args.note.matches('secret')", "args.note.matches('secret|token')"),
+        ("args.note.split(' ').exists(w, w.matches('^key'))", "args.note.split(' ').exists(w, w.matches('^key|pin'))"),
+        ("args.note.split(' ').all(w, size(w) > 5)", "args.note.split(' ').all(w, size(w) > 3)"),
+        ("has(args.amount) && args.amount > cap", "args.amount > cap"),
+    ],
+)
+def test_a_wider_pattern_or_test_of_each_item_passes_in_one_direction(write_base, monkeypatch, weaker, stronger):
+    monkeypatch.setitem(SLOTS, "large", [weaker, stronger])
+    old, new = write_base({}), write_base({"large": 1})
+    assert failures(old, new) == []
+    assert failures(new, old)
+
+
+def test_an_absent_argument_is_denied_with_or_without_a_guard(write_base, monkeypatch):
+    monkeypatch.setitem(SLOTS, "large", ["!has(args.amount) || is_large", "is_large"])
+    assert failures(write_base({}), write_base({"large": 1})) == []
+
+
 def test_a_parameters_type_matters_where_it_is_divided(write_base):
     assert failures(write_base({"is_large": 3}), write_base({"is_large": 3, "cap_type": 1}))
 

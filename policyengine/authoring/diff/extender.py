@@ -1,20 +1,35 @@
 """Any call to any tool of any policy that extends a base, as symbols for the solver.
 
-Little is known of such a call, so the model is small. It knows CEL's logic, the order of numbers, and searches of a
-constant list. Any other expression is true, false or an error, and is known only to agree with an equal expression.
+Little is known of such a call, so the model is small. It knows CEL's logic, the order of numbers, constant patterns,
+and searches of a list. Any other expression is true, false or an error, and only agrees with an equal expression.
 """
 
 from __future__ import annotations
 
+from ast import literal_eval
 from collections.abc import Hashable
 from datetime import datetime
 from fnmatch import fnmatchcase
 from operator import ge, gt, le, lt
 from typing import NamedTuple
 
+from policyengine.authoring.diff import patterns
 from policyengine.authoring.diff.expansion import FALSE, ORDERINGS, TRUE, Expanded, cannot_fail, expand, is_data
 from policyengine.authoring.diff.problem import Problem
-from policyengine.authoring.diff.terms import BOOL, REAL, Formula, Term, all_of, any_of, either, implies, negate, real
+from policyengine.authoring.diff.schemas import is_pattern
+from policyengine.authoring.diff.terms import (
+    BOOL,
+    REAL,
+    STRING,
+    Formula,
+    Term,
+    all_of,
+    any_of,
+    either,
+    implies,
+    negate,
+    real,
+)
 from policyengine.cel.times import nanos
 from policyengine.policy.checked import CheckedDocument
 from policyengine.policy.parse import ParsedRule
@@ -42,7 +57,7 @@ class AnyExtender:
     """One question about an extender, a tool and a call, which the old base and the new both see."""
 
     def __init__(self, new: CheckedDocument, start: datetime) -> None:
-        self._problem = Problem()
+        self._problem = Problem(outline=True)
         self._parameters = new.document.groups["parameters"]
         self._patterns: set[str] = set()
         self._now = self._problem.symbol("now", REAL)
@@ -119,12 +134,38 @@ class AnyExtender:
             case Expanded("loop", ("exists" | "all" as macro, (name,)), (Expanded("list", _, items), body)):
                 if all(map(_is_text, items)):  # the type of a list of numbers depends on all its items
                     return _joined([self._unknown((name, item, body)) for item in items], needs_all=macro == "all")
+            case Expanded("loop", ("exists" | "all", _), (_, _)):
+                return self._search(node)
+            case Expanded("call", "matches" | ".matches", (subject, pattern)) if _is_text(pattern):
+                if is_pattern(source := literal_eval(pattern.value[1])):
+                    return self._matching(subject, source)
             case Expanded("call", operator, (left, right)) if operator in ORDERINGS:
                 if (limit := self._number(right)) is not None:
                     return self._ordering(left, operator, limit)
                 if (limit := self._number(left)) is not None:
                     return self._ordering(right, _MIRRORED[operator], limit)
         return self._unknown(node, is_bool=_is_always_bool(node))
+
+    def _search(self, node: Expanded) -> Truth:
+        """Go through any list. If one test is true, or false, of every item that another is, so is its search."""
+        container, body = node.args
+        result = self._unknown(node)
+        earlier = self._problem.notes((node.value, container))
+        if all(body != other for other, _ in earlier):
+            for other, other_result in earlier:
+                sides = zip(self._truth(body), self._truth(other), result, other_result, strict=True)
+                for of_item, other_of_item, of_list, other_of_list in sides:
+                    if self.always(implies(of_item, other_of_item)):
+                        self._problem.assume(implies(of_list, other_of_list))
+                    if self.always(implies(other_of_item, of_item)):
+                        self._problem.assume(implies(other_of_list, of_list))
+            earlier.append((body, result))
+        return result
+
+    def _matching(self, subject: Expanded, pattern: str) -> Truth:
+        is_text = self._flag("is a text", subject)
+        is_found = patterns.search(self._problem, self._problem.symbol(("text", subject), STRING), pattern)
+        return Truth(all_of(is_text, is_found), all_of(is_text, negate(is_found)))
 
     def _membership(self, item: Expanded, options: tuple[Expanded, ...]) -> Truth:
         has_value = cannot_fail(item) or self._flag("has a value", item)
@@ -136,7 +177,10 @@ class AnyExtender:
         number = self._number(subject)
         is_finite = number is not None or self._flag("is finite", subject)
         holds = _COMPARE[operator](self._problem.symbol(("number", subject), REAL) if number is None else number, limit)
-        return _choose(is_finite, Truth(holds, negate(holds)), self._unknown((subject, operator[0])))
+        result = _choose(is_finite, Truth(holds, negate(holds)), self._unknown((subject, operator[0])))
+        if (subject.kind, subject.args) == ("select", (Expanded("name", "args"),)):  # an absent argument has no order
+            self._problem.assume(any_of(result.errs, self._truth(subject._replace(kind="has")).is_true))
+        return result
 
     def _number(self, node: Expanded) -> Term | None:
         """Return the value of a number or of a numeric parameter. An extender gives both bases one value, or none."""
