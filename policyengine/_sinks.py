@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import select
 import stat
 import threading
 from concurrent.futures import Future
@@ -54,11 +55,19 @@ def _write_lines(lines: SimpleQueue[tuple[bytes, Future[None]] | None]) -> None:
     for line, written in iter(lines.get, None):
         if written.set_running_or_notify_cancel():
             try:
-                while line:
-                    line = line[os.write(2, line) :]
+                write_stderr(line)
                 written.set_result(None)
             except OSError as error:
                 written.set_exception(error)
+
+
+def write_stderr(line: bytes) -> None:
+    """Write a whole line to the descriptor. A thread that is blocked in `sys.stderr` would hold its lock at exit."""
+    while line:
+        try:
+            line = line[os.write(2, line) :]
+        except BlockingIOError:  # the parent process made the pipe non-blocking
+            select.select([], [2], [])
 
 
 class FileSink:

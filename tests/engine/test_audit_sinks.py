@@ -1,7 +1,10 @@
 """Where the audit log goes, when that place is not as it should be."""
 
+import json
 import os
 import stat
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from tests.engine.host import in_processes
@@ -25,6 +28,32 @@ def test_a_worker_whose_stderr_nobody_reads_denies_its_calls_and_holds_nobody_up
 
     assert in_processes(1, stalled) == [[("denied", True)] * 2]
     assert (host.session().call("cancel", {"order": "A"}).status, host.engine.approvals.count()) == ("ok", 0)
+
+
+def test_a_line_longer_than_the_pipe_arrives_whole_on_a_stderr_that_does_not_block(local):
+    """A parent such as Node.js may hand its child such a pipe."""
+    local.write("audit: {all: {tools: cancel, args: [order]}}")
+    order = "A " * 200_000
+
+    def logged():
+        source, pipe = os.pipe()
+        os.set_blocking(pipe, False)
+        original = os.dup(2)
+        os.dup2(pipe, 2)
+        os.close(pipe)
+        with open(source) as lines, ThreadPoolExecutor(1) as reader:
+            try:
+                session = local.session(audit="stderr")
+                reader.submit(time.sleep, 0.05)  # so that the pipe fills
+                read = reader.submit(lines.readlines)
+                status = session.call("cancel", {"order": order}).status
+            finally:
+                os.dup2(original, 2)
+        return status, read.result()
+
+    [(status, lines)] = in_processes(1, logged)
+    assert status == "ok"
+    assert [event["args"] for event in map(json.loads, lines) if "args" in event] == [{"order": order}]
 
 
 def test_a_log_that_anyone_can_read_is_made_private(local):

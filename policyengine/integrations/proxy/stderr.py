@@ -7,11 +7,11 @@ a thread does the writing, and lines are dropped while it is too far behind.
 from __future__ import annotations
 
 import logging
-import os
-import select
 import threading
 from collections import deque
 from contextlib import suppress
+
+from policyengine._sinks import write_stderr
 
 # Bytes that may wait to be written. Sized for a burst of about 10,000 log lines.
 MAX_BACKLOG = 2**20
@@ -54,22 +54,13 @@ class _BackgroundWriter:
                 self._changed.wait_for(lambda: self._lines)
                 line = self._lines.popleft()
             with suppress(OSError):  # standard error is closed
-                _write_all(line)
+                write_stderr(line)
             with self._changed:
                 self._backlog -= len(line)
                 if self._dropped and not self._lines:
                     self._append(b"policyengine: dropped %d log lines: stderr was not being read\n" % self._dropped)
                     self._dropped = 0
                 self._changed.notify_all()
-
-
-def _write_all(line: bytes) -> None:
-    """Write to the descriptor. A thread that is blocked inside `sys.stderr` would hold its lock at exit."""
-    while line:
-        try:
-            line = line[os.write(2, line) :]
-        except BlockingIOError:  # the parent process made the pipe non-blocking
-            select.select([], [2], [])
 
 
 STDERR = _BackgroundWriter()
