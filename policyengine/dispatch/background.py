@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import partial
 
+from policyengine._process import PerProcess
 from policyengine.audit import warn
 from policyengine.errors import StoreError
 
@@ -20,47 +21,50 @@ class _Task:
 
 
 class BackgroundTasks:
-    """Named tasks, run by one thread that lives only while there are any. A task that fails is tried again."""
-
-    _pid: int
-    _thread: threading.Thread | None
+    """Named tasks. One that fails is tried again. A forked worker has none of its parent's, and so renews no lease."""
 
     def __init__(self, tick: float) -> None:
-        self._tick = tick
-        self._reset()
+        self._scheduler = PerProcess(partial(_Scheduler, tick))
 
     def repeat(self, name: Hashable, run: Callable[[], object], interval: float) -> None:
         """Run a task every `interval` seconds until it is cancelled."""
-        self._add(name, _Task(run, interval, time.monotonic() + interval))
+        self._scheduler.get().add(name, _Task(run, interval, time.monotonic() + interval))
 
     def retry(self, run: Callable[[], object]) -> None:
         """Run a task until it succeeds."""
-        self._add(run, _Task(run, None, 0))
+        self._scheduler.get().add(run, _Task(run, None, 0))
 
     def cancel(self, name: Hashable) -> None:
         """Remove a task, if it is there."""
-        self._tasks.pop(name, None)
+        self._scheduler.get().remove(name)
 
     def flush(self) -> None:
         """Try each task once more, as the engine closes."""
-        if self._pid == os.getpid():
-            for name, task in self._tasks.copy().items():
-                self._try(name, task)
+        self._scheduler.get().try_all()
 
-    def _add(self, name: Hashable, task: _Task) -> None:
-        if self._pid != os.getpid():  # a forked worker must not keep its parent's leases alive
-            self._reset()
+
+class _Scheduler:
+    """Runs one process's tasks in a thread that lives only while there are any."""
+
+    def __init__(self, tick: float) -> None:
+        self._tick = tick
+        self._lock = threading.Lock()
+        self._tasks: dict[Hashable, _Task] = {}
+        self._thread: threading.Thread | None = None
+
+    def add(self, name: Hashable, task: _Task) -> None:
         with self._lock:
             self._tasks[name] = task
             if self._thread is None or not self._thread.is_alive():
                 self._thread = threading.Thread(target=self._work, name="policyengine-background", daemon=True)
                 self._thread.start()
 
-    def _reset(self) -> None:
-        self._lock = threading.Lock()
-        self._tasks: dict[Hashable, _Task] = {}
-        self._thread = None
-        self._pid = os.getpid()
+    def remove(self, name: Hashable) -> None:
+        self._tasks.pop(name, None)
+
+    def try_all(self) -> None:
+        for name, task in self._tasks.copy().items():
+            self._try(name, task)
 
     def _work(self) -> None:
         while True:
@@ -82,6 +86,6 @@ class BackgroundTasks:
         except Exception as error:  # one task must not stop the others, on which healthy calls' leases depend
             warn(f"a background task failed with {type(error).__name__}")
         if task.interval is None:
-            self.cancel(name)
+            self.remove(name)
         else:
             task.due = time.monotonic() + task.interval

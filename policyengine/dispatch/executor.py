@@ -9,15 +9,15 @@ import asyncio
 import contextvars
 import inspect
 import io
-import os
 import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from concurrent import futures
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from types import AsyncGeneratorType
 from typing import Any, TypeVar
 
+from policyengine._process import PerProcess
 from policyengine._sync import run_sync
 
 T = TypeVar("T")
@@ -27,6 +27,8 @@ Lane = Callable[["SyncExecutor"], Coroutine[Any, Any, None]]
 MAX_THREADS = 512
 
 _JSON_TYPES = frozenset({str, dict, list, int, float, bool, type(None)})  # the usual results, which are complete
+# Not the event loop's own pool, which a fact may need.
+_POOL = PerProcess(partial(futures.ThreadPoolExecutor, MAX_THREADS, "policyengine"))
 _IN_POOL = contextvars.ContextVar("in_pool", default=False)
 
 
@@ -224,10 +226,4 @@ def _submit(function: Callable[..., T], *args: Any) -> futures.Future[T]:
         return _in_new_threads(partial(function, *args))[0]
     context = contextvars.copy_context()
     context.run(_IN_POOL.set, True)
-    return _threads(os.getpid()).submit(context.run, function, *args)
-
-
-@cache
-def _threads(_pid: int) -> futures.ThreadPoolExecutor:
-    """Return this process's pool. A fact may need the event loop's own pool, and threads do not survive a fork."""
-    return futures.ThreadPoolExecutor(MAX_THREADS, "policyengine")
+    return _POOL.get().submit(context.run, function, *args)

@@ -49,7 +49,7 @@ class SessionLock(Struct, eq=False):
             self._holders = [outer for outer in _ENCLOSING.get() if outer.held and outer.caller.key == self.caller.key]
             self._name = "/".join([self.caller.key, *(outer.call for outer in self._holders)])
             self._place = locks.place_in_queue(self.call, runtime.now())
-            self.at_head = runtime.waiters.join(self._name, self.call)
+            self.at_head = runtime.waiters.get().join(self._name, self.call)
         if not self.at_head.done():
             return False
         if error := self._error or self.at_head.result():
@@ -58,7 +58,7 @@ class SessionLock(Struct, eq=False):
             self._take_or_queue()
         except StoreError as failure:
             self._error = failure
-            runtime.waiters.abort(self._name, failure)
+            runtime.waiters.get().abort(self._name, failure)
             raise
         return self.held
 
@@ -90,7 +90,7 @@ class SessionLock(Struct, eq=False):
         """Stop renewing the lease, and let this process's next call try for the lock."""
         if self.at_head is not None:
             self.caller.runtime.background.cancel((self.call, "lock"))
-            self.caller.runtime.waiters.leave(self._name, self.call)
+            self.caller.runtime.waiters.get().leave(self._name, self.call)
             self.held = False
             self._queued = False
             self.at_head = None

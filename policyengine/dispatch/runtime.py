@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from policyengine._process import PerProcess
 from policyengine.audit import AuditLog
 from policyengine.dispatch.background import BackgroundTasks
 from policyengine.dispatch.waiters import Waiters
@@ -51,7 +52,7 @@ class Runtime:
     on_store_use: Callable[[], None] = lambda: None  # lets the engine schedule retention
     on_wait: Callable[[str, float], None] = lambda reason, seconds: None
     blocked: Callable[[str, str, str], str | None] | None = None  # why a session, user and tool are blocked, if any is
-    waiters: Waiters = field(default_factory=Waiters)
+    waiters: PerProcess[Waiters] = field(default_factory=lambda: PerProcess(Waiters))
     closed: bool = False
 
     def now(self) -> int:

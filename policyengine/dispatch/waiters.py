@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections import OrderedDict
 from concurrent.futures import Future
@@ -14,12 +13,11 @@ class Waiters:
     """Named queues of calls. A queue exists only while it has members."""
 
     def __init__(self) -> None:
-        self._reset()
+        self._lock = threading.Lock()
+        self._queues: dict[str, OrderedDict[str, Future[StoreError | None]]] = {}
 
     def join(self, name: str, call: str) -> Future[StoreError | None]:
         """Add a call to a queue. The future completes when the call is at its head, or with what `abort` gives."""
-        if self._pid != os.getpid():  # a forked worker must not wait for its parent's calls
-            self._reset()
         at_head: Future[StoreError | None] = Future()
         at_head.set_running_or_notify_cancel()  # so that a waiter's cancellation leaves it alone
         with self._lock:
@@ -46,8 +44,3 @@ class Waiters:
             for waiter in self._queues.get(name, {}).values():
                 if not waiter.done():
                     waiter.set_result(error)
-
-    def _reset(self) -> None:
-        self._lock = threading.Lock()
-        self._queues: dict[str, OrderedDict[str, Future[StoreError | None]]] = {}
-        self._pid = os.getpid()
