@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable
 
+UNKNOWN_OUTCOME = "The call may or may not have taken effect. Do not assume either: tell the user."
+
 
 def escape(char: str) -> str:
     """Return the JSON escape of a character, so that a quoted value still parses to the same text."""

@@ -8,6 +8,7 @@ from functools import partial
 import msgspec
 
 from policyengine._sync import run_sync
+from policyengine._text import UNKNOWN_OUTCOME
 from policyengine.dispatch import leases, outcomes, pipeline, transactions
 from policyengine.dispatch.activation import Activation, Context, activate
 from policyengine.dispatch.attempt import Attempt, Invocation
@@ -130,7 +131,7 @@ def _report(caller: Caller, record: CallRecord) -> Outcome:
         return Outcome(**record.body, call=record.id)
     if record.is_running(caller.runtime.now()):
         return Outcome("pending", message="This call has already started, and has not finished.", call=record.id)
-    return Outcome("unknown", message=f"This call was started and never finished. {outcomes.UNKNOWN}", call=record.id)
+    return Outcome("unknown", message=f"This call was started and never finished. {UNKNOWN_OUTCOME}", call=record.id)
 
 
 def _take(caller: Caller, record: CallRecord) -> bool:

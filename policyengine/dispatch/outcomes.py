@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from policyengine._results import Result
+from policyengine._text import UNKNOWN_OUTCOME
 from policyengine.dispatch.endings import Ending, Endings
 from policyengine.dispatch.runtime import Handler
 from policyengine.dispatch.steps.failures import Match
@@ -14,8 +15,6 @@ from policyengine.dispatch.transactions import Commit
 from policyengine.dispatch.types import Outcome
 from policyengine.dispatch.verdicts import Deny, Duplicate, NeedsApproval, Verdict
 from policyengine.errors import ToolError
-
-UNKNOWN = "The call may or may not have taken effect. Do not assume either: tell the user."
 
 
 def not_run(verdict: Verdict, approval: str | None) -> Outcome:
@@ -71,7 +70,7 @@ def ran(
     if ending == "unknown" and (key_rule or failure or was_interrupted):
         rule = rule or key_rule
         return Outcome(
-            "unknown", result.value, rule, f"{message} {UNKNOWN}".strip(), approval, error, _converted=result
+            "unknown", result.value, rule, f"{message} {UNKNOWN_OUTCOME}".strip(), approval, error, _converted=result
         )
     message = message or "The tool reported an error."
     return Outcome("failed", result.value, rule, message, approval, error, _converted=result)

@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from policyengine._json import plain
-from policyengine._text import printable
-from policyengine.audit import warn
 from policyengine.dispatch.answering import Answering, as_list
 from policyengine.dispatch.approval_types import Answer, Approval, ApprovalPage, Eligibility, as_public
 from policyengine.dispatch.approvals import withdraw
-from policyengine.dispatch.executor import SyncExecutor
 from policyengine.dispatch.runtime import Runtime
-from policyengine.errors import ApprovalError, PolicyEngineError
+from policyengine.errors import ApprovalError
 from policyengine.store import approvals
 from policyengine.store.approvals import ApprovalRecord, Query
 
-__all__ = ["Answer", "Approval", "Approvals", "consult"]
+__all__ = ["Answer", "Approval", "Approvals"]
 
 # Records that one page of a search for an approver checks, since `by` must be evaluated for each.
 _MAX_CHECKED = 300
@@ -153,22 +149,3 @@ class Approvals:
         if record is None or record.status == "remembered":
             raise ApprovalError(f"there is no approval {id!r} for the policy `{name}` in this store")
         return record
-
-
-async def consult(queue: Approvals, id: str, approver: Callable[[Approval], Any], executor: SyncExecutor) -> bool:
-    """Ask the approver until it has no more answers, and return whether the record is settled, by anyone."""
-
-    def settled() -> bool:
-        with suppress(PolicyEngineError):
-            return queue.get(id).status != "pending"
-        return False
-
-    try:
-        record = await executor.run(queue.get, id)
-        while record.status == "pending" and (answer := await executor.consult(approver, record, settled)) is not None:
-            record = await executor.run(queue.answer, id, answer)
-    except Exception as error:
-        if not await executor.run(settled):
-            cause = printable(str(error)) if isinstance(error, ApprovalError) else type(error).__name__
-            warn(f"approval {id} stays in the queue, since the approver failed: {cause}")
-    return await executor.run(settled)

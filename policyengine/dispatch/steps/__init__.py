@@ -17,7 +17,7 @@ from policyengine.dispatch.activation import Activation
 from policyengine.dispatch.effects import Effects, Excepted, Observation
 from policyengine.dispatch.verdicts import Verdict
 from policyengine.policy.model import ToolRules
-from policyengine.policy.sections import SECTIONS, Observable, Phase
+from policyengine.policy.sections import SECTIONS, Observable, Phase, ResultRule
 
 Step = Callable[[Activation, Effects], Verdict | None]
 
@@ -75,7 +75,7 @@ def observe(
             effects.append(Observation(rule.name, "deny"))
 
 
-def message_of(rule: Observable, call: Activation, default: str) -> str:
+def message_of(rule: Observable | ResultRule, call: Activation, default: str) -> str:
     """Render a rule's message. One that cannot be rendered must not hide the verdict."""
     try:
         return rule.message(call) if rule.message else default

@@ -14,6 +14,7 @@ from msgspec import structs
 from policyengine._results import Result
 from policyengine.dispatch.activation import Activation
 from policyengine.dispatch.effects import Effects
+from policyengine.dispatch.steps import message_of
 from policyengine.dispatch.verdicts import Duplicate
 from policyengine.errors import ToolError
 from policyengine.filtering import results as filters
@@ -121,7 +122,7 @@ class _Filtering:
                 continue
             matching.append(rule)
             if withholds:
-                withholding.append((rule, self._message(rule) if matches else _NOT_EVALUATED))
+                withholding.append((rule, message_of(rule, self._call, "") if matches else _NOT_EVALUATED))
         self._enforced += matching
         if withholding:
             self._withhold(*withholding[0])
@@ -139,12 +140,6 @@ class _Filtering:
             return rule.when(self._call.with_result(seen, self._call.state, rule.layer))
         except Exception:
             return None
-
-    def _message(self, rule: ResultRule) -> str:
-        try:
-            return rule.message(self._call) if rule.message else ""
-        except Exception:
-            return ""
 
     def _would_change(self, rule: ResultRule) -> bool:
         try:

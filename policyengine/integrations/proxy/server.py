@@ -15,6 +15,7 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from policyengine import Outcome
 from policyengine._results import is_mcp
+from policyengine._text import UNKNOWN_OUTCOME
 from policyengine.catalog import CALL, Tool
 from policyengine.engine import Engine
 from policyengine.errors import PolicyEngineError
@@ -144,7 +145,7 @@ class Front(Server[Any]):
         text = outcome.message if is_mcp(outcome.result) else outcome.text  # an operator's result is any JSON
         if isinstance(outcome.error, NoAnswer):
             cause = "The server gave no result." if is_filtered else outcome.error  # it may quote the server
-            text = f"{cause} The call may or may not have taken effect. Do not assume either: tell the user."
+            text = f"{cause} {UNKNOWN_OUTCOME}"
         elif outcome.status == "pending" and outcome.approval:
             text += f"\nIts id is {outcome.approval}. Once it is approved, make the same call again."
         elif outcome.rule == "unknown_tool" and self.unavailable:
