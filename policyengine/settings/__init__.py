@@ -25,6 +25,7 @@ __all__ = ["Settings"]
 
 PREFIX = "POLICYENGINE_"
 _SQLITE = "sqlite:///"
+_STORE_FORMS = "write `sqlite:///path`, `postgresql://...` or `memory`"
 # As a value of `audit`, each of these is meant as a switch or a stream, and must not become the name of a file.
 _NOT_AUDIT_PATHS = {
     "",
@@ -145,8 +146,8 @@ class Settings(BaseSettings):
             return "memory"
         if url.startswith(("postgresql://", "postgres://")):
             return url
-        if not url.startswith(_SQLITE) or url == _SQLITE:
-            raise ValueError("write `sqlite:///path`, `postgresql://...` or `memory`")
+        if not url.startswith(_SQLITE):
+            raise ValueError(_STORE_FORMS)
         return _sqlite_url(url, Path())
 
     @field_validator("watch", mode="before")
@@ -160,12 +161,21 @@ class Settings(BaseSettings):
         return _audit_target(os.fspath(target), Path()) if isinstance(target, str | os.PathLike) else target
 
 
+def _expand_home(path: str) -> Path:
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        raise ValueError("the home folder that `~` names is unknown: start with `~/`, or write the full path") from None
+
+
 def _sqlite_url(url: str, folder: Path) -> str:
     """Make a SQLite URL absolute.
 
     An ambiguous path is refused: workers that read one URL as two files would each run a keyed call.
     """
-    path = Path(url.removeprefix(_SQLITE)).expanduser()
+    path = _expand_home(url.removeprefix(_SQLITE))
+    if not path.name:
+        raise ValueError(_STORE_FORMS)
     top = path.parts[0] if len(path.parts) > 1 and not path.is_absolute() else None
     if top and Path("/", top).is_dir() and not (folder / top).is_dir():
         raise ValueError(
@@ -180,7 +190,7 @@ def _audit_target(target: str, folder: Path) -> str:
         return word
     if word in _NOT_AUDIT_PATHS:
         raise ValueError("write a path, `stderr` or `off`")
-    return str((folder / Path(target).expanduser()).absolute())
+    return str((folder / _expand_home(target)).absolute())
 
 
 def _read(file: DeploymentFile, keywords: Collection[str]) -> dict[str, Any]:
@@ -201,7 +211,7 @@ def _absolute(name: str, value: str, folder: Path) -> str:
         return _sqlite_url(value, folder) if value.startswith(_SQLITE) and ":memory:" not in value else value
     if name == "audit":
         return _audit_target(value, folder)
-    path = folder / Path(value).expanduser()
+    path = folder / _expand_home(value)
     return str(path) if name == "policy" or path.is_dir() else value
 
 

@@ -61,6 +61,10 @@ def test_nothing_is_read_from_the_working_folder(tmp_path, monkeypatch):
         ("store: mysql://ana:hunter2@db/x", [":1:8", "postgresql://"]),
         ("store: sqlite:///var/lib/store.db", [":1:8", "sqlite:////var/lib/store.db"]),
         ("store: ${UNSET_NAME}", [":1:8", "UNSET_NAME is not set"]),
+        ("store: sqlite:////", [":1:8", "write `sqlite:///path`"]),
+        ("store: sqlite:///~no-such-user/store.db", [":1:8", "home folder", "`~/`"]),
+        ("audit: ~no-such-user/audit.jsonl", [":1:8", "home folder"]),
+        ("policy: ~no-such-user/shop", [":1:9", "home folder"]),
         ("retention: 30", [":1:12", "such as 30s"]),
         ("search: fuzzy", [":1:9", "'lexical' or 'hybrid'"]),
         ("session: {scopes: {a: b}}", [":1:19", "`session.scopes`"]),
@@ -94,6 +98,7 @@ def test_a_misspelled_variable_is_an_error_but_kubernetes_names_are_not(monkeypa
     [
         ({"audit": "/dev/null/audit.jsonl"}, "`audit`: the audit log cannot be written"),
         ({"store": "sqlite:////dev/null/store.db"}, "`store`: the store is unavailable"),
+        ({"audit": "~no-such-user/audit.jsonl"}, "`audit`: the home folder"),
         ({"clock": datetime.now}, "aware datetime"),
         ({"retension": "1d"}, "did you mean `retention`?"),
     ],
