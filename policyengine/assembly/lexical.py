@@ -41,6 +41,9 @@ _STOP_WORDS = """
 """
 _MINOR = frozenset(_STOP_WORDS.split())
 
+# The garbage collector stops tracking a tuple of strings. It would scan lists again and again as an index is built.
+_Terms = tuple[str, ...]
+
 
 class Lexical:
     """A BM25F index of tools."""
@@ -51,7 +54,7 @@ class Lexical:
         self._prefixes: dict[str, dict[int, float]] = defaultdict(dict)
         self._family: dict[str, set[str]] = defaultdict(set)  # the stems that share a prefix
         self._minor: dict[str, list[int]] = defaultdict(list)  # the tools with this minor word in their name
-        fields = [[_terms(text) for text in _fields(tool)] for tool in tools]
+        fields = [tuple(map(_terms, _fields(tool))) for tool in tools]
         means = [sum(len(major) for major, _ in column) / len(tools) for column in zip(*fields, strict=True)]
         for at, row in enumerate(fields):
             for word in set(row[0][1]):
@@ -82,7 +85,7 @@ class Lexical:
                     scores[at] = scores.get(at, 0.0) + 0.25
         return scores
 
-    def _add(self, at: int, stems: list[str], weight: float) -> None:
+    def _add(self, at: int, stems: _Terms, weight: float) -> None:
         for stem, count in Counter(stems).items():
             self._family[stem[:_PREFIX]].add(stem)
             for postings in (self._stems[stem], self._prefixes[stem[:_PREFIX]]):
@@ -125,7 +128,7 @@ def _schema_text(schema: Any) -> Iterator[tuple[bool, str]]:
                 yield from _schema_text(value)
 
 
-def _terms(text: str) -> tuple[list[str], list[str]]:
+def _terms(text: str) -> tuple[_Terms, _Terms]:
     """Split text into major terms and minor ones, which are stop words and numbers."""
     major: list[str] = []
     minor: list[str] = []
@@ -136,14 +139,14 @@ def _terms(text: str) -> tuple[list[str], list[str]]:
             stems, others = _split(word)
             major += stems
             minor += others
-    return major, minor
+    return tuple(major), tuple(minor)
 
 
 @lru_cache(maxsize=2**16)  # sized for the vocabulary of thousands of tools; a miss costs microseconds
-def _split(word: str) -> tuple[list[str], list[str]]:
+def _split(word: str) -> tuple[_Terms, _Terms]:
     """Split and stem a word, so that `github` and `hub` find `GitHub`, and `cafe` finds `café`."""
     word = "".join(char for char in unicodedata.normalize("NFD", word) if not unicodedata.combining(char))
     parts = [part.casefold() for part in dict.fromkeys([word, *HUMP.split(word)])]
-    minor = [part for part in parts if part in _MINOR or part.isdigit()]
+    minor = tuple(part for part in parts if part in _MINOR or part.isdigit())
     stemmer = Stemmer.Stemmer("english", 0)  # one cannot be shared between threads
-    return stemmer.stemWords([part for part in parts if part not in minor]), minor
+    return tuple(stemmer.stemWords([part for part in parts if part not in minor])), minor
