@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from msgspec.structs import replace
 
 from policyengine.cel import diagnostics, narrowing
@@ -13,7 +11,7 @@ from policyengine.cel.pending import PendingDiagnostic
 from policyengine.cel.runtime import NUMERIC, TYPE_NAMES
 from policyengine.cel.spans import error_at
 from policyengine.cel.tree import NOTHING, Node, Typed
-from policyengine.cel.types import BOOL, DYN, INT, Type, join
+from policyengine.cel.types import BOOL, DYN, INT, Type, join, type_of
 from policyengine.cel.visitor import Visitor
 
 _MAP = frozenset({"map"})
@@ -22,12 +20,8 @@ CONTAINER = frozenset({"list", "map"})
 
 def visit_const(visitor: Visitor, node: Node) -> Typed:
     """Type a literal."""
-    return _literal(visitor, node, node.value)
-
-
-def _literal(visitor: Visitor, node: Node, value: Any) -> Typed:
-    visitor.pending += map(PendingDiagnostic, lost_backslash(node, value))
-    return constant(node, value)
+    visitor.pending += map(PendingDiagnostic, lost_backslash(node, node.value))
+    return constant(node, node.value)
 
 
 def visit_name(visitor: Visitor, node: Node) -> Typed:
@@ -40,8 +34,7 @@ def visit_name(visitor: Visitor, node: Node) -> Typed:
         visitor.reads.add(name)
         return _definition(visitor, name)
     if name in env.constants:
-        typed = _literal(visitor, node, env.constants[name])
-        typed.type = env.constant_types.get(name, typed.type)
+        typed = _named_constant(visitor, node, name)
     elif name in env.names:
         typed = Typed(node, "name", name, (), env.names[name], type_is_exact=name in env.validated)
         typed.cannot_fail = typed.type_is_exact
@@ -55,6 +48,13 @@ def visit_name(visitor: Visitor, node: Node) -> Typed:
     visitor.reads.add(name)
     typed.path = (name,)
     return typed
+
+
+def _named_constant(visitor: Visitor, node: Node, name: str) -> Typed:
+    env = visitor.env
+    value = env.constants[name]
+    visitor.pending += map(PendingDiagnostic, lost_backslash(node, value))
+    return Typed(node, "const", value, (), env.constant_types.get(name) or env.value_types.get(name) or type_of(value))
 
 
 def _unknown_name(visitor: Visitor, node: Node, name: str) -> Typed:

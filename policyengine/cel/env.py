@@ -32,6 +32,8 @@ class Env:
     verified: Collection[str] = ("result",)
     json_values: bool = True  # the names hold JSON, so a whole number with no type may stand for a double
     constant_types: Mapping[str, Type] = field(default_factory=dict)  # for constants whose type is declared
+    # The types of other constants' values, if the caller has them. A table's is too large to build at each use.
+    value_types: Mapping[str, Type] = field(default_factory=dict)
     # Each definition is checked once, when it is first used: its tree, its diagnostics and what it reads.
     checked: dict[str, tuple[Typed, Pending, set[str]]] = field(default_factory=dict, init=False, repr=False)
 

@@ -86,7 +86,7 @@ class Type(Struct, frozen=True, eq=False, dict=True):
     def key(self) -> Type:
         return self.shape.keys or DYN if self.shape else DYN
 
-    @property
+    @cached_property
     def value(self) -> Type:
         """The type under a key that is not known."""
         if not self.shape:

@@ -16,6 +16,7 @@ from policyengine.catalog import Tool
 from policyengine.catalog.defaults import is_filled_in
 from policyengine.catalog.definitions import HINTS
 from policyengine.catalog.schema import normalize
+from policyengine.cel.types import type_of
 from policyengine.errors import Finding
 from policyengine.policy.expression import Expression
 from policyengine.policy.parse import Definition, ParsedRule
@@ -122,6 +123,7 @@ class SymbolTable(Struct, frozen=True, eq=False):
 
     constants: dict[str, Any]  # with the values of parameters
     constant_types: dict[str, cel.Type]  # of the parameters
+    value_types: dict[str, cel.Type]  # of the other constants
     variables: dict[str, Expression]
     state: dict[str, bool]  # each name under `state`, and whether it has keys
     types: dict[str, cel.Type]  # of the built-in names, other than `args` and `result`
@@ -140,7 +142,12 @@ class SymbolTable(Struct, frozen=True, eq=False):
             if symbols.tool and "tool" in sees and self.mentions_tool:
                 constants = {**constants, "tool": symbols.constant}
             symbols.envs[sees] = cel.Env(
-                names, constants, shared.definitions, shared.hidden, constant_types=self.constant_types
+                names,
+                constants,
+                shared.definitions,
+                shared.hidden,
+                constant_types=self.constant_types,
+                value_types=self.value_types,
             )
         return symbols.envs[sees]
 
@@ -167,6 +174,7 @@ def declare(
     parameters = _valid(groups, "parameters", findings)
     constant_types = {name: declared.type for name, declared in parameters.items() if name in values}
     constants = {name: node.plain() for name, node in _valid(groups, "constants", findings).items()}
+    value_types = {name: type_of(value) for name, value in constants.items()}
     constants |= {name: values[name] for name in constant_types}
     variables = _valid(groups, "variables", findings)
     variables = _without_cycles(variables, constants, findings)
@@ -184,6 +192,7 @@ def declare(
     return SymbolTable(
         constants=constants,
         constant_types=constant_types,
+        value_types=value_types,
         variables=variables,
         state=state,
         types=types,

@@ -33,6 +33,25 @@ def test_memory_grows_with_rules_plus_tools_and_not_their_product(write):
     assert retained(60, 300) < 2 * (retained(60, 2) + retained(1, 300))
 
 
+def test_a_table_takes_its_memory_once_however_many_rules_read_it(write):
+    table = "constants:\n  prices:\n" + "".join(f"    sku{number}: {number}\n" for number in range(2000))
+    definitions = tools(1, sku={"type": "string"})
+
+    def retained(rule_count):
+        rules = "".join(f"  r{n}: {{tools: '*', when: 'prices[args.sku] == {n}'}}\n" for n in range(rule_count))
+        path = write(f"{table}deny:\n{rules}")
+        tracemalloc.start()
+        try:
+            policy = load(path, definitions)
+            assert policy.rules["tool_0"].of(Deny)[0].when({"args": {"sku": "sku0"}})
+            return tracemalloc.get_traced_memory()[0]
+        finally:
+            tracemalloc.stop()
+
+    retained(1)  # imports and caches
+    assert retained(30) < 2 * retained(1)
+
+
 def test_tools_share_rules_only_where_what_the_rules_read_is_equal(write):
     definitions = tools(2, a={"type": "integer"})
     definitions.append({**tools(1, a={"type": "integer"}, b={})[0], "name": "wider"})
