@@ -60,7 +60,7 @@ class Deny(Observable, frozen=True, kw_only=True):
 
 
 class Remember(Struct, frozen=True):
-    """Lets an approver extend a yes to the session's later calls that have an equal key."""
+    """Lets an approver extend an approval to the session's later calls that have an equal key."""
 
     key: Program
     duration: timedelta
@@ -195,7 +195,7 @@ SECTIONS = {
         restrains=True,
         fields=_fields(
             granted=Field(
-                CEL, "True, or CEL: who holds the scope without the host's say.", gives=cel.BOOL, sees=ASSEMBLY
+                CEL, "True, or CEL: who holds the scope without the host passing it.", gives=cel.BOOL, sees=ASSEMBLY
             ),
         ),
     ),
@@ -227,13 +227,13 @@ SECTIONS = {
             quorum=Field(kinds.POSITIVE, "How many different people must approve.", 1),
             remember=Field(
                 kinds.MAPPING,
-                "Lets an approver extend a yes to the session's later calls that have an equal key.",
+                "Lets an approver extend an approval to the session's later calls that have an equal key.",
                 fields={
-                    "key": Field(CEL, "CEL: a yes covers the calls with an equal key.", required=True, refuses=_blank),
-                    "for": Field(DURATION, "How long a yes is remembered.", required=True),
+                    "key": Field(CEL, "CEL: calls with an equal key are covered.", required=True, refuses=_blank),
+                    "for": Field(DURATION, "How long an approval is remembered.", required=True),
                 },
             ),
-            timeout=Field(DURATION, "How long the question stays open.", "15m"),
+            timeout=Field(DURATION, "How long the request lasts.", "15m"),
             observe=_OBSERVE,
         ),
     ),
@@ -253,7 +253,7 @@ SECTIONS = {
         ),
     ),
     "limits": Section(
-        doc="Caps on a count or a sum.",
+        doc="Rate limits and quotas on a count or a sum.",
         rule=Limit,
         phase="check",
         uses_store=True,
@@ -262,8 +262,8 @@ SECTIONS = {
             max=_number("the cap."),
             amount=_number("what one call adds.", 1),
             per=Field(CEL, "CEL: each value has its own sum.", "session.id", refuses=_blank),
-            window=Field(DURATION, "A sliding window. Without one, the sum is for good."),
-            count=Field(choice("attempts", "effects"), "With `effects`, a definite failure is given back.", "attempts"),
+            window=Field(DURATION, "A sliding window. Without one, the sum never resets."),
+            count=Field(choice("attempts", "effects"), "With `effects`, a definite failure is refunded.", "attempts"),
             message=_REFUSAL,
             observe=_OBSERVE,
         ),
