@@ -8,7 +8,7 @@ import sqlite3
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -47,20 +47,20 @@ def _file(model: str, names: Sequence[str]) -> Path:
     """Return the first of these files that the model has. A copy on disk is used without contacting the hub."""
     folder = Path(model).expanduser()
     if folder.is_absolute() or model.startswith(".") or folder.is_dir():
-        found = [folder / name for name in names if (folder / name).is_file()]
+        for name in names:
+            if (folder / name).is_file():
+                return folder / name
     else:
         from huggingface_hub import hf_hub_download, try_to_load_from_cache
         from huggingface_hub.errors import RemoteEntryNotFoundError
 
-        found = [Path(path) for name in names if isinstance(path := try_to_load_from_cache(model, name), str)]
-        for name in () if found else names:
-            try:
+        for name in names:
+            if isinstance(cached := try_to_load_from_cache(model, name), str):
+                return Path(cached)
+        for name in names:
+            with suppress(RemoteEntryNotFoundError):
                 return Path(hf_hub_download(model, name))
-            except RemoteEntryNotFoundError:
-                continue
-    if not found:
-        raise FileNotFoundError(f"it has no {' or '.join(names)}")
-    return found[0]
+    raise FileNotFoundError(f"it has no {' or '.join(names)}")
 
 
 class Embedder:

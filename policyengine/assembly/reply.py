@@ -49,7 +49,8 @@ def make_reply(
         lines.append(f"Changed since you last saw them: {_names(changed)}.")
     lines += _definitions(fresh, offer)
 
-    outage_matters = down[:1] == hits[:1] or any(server.casefold() in query.casefold() for server in named)
+    best_is_down = bool(hits) and hits[0].server in unavailable
+    outage_matters = best_is_down or any(server.casefold() in query.casefold() for server in named)
     as_offered = all(offer.deferred.get(tool.name) == tool.fingerprint for tool in fresh)
     references = None
     if offer.deferral == "native" and fresh and as_offered and not outage_matters:

@@ -42,25 +42,26 @@ class WarmSet:
         return offer and self._show(offer)
 
     def fix(self, form: str, offer: Offer) -> Offer:
-        """Make this the session's `tools[]` for good. If another worker was first, its offer holds."""
+        """Store the session's `tools[]`, which then never changes. If another worker was first, use its offer."""
         with self._store.transaction(self._session, offer.digest) as sql:
             digest = views.fix(sql, self._session, self.view, form, offer.digest, lambda: offer.stored)
         self._fixed[form] = digest
-        return self._show((digest != offer.digest and self._read(digest)) or _remember(offer))
+        earlier = self._read(digest) if digest != offer.digest else None
+        return self._show(earlier or _remember(offer))
 
     def follow(self, offer: Offer) -> Offer:
-        """Take up an offer that is not fixed. Its schemas are the newest that the model has seen."""
-        self.add(offer.loaded.items(), only_known=True)
+        """Switch to an offer that is not fixed. Its schemas are the newest that the model has seen."""
+        self.add((name, fingerprint) for name, fingerprint in offer.loaded.items() if name in self.found)
         return self._show(offer)
 
-    def add(self, fingerprints: Iterable[tuple[str, str]], only_known: bool = False) -> None:
-        """Record that the model has seen these schemas. It has them whatever the store does, so no failure raises."""
-        news = {name: new for name, new in fingerprints if self.found.get(name, new if only_known else None) != new}
-        if news:
-            self.found = self.found | news
+    def add(self, fingerprints: Iterable[tuple[str, str]]) -> None:
+        """Record that the model has seen these schemas. A store failure is ignored: it has seen them anyway."""
+        changed = {name: fingerprint for name, fingerprint in fingerprints if self.found.get(name) != fingerprint}
+        if changed:
+            self.found = self.found | changed
             self._merge()
             with suppress(StoreError), self._store.transaction(self._session) as sql:
-                views.add_warm(sql, self._session, self.view, news)
+                views.add_warm(sql, self._session, self.view, changed)
 
     def is_stale(self, tool: Tool) -> bool:
         """Return whether the tool's schema has changed since the model last saw it."""

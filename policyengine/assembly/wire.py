@@ -92,7 +92,9 @@ def make_offer(plan: Plan, tools: Mapping[str, Tool], format: str, deferral: str
             loaded.append(tool)
         else:
             deferred.append(tool)
-    own = [] if plan.search is None else [plan.search, BUILT_IN[CALL]] if deferral == "bridge" else [plan.search]
+    own: list[Tool] = []
+    if plan.search is not None:
+        own = [plan.search, BUILT_IN[CALL]] if deferral == "bridge" else [plan.search]
     cold = deferred if deferral == "native" else []
     _check_limits([*loaded, *own], cold, format)
     sent = [wire_tool(tool, format) for tool in (*loaded, *own)]

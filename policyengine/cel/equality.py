@@ -61,7 +61,8 @@ def _check_text(subject: Typed, place: Node, text: Any) -> Pending:
 
 
 def _compared(subject: Node | None, type: Type, place: Node, other: Typed) -> Pending:
-    return _tentative(place, _mismatch(subject, type, place, other.type, [other.value] * (other.kind == "const")))
+    known = [other.value] if other.kind == "const" else []
+    return _tentative(place, _mismatch(subject, type, place, other.type, known))
 
 
 def _tentative(place: Node, diagnostic: Diagnostic | None) -> Pending:

@@ -164,8 +164,10 @@ def _intersect(left: Type, right: Type) -> Type:
     """Return the intersection of two types."""
     if left is DYN or right is DYN or left is right:
         return right if left is DYN else left
+    if left.loose and right.loose:
+        return join([left, right])
     if left.loose or right.loose:  # it holds only sometimes, so it narrows nothing
-        return join([left, right]) if left.loose == right.loose else right if left.loose else left
+        return right if left.loose else left
     if "dyn" in left.kinds or "dyn" in right.kinds:
         kinds = right.kinds if "dyn" in left.kinds else left.kinds
     else:

@@ -84,7 +84,7 @@ class Type(Struct, frozen=True, eq=False, dict=True):
 
     @property
     def key(self) -> Type:
-        return self.shape.keys or DYN if self.shape else DYN
+        return self.shape.keys if self.shape and self.shape.keys else DYN
 
     @cached_property
     def value(self) -> Type:

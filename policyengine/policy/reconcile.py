@@ -173,10 +173,10 @@ def _changed_type(before: CheckedDocument, after: CheckedDocument, rule: ParsedR
 
 def _lost_field(before: CheckedDocument, after: CheckedDocument, rule: ParsedRule, name: str) -> str:
     """Detect that a dropped field has left the output schema, since its value may now be under another name."""
-    for item in rule["drop"] or ():
-        had_field = before.tools.definitions[name].output_schema and not missing_field(
-            before.symbols[name].result, item.value
-        )
+    if not rule["drop"] or not before.tools.definitions[name].output_schema:
+        return ""
+    for item in rule["drop"]:
+        had_field = not missing_field(before.symbols[name].result, item.value)
         if had_field and missing_field(after.symbols[name].result, item.value):
             return f"`{after.document.prefix}{rule.name}` drops `{item.value}`, which may now have another name"
     return ""

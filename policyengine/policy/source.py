@@ -85,8 +85,10 @@ class Node:
 
     def contains(self, value: object) -> bool:
         """Return whether this object is the node's value, or is nested anywhere in it."""
+        if not isinstance(self.value, dict | list):
+            return self.value is value
         items = self.value.values() if isinstance(self.value, dict) else self.value
-        return any(item.contains(value) for item in items) if isinstance(self.value, dict | list) else items is value
+        return any(item.contains(value) for item in items)
 
     @property
     def place(self) -> str:
@@ -116,7 +118,7 @@ class Node:
         opening = _OPENING.match(self.source.text, self.start, self.end)
         body = opening.end() if opening else self.start
         pattern = _CHARACTER.get(self.style, _PLAIN_CHARACTER)
-        stop = self.end - (self.style in _CHARACTER)
+        stop = self.end - 1 if self.style in _CHARACTER else self.end  # before a closing quote
         spans = [match.span() for match in pattern.finditer(self.source.text, body, stop) if not match.lastindex]
         first, last = (len("".join(self.value[:offset].split())) for offset in (start, end))
         if first >= len(spans):
