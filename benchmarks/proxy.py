@@ -40,6 +40,7 @@ DIRECT = "direct"
 OURS = "policyengine"
 FASTMCP = ["FastMCP on a transport", "FastMCP on a client"]
 NPM = "mcp-proxy"
+SDK = "The SDK alone"
 NPM_PROGRAM = shutil.which(os.environ.get("MCP_PROXY", "mcp-proxy"))
 
 AUTH = {"issuer": "https://issuer.example", "audience": "https://proxy.example", "secret": secrets.token_hex(32)}
@@ -84,6 +85,8 @@ def command(route, folder, tools, port):
     server = [sys.executable, mcp_server.__file__, str(tools)]
     if route == DIRECT:
         return server
+    if route == SDK:
+        return [sys.executable, "-m", "benchmarks.sdk_server", str(port), str(tools)]
     if route == NPM:
         return [NPM_PROGRAM, "--host", "127.0.0.1", "--port", str(port), "--server", "stream", "--", *server]
     if route in FASTMCP:
@@ -116,7 +119,7 @@ def over_stdio(stack, revision, tools):
 
 
 def over_http(stack, revision, tools):
-    ports = free_ports([OURS, *FASTMCP, *([NPM] if NPM_PROGRAM else [])])
+    ports = free_ports([OURS, SDK, *FASTMCP, *([NPM] if NPM_PROGRAM else [])])
     processes = {route: start(stack, route, tools, port) for route, port in ports.items()}
     claims = {"iss": AUTH["issuer"], "aud": AUTH["audience"], "sub": "ana", "scope": "use", "exp": time.time() + 3600}
     token = jwt.encode(claims, jwt.Key.load(AUTH["secret"], "HS256"), "HS256")
@@ -185,7 +188,8 @@ def row(label, medians):
     added = {route: seconds - medians[DIRECT] for route, seconds in medians.items()}
     fastmcp = min(added[route] for route in FASTMCP if route in added)
     npm = show(added[NPM]) if NPM in added else ""
-    return [label, show(medians[DIRECT]), show(added[OURS]), show(fastmcp), f"{added[OURS] / fastmcp:.2f}", npm]
+    floor = f"{show(medians[SDK])} ({medians[SDK] / fastmcp:.2f})" if SDK in medians else ""  # it has no upstream
+    return [label, show(medians[DIRECT]), show(added[OURS]), show(fastmcp), f"{added[OURS] / fastmcp:.2f}", npm, floor]
 
 
 def main():
@@ -212,7 +216,7 @@ def main():
         medians = {route: median(times[route] for times in rounds) for route in routes}
         rows["Start-up, to the first list"].append(row(f"stdio, tools: {tools:,}", medians))
     for title, lines in rows.items():
-        table(title, ["Client", "Direct", "policyengine adds", "FastMCP adds", "Ratio", "mcp-proxy adds"], lines)
+        table(title, ["Client", "Direct", "policyengine adds", "FastMCP adds", "Ratio", "mcp-proxy adds", SDK], lines)
     if not NPM_PROGRAM:
         print("\n`mcp-proxy` was not found. Install it from npm, or set MCP_PROXY to its path.")
 
