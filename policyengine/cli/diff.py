@@ -22,7 +22,7 @@ from policyengine.cli import Misuse
 from policyengine.cli.options import add_format, add_parameters, add_tools, read_parameters
 from policyengine.cli.revision import Checkout
 from policyengine.cli.session import add_now
-from policyengine.cli.sides import GIVEN, Side, changed_settings, read_old_side, read_side
+from policyengine.cli.sides import GIVEN, Side, changed_settings, check_own_parameters, read_old_side, read_side
 from policyengine.errors import PolicyEngineError, PolicyError
 from policyengine.policy import Policy, declared_parameters, load, parameters_by_policy
 
@@ -85,6 +85,7 @@ def _compare(old: Side, new: Side, options: argparse.Namespace) -> list[ToolDiff
     for file in sorted((old.deployments.keys() | new.deployments.keys()) - {GIVEN}):
         if all(verdict.passes for verdict in verdicts) and any(side.parameters(file) for side in sides):
             declared = declared_parameters(old.policy) | declared_parameters(new.policy)  # it may serve others too
+            check_own_parameters(new, declared)
             values = [side.values(file, overrides) for side in sides]
             values = [{name: each[name] for name in each.keys() & declared} for each in values]
             note = f"with the `parameters` of {file}"

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from policyengine._json import leaves
+from policyengine._text import printable, suggest
 from policyengine.cli import Misuse
 from policyengine.cli.options import read_tools
 from policyengine.cli.revision import Checkout
@@ -84,6 +85,19 @@ def read_old_side(checkout: Checkout, options: argparse.Namespace) -> Side:
     return side
 
 
+def check_own_parameters(side: Side, declared: Collection[str]) -> None:
+    """Refuse an undeclared parameter in the folder's own deployment file, unless that may serve another policy."""
+    for file in sorted(side.deployments.keys() - {GIVEN}):
+        named = side.deployments[file].get("policy")
+        served = os.path.realpath(_folder(side.policy) / named) if isinstance(named, str) else None
+        if served != os.path.realpath(side.policy):
+            continue
+        for name in side.parameters(file):
+            if name not in declared:
+                hint = suggest(name, declared, "remove it")
+                raise Misuse(printable(f"`parameters.{name}` in {file} is not declared by the policy; {hint}"))
+
+
 def changed_settings(old: Side, new: Side, overridden: Collection[str]) -> Iterator[str]:
     """Describe each difference between the deployment files that comparing the policies does not cover."""
     for file in sorted(old.deployments.keys() | new.deployments.keys()):
@@ -100,8 +114,12 @@ def _shown(file: str) -> str:
     return file or "the deployment file"
 
 
+def _folder(policy: str) -> Path:
+    return Path(policy) if os.path.isdir(policy) else Path(policy).parent
+
+
 def _own_files(policy: str) -> list[Path]:
-    folder = Path(policy) if os.path.isdir(policy) else Path(policy).parent
+    folder = _folder(policy)
     return [folder / name for name in _OWN_FILES if os.path.lexists(folder / name)]
 
 

@@ -183,6 +183,38 @@ def test_a_parameter_in_the_folders_deployment_file_is_not_overlooked(cli, write
     assert "looser: pay" in cli("diff", "--since", "HEAD", policy / "policyengine.yaml")[1]
 
 
+def test_a_misspelled_parameter_in_the_folders_deployment_file_is_an_error(cli, write):
+    rules = "parameters: {ceiling: {type: number, default: 1}}\n" + denying("args.x > ceiling")
+    old, new = write(rules), write(rules)
+    (old / "policyengine.yaml").write_text("policy: .\nparameters: {ceiling: 5}\n")
+    (new / "policyengine.yaml").write_text("policy: .\nparameters: {cieling: 5}\n")
+    code, _, err = cli("diff", old, new)
+    assert (code, "`parameters.cieling` in policyengine.yaml" in err, "`ceiling`?" in err) == (2, True, True)
+    assert "looser: pay" in cli("diff", new, old)[1]  # the change that corrects it can be compared
+
+
+@pytest.mark.parametrize("named", ["", "policy: ../other"])
+def test_the_folders_deployment_file_may_hold_the_parameters_of_other_policies(cli, write, named):
+    policy = write("")
+    (policy / "policyengine.yaml").write_text(f"{named}\nparameters: {{other: 5}}\n")
+    assert cli("diff", policy, policy)[0] == 0
+
+
+@pytest.mark.parametrize("now", ["9000-01-01T00:00:00Z", "9999-12-31T00:00:00Z"])
+def test_a_loosening_is_found_from_a_day_in_the_far_future(cli, write, now):
+    exception = "\nexceptions: {old: {rule: deny.rule, until: 2099-01-01, reason: why}}"
+    old, new = (write(denying(f"args.x > {most}") + exception) for most in (500, 900))
+    assert "looser: pay" in cli("diff", old, new, "--now", now)[1]
+
+
+def test_a_false_invariant_is_refuted_from_a_day_in_the_far_future(cli, write):
+    policy = write(denying("args.x > 500") + "\nexceptions: {old: {rule: deny.rule, until: 2099-01-01, reason: why}}")
+    claim = "invariants: {small: {tools: pay, when: args.x > 5, expect: denied}}"
+    (policy / "policy_test.yaml").write_text(f"now: 9999-01-01T00:00:00Z\n{claim}\n")
+    code, out, _ = cli("test", policy)
+    assert (code, "refuted" in out) == (1, True)
+
+
 def test_deployment_files_bring_their_parameters_and_other_settings(cli, write, tmp_path):
     policy = write("parameters: {cap: {type: number}}\ndeny: {rule: {tools: pay, when: args.x > cap}}")
     settings = {"low": "{cap: 1}", "high": "{cap: 2}", "other": "{cap: 1}\nsession: {scopes: ['${UNSET}']}"}

@@ -24,6 +24,7 @@ from policyengine.policy.checked import CheckedDocument
 
 # A proof covers every time until this one, which leaves room to add a duration without overflow.
 _END_OF_TIME = datetime(9000, 1, 1, tzinfo=UTC)
+_LAST_TIME = datetime.max.replace(tzinfo=UTC)  # the end for a later start, since an empty range would prove anything
 
 _NAME = {"type": "string", "minLength": 1}
 _SHARED_FIELDS = {
@@ -67,7 +68,8 @@ class Call:
         """The time, in nanoseconds."""
         problem = self.problem
         now = problem.symbol("now", INT) * (1 if problem.is_proof else SECOND)
-        problem.assume(all_of(now >= nanos(self._start), now < nanos(_END_OF_TIME)))
+        end = _END_OF_TIME if self._start < _END_OF_TIME else _LAST_TIME
+        problem.assume(all_of(now >= nanos(self._start), now < nanos(end)))
         problem.prefer(now == nanos(self._start))
         problem.reads.append(Read(("now",), True, scalar("timestamp", now)))
         return now
