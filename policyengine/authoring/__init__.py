@@ -1,1 +1,1 @@
-"""Tools for policy authors: lint, replay, advise and scaffolding. The runtime never imports this package."""
+"""Tools for policy authors: lint, diff, replay, advise and scaffolding. The runtime never imports this package."""

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import re
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -13,20 +11,18 @@ from datetime import datetime
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from textwrap import wrap
 from typing import Any
 
-from policyengine._text import listing, printable
-from policyengine.authoring.diff import ASSUMPTIONS, ToolDiff, diff
+from policyengine.authoring.diff import ToolDiff, diff
 from policyengine.cli import Misuse
-from policyengine.cli.options import add_format, add_parameters, add_tools, read_parameters
+from policyengine.cli.diff_report import FORMATS, error_as_markdown
+from policyengine.cli.options import add_format, add_parameters, add_tools, read_overrides
 from policyengine.cli.revision import Checkout
 from policyengine.cli.session import add_now
 from policyengine.cli.sides import GIVEN, Side, changed_settings, check_own_parameters, read_old_side, read_side
 from policyengine.errors import PolicyEngineError, PolicyError
 from policyengine.policy import Policy, declared_parameters, load, parameters_by_policy
 
-_WORST_FIRST = ("looser", "unknown", "not_compared", "proved", "unchanged")
 _MAX_EXTENDERS = 16  # tried in the search for a base's example; each costs one comparison
 
 
@@ -52,13 +48,9 @@ def run(options: argparse.Namespace) -> int:
         if options.format == "json":
             print(json.dumps({"error": str(error)}, indent=2))
         elif options.format == "markdown":
-            lines = ["### This change could not be compared", "", *_code_block(str(error).splitlines())]
-            print(*map(printable, lines), sep="\n")
+            print(error_as_markdown(str(error)))
         raise Misuse(str(error)) from None
-    if options.format == "json":
-        print(json.dumps({"tools": [verdict.to_json() for verdict in verdicts], "assumes": ASSUMPTIONS}, indent=2))
-    else:
-        print(*map(printable, (_markdown if options.format == "markdown" else _text)(verdicts)), sep="\n")
+    print(FORMATS[options.format](verdicts))
     return 0 if all(verdict.passes for verdict in verdicts) else 1
 
 
@@ -79,15 +71,15 @@ def _verdicts(options: argparse.Namespace) -> list[ToolDiff]:
 def _compare(old: Side, new: Side, options: argparse.Namespace) -> list[ToolDiff]:
     """Compare the sides as given. If that passes, try the parameters of their folders' own deployment files."""
     sides = [old, new]
-    overrides = read_parameters(argparse.Namespace(config=None, set=options.set))
+    overrides = read_overrides(options)
     other_changes = list(changed_settings(old, new, overrides))
     verdicts = _compare_policies(sides, [side.values(GIVEN, overrides) for side in sides], other_changes, options.now)
     for file in sorted((old.deployments.keys() | new.deployments.keys()) - {GIVEN}):
         if all(verdict.passes for verdict in verdicts) and any(side.parameters(file) for side in sides):
-            declared = declared_parameters(old.policy) | declared_parameters(new.policy)  # it may serve others too
+            declared = declared_parameters(old.policy) | declared_parameters(new.policy)
             check_own_parameters(new, declared)
-            values = [side.values(file, overrides) for side in sides]
-            values = [{name: each[name] for name in each.keys() & declared} for each in values]
+            written = [side.values(file, overrides) for side in sides]  # some may be for other policies
+            values = [{name: each[name] for name in each.keys() & declared} for each in written]
             note = f"with the `parameters` of {file}"
             verdicts = [
                 verdict if verdict.passes else replace(verdict, reason=f"{verdict.reason}, {note}".removeprefix(", "))
@@ -139,54 +131,3 @@ def _extenders(bases: list[Policy], given: dict[str, Any]) -> Iterator[tuple[str
         values += [schema[bound] for bound in ("maximum", "minimum") if bound in schema]
         if name not in given:
             yield from ((None, {name: value}) for value in values if value != schema.get("default"))
-
-
-def _summary(verdicts: list[ToolDiff]) -> str:
-    counts: Counter[str] = Counter(verdict.verdict for verdict in verdicts)
-    return ", ".join(f"{counts[verdict]} {verdict}" for verdict in _WORST_FIRST if verdict in counts)
-
-
-def _failing(verdicts: list[ToolDiff]) -> list[tuple[ToolDiff, list[str]]]:
-    """Return the verdicts that fail the check, worst first, each with all the tools that have that same one."""
-    groups: dict[Any, list[ToolDiff]] = {}
-    for verdict in sorted(verdicts, key=lambda verdict: _WORST_FIRST.index(verdict.verdict)):
-        if not verdict.passes:
-            groups.setdefault(verdict.name if verdict.example else (verdict.verdict, verdict.reason), []).append(
-                verdict
-            )
-    return [(group[0], [verdict.name for verdict in group]) for group in groups.values()]
-
-
-def _details(verdict: ToolDiff) -> Iterator[str]:
-    if verdict.example:
-        yield f"old: {verdict.old}"
-        yield f"new: {verdict.new}"
-        yield f"call: {verdict.example.command_line(verdict.name)}"
-        yield from verdict.example.other_assumptions()
-    if verdict.reason:
-        yield f"note: {verdict.reason}" if verdict.example else verdict.reason
-
-
-def _text(verdicts: list[ToolDiff]) -> Iterator[str]:
-    for verdict, names in _failing(verdicts):
-        yield f"{verdict.verdict}: {', '.join(names)}"
-        yield from (f"  {line}" for line in _details(verdict))
-    if proved := [verdict.name for verdict in verdicts if verdict.verdict == "proved"]:
-        yield f"proved: {listing(proved)}"
-    yield _summary(verdicts)
-    yield from wrap(ASSUMPTIONS, 120)
-
-
-def _markdown(verdicts: list[ToolDiff]) -> Iterator[str]:
-    """Text from policies and catalogs stays inside code blocks, so it cannot mention anyone or embed anything."""
-    failing = _failing(verdicts)
-    yield "### This change may permit more than before" if failing else "### This change permits nothing new"
-    yield from ("", f"Tools: {_summary(verdicts)}.", "")
-    for verdict, names in failing:
-        yield from _code_block([f"{verdict.verdict}: {', '.join(names)}", *(f"  {line}" for line in _details(verdict))])
-    yield f"<sub>{ASSUMPTIONS}</sub>"
-
-
-def _code_block(lines: list[str]) -> list[str]:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", "".join(lines)))])
-    return [f"{fence}text", *lines, fence, ""]

@@ -51,8 +51,13 @@ def read_tools(options: argparse.Namespace) -> dict[str, list[Any]] | None:
 
 
 def read_parameters(options: argparse.Namespace) -> dict[str, Any]:
-    """Return the parameter values of `--config` and `--set`. A value from `--set` is still text."""
-    parameters = dict(_read_setting(options.config, "parameters", dict) or {})
+    """Return the parameter values of `--config` and `--set`."""
+    return dict(_read_setting(options.config, "parameters", dict) or {}) | read_overrides(options)
+
+
+def read_overrides(options: argparse.Namespace) -> dict[str, str]:
+    """Return the parameter values of `--set`, still as text."""
+    parameters = {}
     for item in options.set:
         name, equals, value = item.partition("=")
         if not name or not equals:

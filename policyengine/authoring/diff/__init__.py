@@ -3,10 +3,12 @@
 | Modules                                 | Job                                                                  |
 |-----------------------------------------|----------------------------------------------------------------------|
 | `rules`, `signatures`, `changes`        | Find each tool's rules, and the changes that the proof cannot model  |
+| `tightening`                            | Compare two schemas                                                  |
 | `gaps`                                  | Find what comparing the callable tools would leave out               |
 | `bases`, `expansion`, `extender`        | Compare a base for every policy that may extend it                   |
 | `terms`, `problem`                      | Build and solve a question for z3                                    |
-| `values`, `containers`, `translate`     | Turn checked CEL into symbolic values, errors included               |
+| `values`, `translate`                   | Turn checked CEL into symbolic values, errors included               |
+| `segments`, `containers`, `records`     | Model lists and maps                                                 |
 | `summaries`                             | Keep chains of comprehensions small                                  |
 | `functions`, `patterns`, `regex`        | Model CEL's functions                                                |
 | `names`, `inputs`, `schemas`            | Model a call's inputs                                                |
@@ -16,6 +18,7 @@
 | `fragments`, `mutation`, `lines`        | Write the text of such calls                                         |
 | `loosening`, `search`, `compare`        | Put those together: a proof, an example, and the verdict             |
 | `invariants`, `guarantees`              | Do the same for an invariant                                         |
+| `results`, `extra`                      | Hold what callers import, whether or not z3 is installed             |
 
 A proof may rely only on what is true of every real call. Anything else is an unknown function that both policies share.
 """

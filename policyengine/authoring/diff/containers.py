@@ -4,17 +4,25 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import z3
 
 from policyengine.authoring.diff import patterns
 from policyengine.authoring.diff.problem import MEMBER, SIZE, Problem
+from policyengine.authoring.diff.segments import (
+    Entry,
+    Segment,
+    Span,
+    count_entries,
+    some_entry,
+    some_of_each,
+    with_position,
+)
 from policyengine.authoring.diff.terms import (
     BOOL,
-    INT,
     MAX_CONSTANT_CHARACTER,
     REF,
     Formula,
@@ -23,50 +31,19 @@ from policyengine.authoring.diff.terms import (
     all_of,
     any_of,
     as_real,
-    either,
     implies,
     negate,
     real,
     same,
     text,
 )
-from policyengine.authoring.diff.values import (
-    CONTAINERS,
-    ERROR,
-    NULL,
-    Case,
-    Value,
-    boolean,
-    choose,
-    integer,
-    merge,
-    scalar,
-)
+from policyengine.authoring.diff.values import CONTAINERS, ERROR, NULL, Case, Value, boolean, integer, merge, scalar
 from policyengine.cel import NOT_CONSTANT, times
 from policyengine.cel.runtime import kind_of
 
 _FINITE = ("int", "uint", "double")
 # How deep two inputs are compared item by item. A value with no schema could nest for ever.
 _MAX_COMPARED_DEPTH = 2
-
-
-class Entry(NamedTuple):
-    """One item of a list, or one key and value of a map. It is there only where `guard` holds."""
-
-    guard: Formula
-    key: Value  # an error in a list
-    value: Value
-
-
-class Span(NamedTuple):
-    """Any number of entries: one for each position of an input."""
-
-    source: Term
-    entry_at: Callable[[Term], Entry]
-    is_dense: bool = True  # no entry has been filtered out
-
-
-Segment = Entry | Span
 
 
 class Container(ABC):
@@ -99,16 +76,16 @@ class Container(ABC):
 
     def some(self, condition: Callable[[Entry], Formula]) -> Formula:
         """Return when a condition holds of some entry."""
-        return any_of(*[_some(self.problem, segment, condition) for segment in self.segments()])
+        return any_of(*[some_entry(self.problem, segment, condition) for segment in self.segments()])
 
     def some_of_two(self, conditions: Callable[[Entry], tuple[Formula, Formula]]) -> tuple[Formula, Formula]:
         """Return `some` of two conditions, and translate each entry only once."""
-        found = [_some_of_each(self.problem, segment, conditions) for segment in self.segments()]
+        found = [some_of_each(self.problem, segment, conditions) for segment in self.segments()]
         return any_of(*[first for first, _ in found]), any_of(*[second for _, second in found])
 
     def size(self) -> Value:
         """Evaluate `size(self)`."""
-        counts = [_count(self.problem, segment) for segment in self.segments()]
+        counts = [count_entries(self.problem, segment) for segment in self.segments()]
         return scalar("int", z3.Sum(counts), self.readable) if counts else integer(0).where(self.readable)
 
     def contains(self, sought: Case) -> Value:
@@ -147,7 +124,7 @@ class Container(ABC):
             if segment.guard is True and count.constant is not NOT_CONSTANT:
                 position = integer(count.constant + 1)
             else:
-                position = scalar("int", count.content + _count(self.problem, segment))
+                position = scalar("int", count.content + count_entries(self.problem, segment))
         return entries
 
     def numbered(self) -> Sequence[Segment]:
@@ -159,18 +136,9 @@ class Container(ABC):
         problem = self.problem
         identity = self.identity()
         return [
-            _with_position(problem, segment, problem.local_symbol(("segment", identity, number), REF))
+            with_position(problem, segment, problem.local_symbol(("segment", identity, number), REF))
             for number, segment in enumerate(self.segments())
         ]
-
-
-def _with_position(problem: Problem, segment: Segment, name: Term) -> Segment:
-    def numbered(entry: Entry, at: Term) -> Entry:
-        return entry._replace(key=scalar("int", problem.symbol("position in segment", INT, name, at)))
-
-    if isinstance(segment, Entry):
-        return numbered(segment, z3.IntVal(0))
-    return segment._replace(entry_at=lambda at: numbered(segment.entry_at(at), at))
 
 
 class Built(Container):
@@ -192,100 +160,6 @@ class Built(Container):
             return problem.identify(segment.guard), identity(problem, segment.key), identity(problem, segment.value)
         with problem.position_in(segment.source) as (position, _):
             return problem.identify(segment.source), self._segment_identity(segment.entry_at(position))
-
-
-class Field(NamedTuple):
-    """The results of `has(record.name)` and of `record.name`."""
-
-    presence: Value
-    value: Value
-
-
-class Record(Container):
-    """A map whose fields have fixed names, such as `facts`. Other keys are looked up in `rest`, if there is one."""
-
-    can_fail = True
-
-    def __init__(
-        self, problem: Problem, name: Hashable, fields: Mapping[str, Callable[[], Field]], rest: Container | None = None
-    ) -> None:
-        """`name` must differ between two records whose values may differ."""
-        super().__init__(problem, "map")
-        self._name = name
-        self._fields = fields
-        self._rest = rest or Built(problem, "map", [])
-        self._known: dict[str, Field] = {}
-
-    def identity(self) -> Hashable:
-        return "record", self._name
-
-    def segments(self) -> Sequence[Segment]:
-        raise Unsupported
-
-    def contains(self, sought: Case) -> Value:
-        return self._look_up(sought, self._rest.contains, lambda field: field.presence)
-
-    def get(self, key: Case) -> Value:
-        return self._look_up(key, self._rest.get, lambda field: field.value)
-
-    def _look_up(self, key: Case, in_rest: Callable[[Case], Value], part: Callable[[Field], Value]) -> Value:
-        if key.kind != "string":
-            return in_rest(key)
-        if key.constant is not NOT_CONSTANT:
-            return part(self._field(key.constant)) if key.constant in self._fields else in_rest(key)
-        found = in_rest(key)
-        for name in self._fields:
-            is_sought = equal(self.problem, key.alone, constant(self.problem, name)).is_true
-            found = choose(is_sought, part(self._field(name)), found)
-        return found
-
-    def _field(self, name: str) -> Field:
-        if name not in self._known:
-            with self.problem.unquantified():
-                self._known[name] = self._fields[name]()
-        return self._known[name]
-
-
-def _some(problem: Problem, segment: Segment, condition: Callable[[Entry], Formula]) -> Formula:
-    return _some_of_each(problem, segment, lambda entry: [condition(entry)])[0]
-
-
-def _some_of_each(
-    problem: Problem, segment: Segment, conditions: Callable[[Entry], Sequence[Formula]]
-) -> list[Formula]:
-    if isinstance(segment, Entry):
-        return [all_of(segment.guard, condition) for condition in conditions(segment)]
-    return problem.exists(segment.source, lambda at: _some_of_each(problem, segment.entry_at(at), conditions))
-
-
-def _count(problem: Problem, segment: Segment) -> Term:
-    """Count a segment's entries. Of a filtered span, only bounds and comparisons with its like are known."""
-    if isinstance(segment, Entry):
-        return either(segment.guard, z3.IntVal(1), z3.IntVal(0))
-    if segment.is_dense:
-        return SIZE(segment.source)
-    source = problem.identify(segment.source)
-    with problem.position_in(segment.source) as (position, _):
-        guard = problem.identify(segment.entry_at(position).guard)
-    count = problem.local_symbol(("count", source, guard), INT)
-    has_any = _some(problem, segment, lambda entry: True)
-    problem.assume(all_of(count >= 0, count <= SIZE(segment.source), same(count > 0, has_any)))
-    earlier = problem.notes(("counts", source))
-    if not problem.is_quantified and not any(count.eq(other_count) for _, other_count in earlier):
-        for other, other_count in earlier:
-            problem.assume(any_of(_has_more(problem, segment, other), count <= other_count))
-            problem.assume(any_of(_has_more(problem, other, segment), other_count <= count))
-        earlier.append((segment, count))
-    return count
-
-
-def _has_more(problem: Problem, span: Span, other: Span) -> Formula:
-    """Return when one filter of a list keeps an item that another drops."""
-    [found] = problem.exists(
-        span.source,
-        lambda at: [all_of(span.entry_at(at).guard, negate(other.entry_at(at).guard))],
-    )
-    return found
 
 
 def identity(problem: Problem, value: Value) -> Hashable:

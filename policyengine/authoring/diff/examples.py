@@ -174,9 +174,8 @@ def _inputs(problem: Problem, model: Any) -> Inputs:
         if not evaluate(model, reached):
             continue
         *parents, last = [step if isinstance(step, str) else content(step) for step in path]
-        with suppress(
-            LookupError, TypeError, ValueError, cel.CelError
-        ):  # two reads may disagree; the engine is the judge
+        # Two reads may disagree. The engine is the judge.
+        with suppress(LookupError, TypeError, ValueError, cel.CelError):
             owner = inputs.setdefault(parents[0], {}) if parents else inputs
             for step in parents[1:]:
                 owner = owner[step]

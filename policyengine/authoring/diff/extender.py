@@ -16,7 +16,7 @@ from typing import NamedTuple
 from policyengine.authoring.diff import patterns
 from policyengine.authoring.diff.expansion import FALSE, ORDERINGS, TRUE, Expanded, cannot_fail, expand, is_data
 from policyengine.authoring.diff.problem import Problem
-from policyengine.authoring.diff.schemas import is_pattern
+from policyengine.authoring.diff.schemas import NUMBER_BOUNDS, is_pattern
 from policyengine.authoring.diff.terms import (
     BOOL,
     REAL,
@@ -36,7 +36,6 @@ from policyengine.policy.parse import ParsedRule
 
 _COMPARE = dict(zip(ORDERINGS, (lt, le, gt, ge), strict=True))
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
-_BOUNDS = {"minimum": ge, "exclusiveMinimum": gt, "maximum": le, "exclusiveMaximum": lt}
 
 
 class Truth(NamedTuple):
@@ -192,7 +191,7 @@ class AnyExtender:
         given = self._problem.symbol(("parameter", name), REAL)
         is_given = self._flag("given", name)
         schema = self._parameters[name].value.schema if name in self._parameters else {}
-        for keyword, compare in _BOUNDS.items():
+        for keyword, compare in NUMBER_BOUNDS.items():
             if keyword in schema:
                 self._problem.assume(compare(given, real(schema[keyword])))
         if not node.args:

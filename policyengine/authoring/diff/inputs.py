@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import z3
 
 from policyengine._process import cached_property
-from policyengine.authoring.diff.containers import Container, Entry, Segment, Span, constant, content_identity
+from policyengine.authoring.diff.containers import Container, constant, content_identity
 from policyengine.authoring.diff.problem import MEMBER, SIZE, Problem
 from policyengine.authoring.diff.schemas import JSON_KINDS, Schema
+from policyengine.authoring.diff.segments import Entry, Segment, Span
 from policyengine.authoring.diff.terms import (
     BOOL,
     INT,

@@ -8,10 +8,11 @@ from functools import partial
 from typing import Any
 
 from policyengine._process import cached_property
-from policyengine.authoring.diff.containers import Field, Record, constant, contains, index
+from policyengine.authoring.diff.containers import constant, contains, index
 from policyengine.authoring.diff.inputs import STORED_KINDS, NameSet, Place, Read, StateMap, is_certain, read
 from policyengine.authoring.diff.patterns import length
 from policyengine.authoring.diff.problem import SIZE, Problem
+from policyengine.authoring.diff.records import Field, Record
 from policyengine.authoring.diff.rules import digest_signature, fact_schema, facts_signature
 from policyengine.authoring.diff.schemas import Schema, defaults_in
 from policyengine.authoring.diff.signatures import value_signature

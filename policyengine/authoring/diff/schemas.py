@@ -36,7 +36,7 @@ _TYPES = {
 }
 JSON_KINDS = tuple(_TYPES)
 
-_NUMBER_BOUNDS = {
+NUMBER_BOUNDS = {
     "minimum": operator.ge,
     "exclusiveMinimum": operator.gt,
     "maximum": operator.le,
@@ -187,7 +187,7 @@ def _admits(part: dict[str, Any], kind: str) -> bool:
 def _constraints(problem: Problem, part: dict[str, Any], kind: str, content: Term) -> Iterator[Formula]:
     listed = _listed(part, kind)
     if kind in ("int", "double"):
-        yield from _bounds(part, _NUMBER_BOUNDS, as_real(content))
+        yield from _bounds(part, NUMBER_BOUNDS, as_real(content))
         if listed and all(abs(value) < _MAX_EXACT for value in listed):
             yield any_of(*[same(as_real(content), real(value)) for value in listed])
         if not problem.is_proof and type(part.get("multipleOf")) is int:

@@ -11,10 +11,11 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import replace
 
-from policyengine.authoring.diff.containers import Built, Container, Entry, Segment, Span, equal
+from policyengine.authoring.diff.containers import Built, Container, equal
 from policyengine.authoring.diff.inputs import Input, Place
 from policyengine.authoring.diff.problem import SIZE, Problem
 from policyengine.authoring.diff.schemas import Schema
+from policyengine.authoring.diff.segments import Entry, Segment, Span
 from policyengine.authoring.diff.terms import BOOL, REF, Formula, Term, Unsupported, all_of, implies, same, term
 from policyengine.authoring.diff.values import CONTAINERS, ERROR, Case, Value, scalar
 from policyengine.cel import NOT_CONSTANT

@@ -8,9 +8,6 @@ from policyengine.authoring.diff import functions
 from policyengine.authoring.diff.containers import (
     Built,
     Container,
-    Entry,
-    Segment,
-    Span,
     constant,
     contains,
     equal,
@@ -20,6 +17,7 @@ from policyengine.authoring.diff.containers import (
 )
 from policyengine.authoring.diff.inputs import EVERY_KIND, Input, Place, read
 from policyengine.authoring.diff.problem import Problem, Untranslatable
+from policyengine.authoring.diff.segments import Entry, Segment, Span
 from policyengine.authoring.diff.signatures import function_signature, tree_signature
 from policyengine.authoring.diff.summaries import summarize
 from policyengine.authoring.diff.terms import BOOL, REF, STRING, Formula, Unsupported, all_of, any_of, implies, negate

@@ -3,18 +3,12 @@
 from __future__ import annotations
 
 from policyengine.authoring.diff import patterns
-from policyengine.authoring.diff.containers import Built, Entry, constant, contains, equal, index, is_readable_whole
+from policyengine.authoring.diff.containers import Built, constant, contains, equal, index, is_readable_whole
 from policyengine.authoring.diff.functions.registry import finite_entries, model, unmodelled
 from policyengine.authoring.diff.inputs import EVERY_KIND
 from policyengine.authoring.diff.problem import Problem
-from policyengine.authoring.diff.terms import (
-    Formula,
-    Unsupported,
-    all_of,
-    any_of,
-    implies,
-    negate,
-)
+from policyengine.authoring.diff.segments import Entry
+from policyengine.authoring.diff.terms import Formula, Unsupported, all_of, any_of, implies, negate
 from policyengine.authoring.diff.values import ERROR, Case, Value, boolean, scalar
 from policyengine.cel import NOT_CONSTANT, TypeValue
 

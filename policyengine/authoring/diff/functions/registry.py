@@ -7,14 +7,12 @@ from contextlib import suppress
 from itertools import product
 from typing import Any
 
-from policyengine.authoring.diff.containers import Entry, constant
+from policyengine.authoring.diff.containers import constant
 from policyengine.authoring.diff.inputs import EVERY_KIND, unknown
 from policyengine.authoring.diff.problem import Problem
 from policyengine.authoring.diff.schemas import Schema, schema_of
-from policyengine.authoring.diff.terms import (
-    Unsupported,
-    all_of,
-)
+from policyengine.authoring.diff.segments import Entry
+from policyengine.authoring.diff.terms import Unsupported, all_of
 from policyengine.authoring.diff.values import ERROR, Case, Value, merge
 from policyengine.cel import DYN, NOT_CONSTANT, CelError, Type
 from policyengine.cel.functions import FUNCTIONS

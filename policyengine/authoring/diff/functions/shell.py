@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from policyengine.authoring.diff.containers import Entry, constant, equal, index
+from policyengine.authoring.diff.containers import constant, equal, index
 from policyengine.authoring.diff.functions.registry import model, require_proof, unmodelled
 from policyengine.authoring.diff.problem import Problem
+from policyengine.authoring.diff.segments import Entry
 from policyengine.authoring.diff.terms import Formula, all_of, implies, negate
 from policyengine.authoring.diff.values import Case, Value, integer
 from policyengine.cel.functions.shell import COMMANDS
