@@ -47,9 +47,13 @@ def _walk(folder: str, wanted: Callable[[str], bool], seen: set[str]) -> Iterato
             continue
         if os.path.isdir(path):
             yield from _walk(path, wanted, seen)
-        elif name.lower().endswith(_SUFFIXES) and wanted(name):
-            seen.add(real)
-            yield path
+        elif name.lower().endswith(_SUFFIXES):
+            if wanted(name):
+                seen.add(real)
+                yield path
+        elif os.path.islink(path) and not os.path.exists(path):
+            message = "the link leads nowhere, and may stand for a folder of rules"
+            raise _policy_error(path, "unreadable", message, "restore what it points to, or remove it")
 
 
 def is_test(file: str) -> bool:

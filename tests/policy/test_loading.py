@@ -143,6 +143,12 @@ def test_a_missing_or_empty_policy_is_an_error(tmp_path, write):
     assert codes(load, tmp_path) == ["unreadable"]
 
 
+def test_a_broken_link_to_a_folder_of_rules_is_refused(write, tmp_path):
+    write("")
+    (tmp_path / "shared").symlink_to("../not-checked-out")
+    assert codes(load, tmp_path) == ["unreadable"]
+
+
 def test_a_changed_tool_is_quarantined_alone_until_it_fits_again(tools):
     policy = load(EXAMPLE, tools).with_tools(renamed(tools, "delta", "change"))
 
