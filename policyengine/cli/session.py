@@ -10,6 +10,7 @@ from typing import Any
 
 from policyengine._json import NotJson, loads
 from policyengine._text import suggest
+from policyengine.authoring import ANYONE
 from policyengine.authoring.layers import declared_facts, fact_problem
 from policyengine.cli import Misuse
 from policyengine.cli.options import read_parameters, read_tools
@@ -20,8 +21,6 @@ from policyengine.policy.kinds import parse_time
 from policyengine.policy.model import Fact
 from policyengine.session import Session
 from policyengine.settings import Settings
-
-ANYONE = "anyone"  # the user where none is named
 
 
 def add_session(parser: argparse.ArgumentParser) -> None:

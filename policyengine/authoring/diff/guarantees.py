@@ -10,6 +10,7 @@ from typing import Any
 from policyengine import cel
 from policyengine._json import plain
 from policyengine._text import listing
+from policyengine.authoring import ANYONE
 from policyengine.authoring.diff.decision import Evaluator
 from policyengine.authoring.diff.examples import constants_in, find_example
 from policyengine.authoring.diff.names import Call
@@ -17,7 +18,7 @@ from policyengine.authoring.diff.problem import UNTRANSLATABLE, Problem
 from policyengine.authoring.diff.results import Example, InvariantResult
 from policyengine.authoring.diff.rules import CheckedRule, rules_of
 from policyengine.authoring.diff.terms import Formula, all_of, any_of, negate
-from policyengine.authoring.diff.trial import ANYONE, Trial
+from policyengine.authoring.diff.trial import Trial
 from policyengine.policy import Policy
 
 _STATUSES = {"allow": "ok", "approve": "pending", "deny": "denied"}

@@ -5,14 +5,13 @@ from __future__ import annotations
 from datetime import datetime
 from typing import Any, Self
 
+from policyengine.authoring import ANYONE
 from policyengine.authoring.diff.results import Example, Judgement
 from policyengine.engine import Engine
 from policyengine.errors import SessionError
 from policyengine.policy import Policy
 from policyengine.policy.sections import Approve
 from policyengine.settings import Settings
-
-ANYONE = "anyone"  # the user where an example names none, as in `explain`
 
 
 class Trial:
