@@ -33,7 +33,17 @@ _CHANGES_LAST = ("cp", "install", "ln", "mv", "rsync")
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
 _FROM_ANOTHER_COMMAND = re.compile(r"\{\}|\$\(")
 # After one of these, a command may run although a `cd` before it failed or did not last.
-_FOLDER_IN_DOUBT = re.compile(r"[(`]|\|\||sh -\w*c|\b(popd|if|case)\b")
+_FOLDER_IN_DOUBT = re.compile(
+    r"""
+    [(`] | sh\ -\w*c                              # a subshell
+    | (?<![&|<>])&(?![&>])                        # the background, which is a subshell too
+    | \|\| | \b(if|case)\b                        # a branch
+    | \A(?>.*?&&\s*(cd|pushd)\b).*[;\n]           # `a && cd b; c`
+    | \bcd\ ++[^\s;&|]++\ *+\|                    # `cd a | b`
+    | \b(popd|OLDPWD)\b | \bcd\ ++-(?![\w-])      # a return to an earlier folder
+    """,
+    re.VERBOSE | re.DOTALL,
+)
 _MAX_FOLDERS = 16  # more than any line that a person would read
 
 
@@ -64,7 +74,8 @@ class Line:
             steps = [_Step(command, folder) for folder in folders]
             self._steps += steps
             if command["program"] in ("cd", "pushd"):
-                targets = [path for step in steps for path in self._paths(command["words"][-1], step)]
+                target = "~" if command["words"] == ["cd"] else command["words"][-1]
+                targets = [path for step in steps for path in self._paths(target, step)]
                 entered = [os.path.normpath(path) for path in targets if os.path.isdir(path)]
                 folders = list(dict.fromkeys(entered + folders if is_in_doubt or not entered else entered))
                 del folders[_MAX_FOLDERS:]
@@ -104,8 +115,7 @@ class Line:
         """Yield each path that the line would change: as it is written, and with the links that it passes resolved."""
         for step in self._steps:
             program = step.command["program"]
-            words = step.command["words"][1:]
-            operands = [word for word in words if not word.startswith("-")]
+            operands = [word for word in self._arguments(step.command) if not word.startswith("-")]
             targets = list(step.command.get("redirects_out", []))
             if program in _CHANGES_TARGET or (program == "sed" and "-i" in step.command.get("flags", ["-i"])):
                 targets += operands
@@ -119,11 +129,16 @@ class Line:
             for word in operands if program in _CHANGES_ENTRY else ():
                 yield from ((os.path.normpath(path), resolve_parent(path)) for path in self._paths(word, step))
 
-    def _reader(self, step: _Step) -> Reader:
-        command = step.command
+    def _arguments(self, command: Mapping[str, Any]) -> list[str]:
+        """Return the words after the program's name, with their braces expanded."""
         words: list[str] = []
         for word in command["words"][1:]:
             words += expand_braces(word, self._budget) if word in command["expansions"] else [word]
+        return words
+
+    def _reader(self, step: _Step) -> Reader:
+        command = step.command
+        words = self._arguments(command)
         if _BLIND.fullmatch(command["program"]):
             return Reader(words if command["program"] in _PRINTS_NAMES else [], shows_text=False, recursive=False)
         reader = reader_of(command["program"], words, step.cwd)

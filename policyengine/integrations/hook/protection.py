@@ -9,6 +9,7 @@ import glob
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice, pairwise
 from typing import Any
 
@@ -17,8 +18,9 @@ import policyengine_hook
 from policyengine.cel.functions.shell import read_line
 from policyengine.integrations.hook.clients import CLIENTS
 from policyengine.integrations.hook.events import Event
+from policyengine.integrations.hook.line import Line
 from policyengine.integrations.hook.listings import FIND_ACTIONS
-from policyengine.integrations.hook.paths import expand_home, resolve, resolve_parent
+from policyengine.integrations.hook.paths import Budget, TooManyFilesError, expand_home, resolve, resolve_parent
 from policyengine.integrations.hook.tools import Call, patched_paths
 
 # Programs that change no file that they are given. The wrappers among them have their commands listed separately.
@@ -37,6 +39,7 @@ _CHANGES_ENGINE = re.compile(
     r"(approvals (?!list|show|-h|--help)|keys (?!list|-h|--help)|(hook|block|unblock|erase|serve|api)( |$)))"
 )
 _WORD = re.compile(r"""[^\s;&|<>()`'"=,]+""")
+_BARE_CD = re.compile(r"\bcd(?= *+[;&|\n])")
 # How an MCP tool that changes files is usually named, and its arguments that name them.
 _WRITING_TOOL = re.compile(r"(?i)write|edit|move|delete|remove|create|rename|patch|replace|append")
 _PATH_ARGUMENT = re.compile(r"(?i)path|file|dir|source|destination|target")
@@ -78,7 +81,7 @@ class Protection:
 
     def _judge_line(self, line: str, cwd: str) -> str | None:
         words = _WORD.findall(line)
-        folders = _folders(words, cwd)
+        folders = _folders(line, cwd)
         found = read_line(line)
         if isinstance(found, str):  # it cannot be parsed, so any word may be a program, or a file that is written
             found = [{"program": ""}]
@@ -97,6 +100,8 @@ class Protection:
         for command in known:
             written += _written(command["program"], command["operands"], command.get("flags", ()))
             removed += _removed(command["program"], command["operands"])
+        with suppress(TooManyFilesError):  # `reach` refuses such a line
+            written += [target for _, target in Line(line, cwd, Budget()).changes()]  # through globs and braces
         if any(map(_CHANGES_ENGINE.search, spelled)):
             return "Only a person may answer approvals, or change the engine's records or hooks."
         return self._judge_paths(written, folders) or self._judge_paths(removed, folders, with_contents=True)
@@ -158,10 +163,10 @@ def _removed(program: str, operands: Sequence[str]) -> Sequence[str]:
     return operands if program in _RECURSIVE else ()
 
 
-def _folders(words: Sequence[str], cwd: str) -> list[str]:
+def _folders(line: str, cwd: str) -> list[str]:
     """Return the folders that a line's relative paths may start from."""
     folders = [cwd]
-    for word, following in pairwise(words):
+    for word, following in pairwise(_WORD.findall(_BARE_CD.sub("cd ~", line))):
         if word in ("cd", "pushd", "-C") and len(folders) < _MAX_FOLDERS:
             folders += _candidates([following], [cwd, folders[-1]])
     return list(dict.fromkeys(folders))
