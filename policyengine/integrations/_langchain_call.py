@@ -3,23 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeGuard
 
-from langchain.agents.middleware import (
-    ToolCallRequest,
-)
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain.agents.middleware import ToolCallRequest
+from langchain_core.messages import AIMessage, ToolMessage, convert_to_messages
 from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt.tool_node import ToolInvocationError
 from langgraph.types import Command
 
 from policyengine import Outcome
-from policyengine.integrations.adapter import (
-    error_result,
-    filters_results,
-    is_unchanged,
-    without_images,
-)
+from policyengine.integrations.adapter import error_result, filters_results, is_unchanged, without_images
 from policyengine.session import Session
 
 _UNREADABLE_UPDATE = "The call ran, but its result is withheld: a filtered tool's `Command` must update with a dict."
@@ -59,7 +52,7 @@ class Call:
         for item in returned if isinstance(returned, list) else [returned]:
             update = item.update if isinstance(item, Command) else {"messages": [item]}
             if isinstance(update, dict):
-                messages += update.get("messages", [])
+                messages += convert_to_messages(update.get("messages", []))
         message = next(filter(self._is_own, messages), None)
         if message is None:
             return None
@@ -84,7 +77,7 @@ class Call:
         status = "error" if outcome.is_error else "success"
         return ToolMessage(outcome.text, tool_call_id=self.id, name=self.name, status=status)
 
-    def _is_own(self, message: Any) -> bool:
+    def _is_own(self, message: Any) -> TypeGuard[ToolMessage]:
         return isinstance(message, ToolMessage) and message.tool_call_id == self.id
 
     def _filtered(self, returned: Any, outcome: Outcome) -> Any:
@@ -101,7 +94,7 @@ class Call:
         known = set(map(id, earlier))
         messages = [
             self._filtered_message(message, outcome) if self._is_own(message) else message
-            for message in returned.update["messages"]
+            for message in convert_to_messages(returned.update["messages"])
             if self._is_own(message) or id(message) in known or message in earlier
         ]
         return replace(returned, update=returned.update | {"messages": messages})

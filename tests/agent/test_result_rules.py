@@ -112,6 +112,17 @@ def test_langchain_filters_the_messages_of_a_command(shop):
     assert "Mail ***" in result["messages"][2].text and not has_private_data(result)
 
 
+def test_langchain_filters_a_commands_message_that_is_written_as_a_dict(shop):
+    def lookup(order: str, runtime: ToolRuntime):
+        """Look an order up."""
+        own = {"role": "tool", "content": ORDER.model_dump_json(), "tool_call_id": runtime.tool_call_id}
+        return Command(update={"messages": [own]})
+
+    result = LangChain([lookup], [[LOOKUP]]).agent(open_session(shop.engine())).invoke({"messages": ["Go."]})
+    assert [message.type for message in result["messages"]] == ["human", "ai", "tool", "ai"]
+    assert "Mail ***" in result["messages"][2].text and not has_private_data(result)
+
+
 def test_langchain_withholds_a_command_whose_update_is_not_a_dict(shop):
     def lookup(order: str, runtime: ToolRuntime):
         """Look an order up."""
