@@ -52,14 +52,25 @@ def validate(tool: FunctionTool, context: ToolContext[Any], text: str) -> None:
     The SDK raises the same exception class for both, but can prepare arguments in a separate step and then reuse them.
     Its public `function_schema` would run the tool's validators twice.
     """
-    prepare = getattr(tool.on_invoke_tool, "prepare_arguments", None)
-    prepared = prepare(text, context.tool_name) if prepare else None
+    prepared = _prepared(tool, text)
     if prepared is None:
         return
     try:
         context._function_tool_arguments = prepared.owner(text, context.tool_name)
     except ModelBehaviorError as error:
         raise ToolError("The tool's own validation refused the arguments.") from error
+
+
+def may_alter_arguments(tool: FunctionTool, text: str) -> bool:
+    """Return whether a decorated function may get other values than these, through a default or a validator."""
+    prepared = _prepared(tool, text)
+    return prepared is not None and not prepared.unchanged
+
+
+def _prepared(tool: FunctionTool, text: str) -> Any:
+    """Return the SDK's inspection of a call's arguments, or None if `function_tool` did not make the tool."""
+    prepare = getattr(tool.on_invoke_tool, "prepare_arguments", None)
+    return prepare(text, tool.name) if prepare else None
 
 
 def loosen_output_type(tool: FunctionTool, is_filtered: bool) -> None:

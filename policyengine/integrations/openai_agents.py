@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import copy
 import inspect
+import json
+import uuid
 import weakref
 from typing import Any
 
@@ -131,6 +133,8 @@ def _governed(tool: FunctionTool, session: Session, visible: VisibleTool) -> Fun
     # By default the SDK turns an exception into an ordinary result, which the engine would record as a success.
     raising = set_function_tool_failure_error_function(copy.copy(tool), None)
     name = tool.qualified_name  # `crm.lookup` is a different tool from `lookup`
+    policy = session.policy
+    rules = policy.rules[name] if name in policy.tools else None
 
     async def invoke(context: ToolContext[Any], text: str) -> Any:
         returned = None
@@ -160,18 +164,23 @@ def _governed(tool: FunctionTool, session: Session, visible: VisibleTool) -> Fun
     async def needs_approval(context: RunContextWrapper[Any], args: dict[str, Any], call_id: str) -> bool:
         if await session.aask(name, args, ticket=_ticket(session, call_id)):
             return True
-        own = tool.needs_approval(context, args, call_id) if callable(tool.needs_approval) else tool.needs_approval
+        if not callable(tool.needs_approval):
+            return tool.needs_approval
+        # The SDK pauses if the tool's own check would not see what runs. It cannot tell that through `invoke`.
+        injected = dict.fromkeys(rules.tool.hidden if rules else (), str(uuid.uuid4()))
+        if internals.may_alter_arguments(tool, json.dumps(args | injected)):
+            return True
+        own = tool.needs_approval(context, args, call_id)
         return bool(await own if inspect.isawaitable(own) else own)
 
-    policy = session.policy
-    rules = policy.rules[name] if name in policy.tools else None
     governed = copy.copy(tool)
     governed.on_invoke_tool = invoke
     governed.defer_loading = tool.defer_loading or visible.deferred
     # Another catalog's schema for the tool may be outside the strict subset.
     governed.strict_json_schema &= bool(rules and rules.tool.schema in (tool.params_json_schema, _schema(tool)))
     governed.params_json_schema = visible.schema
-    if rules and rules.has(Approve):  # with any function here, the SDK pauses on arguments that it cannot parse
+    # With any function here, the SDK pauses on arguments that it cannot parse, so a tool gets one only if it must.
+    if callable(tool.needs_approval) or (rules and rules.has(Approve)):
         governed.needs_approval = needs_approval
     internals.loosen_output_type(governed, filters_results(policy, name))
     _governed_invokers.add(invoke)

@@ -167,6 +167,36 @@ def test_openai_agents_yes_alone_runs_nothing_and_a_tools_own_approval_stays(sho
     assert shop.effects == [("refund", 5)]
 
 
+@pytest.mark.parametrize("name", ["refund", "send_email"], ids=["with-approve-rule", "without"])
+@pytest.mark.parametrize(("args", "pauses"), [({"amount": 5}, False), ({"amount": 50}, True), ({}, True)])
+def test_openai_agents_still_pauses_when_a_tools_own_check_cannot_see_a_default(shop, name, args, pauses):
+    async def is_large(_context, args, _call_id):
+        return args.get("amount", 0) > 10
+
+    @agents.function_tool(name_override=name, needs_approval=is_large, strict_mode=False)
+    def pay(amount: int = 50):
+        shop.effects.append(amount)
+
+    def pausing(wrap):
+        agent = agents.Agent("clerk", model=scripted((name, args)), tools=[pay])
+        return bool(asyncio.run(agents.Runner.run(wrap(agent), "Go.")).interruptions)
+
+    own = definitions(agents.Agent("clerk", tools=[pay]))
+    session = open_session(shop.engine([*own, *(tool for tool in TOOLS if tool["name"] != name)], {name: print}))
+    assert pausing(lambda agent: govern(agent, session)) == pausing(lambda agent: agent) == pauses
+    assert 50 not in shop.effects
+
+
+def test_openai_agents_does_not_pause_a_tools_own_check_for_an_injected_argument(shop):
+    async def never(*_):
+        return False
+
+    charge = agents.function_tool(shop.functions()[3], needs_approval=never)
+    agent = govern(agents.Agent("clerk", model=scripted(CHARGE), tools=[charge]), open_session(shop.engine()))
+    assert asyncio.run(agents.Runner.run(agent, "Go.")).final_output == "Done."
+    assert len(shop.effects) == 1
+
+
 def test_openai_agents_pauses_and_resumes_a_sub_agent(shop):
     engine = shop.engine()
     session, tools = open_session(engine), [agents.function_tool(shop.functions()[2])]
