@@ -16,7 +16,8 @@ from policyengine.errors import PolicyError
 from policyengine.policy import Policy, input_paths
 from policyengine.policy.files import policy_files
 
-Snapshot = dict[str, tuple[int, ...] | None]  # each file's identity, size and times; None if it is missing
+Signature = tuple[int, ...] | None  # a file's identity, size and times; None if it is missing
+Snapshot = dict[str, Signature]
 HeldStill = Callable[[], bool]
 
 MAX_LOGGED_FINDINGS = 20
@@ -58,7 +59,7 @@ class Watcher:
             self._tried = current if self._snapshot() == current else None
 
     def _snapshot(self) -> Snapshot:
-        return {file: _signature(file) for path in self._inputs for file in _files(path)}
+        return {file: signature(file) for path in self._inputs for file in _files(path)}
 
 
 def is_same(old: Policy, new: Policy) -> bool:
@@ -87,7 +88,8 @@ def _files(path: str) -> list[str]:
         return [path]
 
 
-def _signature(file: str) -> tuple[int, ...] | None:
+def signature(file: str) -> Signature:
+    """Return a value that changes when a file does."""
     try:
         status = os.stat(file)
     except OSError:

@@ -12,7 +12,9 @@
 | `reach`      | Judges the files that a call reaches without naming them         |
 | `line`       | Finds what a shell line would read and change                    |
 | `readers`    | Reads the options of grep, ripgrep, find and the like            |
+| `listings`   | Asks `find` and `git` which files a command would list           |
 | `search`     | Lists the files that a search would read                         |
+| `patterns`   | Decides whether a search's patterns could match in a file        |
 | `paths`      | Resolves links, globs and `~`                                    |
 | `notes`      | What must be remembered from one event to the next               |
 | `install`    | Adds the hook to a client's settings                             |

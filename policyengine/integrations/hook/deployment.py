@@ -10,13 +10,12 @@ import os
 from typing import Any
 
 from policyengine.engine import Engine
+from policyengine.fleet.watch import Signature, signature
 from policyengine.integrations.hook.tools import Call
 from policyengine.integrations.terminal import login_name
 from policyengine.policy import files_under, input_paths
 from policyengine.settings import Settings
 from policyengine.settings.proxy import expanded
-
-Signature = tuple[int, ...] | None
 
 _OPEN_SCHEMA = {"type": "object", "additionalProperties": True}
 
@@ -77,15 +76,6 @@ class Loader:
         self._deployment = None
         if deployment:
             deployment.engine.close()
-
-
-def signature(file: str) -> Signature:
-    """Return a value that changes when a file does."""
-    try:
-        status = os.stat(file)
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _records(settings: Settings) -> list[str]:

@@ -10,8 +10,9 @@ import traceback
 from contextlib import closing, suppress
 
 from policyengine.errors import PolicyEngineError
+from policyengine.fleet.watch import signature
 from policyengine.integrations.hook.clients import CLIENTS
-from policyengine.integrations.hook.deployment import Loader, signature
+from policyengine.integrations.hook.deployment import Loader
 from policyengine.integrations.hook.events import Event
 from policyengine.integrations.hook.governor import Governor
 from policyengine.integrations.hook.notes import Notes
