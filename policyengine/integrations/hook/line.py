@@ -115,7 +115,7 @@ class Line:
         """Yield each path that the line would change: as it is written, and with the links that it passes resolved."""
         for step in self._steps:
             program = step.command["program"]
-            operands = [word for word in self._arguments(step.command) if not word.startswith("-")]
+            operands = self._operands(step.command)
             targets = list(step.command.get("redirects_out", []))
             if program in _CHANGES_TARGET or (program == "sed" and "-i" in step.command.get("flags", ["-i"])):
                 targets += operands
@@ -128,6 +128,15 @@ class Line:
                 yield from ((os.path.normpath(path), resolve(path)) for path in self._paths(word, step))
             for word in operands if program in _CHANGES_ENTRY else ():
                 yield from ((os.path.normpath(path), resolve_parent(path)) for path in self._paths(word, step))
+
+    def named_paths(self) -> Iterator[tuple[str, list[str]]]:
+        """Yield each command's program, and the paths that its operands may stand for."""
+        for step in self._steps:
+            paths = [path for word in self._operands(step.command) for path in self._paths(word, step)]
+            yield step.command["program"], paths
+
+    def _operands(self, command: Mapping[str, Any]) -> list[str]:
+        return [word for word in self._arguments(command) if not word.startswith("-")]
 
     def _arguments(self, command: Mapping[str, Any]) -> list[str]:
         """Return the words after the program's name, with their braces expanded."""

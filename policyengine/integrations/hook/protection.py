@@ -101,7 +101,9 @@ class Protection:
             written += _written(command["program"], command["operands"], command.get("flags", ()))
             removed += _removed(command["program"], command["operands"])
         with suppress(TooManyFilesError):  # `reach` refuses such a line
-            written += [target for _, target in Line(line, cwd, Budget()).changes()]  # through globs and braces
+            expanded = Line(line, cwd, Budget())  # through globs, braces and the line's own variables
+            written += [target for _, target in expanded.changes()]
+            removed += [path for program, paths in expanded.named_paths() for path in _removed(program, paths)]
         if any(map(_CHANGES_ENGINE.search, spelled)):
             return "Only a person may answer approvals, or change the engine's records or hooks."
         return self._judge_paths(written, folders) or self._judge_paths(removed, folders, with_contents=True)
