@@ -11,13 +11,13 @@ import sqlite3
 from collections.abc import Collection, Iterator, Mapping
 from decimal import Decimal
 from enum import Enum
-from itertools import repeat
+from itertools import count, repeat
 from types import SimpleNamespace
 from typing import Any, NamedTuple, NoReturn
 
 from pydantic_core import to_jsonable_python
 
-from policyengine._json import dumps
+from policyengine._json import dumps, leaves
 
 _UNCHANGED = {str, bool, type(None)}
 _CONTAINERS = (dict, list)
@@ -177,9 +177,42 @@ def as_json(tree: Any) -> Any:
         return [as_json(item) for item in tree]
     if isinstance(tree, _Unsendable):
         return tree.text
-    if isinstance(tree, Decimal) or (isinstance(tree, float) and not math.isfinite(tree)):
-        return str(Decimal(tree))
-    return tree
+    return str(Decimal(tree)) if _is_sent_as_text(tree) else tree
+
+
+def carried_over(data: Any, tree: Any) -> Any:
+    """Return JSON that a filter has made from a tree, with the tree's own values where their text is unchanged."""
+    if isinstance(data, dict) and isinstance(tree, dict):
+        by_position = tree.values() if len(data) == len(tree) else [None] * len(data)  # for a key that was masked
+        pairs = zip(data.items(), by_position, strict=True)
+        return {key: carried_over(item, tree.get(key, other)) for (key, item), other in pairs}
+    if isinstance(data, list) and isinstance(tree, list) and len(data) == len(tree):
+        return list(map(carried_over, data, tree))
+    return tree if isinstance(tree, Decimal | float | _Unsendable) and as_json(tree) == data else data
+
+
+def decimal_positions(tree: Any) -> list[int]:
+    """Return which of a tree's leaves are numbers that JSON holds as text."""
+    return [position for position, leaf in enumerate(leaves(tree)) if _is_sent_as_text(leaf)]
+
+
+def with_decimals(data: Any, positions: Collection[int]) -> Any:
+    """Return the tree that JSON was made from, given its `decimal_positions`."""
+    wanted = set(positions)
+    counter = count()
+
+    def restore(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: restore(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [restore(item) for item in value]
+        return Decimal(value) if next(counter) in wanted else value
+
+    return restore(data) if wanted else data
+
+
+def _is_sent_as_text(value: Any) -> bool:
+    return isinstance(value, Decimal) or (isinstance(value, float) and not math.isfinite(value))
 
 
 def encodable(text: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from policyengine._conversion import Converted, as_json, convert, encodable
+from policyengine._conversion import Converted, as_json, convert, decimal_positions, encodable
 from policyengine._json import NotJson, dumps, integral, loads
 from policyengine._process import cached_property
 
@@ -40,17 +40,23 @@ class Result:
     @cached_property
     def data(self) -> Any:
         """The result as plain JSON. The call has run by now, so this never raises."""
-        tree, is_json = self._converted
+        tree, is_json = self.converted
         return tree if is_json else as_json(tree)
+
+    @property
+    def decimal_positions(self) -> list[int]:
+        """Which leaves of `data` stand for numbers. It is stored with `data`, so that rules can read them again."""
+        tree, is_json = self.converted
+        return [] if is_json else decimal_positions(tree)
 
     @cached_property
     def for_rules(self) -> Any:
         """CEL's `result`. Numbers of any class are numbers, and JSON text is parsed."""
-        return integral(_payload(self._converted.tree))
+        return integral(_payload(self.converted.tree))
 
     def conformed(self, fits_schema: Callable[[Any], bool]) -> Any:
         """Return `for_rules`, unless the output schema calls for a `Decimal`'s text, as Pydantic's does."""
-        if self._converted.is_json or _fits(fits_schema, self.for_rules):
+        if self.converted.is_json or _fits(fits_schema, self.for_rules):
             return self.for_rules
         as_text = _payload(self.data)
         return integral(as_text) if _fits(fits_schema, as_text) else self.for_rules
@@ -64,7 +70,8 @@ class Result:
         return encodable(value if isinstance(value, str) else dumps(value))
 
     @cached_property
-    def _converted(self) -> Converted:
+    def converted(self) -> Converted:
+        """The result as dicts, lists and scalars, in which a `Decimal` is still one."""
         return convert(self.value)
 
 

@@ -160,13 +160,14 @@ def record(
     if committed is None or not (committed.key or committed.state or refunds):
         return release(lock) if lock else True
     runtime = call.request.caller.runtime
-    data = result.data if result and committed.key and ending == "succeeded" else None
+    stored = result if result and committed.key and ending == "succeeded" else Result(None)
+    data, decimals = stored.data, stored.decimal_positions  # now, since the write may be tried again later
     lock_row = lock.row if lock and lock.held else None
 
     def write(sql: Sql) -> None:
         """Safe to repeat: each write applies only to what the call still owns."""
         had_lock = locks.release(sql, *lock_row) if lock_row else lambda: call.context.dry_run
-        had_key = _record_key(runtime, sql, committed, ending, data)
+        had_key = _record_key(runtime, sql, committed, ending, data, decimals)
         if refunds and had_key():  # otherwise a retry or an operator has taken over its reservations
             for entry in refunds:
                 refund(sql, entry)
@@ -192,13 +193,15 @@ def _refunds(reservations: Sequence[Reservation], endings: Endings) -> list[Entr
     ]
 
 
-def _record_key(runtime: Runtime, sql: Sql, committed: Commit, ending: Ending, result: Any) -> Deferred[bool]:
+def _record_key(
+    runtime: Runtime, sql: Sql, committed: Commit, ending: Ending, result: Any, decimals: list[int]
+) -> Deferred[bool]:
     """Record the ending on the call's key, if it has one. Returns False if the key is no longer the call's."""
     if committed.key is None:
         return lambda: True
     ended = None
     if ending == "succeeded":
-        ended = committed.key.succeeded(result, runtime.now())
+        ended = committed.key.succeeded(result, runtime.now(), decimals)
     elif ending == "unknown" and committed.key_rule:
         ended = committed.key._replace(status="unknown", until=0, updated=runtime.now())
     elif ending == "never ran":

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
@@ -39,6 +39,7 @@ class Duplicate(Struct, frozen=True):
     message: str
     status: Literal["duplicate", "unknown"]
     result: Any = None
+    decimals: Sequence[int] = ()  # which leaves of `result` stand for numbers
 
     effect: ClassVar[Effect] = "duplicate"
 

@@ -42,6 +42,7 @@ class KeyRecord(NamedTuple):
     digest: str
     attempt: Attempt | None = None
     result: Any = None
+    decimals: Sequence[int] = ()  # which leaves of `result` are the text of a number, such as a `Decimal`
 
     def status_at(self, now: int) -> Status | None:
         """Return the status: `unknown` once a lease has expired, and None once the ttl has."""
@@ -49,10 +50,11 @@ class KeyRecord(NamedTuple):
             return self.status
         return None if self.status == "done" else "unknown"
 
-    def succeeded(self, result: Any, now: int) -> KeyRecord:
+    def succeeded(self, result: Any, now: int, decimals: Sequence[int] = ()) -> KeyRecord:
         """Return the record of this attempt's success, which no longer holds the arguments."""
         assert self.attempt
-        return self._replace(status="done", until=now + self.attempt.ttl, updated=now, attempt=None, result=result)
+        until = now + self.attempt.ttl
+        return self._replace(status="done", until=until, updated=now, attempt=None, result=result, decimals=decimals)
 
 
 def get(sql: Sql, policy: str, key: str) -> KeyRecord | None:
@@ -103,6 +105,8 @@ def renew(sql: Sql, policy: str, claimed: KeyRecord, until: int) -> None:
 
 def _encode(record: KeyRecord) -> tuple[Any, ...]:
     details = record.attempt._asdict() if record.attempt else {"result": record.result}
+    if record.decimals:
+        details["decimals"] = record.decimals
     body = json.dumps({"user": record.user, "digest": record.digest, **details})
     return record.status, record.owner, record.until, record.updated, body
 
@@ -111,4 +115,5 @@ def _decode(row: Any) -> KeyRecord:
     id, status, owner, until, updated, text = row
     body = json.loads(text)
     attempt = None if status == "done" else Attempt._make(body.get(name) for name in Attempt._fields)
-    return KeyRecord(id, status, owner, until, updated, body["user"], body["digest"], attempt, body.get("result"))
+    outcome = body.get("result"), body.get("decimals", ())
+    return KeyRecord(id, status, owner, until, updated, body["user"], body["digest"], attempt, *outcome)

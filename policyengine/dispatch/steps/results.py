@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from msgspec import structs
 
+from policyengine._conversion import Converted, carried_over, with_decimals
 from policyengine._results import Result
 from policyengine.dispatch.activation import Activation
 from policyengine.dispatch.effects import Effects
@@ -49,10 +50,12 @@ class Filtered(NamedTuple):
 class _FilteredResult(Result):
     """Plain JSON that filters have produced. It is an error if the original was, whatever is left of it."""
 
-    def __init__(self, data: Any, is_error: bool) -> None:
+    def __init__(self, data: Any, source: Result, is_error: bool) -> None:
         super().__init__(data)
         self.data = data
         self._is_error = is_error
+        if not source.converted.is_json:  # its decimals are text in `data`, and must stay numbers for rules
+            self.converted = Converted(carried_over(data, source.converted.tree), is_json=False)
 
     @property
     def is_error(self) -> bool:
@@ -66,7 +69,7 @@ def apply(call: Activation, result: Result, error: BaseException | None) -> Filt
     if error is None:
         return _Filtering(call, result).run()
     text = str(error)
-    filtered = _Filtering(call, _FilteredResult(text, is_error=True)).run()
+    filtered = _Filtering(call, _FilteredResult(text, Result(text), is_error=True)).run()
     if filtered.result.value != text:
         error = ToolError(filtered.result.value)
     return filtered._replace(result=result, error=error, original=result, after_bases=result)
@@ -76,9 +79,9 @@ def filter_duplicate(call: Activation, verdict: Duplicate, effects: Effects) -> 
     """Filter a stored result again, since the rules or the session may have changed since it was stored."""
     if verdict.result is None or not call.rules.has(ResultRule):
         return verdict
-    filtered = apply(call, Result(verdict.result), None)
+    filtered = apply(call, Result(with_decimals(verdict.result, verdict.decimals)), None)
     effects.append(filtered)
-    return structs.replace(verdict, result=filtered.result.value)
+    return structs.replace(verdict, result=filtered.result.data)
 
 
 class _Filtering:
@@ -88,7 +91,7 @@ class _Filtering:
         self._call = call
         self._original = result
         self._is_error = result.is_error
-        self._data = result.data
+        self._current: Result = _FilteredResult(result.data, result, self._is_error)
         self._enforced: list[ResultRule] = []
         self._acted: list[str] = []
         self._observed: list[str] = []
@@ -97,13 +100,13 @@ class _Filtering:
     def run(self) -> Filtered:
         rules = self._call.rules.of(ResultRule)
         self._apply_group([rule for rule in rules if rule.layer], self._original)
-        after_bases = self._result() if self._acted else self._original
+        after_bases = self._current if self._acted else self._original
         self._apply_group([rule for rule in rules if not rule.layer], after_bases)
         limits = [rule for rule in self._enforced if rule.max_tokens]
         if limits and not self._is_withheld:
             self._change(min(limits, key=lambda rule: rule.max_tokens or 0), self._cut)
         # Once a rule applies, only what it has inspected is passed on: an object may hold more than its JSON form.
-        result = self._result() if self._enforced else self._original
+        result = self._current if self._enforced else self._original
         return Filtered(result, None, self._original, after_bases, self._acted, self._observed)
 
     def _apply_group(self, rules: list[ResultRule], seen: Result) -> None:
@@ -155,7 +158,7 @@ class _Filtering:
             self._withhold(rule, _NO_STRUCTURE if isinstance(error, filters.NoStructure) else _NOT_EVALUATED)
             return
         if data is not self._data:
-            self._data = data
+            self._replace(data)
             self._acted.append(rule.name)
 
     def _drop(self, rule: ResultRule) -> Any:
@@ -175,9 +178,13 @@ class _Filtering:
         return filters.cut(self._data, rule.max_tokens, self._call.request.policy.budgets.bytes_per_token)
 
     def _withhold(self, rule: ResultRule, reason: str) -> None:
-        self._data = f"The call ran, but its result is withheld ({rule.name}). {reason}".strip()
+        self._replace(f"The call ran, but its result is withheld ({rule.name}). {reason}".strip())
         self._is_withheld = True
         self._acted.append(rule.name)
 
-    def _result(self) -> Result:
-        return _FilteredResult(self._data, self._is_error)
+    @property
+    def _data(self) -> Any:
+        return self._current.data
+
+    def _replace(self, data: Any) -> None:
+        self._current = _FilteredResult(data, self._current, self._is_error)
