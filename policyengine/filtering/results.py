@@ -17,6 +17,9 @@ from policyengine.filtering.masking import Masker, structure_in, with_texts_repl
 Json = dict[str, Any]
 Path = tuple[str, ...]
 
+# MCP's structured content was at first always an object, so its SDKs put a list or a text under this key.
+WRAPPER = "result"
+
 _MEDIA = ("image", "audio")
 # Fields of an MCP block whose types the protocol fixes, so that a mask would make the block invalid.
 _TYPED_FIELDS = ("annotations", "icons", "size")
@@ -28,7 +31,7 @@ class NoStructure(ValueError):
 
 
 def drop(data: Any, paths: Iterable[Path], *, strict: bool = True) -> Any:
-    """Remove fields. A path passes through lists, and through JSON held as text.
+    """Remove fields. A path passes through lists, JSON held as text, and a `WRAPPER` around the whole.
 
     A part with no structure raises `NoStructure`, or is kept as it is if `strict` is false.
     """
@@ -39,7 +42,15 @@ def drop(data: Any, paths: Iterable[Path], *, strict: bool = True) -> Any:
     kept = data
     for path in paths:
         kept = _without(kept, path, strict)
+        if _is_wrapped(data):
+            kept = _without(kept, (WRAPPER, *path), strict)
     return data if kept == data else kept
+
+
+def _is_wrapped(value: Any) -> bool:
+    """Whether a value is an object with only the key `WRAPPER`, or a list that holds one such object."""
+    only = value[0] if isinstance(value, list) and len(value) == 1 else value
+    return isinstance(only, dict) and only.keys() == {WRAPPER}
 
 
 def _holds_records(value: Any) -> bool:
@@ -82,6 +93,8 @@ def _text_without(text: str, path: Path, strict: bool) -> str:
 def _drop_from_mcp(result: Json, paths: Iterable[Path], strict: bool) -> Json:
     """Drop from the structure, and rebuild the text from it. Other text may repeat a field, so none is kept."""
     structure = result.get("structuredContent")
+    if strict and structure == {WRAPPER: Result(result).text} and not _holds_records(structure[WRAPPER]):
+        raise NoStructure
     source = _documents(result) if structure is None else [structure]
     kept = drop(source, paths, strict=strict)
     rebuilt = _with_only_text(result, *(each if isinstance(each, str) else dumps(each) for each in kept))

@@ -9,6 +9,7 @@ from policyengine import cel
 from policyengine._text import listing, suggest
 from policyengine.catalog import SEARCH
 from policyengine.errors import Finding
+from policyengine.filtering.results import WRAPPER
 from policyengine.policy.checked import CheckedDocument, Coverage
 from policyengine.policy.filters import Mask
 from policyengine.policy.link import Document
@@ -118,11 +119,11 @@ def _undroppable(item: Node, checked: CheckedDocument, names: Collection[str]) -
 
 def missing_field(result: cel.Type, path: str) -> tuple[str, list[str]] | None:
     """Return the first step of a path that a result's schema does not provide for, and the fields that it has there."""
-    for step in path.split("."):
-        for _ in range(_MAX_NESTING):
-            if result.containers != {"list"}:
-                break
-            result = result.item
+    steps = path.split(".")
+    if result.shape and result.shape.fields.keys() == {WRAPPER} and steps[0] != WRAPPER:
+        steps.insert(0, WRAPPER)
+    for step in steps:
+        result = inside_lists(result)
         shape = result.shape
         if shape and step in shape.fields:
             result = shape.fields[step]()
@@ -133,6 +134,15 @@ def missing_field(result: cel.Type, path: str) -> tuple[str, list[str]] | None:
         else:
             break
     return None
+
+
+def inside_lists(value: cel.Type) -> cel.Type:
+    """Return the type of a list's innermost items, or any other type as it is."""
+    for _ in range(_MAX_NESTING):
+        if value.containers != {"list"}:
+            break
+        value = value.item
+    return value
 
 
 def check_categories(document: Document, report: Report) -> None:

@@ -4,6 +4,7 @@ import base64
 import json
 import random
 from dataclasses import dataclass
+from decimal import Decimal
 
 import pytest
 
@@ -48,11 +49,20 @@ def test_drop_reads_objects_and_json_text(local):
         *("ssn: 123", 123, '{"ssn": 123, "ssn": 1}', {"content": [text_block("ssn: 123")]}),
         *(["ssn: 123"], [("Ana", "123")], {"rows": [["Ana", "123"]]}, {"rows": '[{"ssn": "123",'}),
         {"content": [text_block('{"name": "Ana"}'), text_block("And 123.")]},
+        {"content": [text_block("Ana, 123")], "structuredContent": {"result": "Ana, 123"}},
     ],
 )
 def test_drop_withholds_a_result_with_no_structure(local, result):
     outcome = filtered(local, "drop: [ssn, rows.ssn]", result)
     assert outcome.status == "ok" and "The call ran" in outcome.text and "123" not in outcome.text
+
+
+@pytest.mark.parametrize("path", ["ssn", "result.ssn"])
+@pytest.mark.parametrize("value", [[{"name": "Ana", "ssn": "123"}], '{"name": "Ana", "ssn": "123"}'])
+def test_drop_passes_through_the_object_in_which_an_mcp_server_wraps_a_list_or_text(local, path, value):
+    result = {"content": [text_block('{"name": "Ana", "ssn": "123"}')], "structuredContent": {"result": value}}
+    outcome = filtered(local, f"drop: [{path}]", result)
+    assert "Ana" in outcome.text and "123" not in json.dumps(outcome.result)
 
 
 def test_drop_keeps_an_id_in_place_of_a_record(local):
@@ -247,6 +257,36 @@ def test_a_policy_sees_only_what_its_base_left(local):
     assert session.call("get_order", {"order": "A" * 5000}).result == {}
     assert local.events("outcome")[0]["filtered"] == ["security/results.hide", "results.own"]
     assert session.decide("pay", {"amount": 1}).rule == "deny.tell"
+
+
+def test_a_decimal_that_a_base_left_is_still_a_number(local):
+    (local.folder / "base").mkdir()
+    (local.folder / "base/policy.yaml").write_text(
+        "version: 1\nname: security\nbase: true\nresults: {hide: {tools: '*', drop: [owed.ben], mask: [email, card]}}"
+    )
+    session = local.session("""
+        extends: {security: {policy: base}}
+        state: {seen: {tools: get_order, value: "[result.paid, result.owed['***'], result.id, result.card]"}}
+        deny: {tell: {tools: pay, when: "has(state.seen) && state.seen == [0, [5], '5', '***']"}}
+    """)
+    owed = {"ben": Decimal(1), "ana@example.com": [Decimal(5)]}
+    result = {"id": "5", "owed": owed, "paid": Decimal("0.00"), "card": Decimal(4111111111111111)}
+    outcome = session.call("get_order", ORDER, handler=lambda **_: result)
+    assert outcome.result == {"id": "5", "owed": {"***": ["5"]}, "paid": "0.00", "card": "***"}
+    assert session.decide("pay", {"amount": 1}).rule == "deny.tell"
+
+
+def test_a_decimal_in_a_stored_result_is_still_a_number(host):
+    rules = """
+        idempotency: {once: {tools: get_order, key: args.order}}
+        results:
+          hide: {tools: get_order, drop: [note]}
+          large: {tools: get_order, when: "result.paid[0] > 1000 || result.id != '5'", withhold: true}
+    """
+    result = {"note": "x", "id": "5", "paid": [Decimal("5.10")]}
+    outcomes = [host.session(rules).call("get_order", ORDER, handler=lambda **_: result) for _ in range(2)]
+    assert [outcome.status for outcome in outcomes] == ["ok", "duplicate"]
+    assert [outcome.result for outcome in outcomes] == [{"id": "5", "paid": ["5.10"]}] * 2
 
 
 def test_no_output_schema_is_declared_for_a_filtered_tool(local):
