@@ -5,12 +5,12 @@ from __future__ import annotations
 import inspect
 import math
 import typing
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterator
 from decimal import Decimal
 from functools import partial
 from inspect import Parameter
 from itertools import islice
-from types import SimpleNamespace
+from types import GenericAlias, SimpleNamespace
 from typing import Annotated, Any
 
 from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter, ValidationError
@@ -92,6 +92,8 @@ class _Function:
             schema = self._adapter.json_schema(schema_generator=_SchemaGenerator)
         except _UNSUPPORTED_HINT as error:
             raise self._unsupported(error) from None
+        if any(parameter.kind == Parameter.VAR_KEYWORD for parameter in self._parameters):
+            schema.setdefault("additionalProperties", True)  # Pydantic leaves it out for `Any`, which here means closed
         description, documented = split_docstring(_inherited(self._function, "__doc__") or "")
         for name in documented.keys() & self._keys.keys():
             schema["properties"][self._keys[name]].setdefault("description", documented[name])
@@ -166,7 +168,7 @@ class _Function:
     def _output_schema(self) -> Schema | None:
         """Return the schema of a return hint that declares fields. Rules parse returned text, so `str` says nothing."""
         try:
-            adapter = TypeAdapter(self._evaluated(self._signature.return_annotation))
+            adapter = TypeAdapter(_as_returned(self._evaluated(self._signature.return_annotation)))
             schema = adapter.json_schema(mode="serialization", schema_generator=_SchemaGenerator)
         except Exception:  # the function can be called without it
             return None
@@ -186,6 +188,13 @@ class _Function:
     def _error(self, cause: str, hint: str) -> PolicyError:
         name = self._name or type(self._function).__name__
         return function_error(self._function, f"`{name}` cannot be a tool: {cause}", hint)
+
+
+def _as_returned(hint: Any) -> Any:
+    """Return a list's hint for a generator's, since the engine reads one to its end."""
+    if typing.get_origin(hint) in (Iterator, AsyncIterator, AsyncIterable, AsyncGenerator) and typing.get_args(hint):
+        return GenericAlias(list, typing.get_args(hint)[:1])
+    return hint
 
 
 def _key(parameter: Parameter) -> str:

@@ -6,6 +6,7 @@ import enum
 import json
 import subprocess
 import sys
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from datetime import date, datetime
 from decimal import Decimal
 from functools import partial
@@ -306,3 +307,22 @@ def test_a_module_that_exits_on_import_does_not_pass_the_catalog_check(tmp_path)
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 2
     assert "exits when it is imported" in done.stderr
+
+
+def test_untyped_keywords_accept_further_arguments(call):
+    def send(to: str, **extra):
+        return extra
+
+    assert call([send], "send", {"to": "ana", "cc": ["ben"]}).result == {"cc": ["ben"]}
+
+
+@pytest.mark.parametrize("hint", [Iterator[Order], AsyncIterator[Order], AsyncGenerator[Order, None]])
+def test_rules_are_checked_against_what_a_generator_yields(load, hint):
+    def orders():
+        yield Order("A", Decimal(1))
+
+    orders.__annotations__ = {"return": hint}
+    with pytest.raises(PolicyError, match="no field `totl`"):
+        load([orders], "results: {hide: {tools: orders, drop: [totl]}}")
+    session = load([orders], "results: {hide: {tools: orders, drop: [total]}}").session(user="ana")
+    assert session.call("orders").result == [{"id": "A"}]
