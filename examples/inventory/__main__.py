@@ -62,7 +62,7 @@ def main() -> int:
         print(f"{json.dumps(stock)}; writes: {len(writes)}")
     if run.status != "done":
         print(f"The run ended as `{run.status}`. {run.get('error', '')}".strip(), file=sys.stderr)
-    return int(run.status != "done")
+    return int(run.status not in ("done", "paused"))  # it pauses if nobody answers
 
 
 def heading(text: str) -> None:

@@ -27,10 +27,10 @@ def test_the_demo_reads_asks_writes_once_and_can_be_run_again():
         assert events[-2]["args"]["reason"] == "Restock: only 7 left."
 
 
-@pytest.mark.parametrize(("reply", "code", "words"), [("n too many\n", 0, "too many"), ("", 1, "awaiting approval")])
-def test_nothing_is_written_without_a_yes(reply, code, words):
+@pytest.mark.parametrize(("reply", "words"), [("n too many\n", "too many"), ("", "awaiting approval")])
+def test_nothing_is_written_without_a_yes(reply, words):
     ran = demo(reply)
-    assert ran.returncode == code and words in ran.stdout and "7}; writes: 0" in ran.stdout
+    assert ran.returncode == 0 and words in ran.stdout and "7}; writes: 0" in ran.stdout
 
 
 def test_live_uses_the_api_and_never_shows_it_the_key():
