@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
+from policyengine._extras import install_command
 from policyengine.assembly import Assembler, load_embedder
 from policyengine.audit import AuditLog
 from policyengine.catalog import Catalog
@@ -241,7 +242,7 @@ class Engine:
             try:
                 self._metrics.serve_prometheus()
             except ImportError:
-                hint = 'pip install ".[metrics]"'
+                hint = install_command("metrics")
                 raise settings.error("metrics", message="it needs the `metrics` extra", hint=hint) from None
         self._metrics.find_host_provider()
 

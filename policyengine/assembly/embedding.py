@@ -14,6 +14,7 @@ from typing import Any
 
 from platformdirs import user_cache_path
 
+from policyengine._extras import install_command
 from policyengine.errors import Finding, PolicyError
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
@@ -33,7 +34,7 @@ def load_embedder(model: str | None = None) -> Embedder:
         embedder = Embedder(_file(model, ["tokenizer.json"]), _file(model, _WEIGHTS))
         embedder.embed("a trial, so that a model of the wrong kind fails now")
     except ImportError as error:
-        cause, hint = f"it needs the `hybrid` extra ({error.name} is missing)", 'pip install ".[hybrid]"'
+        cause, hint = f"it needs the `hybrid` extra ({error.name} is missing)", install_command("hybrid")
     except Exception as error:  # three libraries and the network, with no base class in common
         cause = str(error).strip().partition("\n")[0]
         hint = "set `search_model` to a Hugging Face id or a folder with an ONNX model, or set `search: lexical`"

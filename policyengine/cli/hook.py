@@ -7,6 +7,7 @@ import os
 from importlib.util import find_spec
 from pathlib import Path
 
+from policyengine._extras import install_command
 from policyengine.cli import Misuse
 from policyengine.errors import PolicyEngineError
 from policyengine.integrations.hook.clients import CLIENTS, CODEX, Client, check_enforceable
@@ -50,7 +51,7 @@ def _install(client: Client, config: str | None, file: Path) -> Path | None:
     if os.name != "posix":
         raise Misuse("the hook needs Unix sockets: on Windows, run the client in WSL")
     if not all(map(find_spec, ("pathspec", "tree_sitter", "tree_sitter_bash"))):
-        raise Misuse('the hook needs the `shell` extra: pip install ".[shell]"')
+        raise Misuse(f"the hook needs the `shell` extra: {install_command('shell')}")
     settings = Settings.load(config)
     if settings.policy is None:
         raise settings.error("policy", message="none is given", hint=f"add `policy: PATH` to {config}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from policyengine._extras import install_command
 from policyengine.errors import StoreError
 from policyengine.store.base import Deferred, Sql, Store
 from policyengine.store.sqlite import SqliteStore
@@ -22,7 +23,7 @@ def open_store(url: str, timeout: float, pool_size: int) -> Store:
         try:
             from policyengine.store.postgres import PostgresStore
         except ImportError as error:
-            raise StoreError("a PostgreSQL store needs the `postgres` extra of agent-policyengine") from error
+            raise StoreError(f"a PostgreSQL store needs the `postgres` extra: {install_command('postgres')}") from error
         store = PostgresStore(url, timeout, pool_size)
     try:
         store.prepare()

@@ -235,7 +235,7 @@ def test_a_policy_with_no_tools_is_refused(cli, tmp_path):
 def test_without_z3_the_message_names_the_extra(cli, monkeypatch, words, status):
     monkeypatch.setitem(sys.modules, "z3", None)
     code, out, err = cli(*words, POLICIES / "inventory")
-    assert (code, 'pip install ".[diff]"' in out + err) == (status, True)
+    assert (code, "pip install 'agent-policyengine[diff]'" in out + err) == (status, True)
 
 
 def test_a_wider_bound_on_a_bases_parameter_fails_the_check(cli, tmp_path):

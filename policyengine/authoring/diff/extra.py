@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from importlib.util import find_spec
 
+from policyengine._extras import install_command
 from policyengine.errors import PolicyEngineError
 
 _LOCK = threading.Lock()  # terms are built in z3's global context, which is not thread-safe
@@ -17,7 +18,7 @@ _LOCK = threading.Lock()  # terms are built in z3's global context, which is not
 def require_z3(purpose: str) -> Iterator[None]:
     """Take the solver for this thread. Raises PolicyEngineError, which names the extra, if it is not installed."""
     if find_spec("z3") is None:
-        raise PolicyEngineError(f'{purpose} needs the `diff` extra: pip install ".[diff]"')
+        raise PolicyEngineError(f"{purpose} needs the `diff` extra: {install_command('diff')}")
     with _LOCK:
         yield
 
