@@ -4,7 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from policyengine.authoring.lint import budgets, expressions, layers, leaks, placeholders, risks, tools, unused
+from policyengine.authoring.lint import (
+    budgets,
+    expressions,
+    keys,
+    layers,
+    leaks,
+    placeholders,
+    ranges,
+    risks,
+    tools,
+    unused,
+)
 from policyengine.authoring.lint.names import NameStrings, in_globs
 from policyengine.authoring.lint.unreachable import never_matching
 from policyengine.errors import Finding
@@ -25,6 +36,7 @@ def run_checks(checked: CheckedDocument) -> Iterator[Finding]:
         yield from layers.similar_arguments(checked)
     yield from layers.lapsed_exceptions(checked)
     yield from risks.in_rules(checked)
+    yield from keys.blank_parts(checked)
     yield from leaks.dropped_values(checked)
     yield from leaks.taint_flags(checked)
     yield from expressions.in_rules(checked)
@@ -52,3 +64,4 @@ def _in_expressions(checked: CheckedDocument, strings: NameStrings) -> Iterator[
     for expression in (*in_rules, *checked.document.symbols.variables.values()):
         yield from strings.in_expression(expression)
         yield from expressions.in_state(checked, expression)
+        yield from ranges.decided_comparisons(checked, expression)

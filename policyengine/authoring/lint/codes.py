@@ -214,8 +214,10 @@ CODES = {
     "always-fails": _error("Part of an expression is an error for every call.", fix="Correct or remove that part."),
     "unguarded-optional": _warning(
         "An optional value is read without `has()`.",
-        "When it is absent the rule fails closed, and the call is denied.",
-        fix="Test it with `has()` first.",
+        "When it is absent the rule fails closed, and the call is denied. The same happens if leaving an argument out "
+        "makes a part of an idempotency `key` or a limit's `per` null or empty.",
+        fix="Test it with `has()` first. In a `key` or `per`, fall back to text that is not empty, as in "
+        "`args.day == null ? 'none' : args.day`.",
     ),
     "unguarded-null": _warning(
         "A value that may be null is used where null is an error.", fix="Test it with `!= null` first."
@@ -332,7 +334,8 @@ CODES = {
     "suspect-rule": _warning(
         "A rule is unlikely to do what it seems to say.",
         "The cases are `defer` with no `mode` or `priority`, `failures` with no `when`, a `by` that does not read "
-        "`approver`, a limit `per` each call, and `has()` of keyed state, which is always true.",
+        "`approver`, a limit `per` each call, `has()` of keyed state, which is always true, and a comparison that "
+        "the range of a time method decides, such as `now.getDayOfWeek() == 7`.",
         fix="Add or change the field that the hint names.",
     ),
     "unused": _warning(

@@ -16,6 +16,8 @@ from policyengine.policy.selection import Selector, ToolNames, is_glob
 
 # A host may pass scopes that the policy does not declare, so only a name this similar to a declared one is a typo.
 _NEAR = 0.85
+# Shorter names are often codes, such as `es` and `se`, that differ only in their order.
+_SHORTEST_WORD = 4
 
 
 class NameStrings:
@@ -46,12 +48,17 @@ class NameStrings:
                         yield finding_at(place, *problem, "warning")
 
     def _equal(self, path: str, text: str) -> tuple[str, str, str] | None:
-        if path == "session.scopes" and text not in self.scopes and (hint := suggest(text, self.scopes, cutoff=_NEAR)):
+        if path == "session.scopes" and text not in self.scopes and (hint := self._similar_scope(text)):
             return "no-match", f"the policy has no scope `{text}`", hint
         if self.checked.tools.definitions and path in self.values and text not in self.values[path]:
             hint = self.names.hint(text) if path == "tool.name" else suggest(text, self.values[path])
             return "no-match", f"`{path}` is never `{text}`", hint
         return None
+
+    def _similar_scope(self, text: str) -> str:
+        """Return a hint if the text is nearly a declared scope. In a short name, swapped letters fall below `_NEAR`."""
+        swapped = [scope for scope in self.scopes if _swaps_two_letters(text, scope)]
+        return suggest(text, swapped, cutoff=0) or suggest(text, self.scopes, cutoff=_NEAR)
 
     def _prefix(self, path: str, text: str) -> tuple[str, str, str] | None:
         tools = self.checked.tools.definitions.values() if path == "tool.name" else ()
@@ -68,6 +75,14 @@ class NameStrings:
         value = node.value if node.kind == "const" else self.checked.document.symbols.constants.get(path_of(node))
         items = value if isinstance(value, list | dict) else [value]
         return [(node, item) for item in items if isinstance(item, str)]
+
+
+def _swaps_two_letters(text: str, name: str) -> bool:
+    """Return whether the text is the name with two adjacent letters, not digits, swapped."""
+    if len(text) != len(name) or len(name) < _SHORTEST_WORD:
+        return False
+    pairs = ((at, name[at : at + 2]) for at in range(len(name) - 1))
+    return any(pair.isalpha() and text == name[:at] + pair[::-1] + name[at + 2 :] for at, pair in pairs)
 
 
 def in_globs(checked: CheckedDocument, names: ToolNames) -> Iterator[Finding]:

@@ -30,6 +30,14 @@ class Call(NamedTuple):
     args: tuple[Typed, ...]
 
 
+class Range(NamedTuple):
+    """The least and the greatest result of a call, and a hint for a comparison that takes no account of them."""
+
+    least: int
+    most: int
+    hint: str
+
+
 class Function(Struct, eq=False):
     """A function or operator. A method's name starts with a dot, and its receiver is the first argument."""
 
@@ -57,6 +65,7 @@ class Function(Struct, eq=False):
     check: Callable[[Call], Iterable[Diagnostic]] | None = None  # finds mistakes in the arguments
     never_equals: Callable[[str], Advice | None] | None = None  # why no result is this text
     never_contains: Callable[[str], Advice | None] | None = None  # why no result contains this text
+    result_range: Callable[[tuple[Typed, ...]], Range | None] | None = None  # for these arguments, if it has one
     usage_hint: Callable[[tuple[Typed, ...]], str] | None = None  # for arguments that fit no overload
     failure: tuple[str, str] | None = None  # the code and hint for a constant argument that it rejects
     known_as: tuple[str, ...] = ()  # its names in other languages, for suggestions
