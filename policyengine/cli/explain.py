@@ -92,7 +92,8 @@ def _json_object(label: str, text: str | bytes) -> dict[str, Any]:
     try:
         return as_object(text)
     except NotJson as error:
-        raise Misuse(f"""{label}: {error}; write them in single quotes, as '{{"sku": "A-1"}}'""") from None
+        hint = """use double quotes inside the JSON, and single quotes around it for the shell: '{"sku": "A-1"}'"""
+        raise Misuse(f"{label}: {error}; {hint}") from None
 
 
 def _assumptions(options: argparse.Namespace, policy: Policy) -> dict[str, Any]:

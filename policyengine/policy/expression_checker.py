@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Iterable
 
 from msgspec.structs import replace
 
 from policyengine import cel
+from policyengine.cel.errors import did_you_mean
 from policyengine.errors import Finding
 from policyengine.policy.checked import EVERY_NAME, Variants
 from policyengine.policy.expression import Expression
@@ -23,6 +25,7 @@ from policyengine.policy.symbols import ToolSymbols
 from policyengine.policy.tools import Tools
 
 ANY_EXPRESSION = Field(CEL, "", sees=EVERY_NAME)
+_BY = SECTIONS["approve"].fields["by"]
 
 
 class ExpressionChecker:
@@ -170,7 +173,8 @@ class ExpressionChecker:
         for problem in cel.merge(results):
             if problem.code == "empty-list" and _text_of(problem) in self._document.parameters:
                 continue  # another deployment may fill it
-            finding = problem.origin.finding(self._for_several_tools(problem, names))
+            hint = self._approver_hint(expression, problem) if field is _BY else ""
+            finding = problem.origin.finding(self._for_several_tools(problem, names), hint)
             if rule and problem.severity == "error" and not any(problem in result.problems for result in results):
                 self._report.add_for_rule(rule, names, finding)
             else:
@@ -185,6 +189,14 @@ class ExpressionChecker:
 
     def _errors(self, result: cel.Checked) -> list[cel.Diagnostic]:
         return [problem for problem in self._problems(result) if problem.severity == "error"]
+
+    def _approver_hint(self, by: Expression, problem: cel.Diagnostic) -> str:
+        """Return a hint for a `by` that is only the name of a group or a person, or "" for any other problem."""
+        name = by.text.strip()
+        if problem.code != "unknown-name" or problem.origin is not by or not re.fullmatch(r"[\w-]+", name):
+            return ""
+        forms = f"""write `"'{name}' in approver.groups"` for a group, or `approver.id == '{name}'` for a person"""
+        return did_you_mean(name, self._document.symbols.variables) or forms
 
     def _for_several_tools(self, problem: cel.Diagnostic, names: frozenset[str]) -> cel.Diagnostic:
         """Reword a missing argument for a rule with several tools: the fix depends on whether another has it."""

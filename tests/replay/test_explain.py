@@ -58,6 +58,7 @@ def test_a_misspelled_tool_or_scope_gets_a_suggestion(explain):
     ("words", "cause"),
     [
         (["{order: A}"], "invalid JSON"),
+        (["{'order': 'A'}"], "double quotes inside the JSON"),
         (["[]"], "a JSON object"),
         ([ARGS, "--now", "2026-01-05 12:00"], "with its zone"),
         ([ARGS, "--fact", "vip=maybe"], "does not fit"),
