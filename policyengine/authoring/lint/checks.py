@@ -37,6 +37,7 @@ def run_checks(checked: CheckedDocument) -> Iterator[Finding]:
     yield from layers.lapsed_exceptions(checked)
     yield from risks.in_rules(checked)
     yield from keys.blank_parts(checked)
+    yield from leaks.missed_fields(checked)
     yield from leaks.dropped_values(checked)
     yield from leaks.taint_flags(checked)
     yield from expressions.in_rules(checked)

@@ -305,6 +305,10 @@ CODES = {
         "An error can show the model the same text, and then the flag is not set.",
         fix="Use a label, which is set before the call runs.",
     ),
+    "missed-field": _warning(
+        "A `drop` path does not reach a field that one of the rule's tools returns deeper in its result.",
+        fix="Add the field's whole path.",
+    ),
     "leaks-result": _warning(
         "A message reads `state` that may hold what a `results` rule drops or withholds.",
         "`state` rules see the result unfiltered.",

@@ -1,15 +1,57 @@
-"""Warnings about `state` that undoes a `results` rule or stands in for a label."""
+"""Warnings about values that get past a `results` rule, and about `state` that stands in for a label."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 
 from policyengine.authoring.naming import write_words
+from policyengine.cel import Type
 from policyengine.cel.tree import Typed
 from policyengine.errors import Finding
+from policyengine.filtering.results import WRAPPER
 from policyengine.policy.checked import CheckedDocument
 from policyengine.policy.parse import ParsedRule
 from policyengine.policy.polarity import signed_nodes
+from policyengine.policy.section_checks import inside_lists
+from policyengine.policy.source import Node
+
+# Fields of one output schema that are looked at, nearest first. A schema may refer to itself.
+_MAX_FIELDS = 500
+_ANY_KEY = "*"
+_THROUGH_A_MAP = "no path passes through a map's own keys: have the tool return a list, or use `mask` or `withhold`"
+
+
+def missed_fields(checked: CheckedDocument) -> Iterator[Finding]:
+    """Warn of a `drop` path that one of its tools lacks, if that tool returns such a field somewhere else."""
+    items_by_tool: dict[str, list[Node]] = {}
+    for rule in checked.document.rules["results"]:
+        for name in checked.coverage[rule].live if rule["drop"] else ():
+            items_by_tool.setdefault(name, []).extend(rule["drop"])
+    warned = set()
+    for name, items in sorted(items_by_tool.items()):
+        paths = _paths_in(checked.symbols[name].result)
+        dropped = tuple(f"{item.value.removeprefix(WRAPPER + '.')}." for item in items)
+        kept = [path for path in paths if not f"{path}.".startswith(dropped)]
+        for item in items:
+            path = next((path for path in kept if path.endswith(f".{item.value}")), None)
+            if path and item.value not in paths and id(item) not in warned:
+                warned.add(id(item))
+                message = f"`{name}` returns this field as `{path}`, which is not dropped"
+                hint = _THROUGH_A_MAP if _ANY_KEY in path.split(".") else f"add `{path}` to `drop`"
+                yield item.warning("missed-field", message, hint)
+
+
+def _paths_in(result: Type) -> list[str]:
+    """Return the paths of a result's fields, nearest first. They leave out the key of a wrapper."""
+    if result.shape and result.shape.fields.keys() == {WRAPPER}:
+        result = result.shape.fields[WRAPPER]()
+    pending = [("", result)]
+    for prefix, value in islice(pending, _MAX_FIELDS):  # the list grows as the loop runs
+        if shape := inside_lists(value).shape:
+            fields = {**shape.fields, _ANY_KEY: shape.rest} if shape.rest else shape.fields
+            pending += [(f"{prefix}{name}.", field()) for name, field in fields.items()]
+    return [prefix.removesuffix(".") for prefix, _ in pending[1:]]
 
 
 def dropped_values(checked: CheckedDocument) -> Iterator[Finding]:

@@ -7,6 +7,7 @@ from functools import lru_cache
 from importlib.util import find_spec
 from typing import Any
 
+from policyengine._extras import install_command
 from policyengine.cel.cost import Cost
 from policyengine.cel.errors import CelError, Diagnostic
 from policyengine.cel.functions.registry import Call, define
@@ -24,7 +25,7 @@ _COMMAND = record(
 )
 COMMANDS = list_of(_COMMAND)
 _COST = Cost(per_call=500, per_character=20, always=True)
-_INSTALL = 'install it: pip install ".[shell]"'
+_INSTALL = f"install it: {install_command('shell')}"
 
 
 # Each rule of a policy asks about the same line. This is more lines than are decided at once.
