@@ -16,6 +16,9 @@ MAX_DEPTH = 100
 MAX_SIZE = 16 * 2**20  # bytes of text, plus 8 for each value
 TOO_LARGE = f"the limit on size is {MAX_SIZE // 2**20} MiB"
 
+# MCP's structured content was at first always an object, so its SDKs put any other result under this key.
+WRAPPER = "result"
+
 
 class NotJson(ValueError):
     """A value that JSON cannot hold, or one past the limits. The text never quotes the value."""

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from policyengine._conversion import Converted, as_json, convert, decimal_positions, encodable
-from policyengine._json import NotJson, dumps, integral, loads
+from policyengine._json import WRAPPER, NotJson, dumps, integral, loads
 from policyengine._process import cached_property
 
 _MCP_FIELDS = {"content", "structuredContent", "isError", "resultType", "_meta"}
@@ -53,6 +53,13 @@ class Result:
     def for_rules(self) -> Any:
         """CEL's `result`. Numbers of any class are numbers, and JSON text is parsed."""
         return integral(_payload(self.converted.tree))
+
+    @cached_property
+    def unwrapped(self) -> Result:
+        """What the result holds under `WRAPPER`, or else the result itself, as when it is an error's text."""
+        tree = self.converted.tree
+        structure = tree.get("structuredContent") if is_mcp(tree) else tree
+        return Result(structure[WRAPPER]) if isinstance(structure, dict) and WRAPPER in structure else self
 
     def conformed(self, fits_schema: Callable[[Any], bool]) -> Any:
         """Return `for_rules`, unless the output schema calls for a `Decimal`'s text, as Pydantic's does."""

@@ -12,12 +12,12 @@ from typing import Any
 
 import jsonschema_rs
 
-from policyengine._json import dumps
+from policyengine._json import WRAPPER, dumps
 from policyengine._process import cached_property
 from policyengine.catalog.arguments import InputSchema
 from policyengine.catalog.definitions import HINTS, in_mcp_shape
 from policyengine.catalog.location import Path
-from policyengine.catalog.schema import Schema, UnusableTool, check_normal, normalize, validator
+from policyengine.catalog.schema import Schema, UnusableTool, check_normal, normalize, root_parts, validator
 from policyengine.catalog.spelling import Canonicalizer
 from policyengine.catalog.validation import explain
 
@@ -134,6 +134,25 @@ class Tool:
         return schema
 
     @cached_property
+    def wraps_result(self) -> bool:
+        """Whether the output schema is only a wrapper, `{"result": ...}`. Rules read what is inside it."""
+        schema = self.output_schema or {}
+        return list(schema.get("properties", ())) == [WRAPPER] and not schema.get("additionalProperties")
+
+    @cached_property
+    def result_schema(self) -> Schema | None:
+        """The normalized schema of CEL's `result`. Wrapped text has none, since rules parse it if it is JSON."""
+        schema = normalize(self.output_schema) if self.output_schema else None
+        if schema is None or not self.wraps_result:
+            return schema
+        inner = schema["properties"][WRAPPER]
+        if not isinstance(inner, dict):
+            return None
+        inner = inner | {"$defs": schema.get("$defs", {})}
+        is_text = any("string" in part.get("type", ()) and "enum" not in part for part in root_parts(inner))
+        return None if is_text else inner
+
+    @cached_property
     def annotations(self) -> dict[str, Any]:
         """MCP's annotations, with its defaults filled in."""
         return {**HINTS, **self.definition.get("annotations", {})}
@@ -210,10 +229,10 @@ class Tool:
         args = self.defaults | args
         return self.input.fill_nested(args) if self.input.fill_nested else args
 
-    def fits_output_schema(self, result: Any) -> bool:
-        """Return whether a JSON value fits the output schema, if there is one."""
+    def fits_result_schema(self, result: Any) -> bool:
+        """Return whether a JSON value fits `result_schema`, if there is one."""
         return self._output_validator is None or self._output_validator.is_valid(result)
 
     @cached_property
     def _output_validator(self) -> jsonschema_rs.Draft202012Validator | None:
-        return validator(normalize(self.output_schema)) if self.output_schema else None
+        return validator(self.result_schema) if self.result_schema else None

@@ -93,14 +93,13 @@ class Activation(Struct, frozen=True, eq=False):
             raise RuleError(rule, error) from error
 
     def with_result(self, result: Result | None, state: StateView, layer: str) -> Names:
-        """Return the names for a rule that follows the handler. Only a replay can lack the result."""
+        """Return the names for a rule that follows the handler. Without a result, reading it is an error."""
         call = {**self[layered(layer, "call")], "errored": result is not None and result.is_error}
         names = {layered(layer, "state"): state.of_layer(layer), layered(layer, "call"): call}
-        return (
-            self.bind(**names)
-            if result is None
-            else self.bind(**names, result=result.conformed(self.rules.tool.fits_output_schema))
-        )
+        if result is not None:
+            tool = self.rules.tool
+            names["result"] = (result.unwrapped if tool.wraps_result else result).conformed(tool.fits_result_schema)
+        return self.bind(**names)
 
     def user_request(self) -> str:
         """Return the id of the user's request, and confirm that the session is the user's."""

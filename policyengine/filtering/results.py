@@ -10,15 +10,12 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from policyengine._json import dumps
+from policyengine._json import WRAPPER, dumps
 from policyengine._results import Result, is_mcp
 from policyengine.filtering.masking import Masker, structure_in, with_texts_replaced
 
 Json = dict[str, Any]
 Path = tuple[str, ...]
-
-# MCP's structured content was at first always an object, so its SDKs put a list or a text under this key.
-WRAPPER = "result"
 
 _MEDIA = ("image", "audio")
 # Fields of an MCP block whose types the protocol fixes, so that a mask would make the block invalid.

@@ -17,6 +17,7 @@ from policyengine.policy.section_checks import (
     check_idempotency,
     check_logged_facts,
     check_results,
+    check_wrapped_results,
     logged_facts,
 )
 from policyengine.policy.selection import ToolNames
@@ -38,6 +39,7 @@ def check(document: Document, tools: Tools) -> CheckedDocument:
     check_categories(document, report)
     check_exceptions(document, report)
     check_results(checked, names, report)
+    check_wrapped_results(checked, report)
     check_provenance(checked, report)
 
     bases = tuple(_check_base(base, tools, names, report) for base in document.bases)

@@ -6,10 +6,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from policyengine import cel
+from policyengine._json import WRAPPER
 from policyengine._text import listing, suggest
 from policyengine.catalog import SEARCH
 from policyengine.errors import Finding
-from policyengine.filtering.results import WRAPPER
 from policyengine.policy.checked import CheckedDocument, Coverage
 from policyengine.policy.filters import Mask
 from policyengine.policy.link import Document
@@ -119,10 +119,7 @@ def _undroppable(item: Node, checked: CheckedDocument, names: Collection[str]) -
 
 def missing_field(result: cel.Type, path: str) -> tuple[str, list[str]] | None:
     """Return the first step of a path that a result's schema does not provide for, and the fields that it has there."""
-    steps = path.split(".")
-    if result.shape and result.shape.fields.keys() == {WRAPPER} and steps[0] != WRAPPER:
-        steps.insert(0, WRAPPER)
-    for step in steps:
+    for step in path.split("."):
         result = inside_lists(result)
         shape = result.shape
         if shape and step in shape.fields:
@@ -143,6 +140,20 @@ def inside_lists(value: cel.Type) -> cel.Type:
             break
         value = value.item
     return value
+
+
+def check_wrapped_results(checked: CheckedDocument, report: Report) -> None:
+    """Warn of `result.result` for a tool that wraps a text. For any other wrapped value, its type refuses the field."""
+    path = f"result.{WRAPPER}"
+    if path not in checked.reads:
+        return
+    for coverage in checked.coverage.values():
+        tools = (checked.tools.definitions[name] for name in sorted(coverage.live))
+        tool = next((tool for tool in tools if tool.wraps_result and not tool.result_schema), None)
+        for expression, tree in coverage.trees(tool.name).items() if tool else ():
+            if tool and path in tree.reads:
+                message = f"rules already see inside the wrapper around the result of `{tool.name}`"
+                report.add(expression.node.warning("unknown-field", message, f"write `result` for `{path}`"))
 
 
 def check_categories(document: Document, report: Report) -> None:

@@ -15,7 +15,6 @@ from policyengine._process import cached_property
 from policyengine.catalog import Tool
 from policyengine.catalog.defaults import is_filled_in
 from policyengine.catalog.definitions import HINTS
-from policyengine.catalog.schema import normalize
 from policyengine.cel.types import type_of
 from policyengine.errors import Finding
 from policyengine.policy.expression import Expression
@@ -89,8 +88,8 @@ class ToolSymbols:
 
     @cached_property
     def result(self) -> cel.Type:
-        schema = self.tool and self.tool.output_schema
-        return cel.from_schema(normalize(schema), label=f"the result of `{self.name}`") if schema else cel.DYN
+        schema = self.tool and self.tool.result_schema
+        return cel.from_schema(schema, label=f"the result of `{self.name}`") if schema else cel.DYN
 
     @property
     def schemas(self) -> Hashable:

@@ -18,6 +18,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field, create_model
 
+from policyengine.authoring.lint import lint
 from policyengine.testing import Sandbox
 from tests.engine.host import OPEN, tool
 
@@ -174,3 +175,40 @@ def test_a_generator_from_an_async_handler_is_part_of_the_call(local):
         return (1 / n for n in (1, 0))
 
     assert local.session("").call("send", handler=handler).status == "failed"
+
+
+def wrapping(hint):
+    """Return a definition as MCP's Python SDK makes it for a function whose result is not an object."""
+    schema = create_model("Output", result=(hint, ...)).model_json_schema()
+    return [tool("read") | {"outputSchema": schema}, tool("send")]
+
+
+class Person(BaseModel):
+    vip: bool
+
+
+@pytest.mark.parametrize(
+    ("hint", "value", "condition"),
+    [
+        (str, "Error: not found", "type(result) == string && result.startsWith('Error')"),
+        (str, '{"vip": true}', "result.vip"),
+        (list[str], ["a", "SECRET"], "result.exists(line, line == 'SECRET')"),
+        (list[Person], [{"vip": True}], "result.exists(person, person.vip)"),
+        (Person | None, {"vip": True}, "result != null && result.vip"),
+        (int, 0, "result == 0"),
+    ],
+)
+def test_rules_see_inside_the_wrapper_that_an_mcp_server_puts_around_a_result(local, hint, value, condition):
+    rules = f"failures: {{bad: {{tools: read, when: {json.dumps(condition)}}}}}"
+    session = local.session(rules, tools=wrapping(hint), handlers={})
+    wrapped = {"content": [{"type": "text", "text": "?"}], "structuredContent": {"result": value}}
+    for result in wrapped, value:  # some frameworks have unwrapped it already
+        outcome = session.call("read", handler=lambda result=result: result)
+        assert (outcome.status, outcome.rule) == ("failed", "failures.bad")
+
+
+@pytest.mark.parametrize(("hint", "severity"), [(str, "warning"), (list[Person], "error"), (int, "error")])
+def test_a_rule_that_names_the_wrapper_is_reported(local, hint, severity):
+    local.write("state: {last: {tools: read, value: result.result}}\ndeny: {d: {tools: send, when: has(state.last)}}")
+    findings = [each for each in lint(local.policy, wrapping(hint)) if each.line == 4]
+    assert [each.severity for each in findings] == [severity]
