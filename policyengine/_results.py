@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -17,6 +17,8 @@ _PLAIN = {str, int, float, bool, list, type(None)}
 
 class Result:
     """What a handler returned. It is converted at most once, since an iterator inside it can be read only once."""
+
+    filtered_by: Sequence[str] = ()  # the `results` rules that have changed it
 
     def __init__(self, value: Any) -> None:
         self.value = value

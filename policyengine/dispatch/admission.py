@@ -7,7 +7,7 @@ from policyengine.dispatch.activation import Activation, Context, activate
 from policyengine.dispatch.attempt import Attempt
 from policyengine.dispatch.effects import Effects
 from policyengine.dispatch.request import Request
-from policyengine.dispatch.steps import approve, audit, labels
+from policyengine.dispatch.steps import approve, audit, labels, results
 from policyengine.dispatch.transactions import Commit
 from policyengine.dispatch.verdicts import Deny, Duplicate, NeedsApproval, Verdict, Wait
 
@@ -21,10 +21,12 @@ def identify(request: Request, context: Context) -> Activation | Deny:
 
 
 def review(call: Activation, effects: Effects, verdict: Verdict) -> Verdict:
-    """Evaluate the later rules that bear on a stopped call: what the log may hold, and what a duplicate may read."""
+    """Evaluate the later rules that bear on a stopped call: what the log may hold, and what the model may read."""
     if isinstance(verdict, Wait):
         return verdict
     audit.select_for_refusal(call, effects)
+    if isinstance(verdict, Deny) and verdict.errored:
+        return results.filter_error(call, verdict)
     return duplicates.guard(call, effects, verdict) if isinstance(verdict, Duplicate) else verdict
 
 

@@ -90,6 +90,11 @@ class StateView:
         self.wait: Wait | None = None  # what stopped a read, so that the call must wait and be judged again
         self.found_in_doubt: list[str] = []  # the names that could not be read for that reason
 
+    @property
+    def has_given_values(self) -> bool:
+        """Whether a rule has read any entry that is present."""
+        return any(value is not None for value in self._values.values()) or any(self._maps.values())
+
     def of_layer(self, layer: str) -> Mapping[str, Any]:
         """Return CEL's `state` for the rules of one layer: a base, or "" for the policy's own."""
         return _Layer(self, self._request.policy, layer)

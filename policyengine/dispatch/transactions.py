@@ -26,7 +26,7 @@ from policyengine.dispatch.verdicts import Verdict, Wait
 from policyengine.errors import StoreError
 from policyengine.store import Deferred, Sql, keys, locks, sessions
 from policyengine.store.approvals import ApprovalRecord
-from policyengine.store.keys import Attempt, KeyRecord
+from policyengine.store.keys import Attempt, KeyRecord, ResultNotes
 from policyengine.store.limits import Entry, refund
 
 _CHANGED = Wait("store", "The call's records changed while it was being checked. Try it again.", 1, lambda: True)
@@ -161,13 +161,14 @@ def record(
         return release(lock) if lock else True
     runtime = call.request.caller.runtime
     stored = result if result and committed.key and ending == "succeeded" else Result(None)
-    data, decimals = stored.data, stored.decimal_positions  # now, since the write may be tried again later
+    data = stored.data  # read now, since the write may be tried again later
+    notes = ResultNotes(stored.decimal_positions, stored.filtered_by)
     lock_row = lock.row if lock and lock.held else None
 
     def write(sql: Sql) -> None:
         """Safe to repeat: each write applies only to what the call still owns."""
         had_lock = locks.release(sql, *lock_row) if lock_row else lambda: call.context.dry_run
-        had_key = _record_key(runtime, sql, committed, ending, data, decimals)
+        had_key = _record_key(runtime, sql, committed, ending, data, notes)
         if refunds and had_key():  # otherwise a retry or an operator has taken over its reservations
             for entry in refunds:
                 refund(sql, entry)
@@ -194,14 +195,14 @@ def _refunds(reservations: Sequence[Reservation], endings: Endings) -> list[Entr
 
 
 def _record_key(
-    runtime: Runtime, sql: Sql, committed: Commit, ending: Ending, result: Any, decimals: list[int]
+    runtime: Runtime, sql: Sql, committed: Commit, ending: Ending, result: Any, notes: ResultNotes
 ) -> Deferred[bool]:
     """Record the ending on the call's key, if it has one. Returns False if the key is no longer the call's."""
     if committed.key is None:
         return lambda: True
     ended = None
     if ending == "succeeded":
-        ended = committed.key.succeeded(result, runtime.now(), decimals)
+        ended = committed.key.succeeded(result, runtime.now(), notes)
     elif ending == "unknown" and committed.key_rule:
         ended = committed.key._replace(status="unknown", until=0, updated=runtime.now())
     elif ending == "never ran":

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
@@ -12,6 +12,9 @@ from policyengine.dispatch.types import ALLOW, Decision, Effect, Status
 from policyengine.errors import PolicyEngineError, StoreError
 from policyengine.policy.model import Rule
 from policyengine.store.approvals import ApprovalRecord, Terms
+from policyengine.store.keys import NO_NOTES, ResultNotes
+
+NOT_EVALUATED = "The rule could not be evaluated"
 
 
 class Deny(Struct, frozen=True):
@@ -39,7 +42,7 @@ class Duplicate(Struct, frozen=True):
     message: str
     status: Literal["duplicate", "unknown"]
     result: Any = None
-    decimals: Sequence[int] = ()  # which leaves of `result` stand for numbers
+    notes: ResultNotes = NO_NOTES
 
     effect: ClassVar[Effect] = "duplicate"
 
@@ -91,7 +94,7 @@ class RuleError(Exception):
 
     def __init__(self, rule: Rule, cause: Exception) -> None:
         reason = cause if isinstance(cause, CelError | PolicyEngineError) else f"{type(cause).__name__}: {cause}"
-        self.verdict = Deny(rule.name, f"The rule could not be evaluated: {reason}"[:1000], errored=True)
+        self.verdict = Deny(rule.name, f"{NOT_EVALUATED}: {reason}"[:1000], errored=True)
 
 
 # What can go wrong in dispatch itself. Python raises the last two for values such as an integer of 5,000 digits.

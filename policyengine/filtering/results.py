@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from policyengine._json import WRAPPER, dumps
+from policyengine._json import WRAPPER, dumps, leaves
 from policyengine._results import Result, is_mcp
 from policyengine.filtering.masking import Masker, structure_in, with_texts_replaced
 
@@ -69,11 +69,21 @@ def _without(value: Any, path: Path, strict: bool) -> Any:
     if not isinstance(value, dict):
         return value
     if path[0] not in value:
+        if strict and _may_hide(value, path[0]):
+            raise NoStructure
         is_text_block = value.get("type") == "text" and isinstance(value.get("text"), str)
         return value | {"text": _text_without(value["text"], path, strict)} if is_text_block else value
     if len(path) == 1:
         return {key: item for key, item in value.items() if key != path[0]}
     return value | {path[0]: _without(value[path[0]], path[1:], strict)}
+
+
+def _may_hide(value: Json, field: str) -> bool:
+    """Whether an object without a field holds it in another form: as a table's column, or in a dumped MCP result."""
+    if "content" in value and not value.keys().isdisjoint(("structuredContent", "structured_content")):
+        return True
+    tables = [key for key, item in value.items() if isinstance(item, list) and item and isinstance(item[0], list)]
+    return bool(tables) and any(field in leaves(item) for key, item in value.items() if key not in tables)
 
 
 def _text_without(text: str, path: Path, strict: bool) -> str:

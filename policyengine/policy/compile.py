@@ -57,6 +57,7 @@ class CompiledPolicy:
     untimed_keys: tuple[str, ...]  # the `idempotency` rules whose key reads the request id, and that set no `ttl`
     reads: frozenset[str]  # the run-time names, and their first fields, that any expression reads
     counts_calls: bool  # whether any reads `call.seq`
+    state_may_hold_filtered: bool  # whether a `state` rule reads a tool whose results are filtered
 
 
 def compile(checked: CheckedDocument) -> CompiledPolicy:
@@ -69,7 +70,8 @@ def compile(checked: CheckedDocument) -> CompiledPolicy:
     catalog = checked.tools.catalog or Catalog.parse([])
     tools = {name: checked.visible_tool(name) for name in catalog.tools if name not in checked.quarantined}
     rules = _rules_that_run(checked)
-    tools |= {name: _without_output_schema(tools[name]) for name in _filtered_tools(rules) & tools.keys()}
+    filtered = _covered_tools(rules, "results")
+    tools |= {name: _without_output_schema(tools[name]) for name in filtered & tools.keys()}
     implicit = document.rules["scopes"] if document.is_base else []
     named = {layer.document.prefix + rule.name: rule for rule, layer in rules.items() if rule not in implicit}
     reads = _run_time_reads(path for layer in checked.layers for path in layer.reads)
@@ -98,11 +100,12 @@ def compile(checked: CheckedDocument) -> CompiledPolicy:
         untimed_keys=tuple(rule.name for rule in document.rules["idempotency"] if _is_untimed(checked, rule)),
         reads=reads,
         counts_calls=not reads.isdisjoint({"call.seq", "call.*"}),
+        state_may_hold_filtered=not filtered.isdisjoint(_covered_tools(rules, "state")),
     )
 
 
-def _filtered_tools(rules: Mapping[ParsedRule, CheckedDocument]) -> frozenset[str]:
-    enforced = [rule for rule in rules if rule.section == "results" and not rule["observe"]]
+def _covered_tools(rules: Mapping[ParsedRule, CheckedDocument], section: str) -> frozenset[str]:
+    enforced = [rule for rule in rules if rule.section == section and not rule["observe"]]
     return frozenset[str]().union(*(rules[rule].coverage[rule].live for rule in enforced))
 
 

@@ -127,6 +127,7 @@ class ResultRule(Rule, frozen=True, kw_only=True):
     message: Template | None
     max_tokens: int | None
     observe: bool
+    reads_context: bool  # whether `when` reads more than the call and its result, such as a fact
 
 
 class Label(Rule, frozen=True, kw_only=True):

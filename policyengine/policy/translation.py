@@ -69,7 +69,12 @@ class Translation:
             case "results":
                 mask = rule["mask"] or Mask((), ())
                 paths = tuple(tuple(item.value.split(".")) for item in rule["drop"])
-                return {"drop": paths, "mask": mask.detectors, "patterns": mask.patterns}
+                return {
+                    "drop": paths,
+                    "mask": mask.detectors,
+                    "patterns": mask.patterns,
+                    "reads_context": _reads_context(self._trees.get(rule["when"])),
+                }
             case "sources":
                 return {"into": self._prefix + rule.into}
             case "state":
@@ -133,6 +138,10 @@ def _unguarded_facts(tree: cel.Checked) -> frozenset[str]:
     fields = [node for node in cel.walk(tree.tree) if node.kind in ("select", "has") and node.args[0].kind == "name"]
     facts = [node for node in fields if node.args[0].value.lstrip(".") == "facts"]
     return frozenset(node.value for node in facts) - {node.value for node in facts if node.kind == "has"}
+
+
+def _reads_context(tree: cel.Checked | None) -> bool:
+    return tree is not None and not tree.tree.free <= {"args", "call", "result"}
 
 
 def _needs_result(tree: cel.Checked | None) -> bool:

@@ -95,7 +95,7 @@ def empty_keys(store: Store, policy: str | None, user: str) -> int:
 
 
 def _emptied(record: keys.KeyRecord) -> keys.KeyRecord:
-    record = record._replace(user="", result=None, decimals=())
+    record = record._replace(user="", result=None, notes=keys.NO_NOTES)
     if record.attempt is None:
         return record
     attempt = record.attempt._replace(session="", request="", args={})

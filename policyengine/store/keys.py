@@ -30,6 +30,16 @@ class Attempt(NamedTuple):
     retry: bool | None = None  # whether its rule has `retry: true`; release 0.1.0 did not store it
 
 
+class ResultNotes(NamedTuple):
+    """What rules need to know of a stored result, beyond its JSON. Field names are part of the store format."""
+
+    decimals: Sequence[int] = ()  # which of its leaves are the text of a number
+    filtered_by: Sequence[str] = ()  # the `results` rules that changed it
+
+
+NO_NOTES = ResultNotes()
+
+
 class KeyRecord(NamedTuple):
     """One idempotency key. It has an `attempt` until the call succeeds, and a `result` afterwards."""
 
@@ -42,7 +52,7 @@ class KeyRecord(NamedTuple):
     digest: str
     attempt: Attempt | None = None
     result: Any = None
-    decimals: Sequence[int] = ()  # which leaves of `result` are the text of a number, such as a `Decimal`
+    notes: ResultNotes = NO_NOTES
 
     def status_at(self, now: int) -> Status | None:
         """Return the status: `unknown` once a lease has expired, and None once the ttl has."""
@@ -50,11 +60,11 @@ class KeyRecord(NamedTuple):
             return self.status
         return None if self.status == "done" else "unknown"
 
-    def succeeded(self, result: Any, now: int, decimals: Sequence[int] = ()) -> KeyRecord:
+    def succeeded(self, result: Any, now: int, notes: ResultNotes = NO_NOTES) -> KeyRecord:
         """Return the record of this attempt's success, which no longer holds the arguments."""
         assert self.attempt
         until = now + self.attempt.ttl
-        return self._replace(status="done", until=until, updated=now, attempt=None, result=result, decimals=decimals)
+        return self._replace(status="done", until=until, updated=now, attempt=None, result=result, notes=notes)
 
 
 def get(sql: Sql, policy: str, key: str) -> KeyRecord | None:
@@ -105,8 +115,7 @@ def renew(sql: Sql, policy: str, claimed: KeyRecord, until: int) -> None:
 
 def _encode(record: KeyRecord) -> tuple[Any, ...]:
     details = record.attempt._asdict() if record.attempt else {"result": record.result}
-    if record.decimals:
-        details["decimals"] = record.decimals
+    details |= {name: value for name, value in record.notes._asdict().items() if value}
     body = json.dumps({"user": record.user, "digest": record.digest, **details})
     return record.status, record.owner, record.until, record.updated, body
 
@@ -115,5 +124,7 @@ def _decode(row: Any) -> KeyRecord:
     id, status, owner, until, updated, text = row
     body = json.loads(text)
     attempt = None if status == "done" else Attempt._make(body.get(name) for name in Attempt._fields)
-    outcome = body.get("result"), body.get("decimals", ())
-    return KeyRecord(id, status, owner, until, updated, body["user"], body["digest"], attempt, *outcome)
+    notes = ResultNotes._make(body.get(name, ()) for name in ResultNotes._fields)
+    return KeyRecord(
+        id, status, owner, until, updated, body["user"], body["digest"], attempt, body.get("result"), notes
+    )

@@ -49,6 +49,9 @@ def test_drop_reads_objects_and_json_text(local):
         *("ssn: 123", 123, '{"ssn": 123, "ssn": 1}', {"content": [text_block("ssn: 123")]}),
         *(["ssn: 123"], [("Ana", "123")], {"rows": [["Ana", "123"]]}, {"rows": '[{"ssn": "123",'}),
         {"content": [text_block('{"name": "Ana"}'), text_block("And 123.")]},
+        {"columns": [{"name": "ssn"}], "data": [["123"]]},
+        {"content": [text_block('{"ssn": "123"}')], "structured_content": {"ssn": "123"}, "is_error": False},
+        '{"content": [], "structuredContent": {"ssn": "123"}}',
         {"content": [text_block("Ana, 123")], "structuredContent": {"result": "Ana, 123"}},
     ],
 )
@@ -287,6 +290,37 @@ def test_a_decimal_in_a_stored_result_is_still_a_number(host):
     outcomes = [host.session(rules).call("get_order", ORDER, handler=lambda **_: result) for _ in range(2)]
     assert [outcome.status for outcome in outcomes] == ["ok", "duplicate"]
     assert [outcome.result for outcome in outcomes] == [{"id": "5", "paid": ["5.10"]}] * 2
+
+
+def test_a_repeat_is_withheld_if_its_rule_cannot_read_what_was_masked(host):
+    engine = host.load("""
+        facts: {role: {type: string}}
+        idempotency: {once: {tools: get_order, key: args.order}}
+        results:
+          mail: {tools: get_order, mask: [email]}
+          staff: {tools: get_order, when: "facts.role != 'hr' && result.mail.endsWith('@corp.example')", withhold: true}
+          vip: {tools: get_order, when: result.vip, drop: [vip]}
+    """)
+    record = {"mail": "ana@corp.example", "pay": 5, "vip": True}
+
+    def ask(role):
+        return engine.session(user="ana", facts={"role": role}).call("get_order", ORDER, handler=lambda **_: record)
+
+    assert ask("hr").result == ask("hr").result == {"mail": "***", "pay": 5}
+    assert "withheld (results.staff)" in ask("agent").text
+
+
+def test_an_error_in_a_rule_does_not_quote_state_that_may_have_been_dropped(local):
+    session = local.session("""
+        constants: {grades: {low: 1}}
+        results: {hide: {tools: get_order, drop: [order]}}
+        state: {seen: {tools: get_order, value: result.order}}
+        deny: {high: {tools: pay, when: "grades[state.seen] > 5"}}
+    """)
+    assert "no such key: seen" in session.call("pay", {"amount": 1}).text
+    session.call("get_order", {"order": "SECRET"})
+    outcome = session.call("pay", {"amount": 1})
+    assert outcome.errored and outcome.text == "Denied (deny.high): The rule could not be evaluated."
 
 
 def test_no_output_schema_is_declared_for_a_filtered_tool(local):

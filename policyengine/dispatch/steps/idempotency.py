@@ -124,7 +124,7 @@ def answer_repeat(call: Activation, record: KeyRecord, rule: str) -> Duplicate |
             return Duplicate(rule, message, "unknown")
     when = f"{moment(record.updated):%Y-%m-%d %H:%M:%S} UTC"
     message = f"Duplicate: the same call has already succeeded, at {when}, so it was not run again."
-    return Duplicate(rule, message, "duplicate", record.result if record.user == caller.user else None, record.decimals)
+    return Duplicate(rule, message, "duplicate", record.result if record.user == caller.user else None, record.notes)
 
 
 def injected_key(claim: Claim, retry: Retry | None) -> str | None:

@@ -16,14 +16,14 @@ from policyengine._results import Result
 from policyengine.dispatch.activation import Activation
 from policyengine.dispatch.effects import Effects
 from policyengine.dispatch.steps import message_of
-from policyengine.dispatch.verdicts import Duplicate
+from policyengine.dispatch.verdicts import NOT_EVALUATED, Deny, Duplicate
 from policyengine.errors import ToolError
 from policyengine.filtering import results as filters
 from policyengine.filtering.masking import masker_for
 from policyengine.policy.model import always
 from policyengine.policy.sections import ResultRule
 
-_NOT_EVALUATED = "The rule could not be evaluated."
+_NOT_EVALUATED = f"{NOT_EVALUATED}."
 _NO_STRUCTURE = "The rule removes fields, and the result is not JSON with named fields."
 
 
@@ -50,9 +50,10 @@ class Filtered(NamedTuple):
 class _FilteredResult(Result):
     """Plain JSON that filters have produced. It is an error if the original was, whatever is left of it."""
 
-    def __init__(self, data: Any, source: Result, is_error: bool) -> None:
+    def __init__(self, data: Any, source: Result, is_error: bool, filtered_by: Sequence[str] = ()) -> None:
         super().__init__(data)
         self.data = data
+        self.filtered_by = filtered_by
         self._is_error = is_error
         if not source.converted.is_json:  # its decimals are text in `data`, and must stay numbers for rules
             self.converted = Converted(carried_over(data, source.converted.tree), is_json=False)
@@ -79,16 +80,28 @@ def filter_duplicate(call: Activation, verdict: Duplicate, effects: Effects) -> 
     """Filter a stored result again, since the rules or the session may have changed since it was stored."""
     if verdict.result is None or not call.rules.has(ResultRule):
         return verdict
-    filtered = apply(call, Result(with_decimals(verdict.result, verdict.decimals)), None)
+    stored = Result(with_decimals(verdict.result, verdict.notes.decimals))
+    filtered = _Filtering(call, stored, verdict.notes.filtered_by).run()
     effects.append(filtered)
     return structs.replace(verdict, result=filtered.result.data)
 
 
-class _Filtering:
-    """One result on its way through the rules."""
+def filter_error(call: Activation, denial: Deny) -> Deny:
+    """Leave out the cause of a rule's error, if it could quote a value that `state` took from a filtered result."""
+    policy = call.request.policy
+    if not policy.state_may_hold_filtered or denial.rule not in policy.rule_names:
+        return denial
+    if call.state.found_in_doubt or not call.state.has_given_values:  # the model needs to hear of doubt
+        return denial
+    return structs.replace(denial, message=_NOT_EVALUATED)
 
-    def __init__(self, call: Activation, result: Result) -> None:
+
+class _Filtering:
+    """One result on its way through the rules. A stored one may have been changed by `earlier` ones."""
+
+    def __init__(self, call: Activation, result: Result, earlier: Sequence[str] = ()) -> None:
         self._call = call
+        self._earlier = earlier
         self._original = result
         self._is_error = result.is_error
         self._current: Result = _FilteredResult(result.data, result, self._is_error)
@@ -137,10 +150,12 @@ class _Filtering:
 
     def _matches(self, rule: ResultRule, seen: Result) -> bool | None:
         """Evaluate a rule's `when`. None means that it erred."""
-        if rule.when is always:
+        if rule.when is always or rule.name in self._earlier:  # what it tested may since have been removed
             return True
+        # The first call's answer holds only for that call's session, and what is left may give a wrong one.
+        readable = None if self._earlier and rule.reads_context else seen
         try:
-            return rule.when(self._call.with_result(seen, self._call.state, rule.layer))
+            return rule.when(self._call.with_result(readable, self._call.state, rule.layer))
         except Exception:
             return None
 
@@ -158,8 +173,7 @@ class _Filtering:
             self._withhold(rule, _NO_STRUCTURE if isinstance(error, filters.NoStructure) else _NOT_EVALUATED)
             return
         if data is not self._data:
-            self._replace(data)
-            self._acted.append(rule.name)
+            self._replace(rule, data)
 
     def _drop(self, rule: ResultRule) -> Any:
         if not rule.drop:
@@ -178,13 +192,13 @@ class _Filtering:
         return filters.cut(self._data, rule.max_tokens, self._call.request.policy.budgets.bytes_per_token)
 
     def _withhold(self, rule: ResultRule, reason: str) -> None:
-        self._replace(f"The call ran, but its result is withheld ({rule.name}). {reason}".strip())
+        self._replace(rule, f"The call ran, but its result is withheld ({rule.name}). {reason}".strip())
         self._is_withheld = True
-        self._acted.append(rule.name)
 
     @property
     def _data(self) -> Any:
         return self._current.data
 
-    def _replace(self, data: Any) -> None:
-        self._current = _FilteredResult(data, self._current, self._is_error)
+    def _replace(self, rule: ResultRule, data: Any) -> None:
+        self._acted.append(rule.name)
+        self._current = _FilteredResult(data, self._current, self._is_error, sorted(set(self._acted)))
