@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import wraps
 from typing import Any, TypeGuard
 
 from langchain.agents.middleware import ToolCallRequest
 from langchain_core.messages import AIMessage, ToolMessage, convert_to_messages
+from langchain_core.tools import BaseTool
 from langgraph.errors import GraphBubbleUp
-from langgraph.prebuilt.tool_node import ToolInvocationError
+from langgraph.prebuilt.tool_node import ToolInvocationError, msg_content_output
 from langgraph.types import Command
 
 from policyengine import Outcome
-from policyengine.integrations.adapter import error_result, filters_results, is_unchanged, without_images
+from policyengine.integrations.adapter import Content, Part, error_result, filters_results, is_unchanged, text_block
 from policyengine.session import Session
 
 _UNREADABLE_UPDATE = "The call ran, but its result is withheld: a filtered tool's `Command` must update with a dict."
-# The blocks of a message that `results` rules read, and those that hold no text.
-_READ_OR_MEDIA = ("text", "image", "image_url", "audio")
+# Blocks that rules can read whole. Any other that is not text or an image counts as a file.
+_DATA_BLOCKS = ("json", "search_result", "custom_tool_call_output")
+# The keys that hold or locate an image, in LangChain's formats and the providers'.
+_IMAGE_KEYS = ("type", "url", "base64", "file_id", "mime_type", "image_url", "source", "source_type", "data", "id")
 
 
 class Call:
@@ -33,6 +38,7 @@ class Call:
         self._request = request
         self._session = session
         self._returned: Any = None
+        self._value: Any = None  # what a filtered tool returned, before LangChain made a message of it
         self._result: Any = None
         self._injected: list[str] = []
 
@@ -43,7 +49,13 @@ class Call:
     def with_args(self, args: dict[str, Any]) -> ToolCallRequest:
         """Return the request with the arguments that the engine has checked and filled in."""
         self._injected = [value for name, value in args.items() if name not in self.args]
-        return self._request.override(tool_call={**self._request.tool_call, "args": args})
+        request = self._request.override(tool_call={**self._request.tool_call, "args": args})
+        if self._is_filtered and request.tool is not None:
+            return replace(request, tool=_observed(request.tool, self._keep_value))
+        return request
+
+    def _keep_value(self, value: Any) -> None:
+        self._value = value
 
     def result_of(self, returned: Any) -> Any:
         """Extract the result that rules see and the store keeps: the tool's message, even inside a `Command`."""
@@ -58,13 +70,20 @@ class Call:
             return None
         text = str(message.text)
         if message.status != "error":
-            self._result = text or message.content
-            if self._is_filtered:
-                self._result = without_images(self._result, _is_image)
-            return self._result
+            return self._for_rules(message) if self._is_filtered else text or message.content
         for key in self._injected:  # LangChain's validation errors quote the arguments
             text = text.replace(key, "***")
         return error_result(text)
+
+    def _for_rules(self, message: ToolMessage) -> Any:
+        """Prefer the tool's own value to LangChain's text for it, which may be a `repr` that rules cannot parse."""
+        if _is_written_from(message.content, self._value):
+            self._result = self._value
+        elif isinstance(message.content, str):
+            self._result = message.content
+        else:
+            self._result = Content(message.content, _as_part).for_rules()
+        return self._result
 
     def reply(self, outcome: Outcome) -> Any:
         """Return what LangChain expects for an outcome, or raise a failure that is safe to retry."""
@@ -100,16 +119,57 @@ class Call:
         return replace(returned, update=returned.update | {"messages": messages})
 
     def _filtered_message(self, message: ToolMessage, outcome: Outcome) -> ToolMessage:
-        if not is_unchanged(outcome, self._result):
-            return ToolMessage(outcome.text, tool_call_id=self.id, name=self.name)
-        if isinstance(message.content, str) or not message.text:  # the rules have read all of it
-            return message
-        blocks = [block for block in message.content if isinstance(block, str) or block.get("type") in _READ_OR_MEDIA]
-        return message.model_copy(update={"content": blocks})
+        if isinstance(message.content, str):
+            text = outcome.text  # a `repr` may show more than the rules read
+            if is_unchanged(outcome, self._result):
+                return message.model_copy(update={"content": text})
+        else:
+            content = Content(message.content, _as_part)
+            if is_unchanged(outcome, content.for_rules()):
+                return message.model_copy(update={"content": content.for_model(text_block)})
+            text = content.filtered_text(outcome)
+        return ToolMessage(text, tool_call_id=self.id, name=self.name)
 
 
-def _is_image(block: Any) -> bool:
-    return isinstance(block, dict) and block.get("type") in ("image", "image_url")
+def _observed(tool: BaseTool, observe: Callable[[Any], None]) -> BaseTool:
+    """Copy a tool so that it reports its return value. Middleware and callbacks get only the message made from it.
+
+    `_run` and `_arun` are the methods that LangChain has every tool implement. The copy calls the original's, so a
+    tool keeps its state, and has their signatures, from which LangChain decides what to pass.
+    """
+
+    def report(response: Any) -> Any:
+        has_artifact = tool.response_format == "content_and_artifact" and isinstance(response, tuple) and response
+        observe(response[0] if has_artifact else response)
+        return response
+
+    @wraps(tool._run)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        return report(tool._run(*args, **kwargs))
+
+    @wraps(tool._arun)
+    async def arun(*args: Any, **kwargs: Any) -> Any:
+        return report(await tool._arun(*args, **kwargs))
+
+    return tool.model_copy(update={"_run": run, "_arun": arun})
+
+
+def _is_written_from(content: str | list[Any], value: Any) -> bool:
+    """Whether a message's content is LangChain's text for a structured value, which nothing has replaced since."""
+    if isinstance(value, str | int | float | None):  # rules read these as text, as they do for any other tool
+        return False
+    return isinstance(content, str) and content == msg_content_output(value)
+
+
+def _as_part(block: str | dict[str, Any]) -> Part:
+    if isinstance(block, str):
+        return Part("text", block)
+    kind = block.get("type")
+    if kind == "text" and isinstance(block.get("text"), str):
+        return Part("text", block["text"])
+    if kind in ("image", "image_url"):
+        return Part("image", {key: value for key, value in block.items() if key in _IMAGE_KEYS})
+    return Part("data", block) if kind in _DATA_BLOCKS else Part("file")
 
 
 def _retryable(error: Exception, text: str) -> Exception:

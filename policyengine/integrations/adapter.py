@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from itertools import takewhile
-from typing import Any, NamedTuple, get_type_hints
+from typing import Any, Literal, NamedTuple, get_type_hints
 
 from pydantic_core import to_jsonable_python
 
@@ -20,7 +20,7 @@ from policyengine.session import Session
 
 Schema = dict[str, Any]
 
-_IMAGE_NOTE = "[An image is left out.]"
+_NOTES = {"image": "[An image is left out.]", "file": "[A file is left out.]"}
 
 
 class VisibleTool(NamedTuple):
@@ -115,20 +115,66 @@ def filters_results(policy: Policy, tool: str) -> bool:
 
 
 def is_unchanged(outcome: Outcome, result: Any) -> bool:
-    """Whether the `results` rules removed nothing from what a handler returned."""
-    return bool(outcome.data == jsonable(result))
+    """Whether a call succeeded, and the `results` rules removed nothing from what its handler returned."""
+    return outcome.status == "ok" and bool(outcome.data == jsonable(result))
 
 
-def without_images(result: Any, is_image: Callable[[Any], bool]) -> Any:
-    """Put a note in place of each image in a result, so that `results` rules do not mask or cut its bytes as text."""
-    if isinstance(result, list):
-        return [_IMAGE_NOTE if is_image(part) else part for part in result]
-    return _IMAGE_NOTE if is_image(result) else result
+class Part(NamedTuple):
+    """A tool's result, or one item of it, as its framework would send it to the model."""
+
+    kind: Literal["text", "image", "file", "data"]
+    value: Any = None  # a text block's text, or the image or the data itself
+
+
+class Content:
+    """The result of a tool that `results` rules cover: what the rules read of it, and what the model may then read.
+
+    Rules cannot read an image or a file. An image reaches the model if they change nothing, and a file never does.
+    """
+
+    def __init__(self, result: Any, as_part: Callable[[Any], Part]) -> None:
+        self._is_list = isinstance(result, list | tuple)
+        self._parts = [as_part(item) for item in (result if self._is_list else [result])]
+        self._result = result
+        self.kinds = {part.kind for part in self._parts}
+        self._is_text = "text" in self.kinds and "data" not in self.kinds
+
+    def for_rules(self) -> Any:
+        """Return the result for the engine. Text blocks become an MCP result, so that rules parse JSON in them."""
+        if self._is_text:
+            return {"content": [text_block(part.value) for part in self._parts if part.kind == "text"]}
+        return self._rebuilt(lambda part: _NOTES.get(part.kind, part.value))
+
+    def for_model(self, as_block: Callable[[str], Any]) -> Any:
+        """Return an unchanged result with a note in place of each file. `as_block` makes the framework's text block."""
+
+        def item(part: Part) -> Any:
+            if part.kind == "file":
+                return as_block(_NOTES["file"])
+            return as_block(part.value) if part.kind == "text" else part.value
+
+        return self._rebuilt(item)
+
+    def filtered_text(self, outcome: Outcome) -> str:
+        """Return the outcome's text, followed by the notes that `for_rules` did not include."""
+        notes = [_NOTES[part.kind] for part in self._parts if self._is_text and part.kind in _NOTES]
+        return "\n".join([outcome.text, *notes])
+
+    def _rebuilt(self, item: Callable[[Part], Any]) -> Any:
+        if self.kinds <= {"data"}:  # a named tuple keeps its names
+            return self._result
+        items = [item(part) for part in self._parts]
+        return items if self._is_list else items[0]
+
+
+def text_block(text: str) -> dict[str, Any]:
+    """Return a text block in the form that MCP and LangChain share."""
+    return {"type": "text", "text": text}
 
 
 def error_result(text: str) -> dict[str, Any]:
     """Return a framework's error message as a failed result, so that rules read it and filter it."""
-    return {"content": [{"type": "text", "text": text}], "isError": True}
+    return {"content": [text_block(text)], "isError": True}
 
 
 def text_parts(content: Any, kind: str = "text") -> list[str]:

@@ -7,19 +7,23 @@ import inspect
 import json
 import uuid
 import weakref
+from contextlib import suppress
 from typing import Any
+
+from pydantic import ValidationError
 
 from policyengine import Outcome
 from policyengine._extras import needs_extra
 from policyengine._json import dumps
 from policyengine.errors import SessionError
 from policyengine.integrations.adapter import (
+    Content,
+    Part,
     VisibleTool,
     VisibleTools,
     filters_results,
     is_unchanged,
     with_numeric_decimals,
-    without_images,
 )
 from policyengine.policy.sections import Approve
 from policyengine.session import Session
@@ -30,6 +34,7 @@ with needs_extra("openai-agents"):
     from agents import Agent, FunctionTool, RunContextWrapper, ToolApprovalItem, ToolSearchTool
     from agents.sandbox import SandboxAgent
     from agents.tool import (
+        ValidToolOutputPydanticModelsTypeAdapter,
         default_tool_error_function,
         resolve_function_tool_failure_error_function,
         set_function_tool_failure_error_function,
@@ -145,16 +150,18 @@ def _governed(tool: FunctionTool, session: Session, visible: VisibleTool) -> Fun
             checked = dumps(args)
             internals.validate(raising, context, checked)
             returned = await raising.on_invoke_tool(context, checked)
-            return without_images(returned, _is_image) if is_filtered else returned
+            return Content(returned, _as_part).for_rules() if is_filtered else returned
 
         with tool_call(context.tool_call_id):
             ticket = _ticket(session, context.tool_call_id)
             outcome = await session.acall(name, text or "{}", handler=run, ticket=ticket)
         if is_filtered or filters_results(session.policy, name):  # a reload may have added a rule
-            is_whole = outcome.status == "ok" and is_unchanged(outcome, without_images(returned, _is_image))
-            if is_whole and _is_images(returned):
-                return returned
-            message = outcome.text  # neither an object's `str` nor the tool's own error message has been filtered
+            content = Content(returned, _as_part)
+            needs_blocks = "image" in content.kinds and "data" not in content.kinds
+            if needs_blocks and is_unchanged(outcome, content.for_rules()):
+                return content.for_model(lambda text: agents.ToolOutputText(text=text))
+            # Neither an object's `str` nor the tool's own error message has been filtered.
+            message = content.filtered_text(outcome)
         elif outcome.status == "ok":
             return outcome.result
         else:
@@ -187,13 +194,18 @@ def _governed(tool: FunctionTool, session: Session, visible: VisibleTool) -> Fun
     return governed
 
 
-def _is_images(returned: Any) -> bool:
-    parts = returned if isinstance(returned, list) else [returned]
-    return all(map(_is_image, parts))
-
-
-def _is_image(part: Any) -> bool:
-    return isinstance(part, agents.ToolOutputImage)
+def _as_part(item: Any) -> Part:
+    block = item
+    if isinstance(item, dict) and "type" in item:  # the SDK takes each kind of block as a dict too
+        with suppress(ValidationError):
+            block = ValidToolOutputPydanticModelsTypeAdapter.validate_python(item)
+    if isinstance(block, agents.ToolOutputFileContent):
+        return Part("file")
+    if not isinstance(block, agents.ToolOutputText | agents.ToolOutputImage):
+        return Part("data", item)
+    if isinstance(item, dict) and item.keys() - type(block).model_fields.keys():  # a rule may test the other keys
+        return Part("data", item)
+    return Part("text", block.text) if isinstance(block, agents.ToolOutputText) else Part("image", block)
 
 
 async def _message(tool: FunctionTool, context: ToolContext[Any], outcome: Outcome) -> str:

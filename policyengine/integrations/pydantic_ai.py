@@ -16,6 +16,8 @@ from policyengine._json import dumps
 from policyengine._request_ids import implied_request
 from policyengine.errors import SessionError, ToolError
 from policyengine.integrations.adapter import (
+    Content,
+    Part,
     VisibleTools,
     approval_request,
     as_json,
@@ -27,7 +29,6 @@ from policyengine.integrations.adapter import (
     steps_taken,
     text_parts,
     with_numeric_decimals,
-    without_images,
 )
 from policyengine.session import Session
 from policyengine.tracing import tool_call
@@ -45,6 +46,7 @@ with needs_extra("pydantic-ai"):
         ToolCallPart,
         ToolReturn,
         UserPromptPart,
+        is_multi_modal_content,
     )
     from pydantic_ai.models import ModelRequestContext
     from pydantic_ai.output import OutputContext
@@ -213,7 +215,7 @@ class _Function:
                 raise
             self.asked_to_retry = isinstance(error, ModelRetry)
             return error_result(error.message)  # the model reads it, so the rules must
-        return without_images(self._result, _is_image) if self._is_filtered else self._result
+        return Content(self._result, _as_part).for_rules() if self._is_filtered else self._result
 
     @property
     def _result(self) -> Any:
@@ -223,12 +225,19 @@ class _Function:
         """Return a success for the model. Of a `ToolReturn`'s extra content, which no rule reads, only images stay."""
         if not self._is_filtered:
             return self.returned
-        unchanged = is_unchanged(outcome, without_images(self._result, _is_image))
-        result = self._result if unchanged else outcome.result
+        content = Content(self._result, _as_part)
+        unchanged = is_unchanged(outcome, content.for_rules())
+        result = content.for_model(str) if unchanged else outcome.result
         if not isinstance(self.returned, ToolReturn):
             return result
         images = [part for part in self.returned.content or () if _is_image(part)] if unchanged else []
         return replace(self.returned, return_value=result, content=images or None)
+
+
+def _as_part(item: Any) -> Part:
+    if _is_image(item):
+        return Part("image", item)
+    return Part("file") if is_multi_modal_content(item) else Part("data", item)
 
 
 def _is_image(part: Any) -> bool:
