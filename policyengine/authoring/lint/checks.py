@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from policyengine.authoring.lint import (
     budgets,
     expressions,
+    filtered,
     keys,
     layers,
     leaks,
@@ -39,6 +40,8 @@ def run_checks(checked: CheckedDocument) -> Iterator[Finding]:
     yield from keys.blank_parts(checked)
     yield from leaks.missed_fields(checked)
     yield from leaks.dropped_values(checked)
+    yield from leaks.dropped_values_in_bases(checked)
+    yield from filtered.reads_after_bases(checked)
     yield from leaks.taint_flags(checked)
     yield from expressions.in_rules(checked)
     yield from placeholders.in_data(checked)

@@ -307,11 +307,14 @@ CODES = {
     ),
     "missed-field": _warning(
         "A `drop` path does not reach a field that one of the rule's tools returns deeper in its result.",
-        fix="Add the field's whole path.",
+        "A generic name such as `id` or `name` is not reported if the result also has it at the top.",
+        fix="Add the field's whole path. Where a schema refers to itself, drop the field that holds the reference.",
     ),
     "leaks-result": _warning(
-        "A message reads `state` that may hold what a `results` rule drops or withholds.",
-        "`state` rules see the result unfiltered.",
+        "A message reads `state` that may hold what a `results` rule drops, masks or withholds.",
+        "`state` rules see the result before their own policy filters it, and a base's see it before any policy does. "
+        "If the message is in a base and the `results` rule is not, the warning is at that rule. A masked field is "
+        "recognized only by its name, such as `email` or `api_key`, or by `format: email`.",
         fix="Remember only the fields that may be shown, or take the value out of the message.",
     ),
     # The policy as a whole
@@ -339,7 +342,9 @@ CODES = {
         "A rule is unlikely to do what it seems to say.",
         "The cases are `defer` with no `mode` or `priority`, `failures` with no `when`, a `by` that does not read "
         "`approver`, a limit `per` each call, `has()` of keyed state, which is always true, and a comparison that "
-        "the range of a time method decides, such as `now.getDayOfWeek() == 7`.",
+        "the range of a time method decides, such as `now.getDayOfWeek() == 7`. So is a `results`, `failures`, "
+        "`state` or `sources` rule that needs what a base has already filtered out: a field that it drops, or a "
+        "field or constant that it plainly masks, such as `result.email` or `'@example.com'` under `mask: email`.",
         fix="Add or change the field that the hint names.",
     ),
     "unused": _warning(
