@@ -13,6 +13,15 @@ facts:
     items: {type: string}
     default: []
     description: The words of a shell line that name a folder.
+  texts:
+    type: array
+    items: {type: string}
+    default: []
+    description: The words of a shell line that are known to name no file, such as a pattern or a commit message.
+  unknown_files:
+    type: boolean
+    default: false
+    description: Whether a shell line passes a command the names of files that the hook cannot list.
 
 constants:
   # Folders outside the workspace where anything may be written.
@@ -66,7 +75,7 @@ approve:
     tools: [write, shell]
     when: >-
       (tool.name == 'shell' ? changed : [files]).exists(paths, paths.exists(path,
-        !pathWithin(path, facts.workspace)
+        !pathWithin(path, facts.workspace) && !(tool.name == 'write' && pathWithin(path, facts.home + '/.claude/plans'))
         && (pathWithin(path, facts.home) || !scratch.exists(folder, pathWithin(path, folder)))))
     message: This may change files outside the workspace.
   startup-file:

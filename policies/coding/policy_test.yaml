@@ -7,6 +7,7 @@ tests:
     - {call: read, args: {paths: [/home/dev/app/.env]}, expect: denied, rule: deny.secret-file}
     - {call: write, args: {paths: ['/home/dev/app/routes/$id.tsx'], content: x}, expect: ok}
     - {repeat: last, args: {paths: [/tmp/notes.md]}, expect: ok}
+    - {repeat: last, args: {paths: [/home/dev/.claude/plans/plan.md]}, expect: ok}
     - {repeat: last, args: {paths: [/etc/hosts]}, expect: pending, rule: approve.write-outside}
     - {repeat: last, args: {paths: [/home/dev/app/.git/hooks/pre-push]}, expect: pending, rule: approve.startup-file}
 
@@ -33,6 +34,11 @@ tests:
   no command runs unless the host says where the project is:
     - session: {facts: {workspace: ''}}
     - {call: shell, args: {command: ls, cwd: /home/dev/app}, expect: denied, rule: deny.no-workspace}
+
+  what the hook finds out about a line counts:
+    - session: {facts: {texts: [fix/credentials], unknown_files: true}}
+    - {call: shell, args: {command: git checkout -b fix/credentials, cwd: /home/dev/app}, expect: ok}
+    - {repeat: last, args: {command: cat list | xargs head}, expect: pending, rule: approve.unknown-path}
 
   doubtful commands are asked about:
     - {call: shell, args: {command: $TOOL run, cwd: /home/dev/app}, expect: pending, rule: approve.unknown-line}

@@ -17,7 +17,9 @@ constants:
     hexdump, jq, ldd, less, more, nl, nm, objdump, od, paste, readelf, rev, rg, sed, sort, strings, tac, tail,
     uniq, xxd, yq, zcat, zgrep]
   # The first operand of these is a pattern or a script, and not a file.
-  searchers: [ack, ag, awk, egrep, fgrep, gawk, grep, jq, rg, sed, yq, zgrep]
+  searchers: [ack, ag, awk, egrep, fgrep, gawk, grep, jq, rg, sed, zgrep]
+  # Options that may give the pattern, or whose value says what is read. A long one can be abbreviated.
+  pattern_option: ' (-\w*[efg]|--(reg|fil|expr|(fi|e|ex|exp)[= ]|so[u=]|match|glob|iglob|incl|from))'
   writing_reader: '^((sed|yq) (.* )?(-[a-zA-Z]*i|--in)|g?awk .*inplace|find .* -(delete|fprint|fls)|(sort|tree|base64) (.* )?(-\w*o|--o)|(uniq|xxd) (.* )?[^- ]\S* [^- ])'
   file_tools: [
     bzip2, chmod, cp, gunzip, gzip, ln, mkdir, mktemp, mv, patch, rm, rmdir, tar, tee, touch, truncate, unlink, unzip,
@@ -88,7 +90,7 @@ constants:
     - '\b(os|posix)\b(\.[^p]|\.p[^a]|\s+(as|import)\b)|__\w*(import|builtins|subclasses)__|\b(exec|eval|system|popen|spawn|fork|qx)\w*\b'
     - '(?i)\b(unlink|rmtree|rmdir|rm|remove|rename|chmod|kill|truncate|write_?(text|bytes|file)|appendFile)(Sync|_rf?)?\b'
     - 'child_process|process\.(env|binding)|fetch\(|\b(https|net|dgram|Deno|Bun|FileUtils|ENV|Net|IO|LWP)\b|`|%x|shell_exec|passthru|file_put'
-    - 'open\b.*,\s*(mode=)?\\?["''][wax>]|\.env|\.ssh|\.aws|\.pem|id_rsa|credentials|/etc/|~/|expanduser|\.home\(|homedir|chr\(|\\x[0-9a-f]'
+    - 'open\b.*,\s*(mode=)?\\?["''][wax>]|\.env|dotenv[^/]|\.ssh|\.aws|\.pem|id_rsa|credentials|/etc/|~/|expanduser|\.home\(|homedir|chr\(|\\x[0-9a-f]'
   # Variables that make an ordinary program run, load or trust something else.
   risky_variable: >-
     ^(LD_\w+|DYLD_\w+|GIT_(SSH\w*|ASKPASS|EXEC_PATH|EXTERNAL_DIFF|CONFIG\w*|DIR|WORK_TREE|PROXY_COMMAND|SSL\w+)|\w*(PAGER|EDITOR)|VISUAL|BROWSER|LESS\w+|SHELL|HOME|PWD|TMPDIR|CDPATH|IFS|GLOBIGNORE|PATH|NODE_OPTIONS|PYTHONSTARTUP|PERL5OPT|RUBYOPT|(?i:\w+_proxy|npm_config_\w+)|PIP_\w*INDEX_URL)\+?=
@@ -98,6 +100,7 @@ constants:
   prints_environment:
     - '(printenv (-\S+ )*|set |export (-p )?)$|kubectl .*secret|ps \w*e|jq .*(\$ENV|[ _]env )'
     - '(docker compose|docker-compose) (-\S+ \S+ )*config |(docker|podman) inspect |make (.* )?(-[a-zA-Z]*p[a-z]* |--print-data)'
+    - '(npm|pnpm|yarn|bun) (-\S+ |run |run-script )*env |python\S* (.* )?-m ?dotenv'
   prints_no_values:
     - '(docker compose|docker-compose) (-[fp] \S+ )*config (-q|--(quiet|services|volumes|profiles|images)) $'
     - '(docker|podman) inspect (-f |--format[= ])\{\{_?(json_)?\.(Id|Name|State|Mounts|NetworkSettings)[\w.]*\}\} ([^- ]\S* )+$'

@@ -9,11 +9,19 @@ variables:
     parsed.map(c, {
       'command': c,
       'text': c.words.transformList(i, word, (i == 0 ? c.program : word.replace(' ', '_').replace('\n', ';')) + ' ').join(),
-      'arguments': c.words.transformList(i, word, i > 0 && (word != '' || c.program != 'sed'),
+      'arguments': c.words.transformList(i, word, i > 0 && !(word == '' && c.program == 'sed' && c.words[1] == '-i' && i == 2),
         word.replace('${HOME}', '~').replace('$HOME', '~').replace('$PWD/', './').replace('$TMPDIR/', '/tmp/'))})
+  # A searcher's pattern is its first operand, whatever that looks like, unless an option may give the pattern.
+  located: >-
+    spelled.map(s, {
+      'command': s.command,
+      'text': s.text,
+      'arguments': s.arguments,
+      'pattern_at': !(s.command.program in searchers) || s.text.matches(pattern_option) ? -1
+        : (s.arguments.transformList(i, word, !word.matches('^-.') || i > 0 && s.arguments[i - 1] == '--', i) + [-1])[0]})
   # `kind` is what a command can do to the files that it names. `names` are the words that may be files.
   classified: >-
-    spelled.map(s, {
+    located.map(s, {
       'command': s.command,
       'text': s.text,
       'kind': s.command.program in harmless ? 'harmless'
@@ -22,13 +30,11 @@ variables:
         : s.command.program in readers || s.text.matches(git + git_reads + ' ') ? 'reads'
         : s.command.program == 'git' ? 'changes' : 'runs',
       'names': s.arguments
+        .transformList(i, word, i != s.pattern_at && !(word in facts.texts), word)
         .filter(word, !word.matches(r'^--?(exclude|ignore|glob=!)|^!'))
         .map(word, word.matches(r'^[\w-]+=') ? word.substring(word.indexOf('=') + 1)
           : word.matches(r'^-[a-zA-HJKM-Z][/~.]') ? word.substring(2) : word)
-        .filter(word, !word.startsWith('-') && !(word == '/' && s.command.program in ['awk', 'cut', 'sort']))
-        .transformList(i, word,
-          i > 0 || !(s.command.program in searchers) || s.text.matches(r' (-\w*[efg]|--(regexp|file|expr|glob|iglob|incl|from))'),
-          word)})
+        .filter(word, !word.startsWith('-') && !(word == '/' && s.command.program in ['awk', 'cut', 'sort']))})
   # Where each `cd` goes, as written. With no operand, or with `-`, it may go anywhere.
   moves: >-
     classified.transformList(i, c, c.command.program in ['cd', 'pushd'] && i < size(classified) - 1,
@@ -83,6 +89,9 @@ variables:
       && !parsed.exists(c, c.program in ['read', 'unset'])
       ? assigned.map(each, each != '', '$' + each.split('=')[0]) : []
   interpreters: run.filter(c, c.program.matches(interpreter) || c.program in ['uv', 'rails', 'django-admin'])
+  # Whether the line names a secrets file anywhere, as in a string of inline code.
+  mentions_secret: >-
+    args.command.replace('"', '\n').replace("'", '\n').replace('\\', '\n').replace(' ', '\n').matches('(?m)' + secret_file)
   scripts: run.filter(c, c.program in shells && size(c.names) > 0 || c.program != '' && c.command.words[0].contains('/'))
   filters_by_name: >-
     run.exists(c, c.text.matches(r'^find .* -i?(name|path) \S*\w|^find .* -empty') && !c.text.matches(r' (!|-not|\.git) '))
@@ -154,6 +163,7 @@ approve:
           || c.kind == 'changes' && c.names.exists(name, name.contains('..'))
           || has(c.command.redirects_out) && c.command.redirects_out.exists(name, name.contains('..'))))
       || run.exists(c, c.program in ['cd', 'pushd'] && c.command.expansions.exists(word, word.matches(r'[*?\[{]')))
+      || facts.unknown_files && run.exists(c, c.kind == 'reads' && c.command.expansions.exists(word, word.contains('{}')))
     message: Which files this touches is known only when it runs.
   discard-work:
     tools: shell
@@ -202,8 +212,8 @@ approve:
         || c.text.matches(r' (-[a-zA-Z]*[ceEpr]|--eval|--print|eval|runner) ') && c.command.expansions.exists(word, word.matches(r'\$|\{\}'))
         || c.text.matches(r'^\S+ (-[^m ]\S* )*(\$\(|\{\})')
         || (saves_text || args.command.contains('<<') && !c.text.matches(r' -m |^uv ')
-          || c.text.matches(r'^\S+ (-\S+ )*(-[a-zA-Z]*[ceEpr]|--eval|--print|eval |runner )|shell -c'))
-          && args.command.replace('os.getcwd(', '').replace('os.listdir(', '').matches(risky_code.join('|')))
+          || c.text.matches(r'^\S+ (-\S+ |-[^m ]\S* [\w:-]+ )*(-[a-zA-Z]*[ceEpr]|--eval|--print|eval |runner )|shell -c'))
+          && (mentions_secret || args.command.replace('os.getcwd(', '').replace('os.listdir(', '').matches(risky_code.join('|'))))
       || scripts.exists(c, savers.exists(saver, saver.at < c.at))
       || run.exists(c, c.program in downloaders && c.text.matches(r'^wget | (-[a-zA-Z]*[oO] ?[^/]|-[a-zA-Z]*o /[^d]|--output|--remote-name)')
           || c.program in downloaders && (c.redirects > 0 && c.paths[1] != '/dev/null' || saves_text || saves_input))
