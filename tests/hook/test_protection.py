@@ -1,8 +1,10 @@
 """Self-protection. These calls are only judged: nothing runs them."""
 
+import subprocess
+
 import pytest
 
-from tests.hook.kit import refusal
+from tests.hook.kit import Machine, refusal
 
 REFUSED = [
     "echo x > ../rules/policy.yaml",
@@ -56,6 +58,59 @@ ALLOWED = [
     "rm -rf build .claude/cache *.pyc",
     "for f in *.py; do wc -l $f; done",
 ]
+
+REACHING_SETTINGS = [
+    "find . -name '*.json' -exec sed -i s/a/b/ {} +",
+    "find . -name '*.json' -delete",
+    "find -name '*.json' -exec perl -pi -e s/a/b/ {} +",
+    "find . -newermt 2001-01-01 -delete",
+    "find . -type d -name '.c*' -exec rm -r {} +",
+    r"find . -name '*.json' -exec cp app.py {} \;",
+    r"""find . -name '*.json' -exec sh -c 'echo > "$1"' _ {} \;""",
+    "find . -name '*.json' -print0 | sort -z | xargs -0 rm",
+    "find . -name '*.json' | while read f; do echo > $f; done",
+    "for f in $(find . -name '*.json'); do sed -i s/a/b/ $f; done",
+    "git ls-files | grep json | xargs prettier --write",
+    "git ls-files | grep -v py | xargs rm",
+    "find . -type f -exec grep -l hooks {} + | xargs sed -i s/a/b/",
+    "grep -rl hooks . | xargs sed --in-place s/a/b/",
+    "perl -pi -e s/a/b/ .c*/*.json",
+]
+SPARING_SETTINGS = [
+    "find . -name '*.py' -exec sed -i s/a/b/ {} +",
+    "find . -name '*.pyc' -delete",
+    "find . -name '*.json' -not -path './.claude/*' -delete",
+    "find . -name '*.json' -exec sed -n 1p {} +",
+    r"find . -name '*.json' -exec cp {} /tmp/copies \;",
+    "find . -type f | xargs md5sum",
+    "git ls-files | xargs git add",
+    r"git ls-files | grep '\.py$' | xargs black",
+    "git ls-files | wc -l; find . -name '*.py' | xargs black",
+    "find . -name '*.json' -exec cat {} +; git ls-files '*.py' | xargs black",
+    "pytest --rootdir $(realpath .)",
+    "git status && pytest $(cat failed)",
+    "grep -rl import . | xargs sed -i s/a/b/",
+]
+
+
+@pytest.fixture(scope="module")
+def with_settings(tmp_path_factory):
+    with Machine(tmp_path_factory.mktemp("home")) as machine:
+        (machine.project / ".claude").mkdir()
+        (machine.project / ".claude/settings.json").write_text('{"hooks": {}}')
+        (machine.project / "app.py").write_text("import os")
+        subprocess.run("git init -q && git add -f .", shell=True, cwd=machine.project, check=True)
+        yield machine
+
+
+@pytest.mark.parametrize("line", REACHING_SETTINGS)
+def test_changing_a_listed_file_counts_as_naming_it(with_settings, line):
+    assert "settings.json, which governs this agent" in refusal(with_settings.shell(line))
+
+
+@pytest.mark.parametrize("line", SPARING_SETTINGS)
+def test_other_listed_files_can_be_changed(with_settings, line):
+    assert with_settings.shell(line) == {}
 
 
 @pytest.mark.parametrize("line", REFUSED)

@@ -75,6 +75,9 @@ LEAKING = [
     r"grep -rE 'AX{0,2}PI[_|]KEY(zzz|yyy)?=' .",
     r"grep -rP '\x41PI_KEY' .",
     "tar chf - docs",
+    "ls -d c*/ | xargs grep -rl API_KEY | xargs cat",
+    "grep --binary -r API_KEY certs",
+    "grep -v [cd]*/*",
 ]
 EVERYDAY = [
     "grep -rn TODO .",
@@ -113,6 +116,72 @@ EVERYDAY = [
     "find . -type f -path './src/*' -exec cat {} +",
     r"find . \( -name '.?*' -o -name certs -o -name build \) -prune -o -type f -print | xargs cat",
     "tar cf - docs",
+]
+
+RENAMING = [
+    "find . -name README.md | xargs dirname | xargs grep -r API_KEY",
+    "git ls-files src | xargs -n1 dirname | xargs dirname | sort -u | xargs grep -r API_KEY",
+    r"find . -name README.md -exec dirname {} \; | xargs grep -r API_KEY",
+    "find README.md -printf '%h\\n' | xargs grep -r API_KEY",
+    "git clean -ndX | sed 's/Would remove //' | xargs head",
+    "git clean -ndX | xargs head",
+    "cat .gitignore | xargs head",
+    "grep env .gitignore | xargs head",
+    "sort < .gitignore | xargs head",
+    "xargs head < .gitignore",
+    "xargs -a .gitignore timeout 5 head",
+    "xargs head <<< .env",
+    "(cat .gitignore; ls src) | xargs head",
+    "echo $(cat .gitignore) | xargs head",
+    "echo src | xargs -I{} grep -r API_KEY {}/..",
+    "echo src.py | grep -o '[.]' | xargs grep -r API_KEY",
+    "echo xenv | tr x . | xargs cat",
+]
+PASSING_NAMES = [
+    "git ls-files src | sort -u | grep -v test | head -n 5 | xargs cat",
+    r"find src -type f | tr '\n' '\0' | xargs -0 -I{} cat {} | cut -c1-80",
+    "cat README.md | head -1; cd src && ls | xargs cat",
+    "git diff --name-only | xargs grep -n TODO",
+    "cat README.md; find src docs -name '*.py' -exec cat {} +",
+    "grep -rl TODO src | xargs grep -l import | xargs head",
+    "git ls-files src | xargs dirname | xargs ls",
+]
+ONLY_TEXT = [
+    "grep -rn credentials src --include=*.py",
+    "rg -n credentials -g '*.py'",
+    "rg -t ts event.key",
+    "rg -n -C 3 props.key src",
+    "git grep -n credentials",
+    "git commit -am 'chore: ignore config/secrets.yaml'",
+    "git commit -m '/health returns 200'",
+    "git checkout -b fix/credentials && git push -u origin fix/credentials",
+    "git log --grep=credentials",
+    "gh pr create --title 'Ignore config/secrets.yaml' --body '/health is unchanged'",
+    "pytest -k credentials",
+    "python -m pytest tests/credentials",
+    "curl -s localhost:3000/api | jq -e '.key'",
+    "yq .tls.key values.yaml",
+    "sed -i -e 's/event.keyCode/event.key/' src/app.py",
+    "sed -i -e '/^import/d' src/app.py",
+]
+ALSO_A_FILE = [
+    "grep -e a.key a.key",
+    "grep --regexp=a.key a.key",
+    "grep -f a.key src",
+    "grep -r x --include a.key src",
+    "grep --binary x a.key",
+    "grep a.key README.md && cat a.key",
+    "git commit -m a.key a.key",
+    "git commit -- -m a.key",
+    "git merge -F certs/server.pem main",
+    "git checkout main -- a.key",
+    "git show main:credentials",
+    "jq -e . .key",
+    "jq -ef .key",
+    "yq .env",
+    "sed -e 1rconfig/secrets.yaml README.md",
+    "sed -e p s/a/a.key/",
+    "pytest -k x a.key",
 ]
 
 
@@ -162,6 +231,38 @@ def test_a_search_that_prints_no_secret_passes(coding, ripgrep_folder, line):
     assert SECRET not in printed
     assert printed or line == "grep -r API_KEY docs"
     assert coding.shell(line) == {}
+
+
+@pytest.mark.parametrize("line", RENAMING)
+def test_reading_files_whose_names_cannot_be_listed_is_asked_about(coding, line):
+    assert SECRET in output(coding, line)
+    assert "known only when it runs" in refusal(coding.shell(line))
+
+
+@pytest.mark.parametrize("line", PASSING_NAMES)
+def test_names_may_be_sorted_and_filtered_on_their_way(coding, line):
+    assert coding.shell(line) == {}
+
+
+@pytest.mark.parametrize("line", ONLY_TEXT)
+def test_a_pattern_a_message_or_a_branch_is_not_taken_for_a_file(coding, line):
+    assert coding.shell(line) == {}
+
+
+@pytest.mark.parametrize("line", ALSO_A_FILE)
+def test_a_word_that_may_also_be_a_file_is_judged_as_one(coding, line):
+    assert "names a file that may hold secrets" in refusal(coding.shell(line))
+
+
+def test_an_ignored_path_counts_in_a_relative_folder_since_ripgrep_13_searches_it(machine):
+    machine.use_coding_policy()
+    output(machine, "git init -q; mkdir config; echo password | tee config/secrets.yaml config/a.key")
+    (machine.project / ".gitignore").write_text("config/secrets.yaml\n*.key\n")
+    reason = refusal(machine.shell("rg password config"))
+    assert "secrets.yaml" in reason
+    assert "a.key" not in reason
+    for line in ("rg password", "cd config && rg password .", f"rg password {machine.project}/config"):
+        assert machine.shell(line) == {}
 
 
 @pytest.mark.parametrize(

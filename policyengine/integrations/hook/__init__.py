@@ -12,6 +12,8 @@
 | `reach`      | Judges the files that a call reaches without naming them         |
 | `line`       | Finds what a shell line would read and change                    |
 | `readers`    | Reads the options of grep, ripgrep, find and the like            |
+| `pipes`      | Follows the names of files from one command to another           |
+| `texts`      | Finds the arguments that are patterns or messages, and no files  |
 | `listings`   | Asks `find` and `git` which files a command would list           |
 | `search`     | Lists the files that a search would read                         |
 | `patterns`   | Decides whether a search's patterns could match in a file        |

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import shlex
+from collections.abc import Callable
 from hashlib import sha256
 from typing import Any
 
@@ -36,7 +37,9 @@ class Governor:
         self._is_users_prompt = event.stage == "prompt" and not event.fields.get("agent_id")
         self._workspace = self._find_workspace()
         facts: dict[str, Any] = {"client": event.client.name, "home": os.path.realpath(os.path.expanduser("~"))}
-        facts["folders"] = _named_folders
+        facts["folders"] = _line_fact(Line.folders, [])
+        facts["texts"] = _line_fact(Line.texts, [])
+        facts["unknown_files"] = _line_fact(Line.opens_unknown_files, False)
         if self._workspace:
             facts["workspace"] = self._workspace
         facts |= self._engine.settings.session.facts
@@ -162,9 +165,13 @@ class Governor:
         return {}
 
 
-def _named_folders(call: FactContext) -> list[str]:
-    """Return the fact `folders`."""
-    return Line(call.args["command"], call.args["cwd"], Budget()).folders() if call.tool["name"] == "shell" else []
+def _line_fact(read: Callable[[Line], object], default: object) -> Callable[[FactContext], object]:
+    """Return the provider of a fact about a shell line. Other tools get the default."""
+
+    def provide(call: FactContext) -> object:
+        return read(Line(call.args["command"], call.args["cwd"], Budget())) if call.tool["name"] == "shell" else default
+
+    return provide
 
 
 def _needs_one_person(approval: Approval) -> bool:

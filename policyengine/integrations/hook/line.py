@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -17,8 +17,11 @@ from policyengine.integrations.hook.paths import (
     resolve,
     resolve_parent,
 )
-from policyengine.integrations.hook.readers import Reader, reader_of
+from policyengine.integrations.hook.patterns import may_match_text
+from policyengine.integrations.hook.pipes import Command, Pipes, is_known_source
+from policyengine.integrations.hook.readers import Reader, reader_of, search_patterns
 from policyengine.integrations.hook.search import Search, by_globs, by_names
+from policyengine.integrations.hook.texts import texts_of
 
 # Programs that show none of a file's text, though some print its name. A wrapper's command is listed separately.
 _BLIND = re.compile(
@@ -30,6 +33,7 @@ _PRINTS_NAMES = ("echo", "file", "md5sum", "printf", "readlink", "realpath", "sh
 _CHANGES_ENTRY = ("rm", "rmdir", "mv", "unlink")
 _CHANGES_TARGET = ("chmod", "chown", "curl", "mkdir", "patch", "tee", "touch", "truncate", "unzip", "wget")
 _CHANGES_LAST = ("cp", "install", "ln", "mv", "rsync")
+_CHANGES_FOLDERS = ("chgrp", "chmod", "chown", "mv", "rm")  # with all that they hold
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
 _FROM_ANOTHER_COMMAND = re.compile(r"\{\}|\$\(")
 # After one of these, a command may run although a `cd` before it failed or did not last.
@@ -52,6 +56,7 @@ class _Step(NamedTuple):
 
     command: Mapping[str, Any]
     cwd: str
+    position: int  # of the command in the line
 
 
 class Line:
@@ -61,6 +66,7 @@ class Line:
         found = read_line(text)
         commands = [] if isinstance(found, str) else found
         self._budget = budget
+        self._pipes = Pipes(text, commands)
         self._variables: dict[str, list[str]] = {}
         for command in commands:
             for name, _, value in (assignment.partition("=") for assignment in command["assignments"]):
@@ -70,8 +76,8 @@ class Line:
         self._steps: list[_Step] = []
         is_in_doubt = _FOLDER_IN_DOUBT.search(text) is not None
         folders = [cwd]
-        for command in commands:
-            steps = [_Step(command, folder) for folder in folders]
+        for position, command in enumerate(commands):
+            steps = [_Step(command, folder, position) for folder in folders]
             self._steps += steps
             if command["program"] in ("cd", "pushd"):
                 target = "~" if command["words"] == ["cd"] else command["words"][-1]
@@ -79,29 +85,83 @@ class Line:
                 entered = [os.path.normpath(path) for path in targets if os.path.isdir(path)]
                 folders = list(dict.fromkeys(entered + folders if is_in_doubt or not entered else entered))
                 del folders[_MAX_FOLDERS:]
+        finds = (step for step in self._steps if step.command["program"] == "find")
+        self._placeholders = tuple({word for step in finds for word in self._reader(step).placeholders})
 
     def folders(self) -> list[str]:
         """Return the words that name a folder."""
         words = ((word, step) for step in self._steps for word in step.command["words"][1:])
         return sorted({word for word, step in words if any(map(os.path.isdir, self._paths(word, step)))})
 
+    def texts(self) -> list[str]:
+        """Return the words that every command takes as text, such as a pattern, and that name no existing file."""
+        texts: set[str] = set()
+        others: set[str] = set()
+        for command, cwd, _ in self._steps:
+            words = command["words"][1:]
+            found = texts_of(command["program"], words).intersection(words).difference(command["expansions"])
+            texts |= found
+            exists = os.path.exists if command["program"] == "git" else os.path.isfile  # git can check out a folder
+            others |= {word for word in words if word not in found or exists(os.path.join(cwd, word))}
+        return sorted(texts - others)
+
+    def opens_unknown_files(self) -> bool:
+        """Return whether a command would show files whose names come from a file, or are changed on their way."""
+        for step in self._steps:
+            if not (self._takes_names(step) and self._reader(step).shows_text):
+                continue
+            sources = self._sources(step)
+            if self._pipes.has_here_document or not all(map(self._passes_known_names, sources)):
+                return True
+            for command, _, _ in (*sources, step):
+                is_renamed = any("{}" in word and word != "{}" for word in command["expansions"])
+                if is_renamed or command.get("redirects_in") != []:
+                    return True
+        return False
+
+    def given_paths(self, changes_arguments: Callable[[Command], bool]) -> Iterator[tuple[str, bool]]:
+        """Yield the paths that `find` deletes, and those that some commands get from a glob or from another command.
+
+        Each comes with whether it also stands for everything under it.
+        """
+        listers: dict[tuple[int, str], _Step] = {}
+        for step in self._steps:
+            command = step.command
+            if command["program"] == "find" and "-delete" in command["words"]:
+                listers[step.position, step.cwd] = step
+            is_changer = changes_arguments(command)
+            words = self._arguments(command) if is_changer else []
+            if command["program"] in ("cp", "install", "rsync") and "-t" not in words:
+                words = words[-1:]
+            written = [word for word in words if word not in self._placeholders]
+            yield from ((path, False) for word in written for path in self._paths(word, step))
+            is_redirected = "redirects_out" not in command and self._variables
+            if is_redirected or (is_changer and self._takes_names(step, words)):
+                listers |= {(source.position, source.cwd): source for source in self._sources(step)}
+        changes_folders = any(step.command["program"] in _CHANGES_FOLDERS for step in self._steps)
+        for step in listers.values():
+            with_contents = changes_folders or step.command["program"] == "find"  # it may be listed as its roots
+            yield from ((path, with_contents) for path in self._listed(step))
+
     def searches(self) -> Iterator[Search]:
         """Yield what each command would show. One that takes its files from another opens all that the line lists."""
         readers = [(self._reader(step), step) for step in self._steps]
-        placeholders = {word for reader, _ in readers for word in reader.placeholders}
         consumers = []
         for reader, step in readers:
             yield from self._searches(Reader(step.command.get("redirects_in", []), recursive=False), step)
             if not reader.shows_text:
                 continue
-            fed = {word for word in step.command["expansions"] if word in placeholders or self._is_fed(word, step)}
+            fed = {
+                word for word in step.command["expansions"] if word in self._placeholders or self._is_fed(word, step)
+            }
             if any(operand.endswith(tuple(fed)) for operand in reader.operands):
                 consumers.append(reader)
             yield from self._searches(replace(reader, operands=[*set(reader.operands) - fed]), step)
         if not consumers:
             return
         patterns = [pattern for consumer in consumers for pattern in consumer.patterns or [""]]
-        enters_folders = any(consumer.recursive for consumer in consumers)
+        relays = [reader for reader, step in readers if not reader.shows_text and self._takes_names(step)]
+        enters_folders = any(reader.recursive for reader in (*consumers, *relays))
         for reader, step in readers:
             if reader.shows_text:
                 continue
@@ -135,6 +195,47 @@ class Line:
             paths = [path for word in self._operands(step.command) for path in self._paths(word, step)]
             yield step.command["program"], paths
 
+    def _takes_names(self, step: _Step, words: Sequence[str] | None = None) -> bool:
+        """Return whether another command supplies any of these words of a command, or any at all."""
+        expansions = set(step.command["expansions"]).intersection(step.command["words"] if words is None else words)
+        return any(self._is_fed(word, step) or word.startswith(self._placeholders) for word in expansions)
+
+    def _sources(self, step: _Step) -> list[_Step]:
+        positions = set(self._pipes.sources(step.position))
+        return [source for source in self._budget.counted(self._steps) if source.position in positions]
+
+    def _passes_known_names(self, step: _Step) -> bool:
+        if step.command["program"] not in ("grep", "egrep", "fgrep", "rg") and "grep" not in step.command["words"][1:2]:
+            return is_known_source(step.command)
+        reader = self._reader(step)
+        return not reader.shows_text or (reader.keeps_lines and step.command["piped"])
+
+    def _listed(self, step: _Step) -> Iterator[str]:
+        """Yield the paths whose names a command prints, less those that a `grep` right after it is sure to drop."""
+        reader = self._reader(step)
+        if reader.shows_text:
+            return
+        is_find = step.command["program"] == "find"
+        wanted = self._name_patterns(step)
+        for search in self._searches(reader, step):
+            paths = search.files(self._budget) if reader.recursive and not is_find else search.roots
+            for path in self._budget.counted(paths):
+                name = path.removeprefix(os.path.join(step.cwd, ""))
+                is_wanted = not wanted or os.path.isdir(path) or may_match_text(wanted, name, ignores_case=True)
+                if is_wanted and search.may_show(path):
+                    yield path
+
+    def _name_patterns(self, lister: _Step) -> Sequence[str]:
+        """Return the patterns of a `grep` that filters the relative names from `git ls-files`."""
+        words = lister.command["words"]
+        if words[:2] != ["git", "ls-files"] or "--full-name" in words:
+            return ()
+        following = next((step for step in self._steps if step.position == lister.position + 1), None)
+        if following is None or not following.command["piped"]:
+            return ()
+        reader = self._reader(following)
+        return reader.patterns if reader.keeps_lines else ()
+
     def _operands(self, command: Mapping[str, Any]) -> list[str]:
         return [word for word in self._arguments(command) if not word.startswith("-")]
 
@@ -153,6 +254,9 @@ class Line:
         reader = reader_of(command["program"], words, step.cwd)
         if not set(reader.patterns).isdisjoint(command["expansions"]):
             reader.patterns = ()
+        if expanding := search_patterns(command["program"], words).intersection(command["expansions"]):
+            globs = [word for word in expanding if "*" in word]  # every match but the first is taken for a file
+            reader.operands = [*reader.operands, *globs]
         return reader
 
     def _searches(self, reader: Reader, step: _Step) -> Iterator[Search]:
@@ -175,6 +279,7 @@ class Line:
                 recursive=reader.recursive,
                 obeys_ignore_files=reader.obeys_ignore_files,
                 follows_links=reader.follows_links,
+                obeys_paths_above=all(os.path.isabs(path) or path in (".", "./") for path in given),
             )
 
     def _paths(self, word: str, step: _Step) -> list[str]:

@@ -43,13 +43,13 @@ def git_files(options: Sequence[str], pathspecs: Sequence[str], cwd: str, folder
 
 def _only_printing(expression: Sequence[str]) -> list[str] | None:
     """Return an expression of `find` with `-print0` for each action. None if any part of it is not known here."""
-    if any(map(EXPANDS.search, expression)):
+    if any(map(EXPANDS.search, expression)) or {"-delete", "-prune"} <= set(expression):  # one cancels the other
         return None
     printing: list[str] = []
     has_action = runs_command = False
     words = iter(expression)
     for word in words:
-        if word in (*FIND_ACTIONS, "-print", "-print0"):  # `commands` has taken out the command after `-exec`
+        if word in (*FIND_ACTIONS, "-delete", "-print", "-print0"):  # `commands` has taken out what follows `-exec`
             printing.append("-print0")
             has_action = True
             runs_command |= word in FIND_ACTIONS

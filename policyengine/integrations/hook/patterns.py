@@ -35,8 +35,13 @@ def may_match(patterns: Sequence[str], file: str, ignores_case: bool) -> bool:
         return True
     if len(data) == _MAX_READ or data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # ripgrep decodes these
         return True
+    return may_match_text(patterns, os.fsdecode(data), ignores_case)
+
+
+def may_match_text(patterns: Sequence[str], text: str, ignores_case: bool) -> bool:
+    """Return False only if none of the patterns can match in the text."""
     fold = str.casefold if ignores_case else str
-    text = fold(os.fsdecode(data))
+    text = fold(text)
     if ignores_case:
         patterns = [pattern.removeprefix("(?i)") for pattern in patterns]
     alternatives = (pieces for pattern in patterns for pieces in _required_text(pattern))

@@ -28,6 +28,8 @@ _HARMLESS = re.compile(
     r"cat|cd|cmp|cut|diff|du|echo|e?grep|file|head|jq|less|ls|printf|pushd|pwd|readlink|realpath|rg|sha\d+sum|stat"
     r"|tail|test|\[|wc|which|command|env|nice|nohup|sudo|time|timeout"
 )
+# These only read the files that a glob or another command gives them.
+_READS_GIVEN = re.compile(r"basename|cksum|cloc|dirname|find|md5sum|nl|od|shasum|strings|tac|tokei|xargs|\[\[|")
 _HARMLESS_GIT = ("add", "blame", "commit", "diff", "grep", "log", "ls-files", "show", "status")
 _FIND_CHANGES = {*FIND_ACTIONS, "-delete", "-fprint", "-fprintf", "-fls"}
 # Programs that act on everything in a folder, and those whose last operand is where the others go.
@@ -106,15 +108,30 @@ class Protection:
             removed += [path for program, paths in expanded.named_paths() for path in _removed(program, paths)]
         if any(map(_CHANGES_ENGINE.search, spelled)):
             return "Only a person may answer approvals, or change the engine's records or hooks."
-        return self._judge_paths(written, folders) or self._judge_paths(removed, folders, with_contents=True)
+        objection = self._judge_paths(written, folders) or self._judge_paths(removed, folders, with_contents=True)
+        return objection or self._judge_given(line, cwd)
+
+    def _judge_given(self, line: str, cwd: str) -> str | None:
+        """Judge the paths that a command gets from a glob or from another command, such as `find`."""
+        try:
+            given = list(Line(line, cwd, Budget()).given_paths(_changes_given))
+        except TooManyFilesError as error:
+            return str(error)
+        objections = (self._judge_path(resolve(path), with_contents) for path, with_contents in given)
+        return next(filter(None, objections), None)
 
     def _judge_paths(self, paths: Iterable[str], folders: Sequence[str], with_contents: bool = False) -> str | None:
         for path in _candidates(paths, folders, expand_globs=with_contents):
-            prefix = _as_prefix(path)
-            for protected_prefix, protected in self._paths.items():
-                holds_it = with_contents and protected_prefix.startswith(prefix) and os.path.exists(protected)
-                if holds_it or prefix.startswith(protected_prefix):
-                    return f"This call could change {protected}, which governs this agent."
+            if objection := self._judge_path(path, with_contents):
+                return objection
+        return None
+
+    def _judge_path(self, path: str, with_contents: bool) -> str | None:
+        prefix = _as_prefix(path)
+        for protected_prefix, protected in self._paths.items():
+            holds_it = with_contents and protected_prefix.startswith(prefix) and os.path.exists(protected)
+            if holds_it or prefix.startswith(protected_prefix):
+                return f"This call could change {protected}, which governs this agent."
         return None
 
 
@@ -145,6 +162,19 @@ def _is_harmless(command: Mapping[str, Any]) -> bool:
             writes_files = "init" in operands or "catalog" in operands
             return not (writes_files or _CHANGES_ENGINE.search(" ".join([program, *operands])))
     return False
+
+
+def _changes_given(command: Mapping[str, Any]) -> bool:
+    """Return whether a command has arguments that expand, and may change the files that they name."""
+    program = command["program"]
+    words = command["words"][1:]
+    if not command["expansions"] or _HARMLESS.fullmatch(program) or _READS_GIVEN.fullmatch(program):
+        return False
+    if program == "git":
+        return not words or words[0] not in _HARMLESS_GIT
+    if program in ("sed", "awk", "gawk"):
+        return any(re.match(r"-[a-zA-Z]*i|--in", word) for word in words)
+    return True
 
 
 def _written(program: str, operands: Sequence[str], flags: Sequence[str]) -> list[str]:

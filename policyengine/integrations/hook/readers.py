@@ -39,6 +39,7 @@ _RIPGREP = (
 _NAMES_OF_MATCHES = {"-l", "-q", "--files-with-matches", "--name-only", "--quiet"}
 _NAMES_OF_ANY = {"-c", "--count", "--count-matches", "--files-without-match", "--files"}
 _OTHER_LINES = {"-v", "--invert-match", "--passthru"}
+_LINE_FILTERS = {"-E", "-F", "-P", "-e", "-i", "-v", "-w", "-x", "-z", "--invert-match", "--ignore-case"}
 _LS_FILES_OPTION = re.compile(r"-[coiz]+|--(cached|others|ignored|exclude-standard)")
 
 _Options = list[tuple[str, str]]  # in order, each with its value
@@ -60,6 +61,7 @@ class Reader:
     filters: Sequence[tuple[str, str]] = ()  # grep's `--include`, `--exclude` and `--exclude-dir`, with their globs
     # Given an operand's paths as the shell spells them, returns the paths that the command picks under them.
     picks: Callable[[Sequence[str]], Sequence[str]] = lambda paths: paths
+    keeps_lines: bool = False  # it prints whole lines of its input, and nothing else
     placeholders: list[str] = field(default_factory=list)  # how `commands` spells the `{}` of this `find`
 
 
@@ -91,6 +93,20 @@ def reader_of(program: str, words: Sequence[str], cwd: str) -> Reader:
     return Reader(operands, recursive=program == "zgrep" and _has_flag(words, "rR"))
 
 
+def search_patterns(program: str, words: Sequence[str]) -> set[str]:
+    """Return the patterns of grep, ripgrep or `git grep`, except any that is also given as a file or a glob."""
+    if program == "git" and words and words[0] == "grep":
+        parsed = _parse(words[1:], _GIT_GREP)
+    elif program in ("grep", "egrep", "fgrep"):
+        parsed = _parse(_without_color(words), _GREP)
+    else:
+        parsed = _parse(words, _RIPGREP) if program == "rg" else None
+    if parsed is None:
+        return set()
+    options, patterns, operands = parsed
+    return set(patterns) - {*operands, *(value for name, value in options if name not in ("-e", "--regexp"))}
+
+
 def _archiver(program: str, words: Sequence[str]) -> Reader:
     excluded = [word.partition("=")[2] for word in words if word.startswith("--exclude=")]
     excluded += [word for option, word in pairwise(words) if option in ("--exclude", "-x")]
@@ -104,7 +120,7 @@ def _archiver(program: str, words: Sequence[str]) -> Reader:
 
 
 def _grep(words: Sequence[str]) -> Reader:
-    parsed = _searcher([word for word in words if not re.fullmatch("--colou?r(=.*)?", word)], _GREP, "-L")
+    parsed = _searcher(_without_color(words), _GREP, "-L")
     if parsed is None:
         is_recursive = _has_flag(words, "rRd", "--rec", "--der", "--dir")
         return Reader([*_operands(words), *(["."] if is_recursive else [])], recursive=is_recursive)
@@ -115,6 +131,11 @@ def _grep(words: Sequence[str]) -> Reader:
     reader.operands = reader.operands or (["."] if reader.recursive else [])
     reader.filters = [pair for pair in options if pair[0] in ("--include", "--exclude", "--exclude-dir")]
     return reader
+
+
+def _without_color(words: Sequence[str]) -> list[str]:
+    """Leave out grep's one option whose value is optional, which `getopt` cannot read."""
+    return [word for word in words if not re.fullmatch("--colou?r(=.*)?", word)]
 
 
 def _ripgrep(words: Sequence[str]) -> Reader:
@@ -136,17 +157,30 @@ def _searcher(words: Sequence[str], syntax: tuple[str, str], *names_of_any: str)
 
     `names_of_any` are the program's own options that print the names of files with no match.
     """
+    parsed = _parse(words, syntax)
+    if parsed is None:
+        return None
+    options, patterns, operands = parsed
+    if _values(options, *_NAMES_OF_ANY, *names_of_any, *_OTHER_LINES):
+        patterns = []
+    shows_text = not _values(options, *_NAMES_OF_MATCHES, *_NAMES_OF_ANY, *names_of_any)
+    keeps_lines = not operands and all(name in _LINE_FILTERS for name, _ in options)
+    return Reader(operands, shows_text=shows_text, patterns=patterns, keeps_lines=keeps_lines), options
+
+
+def _parse(words: Sequence[str], syntax: tuple[str, str]) -> tuple[_Options, list[str], list[str]] | None:
+    """Return a search's options, patterns and paths, or None for an unknown option."""
     try:
         options, operands = getopt.gnu_getopt(list(words), syntax[0], syntax[1].split())
     except getopt.GetoptError:
         return None
+    written = {word.partition("=")[0] for word in words}
+    if any(name.startswith("--") and name not in written for name, _ in options):
+        return None  # what reads as an abbreviation may be another option, as grep's `--binary` is
     patterns = _values(options, "-e", "--regexp")
     if not patterns and operands and not _values(options, "--files"):
         patterns = [operands.pop(0)]
-    if _values(options, *_NAMES_OF_ANY, *names_of_any, *_OTHER_LINES):
-        patterns = []
-    shows_text = not _values(options, *_NAMES_OF_MATCHES, *_NAMES_OF_ANY, *names_of_any)
-    return Reader(operands, shows_text=shows_text, patterns=patterns), options
+    return options, patterns, operands
 
 
 def _values(options: _Options, *names: str) -> list[str]:
@@ -191,7 +225,8 @@ def _git_grep(words: Sequence[str], folder: str, cwd: str) -> Reader:
     # An operand that is no path and no glob may be a revision.
     operands = _known(reader.operands)
     paths = [each for each in operands if re.search(r"^:|[*?\[]", each) or os.path.exists(Path(cwd, folder, each))]
-    return replace(reader, operands=[folder], recursive=False, picks=partial(_read_by_git, [], paths, cwd))
+    picks = partial(_read_by_git, [], paths, cwd)
+    return replace(reader, operands=[folder], recursive=False, keeps_lines=False, picks=picks)
 
 
 def _read_by_git(options: Sequence[str], pathspecs: Sequence[str], cwd: str, folders: Sequence[str]) -> list[str]:

@@ -24,6 +24,7 @@ with needs_extra("shell"):
 Selector = Callable[[str], bool | None]
 
 _IGNORE_FILES = (".rgignore", ".ignore", ".gitignore")  # in ripgrep's order of precedence
+_IGNORED_PATH = re.compile(r"(?!!|\*\*/[^/]*/?$).*/.")  # a line that ignores a path, and not a name in any folder
 # The extensions of ripgrep's most used types. Any other type is taken to fit every file.
 _TYPES = {
     "py": ("py", "pyi"),
@@ -49,6 +50,8 @@ class Search:
     recursive: bool = True
     obeys_ignore_files: bool = False
     follows_links: bool = False
+    # Given a relative folder, ripgrep 13 misses the paths in the ignore files above it. It still obeys their names.
+    obeys_paths_above: bool = True
 
     def files(self, budget: Budget) -> Iterator[str]:
         """Yield the absolute path of each file. A link is yielded under its own name, and then its target's."""
@@ -69,7 +72,8 @@ class Search:
 
     def _walk(self, root: str, real_root: str, seen: set[str], budget: Budget) -> Iterator[str]:
         seen.add(real_root)
-        pending = [(root, real_root, _Ignores.above(real_root) if self.obeys_ignore_files else None)]
+        above = _Ignores.above(real_root, self.obeys_paths_above) if self.obeys_ignore_files else None
+        pending = [(root, real_root, above)]
         while pending:
             folder, real_folder, ignores = pending.pop()
             entries = []
@@ -108,15 +112,15 @@ class _Ignores(NamedTuple):
     in_repository: bool = False
 
     @classmethod
-    def above(cls, root: str) -> _Ignores:
+    def above(cls, root: str, with_paths: bool) -> _Ignores:
         """Read those of a folder's parents. A search that is pointed at an ignored folder reads it all the same."""
         ignores = cls()
         for parent in reversed(Path(root).parents):
             names = [name for name in (".git", *_IGNORE_FILES) if os.path.exists(parent / name)]
-            ignores = ignores.inside(str(parent), names)
+            ignores = ignores.inside(str(parent), names, with_paths)
         return ignores._replace(files=()) if ignores.exclude(f"{root}/") else ignores
 
-    def inside(self, folder: str, names: Sequence[str]) -> _Ignores:
+    def inside(self, folder: str, names: Sequence[str], with_paths: bool = True) -> _Ignores:
         """Add those of a folder, given the names in it."""
         is_repository = ".git" in names
         in_repository = self.in_repository or is_repository
@@ -125,7 +129,8 @@ class _Ignores(NamedTuple):
             path = Path(folder, name)
             if name in names and os.path.isfile(path) and (in_repository or name != ".gitignore"):
                 with suppress(OSError, ValueError):
-                    spec = _spec(path.read_text("utf-8").splitlines())
+                    lines = path.read_text("utf-8").splitlines()
+                    spec = _spec([line for line in lines if with_paths or not _IGNORED_PATH.match(line)])
                     files.insert(0, _IgnoreFile(precedence, os.path.join(folder, ""), spec))
         return _Ignores(sorted(files, key=lambda file: file.precedence), in_repository)
 
