@@ -67,7 +67,7 @@ constants:
   # Known programs, made to run some other command.
   escapes:
     - 'g?awk .*(system_*\(|getline|\|&|(\||print[^;}]*>)_*"|ENVIRON)'
-    - 'sed (.* )?(\S*[;{\n])?[\d,$]*(/[^/ ]*/)?[ewWrR](_| )|sed .*[/|#][gpiI\d]*[ew][gp]*(_+[/~.]| |;)'
+    - 'sed (.* )?(\S*[;{\n])?[\d,$]*((/[^/ ]*/)?[ewWrR](_| )|[wWrR][/~.]|[\d$][wWrR])|sed .*[/|#][gpiI\d]*[ew][gp]*(_+[/~.]| |;)'
     - '(g?awk|sed|make) (.* )?(-[a-zA-Z]*f ?|--(make)?file[= ])(- |/dev/|\$\()'
     - '(rg .*--(pre|hostname-bin)[= ]|fd (.* )?(-\w*[xX]|--exec)|sort .*--compress|zip .* -TT)'
     - 'tar .*(--to-command|--checkpoint-action|--use-compress|--r[sm][ht]-command| -[IFP] |--absolute|--remove-files)'
