@@ -38,7 +38,7 @@ tests:
   what the hook finds out about a line counts:
     - session: {facts: {texts: [fix/credentials], unknown_files: true}}
     - {call: shell, args: {command: git checkout -b fix/credentials, cwd: /home/dev/app}, expect: ok}
-    - {repeat: last, args: {command: cat list | xargs head}, expect: pending, rule: approve.unknown-path}
+    - {repeat: last, args: {command: cat list | xargs head}, expect: pending, rule: approve.unknown-files}
 
   doubtful commands are asked about:
     - {call: shell, args: {command: $TOOL run, cwd: /home/dev/app}, expect: pending, rule: approve.unknown-line}

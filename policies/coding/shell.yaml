@@ -163,8 +163,11 @@ approve:
           || c.kind == 'changes' && c.names.exists(name, name.contains('..'))
           || has(c.command.redirects_out) && c.command.redirects_out.exists(name, name.contains('..'))))
       || run.exists(c, c.program in ['cd', 'pushd'] && c.command.expansions.exists(word, word.matches(r'[*?\[{]')))
-      || facts.unknown_files && run.exists(c, c.kind == 'reads' && c.command.expansions.exists(word, word.contains('{}')))
     message: Which files this touches is known only when it runs.
+  unknown-files:
+    tools: shell
+    when: facts.unknown_files && run.exists(c, c.kind == 'reads' && c.command.expansions.exists(word, word.contains('{}')))
+    message: This reads files whose names another command makes up as it runs.
   discard-work:
     tools: shell
     when: >-
