@@ -61,3 +61,9 @@ def test_a_small_policy_for_shell_lines_has_examples_too(compare):
     old, new = (denying(f"commands(args.s).exists(c, c.program in {names})") for names in (["rm", "dd"], ["rm"]))
     assert compare(old, new).example.args["s"] == "dd"
     assert compare(new, old).verdict == "proved"
+
+
+def test_an_example_may_need_a_flag_among_the_facts(tmp_path):
+    shell = edited(tmp_path, "shell.yaml", "when: facts.unknown_files &&", "when: false &&")["shell"]
+    assert (shell.old.rules, shell.new.effect) == (("approve.unknown-files",), "allow")
+    assert shell.example.facts["unknown_files"] is True

@@ -91,13 +91,13 @@ class Mutator:
                     yield _with_argument(inputs, name, " ".join(parts) if type(value) is str else parts)
 
     def _other_fact(self, inputs: Inputs) -> Inputs:
-        """Change one fact: give it its usual value, fill a list with the call's words, or make a rule err on it."""
+        """Change one fact: give it its usual value, flip it, fill a list with the call's words, or make a rule err."""
         name = self._random.choice(list(self._facts))
         words = [word for text in inputs["args"].values() if type(text) is str for word in text.split()]
-        usual = self._facts[name] or words
+        usual = words if self._facts[name] == [] else self._facts[name]
         failing = [None] if name in self.first["facts"] else [0]  # a fact with a default fails only if it is mistyped
-        relative_path = [name] if type(usual) is str else []
-        options = [value for value in (usual, *failing, *relative_path) if value != inputs["facts"].get(name)]
+        unusual = [name] if type(usual) is str else [False] if usual is True else []  # the text is a relative path
+        options = [value for value in (usual, *failing, *unusual) if repr(value) != repr(inputs["facts"].get(name))]
         return _with_fact({**inputs, "facts": self.first["facts"]}, name, self._random.choice(options))
 
     def _list(self, items: list[str], others: list[str]) -> list[str]:
@@ -132,9 +132,10 @@ def _shorter(parts: list[str]) -> Iterator[list[str]]:
 
 
 def _usual_facts(schemas: Mapping[str, Schema]) -> dict[str, Any]:
-    """Return a value for each fact that is a text or a list. A free text is taken for a folder."""
+    """Return a value for each fact that is a text, a flag or a list. A free text is taken for a folder."""
     texts = {name: schema for name, schema in schemas.items() if schema.get("type") == "string"}
     usual: dict[str, Any] = {name: (schema.get("enum") or [f"/{name}"])[0] for name, schema in texts.items()}
+    usual |= {name: True for name, schema in schemas.items() if schema.get("type") == "boolean"}
     return usual | {name: [] for name, schema in schemas.items() if schema.get("type") == "array"}
 
 
