@@ -64,6 +64,8 @@ def test_a_small_policy_for_shell_lines_has_examples_too(compare):
 
 
 def test_an_example_may_need_a_flag_among_the_facts(tmp_path):
-    shell = edited(tmp_path, "shell.yaml", "when: facts.unknown_files &&", "when: false &&")["shell"]
+    shell = edited(
+        tmp_path, "shell.yaml", "when: facts.unknown_files &&", "when: facts.unknown_files != facts.unknown_files &&"
+    )["shell"]
     assert (shell.old.rules, shell.new.effect) == (("approve.unknown-files",), "allow")
     assert shell.example.facts["unknown_files"] is True
