@@ -9,16 +9,16 @@ variables:
     parsed.map(c, {
       'command': c,
       'text': c.words.transformList(i, word, (i == 0 ? c.program : word.replace(' ', '_').replace('\n', ';')) + ' ').join(),
-      'arguments': c.words.transformList(i, word, i > 0 && !(word == '' && c.program == 'sed' && c.words[1] == '-i' && i == 2),
+      'arguments': c.words.transformList(i, word, i > 0,
         word.replace('${HOME}', '~').replace('$HOME', '~').replace('$PWD/', './').replace('$TMPDIR/', '/tmp/'))})
-  # A searcher's pattern is its first operand, whatever that looks like, unless an option may give the pattern.
+  # A searcher's pattern is its first operand, whatever that looks like. BSD's `sed -i ''` has one more before it.
   located: >-
     spelled.map(s, {
       'command': s.command,
       'text': s.text,
       'arguments': s.arguments,
-      'pattern_at': !(s.command.program in searchers) || s.text.matches(pattern_option) ? -1
-        : (s.arguments.transformList(i, word, !word.matches('^-.') || i > 0 && s.arguments[i - 1] == '--', i) + [-1])[0]})
+      'leading': s.arguments.transformList(i, word, !word.matches('^-.') || s.command.words[i] == '--', i)
+        .transformList(n, i, n == 0 || n == 1 && s.text.startsWith('sed -i  '), i)})
   # `kind` is what a command can do to the files that it names. `names` are the words that may be files.
   classified: >-
     located.map(s, {
@@ -30,7 +30,8 @@ variables:
         : s.command.program in readers || s.text.matches(git + git_reads + ' ') ? 'reads'
         : s.command.program == 'git' ? 'changes' : 'runs',
       'names': s.arguments
-        .transformList(i, word, i != s.pattern_at && !(word in facts.texts), word)
+        .transformList(i, word, !(word in facts.texts)
+          && (!(i in s.leading) || !(s.command.program in searchers) || s.text.matches(pattern_option)), word)
         .filter(word, !word.matches(r'^--?(exclude|ignore|glob=!)|^!'))
         .map(word, word.matches(r'^[\w-]+=') ? word.substring(word.indexOf('=') + 1)
           : word.matches(r'^-[a-zA-HJKM-Z][/~.]') ? word.substring(2) : word)
