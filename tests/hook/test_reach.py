@@ -236,7 +236,7 @@ def test_a_search_that_prints_no_secret_passes(coding, ripgrep_folder, line):
 @pytest.mark.parametrize("line", RENAMING)
 def test_reading_files_whose_names_cannot_be_listed_is_asked_about(coding, line):
     assert SECRET in output(coding, line)
-    assert "known only when it runs" in refusal(coding.shell(line))
+    assert "whose names another command makes up" in refusal(coding.shell(line))
 
 
 @pytest.mark.parametrize("line", PASSING_NAMES)
