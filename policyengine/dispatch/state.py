@@ -91,8 +91,10 @@ class StateView:
         self.found_in_doubt: list[str] = []  # the names that could not be read for that reason
 
     @property
-    def has_given_values(self) -> bool:
-        """Whether a rule has read any entry that is present."""
+    def may_have_given_filtered(self) -> bool:
+        """Whether a rule has read an entry that could hold what a `results` rule removes."""
+        if not self._request.policy.state_may_hold_filtered:
+            return False
         return any(value is not None for value in self._values.values()) or any(self._maps.values())
 
     def of_layer(self, layer: str) -> Mapping[str, Any]:

@@ -115,8 +115,9 @@ def first_exceeded(measured: list[Charge]) -> Charge | None:
 
 
 def refuse(call: Activation, charge: Charge) -> Deny:
-    """Return the denial for a charge that does not fit."""
-    return Deny(charge.rule.name, message_of(charge.rule, call, charge.summary))
+    """Return the denial for a charge that does not fit. It gives no figure that a `results` rule may have removed."""
+    default = "This call would exceed the limit." if call.state.may_have_given_filtered else charge.summary
+    return Deny(charge.rule.name, message_of(charge.rule, call, default))
 
 
 def reserve(call: Activation, measured: list[Charge], sql: Sql) -> list[Reservation]:

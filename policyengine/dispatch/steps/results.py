@@ -88,10 +88,9 @@ def filter_duplicate(call: Activation, verdict: Duplicate, effects: Effects) -> 
 
 def filter_error(call: Activation, denial: Deny) -> Deny:
     """Leave out the cause of a rule's error, if it could quote a value that `state` took from a filtered result."""
-    policy = call.request.policy
-    if not policy.state_may_hold_filtered or denial.rule not in policy.rule_names:
+    if denial.rule not in call.request.policy.rule_names:
         return denial
-    if call.state.found_in_doubt or not call.state.has_given_values:  # the model needs to hear of doubt
+    if call.state.found_in_doubt or not call.state.may_have_given_filtered:  # the model needs to hear of doubt
         return denial
     return structs.replace(denial, message=_NOT_EVALUATED)
 
