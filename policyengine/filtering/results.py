@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import base64
 import math
+import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeGuard
 
 from policyengine._json import WRAPPER, dumps, leaves
 from policyengine._results import Result, is_mcp
@@ -21,6 +22,8 @@ _MEDIA = ("image", "audio")
 # Fields of an MCP block whose types the protocol fixes, so that a mask would make the block invalid.
 _TYPED_FIELDS = ("annotations", "icons", "size")
 _FILE_LEFT_OUT = "[A binary file is left out, because it holds text that must be masked.]"
+_REST_LEFT_OUT = "[The rest is left out, because it holds a field that must be dropped.]"
+_START_OF_RECORDS = re.compile(r"\[\s*\{|\{")
 
 
 class NoStructure(ValueError):
@@ -28,9 +31,9 @@ class NoStructure(ValueError):
 
 
 def drop(data: Any, paths: Iterable[Path], *, strict: bool = True) -> Any:
-    """Remove fields. A path passes through lists, JSON held as text, and a `WRAPPER` around the whole.
+    """Remove fields. A path passes through lists, JSON held as text, and an object whose only key is `WRAPPER`.
 
-    A part with no structure raises `NoStructure`, or is kept as it is if `strict` is false.
+    A part with no structure raises `NoStructure`. If `strict` is false, it is kept as far as it shows no such field.
     """
     if is_mcp(data):
         return _drop_from_mcp(data, paths, strict)
@@ -39,15 +42,11 @@ def drop(data: Any, paths: Iterable[Path], *, strict: bool = True) -> Any:
     kept = data
     for path in paths:
         kept = _without(kept, path, strict)
-        if _is_wrapped(data):
-            kept = _without(kept, (WRAPPER, *path), strict)
     return data if kept == data else kept
 
 
-def _is_wrapped(value: Any) -> bool:
-    """Whether a value is an object with only the key `WRAPPER`, or a list that holds one such object."""
-    only = value[0] if isinstance(value, list) and len(value) == 1 else value
-    return isinstance(only, dict) and only.keys() == {WRAPPER}
+def _is_wrapped(value: Any) -> TypeGuard[Json]:
+    return isinstance(value, dict) and len(value) == 1 and WRAPPER in value
 
 
 def _holds_records(value: Any) -> bool:
@@ -68,6 +67,8 @@ def _without(value: Any, path: Path, strict: bool) -> Any:
         return _text_without(value, path, strict)
     if not isinstance(value, dict):
         return value
+    if _is_wrapped(value):
+        value = {WRAPPER: _without(value[WRAPPER], path, strict)}
     if path[0] not in value:
         if strict and _may_hide(value, path[0]):
             raise NoStructure
@@ -89,25 +90,36 @@ def _may_hide(value: Json, field: str) -> bool:
 def _text_without(text: str, path: Path, strict: bool) -> str:
     """Text that is not JSON may be an id in place of a record. If it names the field, it may be a piece of one."""
     parsed = structure_in(text)
-    if parsed is None:
-        if strict and path[-1] in text:
-            raise NoStructure
+    if parsed is not None:
+        kept = _without(parsed, path, strict)
+        return text if kept == parsed else dumps(kept)
+    if path[-1] not in text:
         return text
-    kept = _without(parsed, path, strict)
-    return text if kept == parsed else dumps(kept)
+    if strict:
+        raise NoStructure
+    return _prose_without(text, path)
+
+
+def _prose_without(text: str, path: Path) -> str:
+    """Drop from JSON that ends a text, as in `Error: {...}`. Other text is cut where it has the field as a key."""
+    start = _START_OF_RECORDS.search(text)
+    if start and structure_in(records := text[start.start() :]) is not None:
+        return text[: start.start()] + _text_without(records, path, strict=False)
+    key = re.search(rf"""(["']){re.escape(path[-1])}\\*\1\s*:|(?<!\w){re.escape(path[-1])}=""", text)
+    return text[: key.start()] + _REST_LEFT_OUT if key else text
 
 
 def _drop_from_mcp(result: Json, paths: Iterable[Path], strict: bool) -> Json:
     """Drop from the structure, and rebuild the text from it. Other text may repeat a field, so none is kept."""
     structure = result.get("structuredContent")
-    if strict and structure == {WRAPPER: Result(result).text} and not _holds_records(structure[WRAPPER]):
-        raise NoStructure
+    has_other_text = structure is not None and Result(result).for_rules != Result(Result(result).text).for_rules
+    if strict and has_other_text and _is_wrapped(structure) and not _holds_records(structure[WRAPPER]):
+        raise NoStructure  # the text has no wrapper, so that is the SDK's and not a field of the tool's own
     source = _documents(result) if structure is None else [structure]
     kept = drop(source, paths, strict=strict)
     rebuilt = _with_only_text(result, *(each if isinstance(each, str) else dumps(each) for each in kept))
     if structure is not None:
         rebuilt["structuredContent"] = kept[0]
-    has_other_text = structure is not None and Result(result).for_rules != Result(Result(result).text).for_rules
     has_other_parts = "_meta" in result or any(map(_has_more_than_text, result["content"]))
     return rebuilt if kept is not source or has_other_text or has_other_parts else result
 

@@ -53,6 +53,7 @@ def test_drop_reads_objects_and_json_text(local):
         {"content": [text_block('{"ssn": "123"}')], "structured_content": {"ssn": "123"}, "is_error": False},
         '{"content": [], "structuredContent": {"ssn": "123"}}',
         {"content": [text_block("Ana, 123")], "structuredContent": {"result": "Ana, 123"}},
+        {"content": [text_block("Ana,123"), text_block("Bo,4")], "structuredContent": {"result": ["Ana,123", "Bo,4"]}},
     ],
 )
 def test_drop_withholds_a_result_with_no_structure(local, result):
@@ -66,6 +67,45 @@ def test_drop_passes_through_the_object_in_which_an_mcp_server_wraps_a_list_or_t
     result = {"content": [text_block('{"name": "Ana", "ssn": "123"}')], "structuredContent": {"result": value}}
     outcome = filtered(local, f"drop: [{path}]", result)
     assert "Ana" in outcome.text and "123" not in json.dumps(outcome.result)
+
+
+ENVELOPE = json.dumps({"result": {"name": "Ana", "ssn": "123"}})
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        ENVELOPE,
+        [json.loads(ENVELOPE)] * 2,
+        {"content": [text_block(ENVELOPE)]},
+        {"content": [text_block(ENVELOPE)], "structuredContent": {"result": ENVELOPE}},
+    ],
+)
+def test_drop_passes_through_a_tools_own_wrapper_in_any_form(local, result):
+    outcome = filtered(local, "drop: [ssn]", result)
+    assert "Ana" in outcome.text and "123" not in json.dumps(outcome.result)
+
+
+def test_drop_keeps_a_tools_own_field_named_result(local):
+    result = {"content": [text_block('{"result": "ok"}')], "structuredContent": {"result": "ok"}}
+    assert filtered(local, "drop: [ssn]", result).result == result
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('Error executing tool add: {"ssn": "123", "id": 1}', 'Error executing tool add: {"id":1}'),
+        ('[409] Taken: [{"ssn": "123", "id": 1}]', '[409] Taken: [{"id":1}]'),
+        ("Taken: {'id': 1, 'ssn': '123'}", "Taken: {'id': 1, [The rest is left out"),
+        ('Taken: {"id": 1, "ssn": "123"} (retry)', 'Taken: {"id": 1, [The rest is left out'),
+        ("Taken: Customer(id=1, ssn='123')", "Taken: Customer(id=1, [The rest is left out"),
+        ("The field 'ssn' is required: send it.", "The field 'ssn' is required: send it."),
+    ],
+)
+def test_drop_finds_a_record_in_an_errors_text(local, text, expected):
+    for error in ToolError(text), {"content": [text_block(text)], "isError": True}:
+        shown = filtered(local, "drop: [ssn]", error).text
+        assert expected in shown and "123" not in shown
 
 
 def test_drop_keeps_an_id_in_place_of_a_record(local):
@@ -321,6 +361,17 @@ def test_an_error_in_a_rule_does_not_quote_state_that_may_have_been_dropped(loca
     session.call("get_order", {"order": "SECRET"})
     outcome = session.call("pay", {"amount": 1})
     assert outcome.errored and outcome.text == "Denied (deny.high): The rule could not be evaluated."
+
+
+def test_a_limit_does_not_quote_state_that_may_have_been_dropped(local):
+    session = local.session("""
+        results: {hide: {tools: get_order, drop: [balance]}}
+        state: {balance: {tools: get_order, value: result.balance}}
+        limits: {cap: {tools: pay, amount: args.amount, max: "has(state.balance) ? state.balance : 0", per: session.id}}
+    """)
+    assert "The limit is 0" in session.call("pay", {"amount": 1}).text
+    session.call("get_order", ORDER, handler=lambda **_: {"balance": 482})
+    assert session.call("pay", {"amount": 500}).text == "Denied (limits.cap): This call would exceed the limit."
 
 
 def test_no_output_schema_is_declared_for_a_filtered_tool(local):
