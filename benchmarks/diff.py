@@ -3,9 +3,9 @@
 python -m benchmarks.diff [--mutants 300] [--pairs 0] [--seed 1] [--skip POLICY]
 
 Whether a mutant loosens is not left to `diff`. The real engine runs each tool that is not `looser` on the policy's test
-calls, on the shell lines in tests/shell, and on the examples found for other mutants. A mutant that is `unknown` or
-`not_compared` always counts as a loosening with no example. Unless one of those calls shows it to loosen, it counts as
-a missing proof too.
+calls, on the shell lines in tests/shell, on diff_calls.yaml, and on the examples found for other mutants. A mutant that
+is `unknown` or `not_compared` always counts as a loosening with no example. Unless one of those calls shows it to
+loosen, it counts as a missing proof too.
 """
 
 import argparse
@@ -28,10 +28,13 @@ from tests.diff.pairs import NOW, is_proved_in_any_way, loosening_pairs
 WORST_FIRST = ["looser", "unknown", "not_compared", "proved", "unchanged"]
 RANKS = {"deny": 0, "approve": 1, "allow": 2}
 SHELL_LINES = POLICIES.parent / "tests" / "shell" / "dangerous.txt"
+CALLS = Path(__file__).with_name("diff_calls.yaml")
 
 
 def written_calls(folder):
-    """Yield the calls in a policy's tests, and for a policy with a shell, lines that it should not allow."""
+    """Yield a policy's calls from `CALLS` and from its tests, and if it has a shell, lines that it should not allow."""
+    for fields in read_yaml(CALLS).plain().get(folder, []):
+        yield fields.pop("call"), Example(**fields)
     for file in POLICIES.rglob(f"{folder}/*_test.yaml"):
         document = read_yaml(file).plain()
         session = {key: value for key, value in document.get("session", {}).items() if key in ("scopes", "facts")}

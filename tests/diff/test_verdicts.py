@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 
@@ -7,6 +8,7 @@ from policyengine.authoring.diff.rules import KNOWN_FIELDS
 from policyengine.cel.functions import FUNCTIONS
 from policyengine.cel.functions.registry import define
 from policyengine.policy import load
+from tests.diff.mutants import POLICIES
 
 
 def denying(condition):
@@ -350,3 +352,13 @@ def test_nothing_else_matters_of_a_tool_that_leaves_every_scope(compare, write):
     old = write("idempotency: {once: {tools: pay, key: args.s}}")
     assert compare(old, write("", head="name: p\nscopes: {all: {tools: read, granted: true}}")).verdict == "proved"
     assert not compare(old, "").passes
+
+
+def test_a_tightening_is_proved_although_the_rules_beside_it_are_too_hard(tmp_path):
+    folder = shutil.copytree(POLICIES / "airline", tmp_path / "airline")
+    file = folder / "changes.yaml"
+    file.write_text(file.read_text().replace("!(leg in booked_legs) && ", "!(leg in booked_legs) || "))
+    tools = diff(load(POLICIES / "airline"), load(folder))
+    assert {tool.name: tool.verdict for tool in tools if tool.verdict != "unchanged"} == {
+        "update_reservation_flights": "proved"
+    }

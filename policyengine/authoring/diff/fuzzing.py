@@ -84,6 +84,7 @@ class Fuzzer:
     def __init__(self, tool: ToolChange, call: Inputs, facts: Mapping[str, Schema]) -> None:
         """`call` is valid and in scope, and has every argument. `facts` has the schemas of those that rules read."""
         self._tool = tool
+        self._facts = {**tool.old.facts, **tool.new.facts}
         self._random = Random(0)
         pairs = list(_pairs(tool))
         self._changed = [pair for pair in pairs if tree_signature(pair.old) != tree_signature(pair.new)]
@@ -181,10 +182,12 @@ class Fuzzer:
         return _Trace(_Stage.REACHED if _Reach(0) in reached else _Stage.UNREACHED, [*effects, *reached])
 
     def _names(self, inputs: Inputs) -> dict[str, object]:
-        policy = self._tool.new
-        defaults = {name: fact.default for name, fact in policy.facts.items() if fact.has_default}
-        args = policy.tools[self._tool.name].with_defaults(inputs["args"])
-        return {"args": args, "facts": defaults | inputs.get("facts", {})}
+        """Return what the conditions read. A fact that does not fit its schema is left out: reading it is an error."""
+        args = self._tool.new.tools[self._tool.name].with_defaults(inputs["args"])
+        defaults = {name: fact.default for name, fact in self._facts.items() if fact.has_default}
+        facts = defaults | inputs.get("facts", {})
+        invalid = {name for name, fact in self._facts.items() if name in facts and fact.problem(facts[name])}
+        return {"args": args, "facts": {name: value for name, value in facts.items() if name not in invalid}}
 
 
 def _stops(denies: bool, outcome: bool | None) -> bool:

@@ -14,13 +14,21 @@ def is_proved(tool: ToolChange, quickly: bool = False) -> bool:
     """Return whether the rules that the solver models permit no call more than before.
 
     A quick proof is an outline that skips the unchanged `approve` rules. Large rules get only that, for longer.
+    Unchanged rules can only stop more calls, so a proof without them holds with them. It is tried last, in case they
+    have used up the solver's budget.
     """
-    is_outline = quickly or tool.is_large
-    skipped = tool.unchanged("approve") if is_outline else set()
-    problem = Problem(outline=is_outline)
+    if quickly or tool.is_large:
+        budget = LONG_PROOF_BUDGET if tool.is_large else PROOF_BUDGET
+        return _never_loosens(tool, Problem(outline=True), tool.unchanged("approve"), budget)
+    if _never_loosens(tool, Problem(), (), PROOF_BUDGET):
+        return True
+    unchanged = tool.unchanged("deny", "approve")
+    return bool(unchanged) and _never_loosens(tool, Problem(), unchanged, PROOF_BUDGET)
+
+
+def _never_loosens(tool: ToolChange, problem: Problem, left_out: Collection[str], budget: int) -> bool:
     with suppress(*UNTRANSLATABLE):
-        goal = loosening(tool, problem, skipped)
-        return problem.is_impossible(goal, LONG_PROOF_BUDGET if tool.is_large else PROOF_BUDGET)
+        return problem.is_impossible(loosening(tool, problem, left_out), budget)
     return False
 
 

@@ -67,7 +67,9 @@ class Mutator:
         return _with_argument(inputs, name, value)
 
     def joined(self, inputs: Inputs, other: Inputs) -> Iterator[Inputs]:
-        """Yield calls that have the shell lines of both, and the other's facts."""
+        """Yield calls that have the shell lines of both, the other's facts, and the list facts that only one has."""
+        lists = {name: value for name, value in inputs["facts"].items() if type(value) is list}
+        other = {**other, "facts": lists | other["facts"]}
         for line in self._lines:
             first, second = inputs["args"][line], other["args"][line]
             yield _with_argument(other, line, f"{first} ; {second}")

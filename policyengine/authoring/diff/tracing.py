@@ -17,7 +17,9 @@ from policyengine.cel.tree import Typed
 
 Difference = tuple[Typed, Typed]  # what stands at one place in the old tree and in the new
 
-_STEPS_PER_INPUT = 100  # a step is one recorded value; preparing an input costs about this many
+# A step is one recorded value. Preparing an input, and starting a tree, take about as long as this many.
+_STEPS_PER_INPUT = 100
+_STEPS_PER_TREE = 6
 _HASHED = frozenset({"string", "int"})
 
 
@@ -64,6 +66,7 @@ class Tracer:
 
     def run(self, key: str) -> Any:
         """Evaluate the tree that has this signature."""
+        self.steps += _STEPS_PER_TREE
         if key not in self._programs:
             self._programs[key] = build(self._probed(self._trees[key]))
         return self._programs[key](self._names)
