@@ -72,8 +72,6 @@ def test_an_example_may_need_a_flag_among_the_facts(tmp_path):
 
 
 def test_a_fact_of_the_wrong_type_is_an_error_that_an_edit_can_hide(tmp_path):
-    shell = edited(tmp_path, "shell.yaml", "facts.unknown_files && run.exists(", "facts.unknown_files && run.all(")[
-        "shell"
-    ]
+    shell = edited(tmp_path, "shell.yaml", "when: facts.unknown_files &&", "when: facts.unknown_files ||")["shell"]
     assert (shell.old.effect, shell.old.rules) == ("deny", ("approve.unknown-files",))
     assert type(shell.example.facts["unknown_files"]) is not bool

@@ -47,9 +47,9 @@ class Fragments:
 
     @property
     def folders(self) -> list[str]:
-        """An absolute path from each list of them that the rules have."""
-        lists = [list(_strings(node.value)) for node, _ in self._everywhere if type(node.value) is list]
-        return list(dict.fromkeys(texts[0] for texts in lists if texts[0].startswith("/")))
+        """The rules' top-level folders. The first of a list stands for the rest."""
+        firsts = (next(_strings(node.value)) for node, is_pattern in self._everywhere if not is_pattern)
+        return list(dict.fromkeys(text for text in firsts if re.fullmatch(r"/\w+", text)))
 
     def draw(self) -> str:
         """Return a fragment."""

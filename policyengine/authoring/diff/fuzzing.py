@@ -102,6 +102,7 @@ class Fuzzer:
         self._erring: dict[int, dict[str, Inputs]] = defaultdict(dict)  # by rule, then by facts
         self._newly_matched: dict[int, dict[str, Inputs]] = defaultdict(dict)
         self._queue = deque([self._mutator.first])  # calls to try before any random one
+        self._fact_queue = deque(self._mutator.with_other_facts(self._mutator.first))  # likewise, once facts may vary
         self._tried: set[str] = set()
         self._furthest = _Stage.UNREACHED
         self._rejections = 0
@@ -110,7 +111,7 @@ class Fuzzer:
         """Go on until the work, as `Tracer` counts it, reaches `steps`. Returns a short call that `confirm` accepts."""
         has_work = self._changed and self._mutator.has_work
         while has_work and self._tracer.steps < steps and self._rejections < _MAX_REJECTIONS:
-            inputs = self._queue.popleft() if self._queue else self._mutated()
+            inputs = self._next()
             stage = self._try(inputs)
             if stage > self._furthest or stage == _Stage.LOOSER:
                 self._furthest = max(self._furthest, stage)
@@ -121,15 +122,24 @@ class Fuzzer:
                 self._rejections += 1
         return None
 
+    @property
+    def _varies_facts(self) -> bool:
+        return len(self._tried) > _CALLS_WITH_FIRST_FACTS
+
+    def _next(self) -> Inputs:
+        while queue := self._queue or (self._varies_facts and self._fact_queue):
+            if repr(inputs := queue.popleft()) not in self._tried:
+                return inputs
+        return self._mutated()
+
     def _mutated(self) -> Inputs:
         """Edit a call that was kept, and go on editing while the result is one that has been tried."""
         inputs, effect = self._corpus.choose()
         self._fragments.focus = self._places[effect.at] if isinstance(effect, _Reach) else None
         edits = self._random.choice((1, 1, 1, 2, 3))
-        varies_facts = len(self._tried) > _CALLS_WITH_FIRST_FACTS
         longest = length(self._mutator.first) + _FIRST_LENGTH + len(self._tried) // _CALLS_PER_CHARACTER
         for number in range(1, _MAX_EDITS + 1):
-            edited = self._mutator.mutate(inputs, self._corpus.choose_any(), varies_facts)
+            edited = self._mutator.mutate(inputs, self._corpus.choose_any(), self._varies_facts)
             if length(edited) <= max(longest, length(inputs) + _GROWTH):
                 inputs = edited
             if number >= edits and repr(inputs) not in self._tried:
@@ -159,6 +169,8 @@ class Fuzzer:
             erring[outcome.facts] = inputs
             self._queue += [call for other in matched.values() for call in self._mutator.joined(other, inputs)]
         elif (outcome.old, outcome.new) == (False, True):
+            if not matched:
+                self._fact_queue += self._mutator.with_other_facts(inputs)
             matched[outcome.facts] = inputs
             self._queue += [call for other in erring.values() for call in self._mutator.joined(inputs, other)]
 

@@ -73,6 +73,9 @@ def unmatched_edits(old: Policy, new: Policy) -> Iterator[str]:
         if _is_unmatched(policy, own) and _written(policy.checked, own) != _written(other_policy.checked, other):
             yield f"{name} changed, but selects none of the tools; {advice}"
             continue
+        parts = [own, *_categories(policy.checked, own)]
+        if all(policy.select(pattern) for part in parts for pattern in _patterns(policy.checked, part)):
+            continue
         kept = _globs(other_policy.checked, other) if other else set()
         for glob in _unmatched(policy, _globs(policy.checked, own), kept):
             yield f"{name} changed in `{glob}`, which selects none of the tools; {advice}"
@@ -116,14 +119,17 @@ def _written(checked: CheckedDocument, rule: ParsedRule | None) -> Hashable:
 
 def _globs(checked: CheckedDocument, rule: ParsedRule) -> set[_Glob]:
     """Return the names and globs in a rule's `tools`, and in the categories there."""
-    categories = _categories(checked, rule)
-    own = {item.value for item in rule["tools"] or ()} - {category.id for category in categories}
-    globs = {_Glob(pattern, frozenset()) for pattern in own}.union(*(_globs(checked, each) for each in categories))
+    globs = {_Glob(pattern, frozenset()) for pattern in _patterns(checked, rule)}
+    globs = globs.union(*(_globs(checked, category) for category in _categories(checked, rule)))
     reads = checked.reads_of(rule["when"])
     if not rule["when"] or not ("tool" in reads or rule.section == "categories"):
         return globs
     condition = value_signature([rule["when"].text, checked.document.declarations(reads)])
     return {_Glob(pattern, conditions | {condition}) for pattern, conditions in globs}
+
+
+def _patterns(checked: CheckedDocument, rule: ParsedRule) -> set[str]:
+    return {item.value for item in rule["tools"] or ()} - {category.id for category in _categories(checked, rule)}
 
 
 def _categories(checked: CheckedDocument, rule: ParsedRule) -> list[ParsedRule]:

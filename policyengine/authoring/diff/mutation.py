@@ -28,7 +28,8 @@ class Mutator:
         self._line_editor = LineEditor(random, fragments.draw, self._path)
         self._facts = _usual_facts(facts)
         own_folders = [value for value in self._facts.values() if type(value) is str and value.startswith("/")]
-        self._folders = [*own_folders, "~", "..", ".", "", *fragments.folders[:_MAX_FOLDERS]]
+        self._named_folders = fragments.folders[:_MAX_FOLDERS]
+        self._folders = [*own_folders, "~", "..", ".", "", *self._named_folders]
         args = call["args"]
         is_valid = tool.new.tools[tool.name].is_valid
         strings = [name for name, value in args.items() if type(value) is str]
@@ -78,6 +79,13 @@ class Mutator:
                     both = f"{first} ; cd {other['args'][name]} && {second}"
                     yield {**other, "args": inputs["args"] | {line: both}}
 
+    def with_other_facts(self, inputs: Inputs) -> Iterator[Inputs]:
+        """Yield the call with each change to one fact, in its own working folder and in each that the rules name."""
+        moved = [_with_argument(inputs, name, path) for name in self._working_folders for path in self._named_folders]
+        for call in (inputs, *moved):
+            for name in self._facts:
+                yield from self._with_other_values(call, name)
+
     def simpler(self, inputs: Inputs) -> Iterator[Inputs]:
         """Yield the call with a fact put back, an argument as it first was, or less text."""
         for name in self._facts:
@@ -93,14 +101,16 @@ class Mutator:
                     yield _with_argument(inputs, name, " ".join(parts) if type(value) is str else parts)
 
     def _other_fact(self, inputs: Inputs) -> Inputs:
+        return self._random.choice(self._with_other_values(inputs, self._random.choice(list(self._facts))))
+
+    def _with_other_values(self, inputs: Inputs, name: str) -> list[Inputs]:
         """Change one fact: give it its usual value, flip it, fill a list with the call's words, or make a rule err."""
-        name = self._random.choice(list(self._facts))
         words = [word for text in inputs["args"].values() if type(text) is str for word in text.split()]
         usual = words if self._facts[name] == [] else self._facts[name]
         failing = [None] if name in self.first["facts"] else [0]  # a fact with a default fails only if it is mistyped
         unusual = [name] if type(usual) is str else [False] if usual is True else []  # the text is a relative path
         options = [value for value in (usual, *failing, *unusual) if repr(value) != repr(inputs["facts"].get(name))]
-        return _with_fact({**inputs, "facts": self.first["facts"]}, name, self._random.choice(options))
+        return [_with_fact({**inputs, "facts": self.first["facts"]}, name, value) for value in options]
 
     def _list(self, items: list[str], others: list[str]) -> list[str]:
         random = self._random

@@ -34,7 +34,7 @@ from policyengine.authoring.diff.values import Case, Value
 # In z3's resource units, which do not depend on the machine or its load. A million take about a quarter of a second.
 PROOF_BUDGET = 1_000_000
 LONG_PROOF_BUDGET = 3_000_000
-EXAMPLE_BUDGET = 3_000_000
+EXAMPLE_BUDGET = 1_500_000
 # Operations translated for one problem: many times what a large policy needs for one tool. Past it, there is no answer.
 MAX_OPERATIONS = 30_000
 

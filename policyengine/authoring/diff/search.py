@@ -28,7 +28,7 @@ _MAX_KEPT_SIZE = 20
 _MAX_SOLVED_SIZE = 300
 # The fuzzer's work for one tool: before a proof is tried, in all, and for rules that the solver was given first.
 _FIRST_STEPS = 55_000
-_MAX_STEPS = 4_600_000
+_MAX_STEPS = 2_700_000
 _MAX_STEPS_AFTER_SOLVER = 600_000
 
 
