@@ -71,6 +71,8 @@ def _details(verdict: ToolDiff) -> Iterator[str]:
         yield f"new: {verdict.new}"
         yield f"call: {verdict.example.command_line(verdict.name)}"
         yield from verdict.example.other_assumptions()
+        if verdict.old and verdict.new and verdict.old.effect == verdict.new.effect:
+            yield "note: each rule is a separate approval, and this call has lost one"
     if verdict.reason:
         yield f"note: {verdict.reason}" if verdict.example else verdict.reason
 

@@ -109,6 +109,32 @@ def test_a_glob_that_selects_no_tool_may_only_restrict(cli, write, rule, statuse
     assert [cli("diff", narrow, wide)[0], cli("diff", wide, narrow)[0]] == statuses
 
 
+@pytest.mark.parametrize(
+    ("rule", "statuses"), [("deny: {rule: {tools: '%s'}}", [0, 1]), ("scopes: {s: {tools: '%s'}}", [1, 0])]
+)
+def test_a_name_does_not_stand_in_for_a_glob(cli, write, rule, statuses):
+    name, glob = (write(rule % tools, head="name: p") for tools in ("pay", "pay*"))
+    results = [cli("diff", name, glob), cli("diff", glob, name)]
+    assert [result[0] for result in results] == statuses
+    assert "`pay*`, which matters only to tools that the catalog lacks" in results[statuses.index(1)][1]
+
+
+@pytest.mark.parametrize(
+    ("rules", "reason"),
+    [
+        ("limits: {cap: {tools: pay, max: %s, per: session}}", "limits.cap changed in `max` (from 1 to 2)"),
+        ("constants: {n: %s}\nlimits: {cap: {tools: pay, max: n, per: session}}", "changed in what `max` reads"),
+    ],
+)
+def test_a_change_that_is_not_compared_says_what_changed(cli, write, rules, reason):
+    assert reason in cli("diff", write(rules % 1), write(rules % 2))[1]
+
+
+def test_a_lost_approval_is_explained(cli, write):
+    old, new = (write(f"approve: {{a: {{tools: pay}}{more}}}") for more in (", b: {tools: pay}", ""))
+    assert "this call has lost one" in cli("diff", old, new)[1]
+
+
 READS = "categories: {reads: {tools: '*', when: tool.annotations.readOnlyHint}}\n"
 EXCEPTION = "\nexceptions: {e: {rule: deny.rule, tools: 'bank__*', until: 2099-01-01, reason: r}}"
 

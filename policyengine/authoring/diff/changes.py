@@ -30,6 +30,8 @@ _KNOWN_KEYS = {"version", "name", "catalog", "visibility", "budgets", "base", "e
 _KNOWN_KEYS |= {"facts", "constants", "variables", "parameters", *INDIRECT_SECTIONS}
 _MAX_EXACT_SIZE = 5000  # nodes in one tool's rules; only the shipped rules for shell lines have more
 _PROVED_SECTIONS = ("scopes", "deny", "audit")  # the proof models all that they do to a call
+_MAX_SHOWN = 60  # characters of a field's value
+_UNSET = "unset"
 
 
 @dataclass(frozen=True)
@@ -126,7 +128,8 @@ class ToolChange:
             old, new = self.old_rules.get(name), self.new_rules.get(name)
             if old and new:
                 if fields := self._loosened_fields(old, new):
-                    changes += [Change(f"{name} changed in {listing(fields)}", each) for each in _writes(old, new)]
+                    edits = ", ".join(_edit(field, old, new) for field in fields)
+                    changes += [Change(f"{name} changed in {edits}", each) for each in _writes(old, new)]
             elif old and not self._may_remove(old):
                 changes += [Change(f"{name} no longer covers {self.name}", each) for each in _writes(old)]
             elif new and not self._may_add(new):
@@ -223,6 +226,15 @@ class ToolChange:
         with suppress(*UNTRANSLATABLE):
             return problem.is_impossible(build(self.evaluator(problem)))
         return False
+
+
+def _edit(field: str, old: CheckedRule, new: CheckedRule) -> str:
+    """Name a field that has changed, with its values if they are short."""
+    before, after = (rule.parsed.node.plain().get(field, _UNSET) for rule in (old, new))
+    if before == after:
+        return f"`{field}`" if before is _UNSET else f"what `{field}` reads"
+    is_short = all(not isinstance(value, list | dict) and len(str(value)) <= _MAX_SHOWN for value in (before, after))
+    return f"`{field}` (from {before} to {after})" if is_short else f"`{field}`"
 
 
 def _is_narrower(old: Tool, new: Tool) -> bool:

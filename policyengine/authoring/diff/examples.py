@@ -53,8 +53,8 @@ def find_example(
             return None
         if found := _confirmed(candidates, outcome, constants):
             return example_of(variants.simplest(found, outcome, texts))
-        if candidates or not problem.is_truncated:  # longer lists help only where short ones leave no answer
-            break
+        if candidates or problem.is_too_hard or not problem.is_truncated:
+            break  # longer lists help only where short ones are shown to have no answer
     return None
 
 

@@ -73,8 +73,9 @@ def unmatched_edits(old: Policy, new: Policy) -> Iterator[str]:
         if _is_unmatched(policy, own) and _written(policy.checked, own) != _written(other_policy.checked, other):
             yield f"{name} changed, but selects none of the tools; {advice}"
             continue
-        parts = [own, *_categories(policy.checked, own)]
-        if all(policy.select(pattern) for part in parts for pattern in _patterns(policy.checked, part)):
+        for glob in _spelled_out(policy, own, _all_patterns(other_policy.checked, other)) if other else ():
+            yield f"{name} changed in `{glob}`, which matters only to tools that the catalog lacks; {advice}"
+        if all(policy.select(pattern) for pattern in _all_patterns(policy.checked, own)):
             continue
         kept = _globs(other_policy.checked, other) if other else set()
         for glob in _unmatched(policy, _globs(policy.checked, own), kept):
@@ -89,6 +90,16 @@ def _unmatched(policy: Policy, globs: set[_Glob], kept: set[_Glob]) -> list[str]
     """Return the globs that select no tool, and that none of the kept ones includes."""
     lost = [glob for glob in globs - kept if not any(wider.includes(glob) for wider in kept)]
     return sorted({glob.pattern for glob in lost if not policy.select(glob.pattern)})
+
+
+def _spelled_out(policy: Policy, rule: ParsedRule, kept: set[str]) -> list[str]:
+    """Return a rule's globs for which the kept names and globs stand in, but only among the catalog's tools."""
+    lost = {glob: policy.select(glob) for glob in sorted(_all_patterns(policy.checked, rule) - kept)}
+    return [
+        glob
+        for glob, tools in lost.items()
+        if tools - {glob} and tools <= policy.select(kept) and not any(includes(wider, glob) for wider in kept)
+    ]
 
 
 def _added_globs(policy: Policy) -> dict[str, set[_Glob]]:
@@ -126,6 +137,10 @@ def _globs(checked: CheckedDocument, rule: ParsedRule) -> set[_Glob]:
         return globs
     condition = value_signature([rule["when"].text, checked.document.declarations(reads)])
     return {_Glob(pattern, conditions | {condition}) for pattern, conditions in globs}
+
+
+def _all_patterns(checked: CheckedDocument, rule: ParsedRule) -> set[str]:
+    return {pattern for part in (rule, *_categories(checked, rule)) for pattern in _patterns(checked, part)}
 
 
 def _patterns(checked: CheckedDocument, rule: ParsedRule) -> set[str]:

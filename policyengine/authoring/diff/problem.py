@@ -75,6 +75,7 @@ class Problem:
         self.reads: list[Any] = []  # each part of the input that was read, for `examples`
         self.applications: list[Application] = []
         self.is_truncated = False  # whether `bound` has limited any list
+        self.is_too_hard = False  # whether `solve` has spent its budget with no answer
         self.uses_patterns = False
         self._notes: dict[Hashable, list[Any]] = {}
         self._facts: list[list[Formula]] = [[]]  # those outside any quantifier, then those of each open one
@@ -213,6 +214,7 @@ class Problem:
         while (answer := solver.check(*wanted.values())) != z3.sat:
             conflict = {each.get_id() for each in solver.unsat_core()} if answer == z3.unsat else set()
             if not wanted or (answer == z3.unsat and not conflict):
+                self.is_too_hard = answer != z3.unsat
                 return None
             if conflict:
                 del wanted[next(key for key in reversed(wanted) if key in conflict)]
