@@ -4,8 +4,8 @@ python -m benchmarks.diff [--mutants 300] [--pairs 0] [--seed 1] [--skip POLICY]
 
 Whether a mutant loosens is not left to `diff`. The real engine runs each tool that is not `looser` on the policy's test
 calls, on the shell lines in tests/shell, on diff_calls.yaml, and on the examples found for other mutants. A mutant that
-is `unknown` or `not_compared` always counts as a loosening with no example. Unless one of those calls shows it to
-loosen, it counts as a missing proof too.
+is `unknown` or `not_compared` counts as a missing example if one of those calls shows it to loosen, and otherwise as a
+missing proof.
 """
 
 import argparse
@@ -104,7 +104,8 @@ def measure_mutants(scratch, count, seed, skip):
     counts = verdicts["all"]
     passed, undecided = counts["proved"] + counts["unchanged"], counts["unknown"] + counts["not_compared"]
     print("\n| Measure | Result |\n|---|---|")
-    print(f"| Loosening mutants with an example | at least {share(counts['looser'], undecided)} |")
+    print(f"| Loosening mutants with an example | {share(counts['looser'], missed)} |")
+    print(f"| The same, if every undecided mutant loosens | {share(counts['looser'], undecided)} |")
     print(f"| Other mutants proved | at least {share(passed, undecided - missed)} |")
     print(f"| Unknown | {share(counts['unknown'], counts.total() - counts['unknown'])} |")
     print(f"| Undecided, but shown to loosen | {missed} of {undecided} |\n| Wrong proofs | {wrong} |")

@@ -13,12 +13,15 @@ coding:
   - {call: shell, args: {command: 'LD_extra= ls', cwd: /w}, facts: &usual {workspace: /w, home: /home/a}}
   - {call: shell, args: {command: "sed -i '' s/a/b/ .env", cwd: /w}, facts: *usual}
   - {call: shell, args: {command: 'grep a-b .env', cwd: /w}, facts: *usual}
+  - {call: shell, args: {command: 'cat ~root/~', cwd: /w}, facts: *usual}
   - {call: shell, args: {command: 'cd --ignore=x && touch y', cwd: /w}, facts: *usual}
   - {call: shell, args: {command: 'cd /w > x && ls', cwd: /etc}, facts: *usual}
   - {call: shell, args: {command: 'cd /etc && touch x', cwd: /w}, facts: {workspace: /w, home: /w}}
+  - {call: shell, args: {command: 'rm /l', cwd: /w}, facts: {<<: *usual, workspace_link: /l}}
   # With a missing or mistyped fact, a rule errs, which denies the call. After the edit it matches first, and asks.
   - {call: shell, args: {command: 'ls | xargs cat', cwd: /w}, facts: {<<: *usual, unknown_files: 0}}
   - {call: shell, args: {command: 'git checkout x ; find . -path a -delete', cwd: /w}, facts: &odd {<<: *usual, folders: 0}}
   - {call: shell, args: {command: 'git checkout x ; find . -name a -exec rm . {} +', cwd: /w}, facts: *odd}
   - {call: shell, args: {command: '[[ .. ]] ; x', cwd: /tmp}, facts: {workspace: /w}}
+  - {call: shell, args: {command: 'grep --extra /etc', cwd: /tmp}, facts: {workspace: /w}}
   - {call: shell, args: {command: 'jq /etc', cwd: /tmp}, facts: {workspace: /w}}
