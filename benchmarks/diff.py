@@ -130,7 +130,7 @@ def measure_pairs(scratch, count, seed):
 
 def main():
     parser = argparse.ArgumentParser()
-    parser.add_argument("--mutants", type=int, default=300, help="with 3000 it tries every one, in half an hour")
+    parser.add_argument("--mutants", type=int, default=300, help="with 3000 it tries every one, in over an hour")
     parser.add_argument("--pairs", type=int, default=0, help="10,000 take about seven minutes")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--skip", action="append", default=[], help="a policy to leave out")
