@@ -73,10 +73,12 @@ def unmatched_edits(old: Policy, new: Policy) -> Iterator[str]:
         if _is_unmatched(policy, own) and _written(policy.checked, own) != _written(other_policy.checked, other):
             yield f"{name} changed, but selects none of the tools; {advice}"
             continue
-        for glob in _spelled_out(policy, own, _all_patterns(other_policy.checked, other)) if other else ():
+        patterns = _all_patterns(policy.checked, own)
+        kept_patterns = _all_patterns(other_policy.checked, other) if other else set()
+        for glob in _spelled_out(policy, patterns, kept_patterns):
             yield f"{name} changed in `{glob}`, which matters only to tools that the catalog lacks; {advice}"
-        if all(policy.select(pattern) for pattern in _all_patterns(policy.checked, own)):
-            continue
+        if all(policy.select(pattern) for pattern in patterns):
+            continue  # none can be unmatched, and `_globs` is slow on large conditions
         kept = _globs(other_policy.checked, other) if other else set()
         for glob in _unmatched(policy, _globs(policy.checked, own), kept):
             yield f"{name} changed in `{glob}`, which selects none of the tools; {advice}"
@@ -92,9 +94,9 @@ def _unmatched(policy: Policy, globs: set[_Glob], kept: set[_Glob]) -> list[str]
     return sorted({glob.pattern for glob in lost if not policy.select(glob.pattern)})
 
 
-def _spelled_out(policy: Policy, rule: ParsedRule, kept: set[str]) -> list[str]:
-    """Return a rule's globs for which the kept names and globs stand in, but only among the catalog's tools."""
-    lost = {glob: policy.select(glob) for glob in sorted(_all_patterns(policy.checked, rule) - kept)}
+def _spelled_out(policy: Policy, patterns: set[str], kept: set[str]) -> list[str]:
+    """Return the globs for which the kept names and globs stand in, but only among the catalog's tools."""
+    lost = {glob: policy.select(glob) for glob in sorted(patterns - kept)}
     return [
         glob
         for glob, tools in lost.items()

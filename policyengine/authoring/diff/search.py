@@ -39,7 +39,6 @@ class Search:
         self._tool = tool
         self._old = old
         self._new = new
-        self._outcomes: dict[str, Hashable | None] = {}  # by example, since making one plainer tries many again
         self._facts = facts_read(tool.old_rules) | facts_read(tool.new_rules)
         schemas = [policy.tools[tool.name].normal for policy in (tool.new, tool.old) if tool.name in policy.tools]
         schemas += [schema for rules in (tool.new_rules, tool.old_rules) for schema in facts_read(rules).values()]
@@ -101,12 +100,6 @@ class Search:
         return evaluator.decide(tool.new, tool.name, rules).permits
 
     def _confirm(self, example: Example) -> Hashable | None:
-        key = repr(example)
-        if key not in self._outcomes:
-            self._outcomes[key] = self._outcome(example)
-        return self._outcomes[key]
-
-    def _outcome(self, example: Example) -> Hashable | None:
         after = self._new.judge(self._tool.name, example)
         before = self._old.judge(self._tool.name, example) if after and after.effect != "deny" else None
         return (before, after) if before and after and _is_looser(self._tool, before, after) else None

@@ -22,9 +22,16 @@ class Trial:
         self._start = start
         self._now = start
         self._engine: Engine | None = None
+        self._judged: dict[tuple[str, str], Judgement | None] = {}  # making an example plainer tries many again
 
     def judge(self, tool: str, example: Example) -> Judgement | None:
         """Return the decision on an example, or None if no session could make that call."""
+        key = tool, repr(example)
+        if key not in self._judged:
+            self._judged[key] = self._run(tool, example)
+        return self._judged[key]
+
+    def _run(self, tool: str, example: Example) -> Judgement | None:
         self._now = example.now or self._start
         if "" in map(example.assumes.get, ["session.id", "session.request"]) or example.assumes.get("call.seq", 1) < 1:
             return None
